@@ -28,10 +28,8 @@ from drmaa2py.backend._interface import (
     Dependencies,
     Estimates,
     History,
-    Launcher,
     Monitoring,
     Reservations,
-    ShellWords,
     Site,
     Streaming,
     Traits,
@@ -39,6 +37,7 @@ from drmaa2py.backend._interface import (
 from drmaa2py.backend._machines import slots_per_machine, suitable_machines
 from drmaa2py.backend._messages import Action, Booking, Direct, Handle, Report, Request, Target
 from drmaa2py.backend._options import Option, merge_options
+from drmaa2py.backend._script import Launcher, ShellWords
 from drmaa2py.backend._text import (
     batches,
     find_tag,

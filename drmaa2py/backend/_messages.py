@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import Enum
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.info import SlotInfo
@@ -38,6 +38,10 @@ class Handle:
     """When the submission began, by the caller's clock: it tells a reused id from an old record."""
     notes: str | None = None
     """`Request.notes`."""
+    name: str | None = None
+    """`Request.name`. A cancel that is sent while status cannot be read is narrowed by it."""
+    notice: str = field(default="", eq=False)
+    """What the site said while it accepted the job, such as that it lowered a limit. The user is shown it."""
 
 
 @frozen
@@ -85,6 +89,10 @@ class Request:
     """What the job inherits, if `Traits.carries_environment`; else empty, as the script brings it."""
     notes: str
     """A path in the job folder for the backend's own use, removed when the jobs are reaped."""
+    directory: str = "/"
+    """The working directory to tell the scheduler, since a site's rules may judge it. It exists here."""
+    messages: str = "/dev/null"
+    """A file in the job folder for the scheduler's own output about the job. The tasks of an array append to it."""
     hold: bool = False
     """Submit it held. This stands for `template.submit_as_hold`."""
     time_limit: int | None = None
@@ -116,7 +124,9 @@ class Report:
     """None for a live job in a state that says nothing new, or that this backend does not know."""
     sub_state: str | None = None
     reason: TerminationReason | None = None
-    """On a live job it means that the job can never run: the core cancels it, and reports this reason."""
+    """On a live job it means that the job certainly can never run: the core cancels it, with this reason."""
+    blocked: bool = False
+    """The job waits for something that may never come, which `annotation` names. The core warns once."""
     unconfirmed: bool = False
     """The end may be a moment of a requeue, or lack its reason: `History` is asked, and its word preferred."""
     annotation: str | None = None

@@ -17,13 +17,11 @@ from drmaa2py.backend import (
     InvalidArgumentException,
     InvalidStateException,
     JobInfo,
-    Launcher,
     MachineInfo,
     QueueInfo,
     Report,
     Request,
     ReservationInfo,
-    ShellWords,
     Site,
     Target,
     Traits,
@@ -31,19 +29,8 @@ from drmaa2py.backend import (
 from drmaa2py_backends.lsf import control, errors, events, fit, ids, reservations, submit, survey
 from drmaa2py_backends.lsf.client import Client, read_configuration
 from drmaa2py_backends.lsf.environment import for_bsub, forgetting_ours, inheritable
+from drmaa2py_backends.lsf.script import LAUNCHER, SHELL
 from drmaa2py_backends.lsf.times import utc_now
-
-_SHELL = ShellWords(
-    job_id="$LSB_JOBID",
-    array_id="$LSB_JOBID",
-    index="$LSB_JOBINDEX",
-    task_id="${LSB_JOBID}[${LSB_JOBINDEX}]",
-    slots="${LSB_DJOB_NUMPROC:-$(set -- $LSB_HOSTS; echo $#)}",
-)
-_LAUNCHER = Launcher(
-    machines='$(set -- $LSB_MCPU_HOSTS; while [ $# -gt 1 ]; do echo "$1"; shift 2; done)',
-    on_one="blaunch -n {machine}",  # only IBM's LSF has it
-)
 
 
 class LsfBackend(Backend):
@@ -75,8 +62,8 @@ class LsfBackend(Backend):
         return Traits(
             drms_name=dialect.name,
             version=dialect.version,
-            shell=_SHELL,
-            launcher=_LAUNCHER if dialect.is_ibm else evolve(_LAUNCHER, on_one=""),
+            shell=SHELL,
+            launcher=LAUNCHER if dialect.is_ibm else evolve(LAUNCHER, on_one=""),
             fields=frozenset(field for field in SCHEDULER_FIELDS if conditions.get(field, True)),
             actions=frozenset(Action),
             # A job whose done() can never be met stays pending for ever.

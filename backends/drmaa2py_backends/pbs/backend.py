@@ -17,14 +17,12 @@ from drmaa2py.backend import (
     InvalidArgumentException,
     JobInfo,
     JobState,
-    Launcher,
     MachineInfo,
     OutcomeUnknown,
     QueueInfo,
     Report,
     Request,
     ReservationInfo,
-    ShellWords,
     Site,
     Target,
     TerminationReason,
@@ -36,15 +34,8 @@ from drmaa2py_backends.pbs.client import Client
 from drmaa2py_backends.pbs.environment import for_commands, inheritable
 from drmaa2py_backends.pbs.errors import submit_error
 from drmaa2py_backends.pbs.records import Record
+from drmaa2py_backends.pbs.script import LAUNCHER, SHELL
 
-_SHELL = ShellWords(
-    job_id="$PBS_JOBID", array_id="$PBS_ARRAY_ID", index="$PBS_ARRAY_INDEX", task_id="$PBS_JOBID"
-)
-_LAUNCHER = Launcher(
-    machines='$(command -p cat "$PBS_NODEFILE")',
-    on_one="pbs_tmrsh {machine} /bin/sh -c",
-    relays_output=False,  # pbs_mom sends it to the job's own streams, which are discarded
-)
 _LARGE_ARRAY = 1000  # `qstat -t` prints a kilobyte for each subjob, even for one that waits or is long over.
 
 
@@ -83,8 +74,8 @@ class PbsBackend(Backend):
         return Traits(
             drms_name="PBS",
             version=facts.version,
-            shell=_SHELL,
-            launcher=_LAUNCHER,
+            shell=SHELL,
+            launcher=LAUNCHER,
             fields=SCHEDULER_FIELDS - lacking,
             actions=frozenset(Action),
             # `afterok` follows only the last subjob of an array, and drops the dependants of a dropped job.

@@ -19,14 +19,12 @@ from drmaa2py.backend import (
     Host,
     InvalidArgumentException,
     JobInfo,
-    Launcher,
     MachineInfo,
     OutcomeUnknown,
     QueueInfo,
     Report,
     Request,
     ReservationInfo,
-    ShellWords,
     Site,
     Target,
     Traits,
@@ -39,18 +37,7 @@ from drmaa2py_backends.sge.environment import common_folder, for_commands, inher
 from drmaa2py_backends.sge.errors import ERRORS, found_no_room
 from drmaa2py_backends.sge.formats import checked_id
 from drmaa2py_backends.sge.history import Inquiry, Unrecorded
-
-_SHELL = ShellWords(
-    job_id="$JOB_ID",
-    array_id="$JOB_ID",
-    index="$SGE_TASK_ID",
-    task_id="$JOB_ID.$SGE_TASK_ID",
-    slots="$NSLOTS",
-)
-_LAUNCHER = Launcher(
-    machines="""$(command -p awk '{ print $1 }' "${PE_HOSTFILE:-/dev/null}")""",
-    on_one="qrsh -inherit -nostdin {machine}",
-)
+from drmaa2py_backends.sge.script import LAUNCHER, SHELL
 
 
 class SgeBackend(Backend):
@@ -97,8 +84,8 @@ class SgeBackend(Backend):
         return Traits(
             drms_name="Grid Engine",
             version=version,
-            shell=_SHELL,
-            launcher=_LAUNCHER,
+            shell=SHELL,
+            launcher=LAUNCHER,
             fields=SCHEDULER_FIELDS - {field for field, means in offered.items() if not means},
             actions=frozenset(Action),
             dependencies=Dependencies.ENDED,

@@ -22,7 +22,6 @@ from drmaa2py.backend import (
     Report,
     Request,
     ReservationInfo,
-    ShellWords,
     Site,
     StartedStep,
     StepRequest,
@@ -44,17 +43,9 @@ from drmaa2py_backends.slurm import (
 )
 from drmaa2py_backends.slurm.client import Client
 from drmaa2py_backends.slurm.control import control
-from drmaa2py_backends.slurm.launcher import LAUNCHER
 from drmaa2py_backends.slurm.limits import Limits
+from drmaa2py_backends.slurm.script import LAUNCHER, SHELL
 
-_SHELL = ShellWords(
-    job_id="$SLURM_JOB_ID",
-    array_id="$SLURM_ARRAY_JOB_ID",
-    index="$SLURM_ARRAY_TASK_ID",
-    task_id="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID",
-    # The variable reads `8` for one node, and `8(x2),4` for three.
-    slots="$(($(echo $SLURM_JOB_CPUS_PER_NODE | command -p tr 'x,()' '*+  ')))",
-)
 _FEW_TASKS = 100
 
 
@@ -78,7 +69,7 @@ class SlurmBackend(Backend):
         return Traits(
             drms_name="Slurm",
             version=config.version,
-            shell=_SHELL,
+            shell=SHELL,
             fields=SCHEDULER_FIELDS,
             actions=frozenset(Action),
             dependencies=Dependencies.SUCCESS,

@@ -20,8 +20,8 @@ class TestQrsh(parallel.Parallel):
         contact = cluster("sge").contact
         confine("qrsh", tmp_path)
         monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-        twice = f"{backend._LAUNCHER.machines} LOCALHOST"
-        monkeypatch.setattr(backend, "_LAUNCHER", attrs.evolve(backend._LAUNCHER, machines=twice))
+        twice = f"{backend.LAUNCHER.machines} LOCALHOST"
+        monkeypatch.setattr(backend, "LAUNCHER", attrs.evolve(backend.LAUNCHER, machines=twice))
         monkeypatch.setattr(backend.SgeBackend, "_environment_for", lambda *_: "mpi")
         monkeypatch.setattr(parallel, "_nodes", lambda *_: 2)
         return contact
