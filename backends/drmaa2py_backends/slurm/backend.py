@@ -70,6 +70,7 @@ class SlurmBackend(Backend):
             drms_name="Slurm",
             version=config.version,
             shell=SHELL,
+            cluster=config.name,
             fields=SCHEDULER_FIELDS,
             actions=frozenset(Action),
             dependencies=Dependencies.SUCCESS,
