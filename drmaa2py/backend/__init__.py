@@ -28,6 +28,7 @@ from drmaa2py.backend._interface import (
     Dependencies,
     Estimates,
     History,
+    Maintenance,
     Monitoring,
     Reservations,
     Site,
@@ -56,7 +57,7 @@ from drmaa2py.backend._text import (
     without,
 )
 
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 """It rises when the interface gains something. Backends written for a lower one keep working."""
 
 __all__ = [
@@ -86,6 +87,7 @@ __all__ = [
     "JobTemplate",
     "Launcher",
     "MachineInfo",
+    "Maintenance",
     "Monitoring",
     "OperatingSystem",
     "Option",

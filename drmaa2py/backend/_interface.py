@@ -179,6 +179,18 @@ class History(Protocol):
 
 
 @runtime_checkable
+class Maintenance(Protocol):
+    """A scheduler whose jobs can get stuck unless they are repaired. `query` itself changes nothing."""
+
+    def maintain(self, reports: Sequence[Report]) -> list[Report]:
+        """Repair the jobs among a query's reports that need it, and run no command if none does.
+
+        It is called after each query, with the reports on the library's own jobs. It returns a new report
+        for each job of which there is more to say, such as that it cannot be repaired.
+        """
+
+
+@runtime_checkable
 class Streaming(Protocol):
     """A scheduler that tells of changes as they happen."""
 

@@ -31,7 +31,7 @@ from drmaa2py.backend import (
     batches,
 )
 from drmaa2py_backends.sge import accounting, cluster, control, jobs, parallel, reservations, submit, verify
-from drmaa2py_backends.sge.cell import parse_version
+from drmaa2py_backends.sge.cell import NAME_FILES, cluster_name, parse_version
 from drmaa2py_backends.sge.client import Client
 from drmaa2py_backends.sge.environment import common_folder, for_commands, inheritable
 from drmaa2py_backends.sge.errors import ERRORS, found_no_room
@@ -81,7 +81,10 @@ class SgeBackend(Backend):
             "max_slots": cell.has_parallel_environments,
             "nodes": cell.has_parallel_environments,
         }
+        variables = self.host.environment()
+        names = self.host.read([f"{common_folder(variables)}/{name}" for name in NAME_FILES])
         return Traits(
+            cluster=cluster_name(names, variables.get("SGE_QMASTER_PORT") or "6444"),
             drms_name="Grid Engine",
             version=version,
             shell=SHELL,

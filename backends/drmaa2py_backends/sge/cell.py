@@ -8,6 +8,7 @@ from attrs import frozen
 from drmaa2py.backend import InvalidArgumentException, parse_clock, parse_count, suggest
 from drmaa2py_backends.sge.formats import assignments, settings
 
+NAME_FILES = ("cluster_name", "shadow_masters", "act_qmaster")
 _BANNER = r"^(SGE|GE|OGS/GE|UGE|AGE|OCS|GCS) (\d[\w.]*)"
 # The usual names, the likeliest first.
 _MEMORY = ("m_mem_free", "mem_free", "h_vmem", "h_rss", "h_data", "virtual_free", "s_vmem", "mem", "ram_free")
@@ -51,6 +52,20 @@ def parse_version(text: str) -> str | None:
     """From a command's help. None if that is not Grid Engine's."""
     match = re.search(_BANNER, text, re.MULTILINE)
     return match[2] if match else None
+
+
+def cluster_name(files: Sequence[bytes | None], port: str) -> str:
+    """From the cell's `NAME_FILES`, which all its machines share. It stays when a shadow master takes over.
+
+    The installer's name for a cluster, `p6444`, is the same at most sites, and so is the cell's, `default`.
+    """
+    words = (
+        re.findall(r"^\s*([^#\s]+)", (file or b"").decode(errors="replace"), re.MULTILINE) for file in files
+    )
+    given, shadows, acting = words
+    if given and not re.fullmatch(r"p\d+|default", given[0]):
+        return given[0]
+    return next((f"{master.lower()}:{port}" for master in (*shadows, *acting)), "")
 
 
 def parse_cell(configuration: str, complexes: str, parallel: bool, options: Mapping[str, str]) -> Cell:

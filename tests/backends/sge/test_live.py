@@ -243,3 +243,17 @@ def test_reservations_and_an_outage(private_cluster):
         with pytest.raises(DrmCommunicationException) as caught:
             call()
         assert type(caught.value) is DrmCommunicationException
+
+
+def test_a_cell_keeps_its_name_when_a_shadow_master_takes_over(cluster, private_cluster):
+    cluster("sge")
+    other = backend_on().describe().cluster
+    cell = private_cluster("sge")
+    write_defaults(cell, "cluster_name", "p6444\n")
+    write_defaults(cell, "shadow_masters", "localhost\nspare\n")
+    name = backend_on().describe().cluster
+    assert "" != name != other != ""
+    write_defaults(cell, "act_qmaster", cell.admin(["hostname"]).stdout)  # the master's other name
+    assert backend_on().describe().cluster == name
+    write_defaults(cell, "cluster_name", "hydra\n")
+    assert backend_on().describe().cluster == "hydra"
