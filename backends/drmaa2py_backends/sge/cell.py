@@ -64,7 +64,7 @@ def cluster_name(files: Sequence[bytes | None], port: str) -> str:
     )
     given, shadows, acting = words
     if given and not re.fullmatch(r"p\d+|default", given[0]):
-        return given[0]
+        return str(given[0])
     return next((f"{master.lower()}:{port}" for master in (*shadows, *acting)), "")
 
 
