@@ -74,6 +74,7 @@ class PbsBackend(Backend):
         return Traits(
             drms_name="PBS",
             version=facts.version,
+            cluster=facts.name,
             shell=SHELL,
             launcher=LAUNCHER,
             fields=SCHEDULER_FIELDS - lacking,

@@ -129,6 +129,7 @@ def test_sizes():
 def test_the_traits_follow_the_server():
     traits = backend(described=HISTORY_OFF).describe()
     assert (traits.version, traits.max_array_size, traits.reserves) == ("23.06.06", 10_000, True)
+    assert traits.cluster == "pbshost"
     assert "gpu_type" not in traits.fields
     assert "gpu_type" in backend(gpu_type_resource="gpu_model").describe().fields
     assert (
