@@ -1,7 +1,7 @@
 """The names that `drmaa2py` exports."""
 
 from drmaa2py._api.allocation import Allocation
-from drmaa2py._api.job import Job
+from drmaa2py._api.job import Job, control_jobs
 from drmaa2py._api.job_array import JobArray
 from drmaa2py._api.job_session import JobSession
 from drmaa2py._api.manager import (
@@ -10,6 +10,7 @@ from drmaa2py._api.manager import (
     destroy_session,
     get_job_session_names,
     get_reservation_session_names,
+    list_sessions,
     open_job_session,
     open_monitoring_session,
     open_reservation_session,
@@ -70,6 +71,7 @@ from drmaa2py._model.info import (
     Notification,
     QueueInfo,
     ReservationInfo,
+    SessionInfo,
     SlotInfo,
     Version,
 )
@@ -146,6 +148,7 @@ __all__ = [
     "ReservationInfo",
     "ReservationSession",
     "ReservationTemplate",
+    "SessionInfo",
     "Settings",
     "SlotInfo",
     "Step",
@@ -155,6 +158,7 @@ __all__ = [
     "UnsupportedAttributeException",
     "UnsupportedOperationException",
     "Version",
+    "control_jobs",
     "create_job_session",
     "create_reservation_session",
     "describe_attribute",
@@ -165,6 +169,7 @@ __all__ = [
     "get_reservation_session_names",
     "job_info_impl_spec",
     "job_template_impl_spec",
+    "list_sessions",
     "machine_info_impl_spec",
     "notification_impl_spec",
     "open_job_session",

@@ -1,8 +1,8 @@
 """A job, as users hold it."""
 
 import functools
-from collections.abc import Generator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from drmaa2py._api import streams
 from drmaa2py._api.sealed import made_by
@@ -12,6 +12,7 @@ from drmaa2py._engine.watching import info, usage, waiting
 from drmaa2py._engine.watching.events import Courier
 from drmaa2py._engine.watching.waiting import Timeout
 from drmaa2py._engine.watching.watcher import Watcher
+from drmaa2py._model import values
 from drmaa2py._model.enums import QUEUED_STATES, JobState, TerminationReason
 from drmaa2py._model.errors import (
     Drmaa2Exception,
@@ -21,6 +22,7 @@ from drmaa2py._model.errors import (
     UnsupportedOperationException,
 )
 from drmaa2py._model.info import JobInfo
+from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._store.jobs import Task
 from drmaa2py.backend import Action, Allocations, Target
@@ -145,7 +147,15 @@ class Job:
 
     def tail(self, follow: bool = True) -> Iterator[str]:
         """The lines of its output from the first on; with `follow`, until the job has ended."""
-        return streams.lines(streams.chunks(self._watcher, self._usable_task(), "output", follow))
+        return streams.lines(self.tail_bytes(follow=follow))
+
+    def tail_bytes(
+        self, stream: Literal["output", "error"] = "output", *, follow: bool = True
+    ) -> Iterator[bytes]:
+        """Like `tail`, but for either stream, byte for byte, and in pieces as they are written."""
+        if stream not in ("output", "error"):
+            raise InvalidArgumentException(f"stream: expected 'output' or 'error', got {stream!r}")
+        return streams.chunks(self._watcher, self._usable_task(), stream, follow)
 
     def get_steps(self) -> list[JobInfo]:
         """The steps that the scheduler lists for the job, whoever started them, under its own ids for them."""
@@ -183,6 +193,20 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<Job {self.job_id}>"
+
+
+def control_jobs(action: str, jobs: Iterable[Job]) -> bool:
+    """Apply "hold", "release", "suspend", "resume" or "terminate" to any jobs, in as few commands as can be.
+
+    Jobs whose state forbids it are skipped. Returns False if all were.
+    """
+    chosen = checked("action", functools.partial(values.member, Action), action)
+    groups: dict[Watcher, list[Task]] = {}
+    for job in checked("jobs", values.items, jobs):
+        if not isinstance(job, Job):
+            raise InvalidArgumentException(f"jobs: expected a Job, got {job!r}")
+        groups.setdefault(job._watcher, []).append(job._usable_task())
+    return sum(act(watcher, chosen, tasks) for watcher, tasks in groups.items()) > 0
 
 
 def act(watcher: Watcher, action: Action, tasks: Sequence[Task]) -> bool:

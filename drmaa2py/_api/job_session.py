@@ -54,8 +54,8 @@ class JobSession(Session):
         """The categories in the configuration."""
         return list(self._categories)
 
-    def _files_folder(self) -> str:
-        """For our own adapters: a folder that execution hosts can reach, and that goes with the session."""
+    def get_files_folder(self) -> str:
+        """A private folder for the caller's own files, which jobs can reach. It is removed with the session."""
         self._check()
         self._scheduler.host.make_folder(folder := f"{self._stored.job_folder}/files")
         return folder

@@ -1,5 +1,6 @@
 """The standard's session manager, as functions."""
 
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,13 +12,15 @@ from drmaa2py._engine.watching.events import subscription
 from drmaa2py._engine.watching.ledgers import tell_destroyed, watch_all
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException
-from drmaa2py._model.info import Notification
+from drmaa2py._model.info import Notification, SessionInfo
 from drmaa2py._site import prompt
+from drmaa2py._site.address import parse_url
 from drmaa2py._site.config import Config, Contact, load_config
 from drmaa2py._site.scheduler import Scheduler, choose_contact, scheduler_for, stored_contact
 from drmaa2py._site.settings import Settings, resolve
 from drmaa2py._store import sessions
 from drmaa2py._store.sessions import StoredSession
+from drmaa2py.backend import without
 
 
 class _Opened(NamedTuple):
@@ -104,6 +107,30 @@ def get_job_session_names(*, settings: Settings | None = None) -> list[str]:
 def get_reservation_session_names(*, settings: Settings | None = None) -> list[str]:
     """The names that `open_reservation_session` takes."""
     return _names("reservation", settings)
+
+
+def list_sessions(contact: str | None = None, *, settings: Settings | None = None) -> list[SessionInfo]:
+    """All stored sessions, or those on a contact's scheduler, the last used first. None is opened."""
+    config = load_config()
+    stored = sessions.named(resolve(settings, config).state_dir)
+    if contact is not None:
+        wanted = _scheduler_address(choose_contact(contact, config).url)
+        stored = [each for each in stored if _scheduler_address(each.url) == wanted]
+    stored.sort(key=_last_used, reverse=True)
+    return [SessionInfo(session_name=each.name, kind=each.kind, contact=each.contact) for each in stored]
+
+
+def _scheduler_address(url: str) -> object:
+    """Equal for addresses that lead to the same jobs. Where those start makes no difference."""
+    backend, destination, options = parse_url(url)
+    return backend, destination, without(options, ["directory"])
+
+
+def _last_used(stored: StoredSession) -> float:
+    try:
+        return os.stat(f"{stored.folder}/log").st_mtime
+    except OSError:  # another process has just destroyed it
+        return 0
 
 
 def supports(capability: Capability | str) -> bool:

@@ -12,7 +12,7 @@ from drmaa2py._api.session import Session
 from drmaa2py._engine import booking
 from drmaa2py._engine.submitting import estimates
 from drmaa2py._engine.submitting.plan import Planner
-from drmaa2py._engine.watching import info
+from drmaa2py._engine.watching import info, outside
 from drmaa2py._model import values
 from drmaa2py._model.errors import UnsupportedOperationException
 from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo
@@ -36,6 +36,21 @@ class MonitoringSession(Session):
         passed_on = JobInfo(**{name: value for name, value in conditions.items() if name != "job_name"})
         jobs = Listing(self._watcher, self._backend(), passed_on).jobs()
         return [job for job in jobs if not conditions or info.matches(job.last_info, conditions)]
+
+    def find_jobs(self, job_id: str) -> list[Job]:
+        """The job with that id, or the tasks of that array, from the scheduler's listing or else its accounting."""
+        self._check()
+        checked("job_id", values.name, job_id)
+        if isinstance(self._scheduler.backend, Monitoring) and (listed := self._listed(job_id)):
+            return listed
+        ended = outside.prerequisite(self._watcher, job_id)
+        return [Job(self._watcher, task) for task in ended.tasks()] if ended else []
+
+    def _listed(self, job_id: str) -> list[Job]:
+        if exact := self.get_all_jobs(JobInfo(job_id=job_id)):
+            return exact[:1]
+        targets = ((job, self._scheduler.backend.parse_id(job.job_id)) for job in self.get_all_jobs())
+        return [job for job, target in targets if target and target.handle.job_id == job_id]
 
     def get_all_queues(self, names: Iterable[str] | None = None) -> list[QueueInfo]:
         """All queues, or those of these names that exist."""

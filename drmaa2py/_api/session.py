@@ -41,6 +41,16 @@ class Session:
         """The scheduler's version."""
         return parse_version(self._scheduler.traits.version)
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether the scheduler is reached over SSH, so that jobs see other files than this process does."""
+        return self._scheduler.host.is_remote
+
+    @property
+    def user_name(self) -> str:
+        """The user whom jobs belong to, as in `JobInfo.job_owner`. Over SSH it need not be the caller's name."""
+        return self._scheduler.host.user
+
     def supports(self, capability: Capability | str) -> bool:
         """Whether a capability, a template field (`"gpus"`) or a call (`"suspend"`) works here."""
         return self._scheduler.supports(capability)

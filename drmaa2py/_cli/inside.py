@@ -58,7 +58,7 @@ def stored_sessions(contact: Contact | None = None) -> list[StoredSession]:
 
 def files_folder(session: JobSession) -> str:
     """One for a job's files, two levels inside `job_dir`."""
-    return session._files_folder()
+    return session.get_files_folder()
 
 
 def user_name(monitor: MonitoringSession) -> str:

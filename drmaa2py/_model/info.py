@@ -227,6 +227,18 @@ class ReservationInfo(Struct):
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
+class SessionInfo(Struct):
+    """A stored session."""
+
+    session_name: str
+    """The name by which it is opened."""
+    kind: str
+    """Either "job" or "reservation"."""
+    contact: str
+    """The contact that it was created on."""
+
+
+@frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Notification(Struct):
     """An event, as given to the callback of `register_event_notification`."""
 

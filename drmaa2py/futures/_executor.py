@@ -42,9 +42,9 @@ class JobExecutor(Executor):
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> CallFuture[T]:
         """Submit one job. The future's `job` attribute is its `Job`."""
         with self._accepting():
-            return self._start(Batch(self._session._files_folder()), fn, {1: [(args, kwargs)]}, single=True)[
-                0
-            ]
+            return self._start(
+                Batch(self._session.get_files_folder()), fn, {1: [(args, kwargs)]}, single=True
+            )[0]
 
     def map(
         self,
@@ -65,7 +65,7 @@ class JobExecutor(Executor):
         starts = range(0, len(calls), chunksize)
         chunks = {n: calls[start : start + chunksize] for n, start in enumerate(starts, 1)}
         with self._accepting():
-            batch = Batch(self._session._files_folder(), key, f"{len(calls)}-by-{chunksize}")
+            batch = Batch(self._session.get_files_folder(), key, f"{len(calls)}-by-{chunksize}")
             futures = self._start(batch, fn, chunks, single=False) if chunks else []
         return _results(futures[::-1], deadline, self._collector)
 
