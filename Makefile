@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -p tests.selection --dist worksteal
 
-.PHONY: example lint test quick live docs benchmark installs compiled
+.PHONY: example lint test test-all quick live docs benchmark installs compiled
 
 example: $(VENV)/.package
 	$(BIN)/python examples/word_count.py
@@ -15,13 +15,16 @@ lint: $(VENV)/.extra-dev
 
 # Live tests mostly wait for a scheduler, so many run side by side even on few cores.
 test: compiled
+	$(PYTEST) -n 8 -m 'not slow'
+
+test-all: compiled
 	$(PYTEST) -n 8
 
 live: compiled
-	$(PYTEST) -n 8 -m live
+	$(PYTEST) -n 8 -m 'live and not slow'
 
 quick: compiled
-	$(PYTEST) -n 4 -m 'not live' tests/core tests/backends tests/estimates
+	$(PYTEST) -n 4 -m 'not live and not slow' tests/core tests/backends tests/estimates
 
 docs: $(VENV)/.extra-docs
 	$(BIN)/mkdocs build --strict

@@ -12,8 +12,9 @@ from .ssh.fixtures import private_sshd, ssh_slurm, sshd  # noqa: F401
 
 
 def pytest_configure(config):
-    # A run that a shell started with `&` ignores SIGINT, and so would every program that a test interrupts.
+    # A run that a shell started with `&` ignores these two, and so would every program that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     if not hasattr(config, "workerinput"):  # A pytest-xdist worker inherits the keeper and the user.
         prepare_run(config)
 
@@ -29,7 +30,7 @@ def isolated_settings(monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def cluster(monkeypatch):
-    """`cluster(name)` gives the run's shared "slurm", "slurm-bare" or "sge", and sets its variables.
+    """`cluster(name)` gives the run's shared cluster of one of `clusters.FLAVOURS`, and sets its variables.
 
     Other tests use it at the same time, so leave its daemons, its policy and their jobs alone.
     """

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from .clusters import FLAVOURS, wait_until
+from .clusters import wait_until
 
+FLAVOURS = ["slurm", "slurm-bare", "slurm-strict", "sge"]
 SUBMIT = {"slurm": ["sbatch", "--output=/dev/null"], "sge": ["qsub", "-cwd", "-j", "y", "-o", "/dev/null"]}
 LIST_JOBS = {"slurm": ["squeue"], "sge": ["qstat"]}
 CONTROLLER = {"slurm": "slurmctld", "sge": "qmaster"}
@@ -110,3 +112,66 @@ def test_a_cluster_survives_outages_and_leaves_nothing_behind(private_cluster, n
     private.stop()
     wait_until(lambda: not any(map(is_alive, pids)), "every process to end", timeout=10)
     assert not private.folder.exists()
+
+
+def sbatch(*options, script="true"):
+    return run("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap={script}")
+
+
+def test_the_strict_slurm_gives_whole_cores_and_hides_its_nodes(cluster, tmp_path):
+    strict = cluster("slurm-strict")
+    assert start_job(strict, tmp_path, "echo $SLURM_CPUS_ON_NODE") == "2"
+    assert strict.user_is_admin or "permission denied" in run("scontrol", "show", "node").stderr
+
+
+def test_the_strict_slurm_filters_submissions(cluster):
+    cluster("slurm-strict")
+    refused, cut = sbatch("--account=closed"), sbatch("--time=30-0")
+    assert refused.returncode != 0 and "has ended" in refused.stderr
+    assert cut.returncode == 0 and "cut to 7 days" in cut.stderr
+
+
+def test_the_strict_slurm_kills_for_memory(cluster, tmp_path):
+    cluster("slurm-strict")
+    program = f"{sys.executable} -c 'import time; held = b\"x\" * 10**8; time.sleep(600)'"
+    assert sbatch("--wait", "--mem=20", f"--output={tmp_path}/out", script=program).returncode != 0
+    assert "exceeded memory limit" in (tmp_path / "out").read_text()
+
+
+@pytest.mark.slow
+def test_the_strict_slurm_preempts(private_cluster):
+    private_cluster("slurm-bare-strict", settings={"MinJobAge": 300})
+    job_id = sbatch("--partition=scavenger", "--exclusive", "--no-requeue", script="sleep 600").stdout.strip()
+    state = ["squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job_id}"]
+    wait_until(lambda: run(*state).stdout == "RUNNING\n", "the job to run")
+    sbatch("--partition=urgent")
+    wait_until(lambda: run(*state).stdout == "PREEMPTED\n", "the job to be preempted")
+
+
+def test_the_strict_slurm_leaves_no_cgroup_and_no_stray_process(private_cluster, tmp_path):
+    private = private_cluster("slurm-bare-strict")
+    if not private.traits["cgroups"]:
+        pytest.skip("cgroups cannot be used here")
+    stray = start_job(private, tmp_path, "(setsid sleep 600 >&- & echo $!)", then="exec sleep 600")
+    group = (private.folder / "cgroup/freezer").readlink()
+    assert f"{group.name}/slurm" in Path(f"/proc/{stray}/cgroup").read_text()
+    private.stop_daemon("slurmctld", crash=True)
+    private.stop()
+    assert not group.exists() and not is_alive(stray)
+
+
+@pytest.mark.slow
+def test_a_cold_start_begins_the_ids_again(private_cluster, tmp_path):
+    private = private_cluster("slurm-bare-strict", cluster_name="other", prolog=f"echo >> {tmp_path}/prologs")
+    for _ in range(2):
+        assert start_job(private, tmp_path, "echo $SLURM_CLUSTER_NAME $SLURM_JOB_ID") == "other 1"
+        (tmp_path / "report").unlink()
+        private.cold_start()
+    assert (tmp_path / "prologs").read_text() == "\n\n"
+
+
+@pytest.mark.slow
+def test_grid_engine_takes_a_name_and_a_prolog(private_cluster, tmp_path):
+    private = private_cluster("sge", cluster_name="other", prolog=f"echo ran > {tmp_path}/prolog")
+    report = "cat prolog $SGE_ROOT/$SGE_CELL/common/cluster_name"
+    assert start_job(private, tmp_path, report).split() == ["ran", "other"]

@@ -3,9 +3,16 @@
 from .base import Cluster, ClusterError, MissingPackages, wait_until
 from .sge import GridEngine
 from .slurm import BareSlurm, Slurm
+from .slurm_strict import BareStrictSlurm, StrictSlurm
 from .sshd import Sshd
 
 __all__ = ["FLAVOURS", "SERVERS", "Cluster", "ClusterError", "MissingPackages", "wait_until"]
 
-FLAVOURS: dict[str, type[Cluster]] = {"slurm": Slurm, "slurm-bare": BareSlurm, "sge": GridEngine}
+FLAVOURS: dict[str, type[Cluster]] = {
+    "slurm": Slurm,
+    "slurm-bare": BareSlurm,
+    "slurm-strict": StrictSlurm,
+    "slurm-bare-strict": BareStrictSlurm,
+    "sge": GridEngine,
+}
 SERVERS: dict[str, type[Cluster]] = {**FLAVOURS, "sshd": Sshd}

@@ -69,6 +69,8 @@ class Cluster(abc.ABC):
         self.administrator = pwd.getpwuid(os.getuid()).pw_name
         self.folder = None
         self.variables = {}
+        #: What a test may need to know of how it came up, such as "cgroups".
+        self.traits = {}
         self.daemon_variables = {}
         self.daemons = {}
         self.claims = Claims()

@@ -60,6 +60,7 @@ class Keeper:
             "folder": cluster.folder,
             "administrator": cluster.administrator,
             "variables": cluster.variables,
+            "traits": cluster.traits,
             "program_folders": cluster.program_folders,
         }
 

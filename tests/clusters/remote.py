@@ -69,6 +69,7 @@ class RemoteCluster:
     folder: Path
     administrator: str
     variables: dict
+    traits: dict
     program_folders: tuple
 
     @classmethod
@@ -101,6 +102,7 @@ class RemoteCluster:
     freeze = _forwarded("freeze")
     thaw = _forwarded("thaw")
     grant_reservations = _forwarded("grant_reservations")
+    cold_start = _forwarded("cold_start")
     enrol = _forwarded("enrol")
     pids = _forwarded("pids")
     logs = _forwarded("logs")

@@ -33,6 +33,8 @@ class GridEngine(Cluster):
 
     With `accounting_lag`, an ended job takes up to 15 s to reach qacct, as it does by default at a site.
     `settings` and `scheduler_settings` replace keys of sge_conf(5) and sched_conf(5).
+    `cluster_name` goes into the cell's file of that name, which Debian's cells lack. `prolog` is a shell
+    script that runs before each job.
     """
 
     contact = "sge"
@@ -44,8 +46,12 @@ class GridEngine(Cluster):
         "gridengine-client": f"{PROGRAMS}/qsub",
     }
 
-    def __init__(self, settings=None, scheduler_settings=None, accounting_lag=False):
+    def __init__(
+        self, settings=None, scheduler_settings=None, accounting_lag=False, *, cluster_name=None, prolog=None
+    ):
         super().__init__()
+        self._name = cluster_name
+        self._prolog = prolog
         self._settings = settings or {}
         self._scheduler_settings = scheduler_settings or {}
         self._accounting_lag = accounting_lag
@@ -96,6 +102,8 @@ class GridEngine(Cluster):
         }
         self._write("default/common/bootstrap", _lines(bootstrap))
         self._write("default/common/act_qmaster", f"{HOST}\n")
+        if self._name:
+            self._write("default/common/cluster_name", f"{self._name}\n")
         names = self.admin(["gethostname", "-name"]).stdout.split()
         self._write("default/common/host_aliases", " ".join(dict.fromkeys([HOST, *names])) + "\n")
         self.admin(["spoolinit", "classic", "libspoolc", bootstrap["spooling_params"], "init"])
@@ -119,6 +127,9 @@ class GridEngine(Cluster):
             "gid_range": f"{first_group}-{first_group + GROUP_BLOCKS.step - 1}",
             "load_report_time": "00:00:05",
             "reporting_params": reporting,
+            "prolog": self._write("prolog", f"#!/bin/sh\n{self._prolog}\n", 0o755)
+            if self._prolog
+            else "none",
             **self._settings,
         }
 

@@ -3,13 +3,13 @@
 import functools
 import os
 import pwd
+import shutil
 import socket
 from typing import ClassVar
 
 from .base import Cluster, ClusterError, is_listening, wait_until
 from .user import TEST_USER
 
-CLUSTER_NAME = "test"
 ACCOUNT = "lab"
 NODES = {"n1": "Features=fast", "n2": "Features=fast,big", "n3": "Gres=gpu:fake:2"}
 PARTITIONS = {
@@ -23,6 +23,18 @@ GRES = """\
 NodeName=n3 Name=gpu Type=fake File=/dev/null
 NodeName=n3 Name=gpu Type=fake File=/dev/zero
 """
+FILTER_FRAME = """\
+function slurm_job_submit(job, partitions, uid)
+do
+{rules}
+end
+return slurm.SUCCESS
+end
+
+function slurm_job_modify(request, job, partitions, uid)
+return slurm.SUCCESS
+end
+"""
 
 
 def _lines(settings):
@@ -33,6 +45,9 @@ class BareSlurm(Cluster):
     """No accounting, small arrays, and a controller that forgets a job seconds after its end.
 
     `settings` adds to or replaces the keys of slurm.conf (`None` drops one); `extra_lines` go at its end.
+    `cgroup_settings` does the same for cgroup.conf. `submit_filter` is the body of the Lua function
+    `slurm_job_submit(job, partitions, uid)`, and accepts the job unless it returns. `prolog` is a shell
+    script that each node runs before a job.
     The daemons are munged, slurmctld, and slurmd-n1 to slurmd-n3.
     """
 
@@ -45,15 +60,43 @@ class BareSlurm(Cluster):
         "slurm-client": "sbatch",
     }
     flavour_settings: ClassVar = {"MinJobAge": 2, "MaxArraySize": 11}
+    threads_per_core = 1
+    partitions: ClassVar = PARTITIONS
+    default_submit_filter = None
 
-    def __init__(self, settings=None, extra_lines=()):
+    def __init__(
+        self,
+        settings=None,
+        extra_lines=(),
+        *,
+        cluster_name="test",
+        cgroup_settings=None,
+        submit_filter=None,
+        prolog=None,
+    ):
         super().__init__()
+        self._name = cluster_name
+        self._cgroup_settings = cgroup_settings or {}
+        self._submit_filter = submit_filter or self.default_submit_filter
+        self._prolog = prolog
         self._settings = {**self.flavour_settings, **(settings or {})}
         self._extra_lines = list(extra_lines)
         self._host = socket.gethostname().partition(".")[0]
 
     def grant_reservations(self, user, granted):
         raise ClusterError("Slurm has operators only with accounting: use the flavour 'slurm'")
+
+    def cold_start(self):
+        """Cancel all jobs, and restart with no saved state, so that job ids begin again."""
+        self._cancel_jobs()
+        wait_until(lambda: not self._job_processes(), "the jobs to end")
+        spools = {"slurmctld": "state", **{f"slurmd-{node}": f"spool-{node}" for node in NODES}}
+        for daemon, spool in spools.items():
+            self.stop_daemon(daemon, crash=True)
+            shutil.rmtree(self.folder / spool)
+            self._make_folder(spool)
+        for daemon in spools:
+            self.start_daemon(daemon)
 
     def _boot(self):
         self.variables["SLURM_CONF"] = str(self.folder / "slurm.conf")
@@ -83,8 +126,9 @@ class BareSlurm(Cluster):
         return self.folder / "munge.socket"
 
     def _write_configuration(self, controller_port, node_ports):
+        tracking, cgroup_settings = self._tracking()
         settings = {
-            "ClusterName": CLUSTER_NAME,
+            "ClusterName": self._name,
             "SlurmctldHost": f"{self._host}(127.0.0.1)",
             "SlurmctldPort": controller_port,
             "SlurmUser": self.administrator,
@@ -99,7 +143,7 @@ class BareSlurm(Cluster):
             "SlurmctldLogFile": os.devnull,  # In the foreground it logs to its standard error as well.
             "SlurmdLogFile": self.folder / "steps-%n.log",
             "MailProg": "/bin/true",
-            "ProctrackType": "proctrack/linuxproc",
+            "ProctrackType": tracking,
             "TaskPlugin": "task/none",
             "MpiDefault": "none",
             "JobAcctGatherType": "jobacct_gather/linux",
@@ -112,16 +156,34 @@ class BareSlurm(Cluster):
             "KillWait": 2,
             "ReturnToService": 2,
             **self._accounting_settings(),
+            **self._write_site_scripts(),
             **self._settings,
         }
+        self.traits["cgroups"] = settings["ProctrackType"] == "proctrack/cgroup"
+        threads = self.threads_per_core
         nodes = [
             f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={node_ports[node]} "
-            f"CPUs=8 Sockets=1 CoresPerSocket=8 ThreadsPerCore=1 RealMemory=16000 {extra}"
+            f"CPUs={8 * threads} Sockets=1 CoresPerSocket=8 ThreadsPerCore={threads} RealMemory=16000 {extra}"
             for node, extra in NODES.items()
         ]
-        partitions = [f"PartitionName={name} {extra}" for name, extra in PARTITIONS.items()]
+        partitions = [f"PartitionName={name} {extra}" for name, extra in self.partitions.items()]
         self._write("slurm.conf", _lines(settings) + "\n".join([*nodes, *partitions, *self._extra_lines, ""]))
         self._write("gres.conf", GRES)
+        self._write("cgroup.conf", _lines({**cgroup_settings, **self._cgroup_settings}))
+
+    def _tracking(self):
+        """The ProctrackType, and the keys of cgroup.conf."""
+        return "proctrack/linuxproc", {}
+
+    def _write_site_scripts(self):
+        """Return the keys of slurm.conf that turn them on."""
+        settings = {}
+        if self._submit_filter:
+            self._write("job_submit.lua", FILTER_FRAME.format(rules=self._submit_filter))
+            settings["JobSubmitPlugins"] = "lua"
+        if self._prolog:
+            settings["Prolog"] = self._write("prolog", f"#!/bin/sh\n{self._prolog}\n", mode=0o755)
+        return settings
 
     def _host_is_loopback(self):
         try:
@@ -212,7 +274,7 @@ class Slurm(BareSlurm):
             ["slurmdbd", "-D"],
             lambda: is_listening(self._accounting_port) and self._succeeds(["sacctmgr", "list", "cluster"]),
         )
-        self._sacctmgr("add", "cluster", CLUSTER_NAME)
+        self._sacctmgr("add", "cluster", self._name)
         self._sacctmgr("add", "account", ACCOUNT)
         # Without an association, a user's sacct finds jobs by id but lists none.
         for user in {self.administrator, TEST_USER} & {entry.pw_name for entry in pwd.getpwall()} - {"root"}:
