@@ -62,6 +62,7 @@ class LsfBackend(Backend):
         return Traits(
             drms_name=dialect.name,
             version=dialect.version,
+            cluster=dialect.cluster,
             shell=SHELL,
             launcher=LAUNCHER if dialect.is_ibm else evolve(LAUNCHER, on_one=""),
             fields=frozenset(field for field in SCHEDULER_FIELDS if conditions.get(field, True)),

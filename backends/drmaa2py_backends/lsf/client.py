@@ -37,8 +37,9 @@ class Client:
 
     @cached
     def dialect(self) -> Dialect:
-        result = self.ask("lsid")  # it names the product even with every daemon down
-        if not (dialect := parse_dialect(f"{result.stdout}\n{result.stderr}")):
+        result = self.ask("lsid")
+        dialect = parse_dialect(f"{result.stdout}\n{result.stderr}")
+        if not dialect or (result.status and not dialect.cluster):  # with LIM down it names only the product
             raise result.error(errors.OUTAGES)
         return dialect
 

@@ -18,10 +18,11 @@ _MIB = 1024
 
 @frozen
 class Dialect:
-    """A product and its version. volclava misreads some of IBM's options, so this comes before any bsub."""
+    """What lsid says. volclava misreads some of IBM's options, so this comes before any bsub."""
 
     name: str
     version: str
+    cluster: str = ""
 
     @property
     def is_ibm(self) -> bool:
@@ -44,7 +45,8 @@ def parse_dialect(lsid: str) -> Dialect | None:
     if not (match := _PRODUCT.search(lsid)):
         return None
     name = {"": "LSF", "volclava": "volclava", "openlava": "OpenLava"}[(match["lava"] or "").lower()]
-    return Dialect(name, match["version"])
+    cluster = re.search(r"^My cluster name is (\S+)", lsid, re.MULTILINE)
+    return Dialect(name, match["version"], cluster[1] if cluster else "")
 
 
 def parse_settings(text: str) -> dict[str, str]:

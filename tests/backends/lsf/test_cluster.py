@@ -50,9 +50,11 @@ def test_ibm_declares_by_fix_pack_and_parameters():
     assert gpus == [[], ["gpus"], ["gpu_type", "gpus"]]
 
 
-def test_the_dialect_is_known_during_an_outage_and_never_guessed():
-    backend = on(recorded("outages", "LIM are down", "lsid"), recorded("requeue", "has no jobs"))
-    assert backend.find("tag") == []
+def test_neither_the_cluster_nor_the_dialect_is_guessed():
+    backend = volclava(recorded("outages", "LIM are down", "lsid"))
+    with pytest.raises(DrmCommunicationException, match="LIM is down"):
+        backend.describe()
+    assert backend.describe().cluster == "volclava"
     with pytest.raises(ImplementationSpecificException, match="Other Scheduler"):
         on(answer("lsid", "Other Scheduler 3.1\n")).describe()
 

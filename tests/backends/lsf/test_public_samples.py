@@ -19,7 +19,7 @@ def sample(name):
 
 
 def test_lsid():
-    assert parse_dialect(sample("lsid.txt")) == Dialect("LSF", "10.1.0.15")
+    assert parse_dialect(sample("lsid.txt")) == Dialect("LSF", "10.1.0.15", "test-cluster")
 
 
 def test_bjobs_with_many_fields():
