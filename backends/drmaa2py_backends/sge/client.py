@@ -8,12 +8,14 @@ from drmaa2py.backend import (
     DeniedByDrmsException,
     DrmCommunicationException,
     Host,
+    InvalidArgumentException,
     Option,
     Report,
     ReservationInfo,
     Result,
     batches,
     cached,
+    without,
 )
 from drmaa2py_backends.sge import cluster, jobs, options, parallel, reservations
 from drmaa2py_backends.sge.cell import Cell, parse_cell
@@ -32,22 +34,41 @@ class Client:
     def __init__(self, host: Host, site_options: Mapping[str, str]) -> None:
         self._host = host
         self._site_options = site_options
-        self._defaults: dict[str, tuple[float, list[Option]]] = {}
+        self._defaults: dict[tuple[str, ...], tuple[float, list[Option]]] = {}
 
     def run(self, argv: Sequence[str], stdin: str | None = None) -> Result:
-        # From the root folder, since qsub also reads defaults from the folder that it starts in.
         variables = for_commands(self._host.environment())
-        return self._host.run(argv, stdin=stdin, environment=variables, directory="/")
+        if stdin is None:
+            return self._host.run(argv, environment=variables, directory="/")
+        if "-a" not in argv:  # The job would see our zone as SGE_O_TZ.
+            variables = without(variables, ["TZ"]) | {
+                k: v for k, v in self._host.environment().items() if k == "TZ"
+            }
+        return self._host.run(argv, stdin=stdin, environment=variables, directory=self._directory())
+
+    def _directory(self) -> str:
+        """Where qsub runs, which becomes SGE_O_WORKDIR."""
+        try:
+            return self._host.directory()
+        except InvalidArgumentException:
+            return "/"
 
     def defaults(self, name: str) -> list[Option]:
         """The options in the cell's file of this name, and then in the user's."""
-        known = self._defaults.get(name)
+        folders = [self._host.home, *([self._directory()] if name == "sge_request" else [])]
+        paths = (
+            f"{common_folder(self._host.environment())}/{name}",
+            *(f"{folder}/.{name}" for folder in folders),
+        )
+        known = self._defaults.get(paths)
         if known is None or time.monotonic() > known[0]:
-            known = self._defaults[name] = (time.monotonic() + _DEFAULTS_LIFETIME, self._read_defaults(name))
+            known = self._defaults[paths] = (
+                time.monotonic() + _DEFAULTS_LIFETIME,
+                self._read_defaults(paths),
+            )
         return known[1]
 
-    def _read_defaults(self, name: str) -> list[Option]:
-        paths = [f"{common_folder(self._host.environment())}/{name}", f"{self._host.home}/.{name}"]
+    def _read_defaults(self, paths: Sequence[str]) -> list[Option]:
         try:
             return options.parse_defaults(self._host.read(paths))
         except OSError:  # The command cannot read them either.

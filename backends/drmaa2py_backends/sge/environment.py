@@ -6,16 +6,27 @@ from drmaa2py.backend import without
 _FORMATS = ("MORE_INFO", "SGE_ENABLE_MSG_ID", "SGE_LOAD_AVG", "SGE_ND", "SGE_GDI_REQUEST_REDUCE_LEVEL")
 _FORMAT_PREFIXES = ("SGE_LONG_", "SGE_QSTAT_", "SGE_DEBUG_", "SGE_COMMLIB_DEBUG")
 
-_JOB = ("JOB_ID", "NSLOTS", "NHOSTS", "NQUEUES", "PE_HOSTFILE")
+# The execution host sets these, also under `qsub -V`.
+_JOB = (
+    *("JOB_ID", "NSLOTS", "NHOSTS", "NQUEUES", "PE_HOSTFILE", "ARC", "ENVIRONMENT", "HOSTNAME", "JOB_NAME"),
+    *(
+        "JOB_SCRIPT",
+        "QUEUE",
+        "REQNAME",
+        "REQUEST",
+        "RESTARTED",
+        "TMP",
+        "TMPDIR",
+        "SGE_ARCH",
+        "SGE_BINARY_PATH",
+    ),
+)
 _JOB_PREFIXES = (
     *("SGE_O_", "SGE_TASK_", "SGE_JOB_", "SGE_STD", "SGE_HGR_", "SGE_CKPT_"),
     *("SGE_CWD_PATH", "SGE_ACCOUNT", "SGE_BINDING", "SGE_RSH_COMMAND"),
 )
 # Outside a job, variables with such common names are the user's own.
-_COMMON_NAMES = (
-    *("ARC", "ENVIRONMENT", "HOSTNAME", "JOB_NAME", "JOB_SCRIPT", "PE", "QUEUE", "REQNAME", "REQUEST"),
-    *("RESTARTED", "TMP", "TMPDIR", "CUDA_VISIBLE_DEVICES"),
-)
+_COMMON_NAMES = ("PE", "CUDA_VISIBLE_DEVICES")
 
 
 def for_commands(environment: dict[str, str]) -> dict[str, str]:

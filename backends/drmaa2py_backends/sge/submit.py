@@ -41,8 +41,6 @@ _FIXED: list[Option] = [
     ["-b", "n"],
     ["-C", ""],  # No line of the script is a directive.
     ["-S", "/bin/sh"],
-    ["-wd", "/"],  # The script changes directory, and says why if it cannot.
-    ["-o", "/dev/null"],
     ["-j", "y"],
 ]
 # Defaults that the command line cannot override, and that would change what a template means.
@@ -72,7 +70,13 @@ _WITHOUT_WAITING = """sh -c 'echo $$; exec stdbuf -oL "$@"' sh "$@" | {
 def command(request: Request, cell: Cell, environment: str | None, defaults: Sequence[Option]) -> list[str]:
     """qsub's argv. `environment` is the parallel environment, and `defaults` are from sge_request files."""
     native = options.split_native(request.native_options)
-    generated = [*_FIXED, *_identity(request, native), *_timing(request, native), *_billing(request.template)]
+    generated = [
+        *_FIXED,
+        *_paths(request),
+        *_identity(request, native),
+        *_timing(request, native),
+        *_billing(request.template),
+    ]
     generated += _placement(request.template, cell, environment)
     native = [option for option in native if option[0] not in ("-N", "-hold_jid")]
     if any(option[0] == "-w" and option[1] in ("v", "p") for option in native):
@@ -141,6 +145,12 @@ def plain(field: str, text: str, also: str = "") -> str:
 
 def _any_of(field: str, machines: Sequence[str]) -> str:
     return f"({'|'.join(plain(field, machine) for machine in machines)})"
+
+
+def _paths(request: Request) -> Iterator[Option]:
+    """Grid Engine expands `$JOB_ID` and its like in both, and reads -o as a list of `[host]:path`."""
+    yield ["-wd", "/" if re.search(r"[$\n]", request.directory) else request.directory]
+    yield ["-o", "/dev/null" if re.search(r"[$,:\n]", request.messages) else request.messages]
 
 
 def _identity(request: Request, native: Sequence[Option]) -> Iterator[Option]:

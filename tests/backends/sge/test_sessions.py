@@ -80,3 +80,12 @@ def test_a_job_whose_kill_came_before_its_process_group_never_runs(private_clust
         cell.admin(["touch", spool / "go"])
         assert job.wait_terminated(PATIENCE).termination_reason is TerminationReason.CANCELLED
         assert not Path("ran").exists()
+
+
+def test_a_job_knows_where_it_was_submitted_and_has_its_machines_tmpdir(cluster, monkeypatch):
+    monkeypatch.setenv("TMPDIR", "/run/only-on-the-login-node")
+    with drmaa2.create_job_session(contact=cluster("sge").contact) as session:
+        job = session.run_job(sh('rm "$(mktemp)" && echo "$SGE_O_WORKDIR" && echo "${TMPDIR##*/}"'))
+        assert job.wait_terminated(PATIENCE).job_state is JobState.DONE
+        directory, scratch = job.read_output().splitlines()
+    assert (directory, scratch.partition(".")[0]) == (str(Path.cwd()), job.job_id)

@@ -146,7 +146,7 @@ def test_harmless_defaults_survive_unwanted_ones():
 
 
 def test_a_parent_jobs_variables_are_not_inherited():
-    own = {"SGE_ROOT": "/sge", "QUEUE": "mine", "TMPDIR": "/scratch"}
-    assert environment.inheritable(own) == own
+    own = {"SGE_ROOT": "/sge", "PE": "mine"}
+    assert environment.inheritable(own | {"TMPDIR": "/scratch"}) == own
     parent = {"SGE_JOB_SPOOL_DIR": "/spool", "JOB_ID": "5", "SGE_TASK_ID": "2", "SGE_O_HOME": "/home"}
     assert environment.inheritable(own | parent) == {"SGE_ROOT": "/sge"}
