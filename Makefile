@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CURRENT_SLURM := /opt/drmaa2py-slurm
 PYTEST := $(BIN)/python -m pytest -p tests.selection --dist worksteal
 
 .PHONY: example lint test test-all quick live docs benchmark installs compiled
@@ -17,7 +18,7 @@ lint: $(VENV)/.extra-dev
 test: compiled
 	$(PYTEST) -n 8 -m 'not slow'
 
-test-all: compiled
+test-all: compiled $(CURRENT_SLURM)
 	$(PYTEST) -n 8
 
 live: compiled
@@ -40,6 +41,9 @@ installs: $(VENV)/.extra-dev
 # Started by root, the tests go on as a user who cannot write the bytecode.
 compiled: $(VENV)/.extra-dev
 	$(BIN)/python -m compileall -q drmaa2py backends
+
+$(CURRENT_SLURM):
+	.ci/unpack-slurm $@
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -10,7 +10,8 @@ import pytest
 
 from .clusters import wait_until
 
-FLAVOURS = ["slurm", "slurm-bare", "slurm-strict", "sge"]
+CURRENT = [pytest.param(name, marks=pytest.mark.slow) for name in ("slurm-current", "slurm-current-strict")]
+FLAVOURS = ["slurm", "slurm-bare", "slurm-strict", "sge", *CURRENT]
 SUBMIT = {"slurm": ["sbatch", "--output=/dev/null"], "sge": ["qsub", "-cwd", "-j", "y", "-o", "/dev/null"]}
 LIST_JOBS = {"slurm": ["squeue"], "sge": ["qstat"]}
 CONTROLLER = {"slurm": "slurmctld", "sge": "qmaster"}
@@ -114,6 +115,11 @@ def test_a_cluster_survives_outages_and_leaves_nothing_behind(private_cluster, n
     assert not private.folder.exists()
 
 
+@pytest.mark.parametrize("name", CURRENT)
+def test_jobs_on_the_current_slurm_call_its_own_commands(cluster, name, tmp_path):
+    assert " 24.11." in start_job(cluster(name), tmp_path, "srun scontrol --version")
+
+
 def sbatch(*options, script="true"):
     return run("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap={script}")
 
@@ -148,8 +154,9 @@ def test_the_strict_slurm_preempts(private_cluster):
     wait_until(lambda: run(*state).stdout == "PREEMPTED\n", "the job to be preempted")
 
 
-def test_the_strict_slurm_leaves_no_cgroup_and_no_stray_process(private_cluster, tmp_path):
-    private = private_cluster("slurm-bare-strict")
+@pytest.mark.parametrize("name", ["slurm-bare-strict", CURRENT[1]])
+def test_the_strict_slurm_leaves_no_cgroup_and_no_stray_process(private_cluster, name, tmp_path):
+    private = private_cluster(name)
     if not private.traits["cgroups"]:
         pytest.skip("cgroups cannot be used here")
     stray = start_job(private, tmp_path, "(setsid sleep 600 >&- & echo $!)", then="exec sleep 600")

@@ -3,6 +3,7 @@
 from .base import Cluster, ClusterError, MissingPackages, wait_until
 from .sge import GridEngine
 from .slurm import BareSlurm, Slurm
+from .slurm_current import CurrentSlurm, CurrentStrictSlurm
 from .slurm_strict import BareStrictSlurm, StrictSlurm
 from .sshd import Sshd
 
@@ -13,6 +14,8 @@ FLAVOURS: dict[str, type[Cluster]] = {
     "slurm-bare": BareSlurm,
     "slurm-strict": StrictSlurm,
     "slurm-bare-strict": BareStrictSlurm,
+    "slurm-current": CurrentSlurm,
+    "slurm-current-strict": CurrentStrictSlurm,
     "sge": GridEngine,
 }
 SERVERS: dict[str, type[Cluster]] = {**FLAVOURS, "sshd": Sshd}

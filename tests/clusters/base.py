@@ -31,6 +31,10 @@ class MissingPackages(ClusterError):
     """The scheduler is not installed."""
 
 
+class NotSetUp(ClusterError):
+    """A scheduler that CI does without is not there. Its tests are skipped everywhere."""
+
+
 def wait_until(condition, what, timeout=90):
     """Return the first true result of `condition()`."""
     deadline = time.monotonic() + timeout

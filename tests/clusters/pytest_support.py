@@ -6,7 +6,7 @@ import tempfile
 
 import pytest
 
-from .base import MissingPackages
+from .base import MissingPackages, NotSetUp
 from .launchers import MPIRUN, confine, is_mpich
 from .remote import start_keeper
 from .user import become, ensure_test_user, hand_over
@@ -44,6 +44,8 @@ def obtain(start, monkeypatch):
     """Call `start` for a cluster, and point this process's environment at it."""
     try:
         cluster = start()
+    except NotSetUp as error:
+        pytest.skip(str(error))
     except MissingPackages as error:
         if os.environ.get("CI", "").lower() in ("true", "1"):
             raise

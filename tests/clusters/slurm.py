@@ -63,6 +63,8 @@ class BareSlurm(Cluster):
     threads_per_core = 1
     partitions: ClassVar = PARTITIONS
     default_submit_filter = None
+    plugin_folder = None
+    slurmd_options = ()
 
     def __init__(
         self,
@@ -113,7 +115,9 @@ class BareSlurm(Cluster):
         for node, port in node_ports.items():
             self._make_folder(f"spool-{node}")
             is_ready = functools.partial(self._node_is_ready, node, port)
-            self._launch(f"slurmd-{node}", ["slurmd", "-D", "-N", node], is_ready, wait=False)
+            self._launch(
+                f"slurmd-{node}", ["slurmd", "-D", "-N", node, *self.slurmd_options], is_ready, wait=False
+            )
         for node in NODES:
             self._await(f"slurmd-{node}")
 
@@ -132,6 +136,7 @@ class BareSlurm(Cluster):
             "SlurmctldHost": f"{self._host}(127.0.0.1)",
             "SlurmctldPort": controller_port,
             "SlurmUser": self.administrator,
+            "PluginDir": self.plugin_folder,
             "SlurmdUser": self.administrator,
             "AuthInfo": f"socket={self._munge_socket}",
             # This keeps srun on loopback too, but it binds to the address of the host's name.
@@ -262,6 +267,7 @@ class Slurm(BareSlurm):
             "DbdAddr": "127.0.0.1",
             "DbdPort": self._accounting_port,
             "SlurmUser": self.administrator,
+            "PluginDir": self.plugin_folder,
             "PidFile": self.folder / "slurmdbd.pid",
             "LogFile": os.devnull,
             "StorageType": "accounting_storage/mysql",
