@@ -1,12 +1,10 @@
 """What the core asks of a host, beyond what backends do."""
 
-import contextlib
 import logging
-import os
 import shlex
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from drmaa2py._model.errors import DrmCommunicationException, InvalidArgumentException
 from drmaa2py.backend import Host, Result
@@ -20,21 +18,6 @@ _command_log = logging.getLogger("drmaa2py.commands")
 
 class HostUnreachable(DrmCommunicationException):
     """The connection to the host is down, which says nothing about the scheduler or the command."""
-
-
-class Handover(NamedTuple):
-    """What goes with one submit command."""
-
-    tag: str
-    """The submit command carries it."""
-    files: Mapping[str, bytes]
-    """They must be there before it runs."""
-    claim: str
-    """The link that will name the job. Its folder must be there, too."""
-    prefix: str
-    """What precedes the job's id in that link."""
-    plain_answer: str
-    """See `Traits`."""
 
 
 class SiteHost(Host):
@@ -61,13 +44,6 @@ class SiteHost(Host):
     @abstractmethod
     def spawn(self, argv: Sequence[str], folder: str, options: dict[str, Any]) -> "pexpect.spawn[Any]":
         """Run a command on a terminal, with `pexpect.spawn`'s options. `folder` can take a private file."""
-
-    @contextlib.contextmanager
-    def handing_over(self, handover: Handover) -> Iterator[None]:
-        """Surrounds a backend's `submit`, so that a host can send the files, the command and the claim as one."""
-        self.write(handover.files)
-        self.make_folder(os.path.dirname(handover.claim))
-        yield
 
     def _limit(self, timeout: float | None) -> float:
         return min(timeout or self._timeout, self._timeout)

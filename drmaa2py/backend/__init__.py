@@ -21,7 +21,7 @@ from drmaa2py._model.errors import (
 from drmaa2py._model.info import Gpu, JobInfo, MachineInfo, QueueInfo, ReservationInfo, SlotInfo, Version
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend._allocations import Allocations, StartedStep, StepRequest
-from drmaa2py.backend._host import ErrorTable, Host, Process, Result
+from drmaa2py.backend._host import Claim, Command, ErrorTable, Host, Process, Result
 from drmaa2py.backend._interface import (
     SCHEDULER_FIELDS,
     Backend,
@@ -67,6 +67,8 @@ __all__ = [
     "Allocations",
     "Backend",
     "Booking",
+    "Claim",
+    "Command",
     "CpuArchitecture",
     "DeniedByDrmsException",
     "Dependencies",

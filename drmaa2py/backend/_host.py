@@ -1,11 +1,12 @@
 """The machine that runs a scheduler's commands and sees the job folder."""
 
+import posixpath
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from attrs import frozen
+from attrs import define, field, frozen
 
 from drmaa2py._model.errors import (
     Drmaa2Exception,
@@ -15,6 +16,31 @@ from drmaa2py._model.errors import (
 
 ErrorTable = Sequence[tuple[str, type[Drmaa2Exception]]]
 """Pieces of a scheduler's messages, and what each means. The first that matches wins."""
+
+
+@frozen
+class Command:
+    """A command line, with all that it needs. The fields are as in `Host.run`."""
+
+    argv: Sequence[str]
+    stdin: str | None = None
+    environment: Mapping[str, str] | None = None
+    directory: str | None = None
+    files: Mapping[str, bytes] = field(factory=dict)
+    """Private files that are written before it runs."""
+
+
+@define(eq=False)
+class Claim:
+    """The link that will name a submission's one rightful job. A backend only passes it to `Host.submit`."""
+
+    path: str
+    prefix: str
+    """What precedes the job's id in the link."""
+    files: Mapping[str, bytes]
+    """The job's files that have yet to be written."""
+    owner: str | None = None
+    """What the link says, if the host has made or read it."""
 
 
 @frozen
@@ -90,6 +116,25 @@ class Host(ABC):
         The site's replacement for `argv[0]` is used if it has one. Raises `OutcomeUnknown` if the command
         hangs, and `DrmCommunicationException` if it cannot be started.
         """
+
+    def submit(self, command: Command, claim: Claim | None = None, job_id_pattern: str = "") -> Result:
+        """Write the files, and `run` the command that submits a job.
+
+        Over SSH that is one round trip, which also makes the claim if the answer is one line that matches
+        `job_id_pattern`; see `Traits.plain_answer`. Give no pattern if that job may yet be replaced.
+        """
+        if claim:
+            self.prepare(claim)
+        self.write(command.files)
+        return self.run(
+            command.argv, stdin=command.stdin, environment=command.environment, directory=command.directory
+        )
+
+    def prepare(self, claim: Claim) -> None:
+        """Write the job's files, and make the folder of its claim."""
+        self.write(claim.files)
+        self.make_folder(posixpath.dirname(claim.path))
+        claim.files = {}
 
     def start(self, argv: Sequence[str], *, environment: Mapping[str, str], output: str) -> Process:
         """Begin a command that has no time limit, and both of whose streams go to a private file."""

@@ -9,6 +9,7 @@ from attrs import define, field, frozen
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py.backend._host import Claim
 
 
 class Action(Enum):
@@ -106,6 +107,8 @@ class Request:
     """Prerequisites that were unfinished when last seen, in the kinds that `Traits.dependencies` allows."""
     native_options: Sequence[str] = ()
     direct: Direct | None = None
+    claim: Claim | None = None
+    """For `Host.submit`."""
 
 
 @define(kw_only=True)

@@ -21,13 +21,12 @@ from drmaa2py._model.errors import (
     OutOfResourceException,
     TryLaterException,
 )
-from drmaa2py._site.host import Handover
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import keys
 from drmaa2py._store.jobs import Part, Submission
 from drmaa2py._store.journal import Fact
 from drmaa2py._store.ledger import Ledger, gone_fact
-from drmaa2py.backend import Handle, Request, Target
+from drmaa2py.backend import Claim, Handle, Request, Target
 
 log = logging.getLogger("drmaa2py")
 
@@ -54,12 +53,10 @@ def place(
     """Write the files, and submit the part that starts with task number `first`."""
     scheduler = watcher.scheduler
     count, path = len(request.indices or "1"), claim_path(submission, first)
-    # A backend may replace the first job that it submits, if a prerequisite ends at that moment.
-    depends = request.after_any or request.after_success or request.after_failure
-    plain_answer = "" if depends else scheduler.traits.plain_answer
-    handles = _submit(scheduler, request, Handover(request.tag, files, path, f"{count}:", plain_answer))
+    claim = Claim(path, f"{count}:", files)
+    handles = _submit(scheduler, request, claim)
     try:
-        owner = scheduler.host.claim(path, _naming(count, handles))
+        owner = claim.owner or scheduler.host.claim(path, _naming(count, handles))
     except (OutOfResourceException, DrmCommunicationException) as error:
         if not handles:
             raise
@@ -77,36 +74,36 @@ def place(
     return part
 
 
-def _submit(scheduler: Scheduler, request: Request, handover: Handover) -> list[Handle]:
+def _submit(scheduler: Scheduler, request: Request, claim: Claim) -> list[Handle]:
     """The jobs that came of it. None at all means that one has claimed the part, and has left the queue."""
+    scheduler.host.prepare(claim)
     attempt = 1
     while True:
         try:
-            with scheduler.host.handing_over(handover):
-                return [scheduler.backend.submit(request)]
+            return [scheduler.backend.submit(request)]
         except OutcomeUnknown as error:
             log.info("looking for the job, since its submit command failed: %s", error)
-            if (found := _find(scheduler, handover)) or _is_claimed(scheduler, handover):
+            if (found := _find(scheduler, request.tag, claim)) or _is_claimed(scheduler, claim):
                 return found
             if (attempt := attempt + 1) > _ATTEMPTS:
                 raise
 
 
-def _is_claimed(scheduler: Scheduler, handover: Handover) -> bool:
+def _is_claimed(scheduler: Scheduler, claim: Claim) -> bool:
     try:
-        return scheduler.host.claim(handover.claim, None) is not None
+        return scheduler.host.claim(claim.path, None) is not None
     except DrmCommunicationException:  # to take it for unclaimed is always safe
         return False
 
 
-def _find(scheduler: Scheduler, handover: Handover) -> list[Handle]:
+def _find(scheduler: Scheduler, tag: str, claim: Claim) -> list[Handle]:
     """Wait out an outage for the grace period: the scheduler may be about to create the job."""
     deadline, pause = time.monotonic() + scheduler.settings.grace_period, 0.5
     while True:
         try:
-            return scheduler.backend.find(handover.tag)
+            return scheduler.backend.find(tag)
         except (DrmCommunicationException, TryLaterException):
-            if _is_claimed(scheduler, handover):
+            if _is_claimed(scheduler, claim):
                 return []
             if time.monotonic() > deadline:
                 raise

@@ -6,19 +6,18 @@ import os
 import posixpath
 import re
 import shutil
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from drmaa2py._forks import cached
 from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown, OutOfResourceException
 from drmaa2py._shell import exports, quote
 from drmaa2py._site.address import Destination
-from drmaa2py._site.host import Handover, HostUnreachable, SiteHost, logged, on_terminal
+from drmaa2py._site.host import HostUnreachable, SiteHost, logged, on_terminal
 from drmaa2py._site.ssh.connection import connection_to
 from drmaa2py._site.ssh.login import Login
 from drmaa2py._site.ssh.shell import Field, is_short
-from drmaa2py.backend import Process, Result, batches, without
+from drmaa2py.backend import Claim, Command, Process, Result, batches, without
 
 if TYPE_CHECKING:
     import pexpect
@@ -35,14 +34,6 @@ _ERRORS = {
 _ESCAPES = ((b"\\", b"\\\\"), (b"\0", b"\\0000"), (b"\x01", b"\\0001"), (b"\x7f", b"\\0177"))
 
 
-class _Errand(threading.local):
-    """The submission that a thread is making."""
-
-    waiting: Handover | None = None
-    claimed: tuple[str, str] | None = None
-    """The path of a claim that came back with the submit command's answer, and what it says."""
-
-
 class SshHost(SiteHost):
     is_remote = True
 
@@ -52,7 +43,7 @@ class SshHost(SiteHost):
         super().__init__(timeout, commands)
         program, *options = self.replaced(["ssh"])
         self._connection = connection_to([shutil.which(program) or program, *options], destination)
-        self._directory, self._errand = directory, _Errand()
+        self._directory = directory
 
     # Who and where the user is.
 
@@ -108,27 +99,45 @@ class SshHost(SiteHost):
         directory: str | None = None,
         timeout: float | None = None,
     ) -> Result:
-        handover = self._handover_for([*argv, stdin or ""])
-        storing = _storing(handover.files, posixpath.dirname(handover.claim)) if handover else {}
-        steps = [*storing.values(), *self._preparing(argv, environment, directory or self.directory(), stdin)]
-        if handover and handover.plain_answer:
-            claiming = _call("_d2_submit", handover.plain_answer, handover.claim, handover.prefix)
-            steps += [f"_d2_run {claiming}", _call("_d2_claim", handover.claim, "")]
-        else:
-            steps.append("_d2_run _d2_command")
+        command = Command(argv, stdin, environment, directory)
+        return self._run(command, {}, ["_d2_run _d2_command"], timeout)[0]
+
+    def submit(self, command: Command, claim: Claim | None = None, job_id_pattern: str = "") -> Result:
+        storing, steps = _storing(command.files), ["_d2_run _d2_command"]
+        if claim:
+            storing |= _storing(claim.files, posixpath.dirname(claim.path))
+        if claim and job_id_pattern:
+            claiming = _call("_d2_submit", job_id_pattern, claim.path, claim.prefix)
+            steps = [f"_d2_run {claiming}", _call("_d2_claim", claim.path, "")]
+        result, link = self._run(command, storing, steps, None)
+        if claim:
+            claim.files, claim.owner = {}, link[0].text.strip() if link and link[0].data else None
+        return result
+
+    def prepare(self, claim: Claim) -> None:
+        self._store(_storing(claim.files, posixpath.dirname(claim.path)))
+        claim.files = {}
+
+    def _run(
+        self, command: Command, storing: Mapping[str, str], running: Sequence[str], timeout: float | None
+    ) -> tuple[Result, list[Field]]:
+        """The result, and the fields of any steps after the first of `running`."""
+        argv, directory = command.argv, command.directory or self.directory()
+        steps = [
+            *storing.values(),
+            *self._preparing(argv, command.environment, directory, command.stdin),
+            *running,
+        ]
         try:
             answer = self._connection.ask(argv[0], " && ".join(steps), self._limit(timeout), repeatable=False)
         except OutcomeUnknown as error:
             error.command = argv
             raise
         _check_stored(storing, answer.fields)
-        printed, *claim = self._check_started(argv, answer.fields[len(storing) :])
-        if handover := self._errand.waiting:
-            self._errand.waiting = handover._replace(files={})
-            self._errand.claimed = (
-                (handover.claim, claim[0].text.strip()) if claim and claim[0].data else None
-            )
-        return logged(Result(argv, printed.status, printed.text, os.fsdecode(answer.stderr), stdin))
+        printed, *rest = self._check_started(argv, answer.fields[len(storing) :])
+        return logged(
+            Result(argv, printed.status, printed.text, os.fsdecode(answer.stderr), command.stdin)
+        ), rest
 
     def start(self, argv: Sequence[str], *, environment: Mapping[str, str], output: str) -> Process:
         steps = [*self._preparing(argv, environment, "/", None), _call("_d2_start", output)]
@@ -195,23 +204,6 @@ class SshHost(SiteHost):
                 )
         return fields[2:]
 
-    # A submission: its files, the submit command and the claim make one request.
-
-    @contextlib.contextmanager
-    def handing_over(self, handover: Handover) -> Iterator[None]:
-        self._errand.waiting, self._errand.claimed = handover, None
-        try:
-            yield
-        finally:
-            self._errand.waiting = None
-
-    def _handover_for(self, texts: Sequence[str]) -> Handover | None:
-        """A backend may run other commands first. Those take the files along, and claim nothing."""
-        handover = self._errand.waiting
-        if handover and not any(handover.tag in text for text in texts):
-            return handover._replace(plain_answer="")
-        return handover
-
     # Files.
 
     def read(self, paths: Sequence[str]) -> list[bytes | None]:
@@ -242,9 +234,6 @@ class SshHost(SiteHost):
         self._store(_storing({}, path))
 
     def claim(self, path: str, text: str | None) -> str | None:
-        made, self._errand.claimed = self._errand.claimed, None
-        if made and made[0] == path:
-            return made[1]
         (field,) = self._store({path: _call("_d2_claim", path, text or "")})
         return field.text.removesuffix("\n") or None
 
