@@ -116,6 +116,10 @@ class Backend(ABC):
     """The site options that it understands."""
     is_fallback: ClassVar[bool] = False
     """It is the default where no scheduler is detected."""
+    sends_claim: ClassVar[bool] = False
+    """Its `submit` passes `Request.claim` to `Host.submit`. Otherwise the core writes the job's files beforehand."""
+    cluster_variables: ClassVar[tuple[str, ...]] = ()
+    """The variables that choose the cluster. An open session keeps their values, whatever the caller sets later."""
 
     def __init__(self, site: Site) -> None:
         self.site = site

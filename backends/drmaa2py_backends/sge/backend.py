@@ -44,6 +44,7 @@ class SgeBackend(Backend):
     """Grid Engine, through qsub, qstat, qacct and their relatives."""
 
     options = frozenset({"parallel_environment", "memory_resource", "gpu_resource", "gpu_type_resource"})
+    cluster_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT")
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
