@@ -208,12 +208,12 @@ class Soak:
                 f"makes the job and {name.replace('_', ' ')}": fault
                 for name, fault in wrappers.LOST_ANSWERS.items()
             },
-            "fails": wrappers.FAIL,
+            "is killed": "kill -KILL $$",
             "prints banners": wrappers.BANNERS,
             "refuses at a cap": f"echo '{CAP[self.site.kind]}' >&2; exit 1",
             "makes the job late": (
                 f'cat >"$here/script.$$"; (sleep {self.dice.randint(0, 3)}; real "$@" <"$here/script.$$") '
-                f">/dev/null 2>&1 & {wrappers.FAIL}"
+                ">/dev/null 2>&1 & kill -KILL $$"
             ),
         }
         self.site.wrappers.once(self.site.commands.submit, self._pick("submit command", faults))

@@ -16,7 +16,7 @@ OWN_ID = 'echo "$DRMAA2PY_JOB_ID"'
 DELAYED = f"""
 cat >"$here/script"
 {{ echo 'cd /'; for word in "$0" "$@"; do printf "'%s' " "$word"; done; echo "<'$here/script'"; }} >"$here/late"
-{FAIL}
+echo '{WORDS}' >&2; kill -KILL $$
 """
 
 
