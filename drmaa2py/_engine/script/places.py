@@ -62,5 +62,12 @@ def fill(where: Places, *, home: str, stem: str, index: int, job_id: str) -> Pla
     return Places(meanings[WORKING_DIR], *(expand(path, meanings) for path in where[1:]))
 
 
+def common_directory(template: JobTemplate, caller_directory: str, home: str) -> str:
+    """The working directory, up to the first folder whose name holds an index or a job's id."""
+    meanings = {HOME_DIR: home, PARAMETRIC_INDEX: "\0", JOB_ID: "\0"}
+    known, varies, _ = expand(places(template, caller_directory).directory, meanings).partition("\0")
+    return os.path.join("/", os.path.dirname(known) if varies else known)
+
+
 def has_placeholder(text: str) -> bool:
     return "$DRMAA2_" in text

@@ -1,5 +1,6 @@
 """From plans to what is stored and what a backend is asked."""
 
+import os
 import time
 from collections.abc import Sequence
 
@@ -8,9 +9,10 @@ from attrs import define
 from drmaa2py._engine.jobs import prerequisites
 from drmaa2py._engine.jobs.names import default_name, reduced_name
 from drmaa2py._engine.jobs.prerequisites import Prerequisites
-from drmaa2py._engine.script import generate, launching, places
+from drmaa2py._engine.script import generate, launching, messages, places
 from drmaa2py._engine.submitting.placement import claim_path
 from drmaa2py._engine.submitting.plan import Plan, inherited_environment
+from drmaa2py._forks import cached
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.templates import JobTemplate, time_limit
 from drmaa2py._site.scheduler import Scheduler
@@ -20,6 +22,7 @@ from drmaa2py._store.journal import new_token
 from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits
 
 _MAX_CHAIN = 50
+_NEAREST_FOLDER = 'until [ -x "$1/." ]; do set -- "${1%/*}"; done; printf %s "${1:-/}"'
 
 
 @define
@@ -82,6 +85,18 @@ def _is_plain(template: JobTemplate, traits: Traits) -> bool:
     return not any(text and places.has_placeholder(text) for text in texts)
 
 
+def scheduler_directory(scheduler: Scheduler, template: JobTemplate, caller: str, home: str) -> str:
+    """The job's working directory, or the nearest folder above it that exists and is the same for all tasks."""
+    directory = places.common_directory(template, caller, home)
+    if directory == caller:
+        return directory
+    if scheduler.host.is_remote:
+        return scheduler.host.run(["sh", "-c", _NEAREST_FOLDER, "sh", directory]).stdout or caller
+    while not os.access(os.path.join(directory, "."), os.X_OK):
+        directory = os.path.dirname(directory)
+    return directory
+
+
 class Requests:
     """Makes the files and the requests of one submission."""
 
@@ -89,6 +104,11 @@ class Requests:
         self.scheduler, self.submission, self.waits_for = scheduler, submission, waits_for
         self._environment = inherited_environment(scheduler, submission.template())
         self.gate = waits_for.for_gate(scheduler.traits.dependencies)
+
+    @cached
+    def _directory(self) -> str:
+        intent = self.submission.intent
+        return scheduler_directory(self.scheduler, self.submission.template(), intent.directory, intent.home)
 
     def files(self) -> dict[str, str]:
         if not self.submission.intent.scripted:
@@ -116,6 +136,8 @@ class Requests:
             tag=submission.tag(first, count),
             environment=environment,
             notes=f"{submission.task_path(first)}.notes",
+            directory=direct.directory if direct else self._directory,
+            messages=messages.path(submission, first, count),
             hold=intent.staged or bool(template.submit_as_hold),
             time_limit=time_limit(template),
             indices=submission.native_indices(count),
