@@ -1,6 +1,7 @@
 """Private scheduler clusters on loopback, for the live tests. `python -m tests.clusters` starts one."""
 
 from .base import Cluster, ClusterError, MissingPackages, wait_until
+from .pbs import BarePbs, Pbs
 from .sge import GridEngine
 from .slurm import BareSlurm, Slurm
 from .slurm_current import CurrentSlurm, CurrentStrictSlurm
@@ -17,5 +18,7 @@ FLAVOURS: dict[str, type[Cluster]] = {
     "slurm-current": CurrentSlurm,
     "slurm-current-strict": CurrentStrictSlurm,
     "sge": GridEngine,
+    "pbs": Pbs,
+    "pbs-bare": BarePbs,
 }
 SERVERS: dict[str, type[Cluster]] = {**FLAVOURS, "sshd": Sshd}

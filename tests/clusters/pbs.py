@@ -7,7 +7,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from .base import Cluster, MissingPackages, is_listening, wait_until
+from .base import Cluster, NotSetUp, is_listening, wait_until
 from .processes import job_processes
 from .user import ensure_user
 
@@ -31,7 +31,7 @@ SCHEDULER_FILES = {
     "pbs_dedicated": "dedicated_time",
     "pbs_resource_group": "resource_group",
 }
-MOM_CONFIG = "$usecp *:/ /\n$min_check_poll 1\n$max_check_poll 2\n"
+MOM_CONFIG = "$usecp *:/ /\n$min_check_poll 1\n$max_check_poll 2\n$enforce mem\n"
 SETTINGS = (
     "create queue workq queue_type=Execution,enabled=True,started=True",
     "create queue short queue_type=Execution,enabled=True,started=True,resources_max.walltime=00:05:00",
@@ -64,9 +64,7 @@ class Pbs(Cluster):
 
     def _check_packages(self):
         if PREFIX_VARIABLE not in os.environ or os.getuid():
-            raise MissingPackages(
-                f"the pbs test cluster needs root, and OpenPBS's prefix in {PREFIX_VARIABLE}"
-            )
+            raise NotSetUp(f"the pbs test cluster needs root, and OpenPBS's prefix in {PREFIX_VARIABLE}")
 
     def _build_loopback_library(self):
         library = self.folder / "addresses.so"
@@ -178,8 +176,10 @@ class Pbs(Cluster):
         self.admin(["qmgr", "-a"], input="".join(f"{line}\n" for line in lines))
 
     def _cancel_jobs(self):
-        if job_ids := self.admin(["qselect"], check=False).stdout.split():
-            self.admin(["qdel", "-W", "force", *job_ids], check=False)
+        self.stop_daemon("sched", crash=True)
+        for pid in self._job_processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def _job_processes(self):
         daemons = self.pids().values()
@@ -194,9 +194,8 @@ class Pbs(Cluster):
 
     def _tear_down(self):
         # Jobs are found below their daemon, and a killed database would leave its shared memory behind.
-        for pid in self._job_processes() if self._homes else ():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        if "sched" in self.daemons:
+            self._cancel_jobs()
         if (database := self.daemons.get("database")) and database.running:
             database.process.send_signal(signal.SIGQUIT)
             database.process.wait()
