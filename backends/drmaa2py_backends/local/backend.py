@@ -13,6 +13,7 @@ from drmaa2py.backend import (
     Action,
     Backend,
     Booking,
+    DeniedByDrmsException,
     Dependencies,
     DrmCommunicationException,
     Handle,
@@ -42,11 +43,13 @@ from .link import Link
 from .neighbours import Neighbours
 from .options import Options, parse_options, socket_address
 from .reservations import build_booking, parse_booking
-from .supervisor import spawn, wire
+from .supervisor import attributes, spawn, wire
 from .supervisor.planner import shortfall
 
 MAX_ARRAY_SIZE = 1_000_000
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(*sys.argv[2:])"
+_LAUNCH_LAUNCHER = _LAUNCH.replace("import main;", "import main_of_launcher as main;")
+_LAUNCHER_ATTEMPTS = 4
 
 
 class LocalBackend(Backend):
@@ -102,11 +105,19 @@ class LocalBackend(Backend):
 
     def submit(self, request: Request) -> Handle:
         spec = self._spec(request)
-        spec["umask"] = umask()
         if not os.access(folder := os.path.dirname(request.notes), os.F_OK):
             self.host.make_folder(folder)
-        variables = submit.inherited_variables(request)
-        return Handle(self._link.submit(as_utf8(spec), as_utf8(variables)), self._pool)
+        return Handle(self._submit(spec, submit.inherited_variables(request)), self._pool)
+
+    def _submit(self, spec: dict[str, Any], variables: dict[str, str]) -> str:
+        spec = as_utf8(spec) | {"umask": umask(), "attributes": attributes.current()}
+        for _ in range(_LAUNCHER_ATTEMPTS):
+            if job_id := self._link.submit(spec, as_utf8(variables)):
+                return job_id
+            _start_process(self.host, _LAUNCH_LAUNCHER, self._link.address)
+        raise DeniedByDrmsException(
+            "the local pool cannot give a job this process's niceness, limits and groups"
+        )
 
     def estimate(self, request: Request) -> datetime | None:
         if self._is_used():
@@ -169,8 +180,7 @@ class LocalBackend(Backend):
     # Steps
 
     def start_step(self, request: StepRequest) -> StartedStep:
-        spec = steps.build_spec(request) | {"umask": umask()}
-        step_id = self._link.submit(as_utf8(spec), as_utf8(dict(request.environment)))
+        step_id = self._submit(steps.build_spec(request), dict(request.environment))
         return steps.PoolStep(self.host, self._reader, self._link.call, step_id, request.notes)
 
     def terminal(self, job: Handle, machine: str, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -257,10 +267,14 @@ def _pool_size(options: Options) -> tuple[int, int]:
 
 def _start_supervisor(host: Host, folder: str, address: str, options: Options) -> None:
     host.make_folder(folder)
-    python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, os.path.dirname(__file__)]
+    _start_process(host, _LAUNCH, folder, address, *map(str, _pool_size(options)))
+
+
+def _start_process(host: Host, program: str, *arguments: str) -> None:
+    python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, os.path.dirname(__file__)]
     try:
         result = host.run(
-            [*python, folder, address, *map(str, _pool_size(options))],
+            [*python, *arguments],
             environment=for_supervisor(host.environment()),
             directory="/",
         )

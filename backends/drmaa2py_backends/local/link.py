@@ -90,15 +90,16 @@ class Link:
     def call_once(self, name: str, *arguments: Any) -> Any:
         return self._exchange(lambda channel: channel.ask(name, *arguments), repeatable=False)
 
-    def submit(self, spec: dict[str, Any], environment: dict[str, str]) -> str:
-        """The connection remembers the last environment, so only a changed one is sent."""
+    def submit(self, spec: dict[str, Any], environment: dict[str, str]) -> str | None:
+        """The id, or None if the job needs a launcher. Only a changed environment is sent."""
 
-        def send(channel: _Channel) -> str:
+        def send(channel: _Channel) -> Any:
             changed = None if environment == self._environment else environment
             self._environment = environment
-            return str(channel.ask("submit", spec, changed))
+            return channel.ask("submit", spec, changed)
 
-        return str(self._exchange(send, repeatable=False))
+        job_id: str | None = self._exchange(send, repeatable=False)
+        return job_id
 
     def _exchange(self, talk: Callable[[_Channel], Any], *, repeatable: bool) -> Any:
         with self._calling:

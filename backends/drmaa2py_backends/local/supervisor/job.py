@@ -183,6 +183,7 @@ class Run:
         """This supervisor spawned it, and so will learn how it ends."""
         self.result: Record | None = None
         """What is known of its first process's end, once that has come."""
+        self.annotation: str | None = None
         self.kill_at = math.inf
         self.seen: set[tuple[int, float]] = set()
         """The id and birth of each process that was ever found to be its own."""
@@ -221,6 +222,8 @@ class Run:
     def row(self, now: float, state: int = RUNNING) -> Record:
         row = self.job.row(self.spans, state)
         row.update(slots=self.slots, started=self.started, wallclock=self.elapsed(now))
+        if self.annotation:
+            row["annotation"] = self.annotation
         if self.devices:
             row["devices"] = ",".join(self.job.spec["devices"][name] for name in self.devices)
         if state == RUNNING and self.paused_at:

@@ -1,4 +1,4 @@
-"""Becoming a pool's one supervisor, detached from the caller."""
+"""Becoming a pool's one supervisor, or one of its launchers, detached from the caller."""
 
 import contextlib
 import fcntl
@@ -6,8 +6,9 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
 
-from . import processes, recovery, wire
+from . import attributes, launcher, processes, recovery, wire
 from .pool import Pool
 from .server import Server
 from .spawn import PRIVATE
@@ -18,6 +19,32 @@ _PATIENCE = 30.0
 
 def main(folder: str, address: str, slots: str, memory: str) -> None:
     """Exit once a supervisor listens at `address`. If none can, print a refusal's kind and message."""
+    with _detaching():
+        try:
+            server = _take_office(folder, address, int(slots), int(memory))
+        except Refusal as refusal:
+            sys.exit(f"{refusal.kind}: {refusal}")
+        except OSError as error:
+            sys.exit(f"storage: cannot write to {error.filename or folder}: {error.strerror or error}")
+    if server:
+        _serve(server, folder, address)
+    os._exit(0)
+
+
+def main_of_launcher(address: str) -> None:
+    """Exit once the supervisor at `address` has a launcher that is like this process, or has left."""
+    connection = None
+    with _detaching(), contextlib.suppress(ConnectionError):
+        connection = launcher.join(address)
+    if connection:
+        with contextlib.suppress(ConnectionError):
+            launcher.serve(connection)
+    os._exit(0)
+
+
+@contextlib.contextmanager
+def _detaching() -> Iterator[None]:
+    """Go on in a child. The caller waits for the parent, which exits when the block ends."""
     _forget_caller()
     ready, tell = os.pipe()
     if os.fork():
@@ -25,27 +52,20 @@ def main(folder: str, address: str, slots: str, memory: str) -> None:
         os._exit(0 if os.read(ready, 1) else 1)
     os.close(ready)
     os.setsid()
-    try:
-        server = _take_office(folder, address, int(slots), int(memory))
-    except Refusal as refusal:
-        sys.exit(f"{refusal.kind}: {refusal}")
-    except OSError as error:
-        sys.exit(f"storage: cannot write to {error.filename or folder}: {error.strerror or error}")
+    yield
     null = os.open(os.devnull, os.O_RDWR)
     for fd in range(3):
         os.dup2(null, fd)
     with contextlib.suppress(BrokenPipeError):
         os.write(tell, b".")
     os.close(tell)
-    if server:
-        _serve(server, folder, address)
-    os._exit(0)
 
 
 def _forget_caller() -> None:
     """Jobs inherit all this, and the first caller is not special."""
     os.umask(PRIVATE)
     processes.set_mark(None)
+    attributes.raise_soft_limits()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -56,33 +76,35 @@ def _take_office(folder: str, address: str, slots: int, memory: int) -> Server |
     """None if another supervisor listens already."""
     os.makedirs(folder, 0o700, exist_ok=True)
     deadline = time.monotonic() + _PATIENCE
+    locks = []
     # The second lock holds where the first cannot: after /tmp was cleaned, and in another /tmp.
     for path in (f"{address}.lock", os.path.join(folder, "lock")):
-        while not _lock(path):
+        while (lock := _lock(path)) is None:
             if connection := wire.connect(address, 0):
                 connection.close()
                 return None
             if time.monotonic() > deadline:
                 raise Refusal("unreachable", f"a supervisor holds {path}, but does not listen at {address}")
             time.sleep(0.01)
+        locks.append(lock)
     pool = Pool(folder, slots, memory)
     recovery.recover(pool)
-    return Server(pool, address)
+    return Server(pool, address, locks)
 
 
-def _lock(path: str) -> bool:
-    """Take a lock for the life of this process."""
+def _lock(path: str) -> int | None:
+    """Take a lock for the life of this process, and return its descriptor."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.path.samestat(os.fstat(fd), os.stat(path)):  # A supervisor removes the file as it leaves.
-            return True
+            return fd
     except (BlockingIOError, FileNotFoundError):
         pass
     except OSError:  # Some shared file systems have no locks.
-        return True
+        return fd
     os.close(fd)
-    return False
+    return None
 
 
 def _serve(server: Server, folder: str, address: str) -> None:

@@ -12,7 +12,7 @@ from .outcomes import already_noted, outcome
 from .planner import Planner, shortfall
 from .roster import Roster
 from .runner import Runner
-from .spawn import Overloaded, StartFailure, spawn
+from .spawn import Overloaded, StartFailure
 from .spool import Environment, Spool
 from .wire import Record, Refusal
 
@@ -188,7 +188,7 @@ class Pool:
     def _start(self, run: Run) -> None:
         assert run.job.environment
         try:
-            run.pid = spawn(run, run.job.environment.variables)
+            self.runner.start(run, run.job.environment.variables)
         except StartFailure as failure:
             if isinstance(failure, Overloaded) and self.planner.runs:  # Their ends may make room.
                 self._postpone(run)
@@ -197,7 +197,6 @@ class Pool:
             return
         self.roster.started(run)
         self.planner.take(run)
-        self.runner.add(run)
         self._limit_at = min(self._limit_at, run.limit_at())
 
     def _postpone(self, run: Run) -> None:

@@ -1,36 +1,60 @@
-"""Looking after tasks that have started: pausing them, ending them, and learning how they ended."""
+"""The processes of tasks: starting them, pausing them, ending them, and learning how they ended."""
 
 import math
-import os
-import resource
 import signal
-import sys
 from collections.abc import Collection
 
-from . import processes
+from . import attributes, children, processes, spawn
 from .job import Run
+from .launcher import Launcher
 from .wire import Record
 
 KILL_DELAY = 3.0
 """The seconds between SIGTERM and SIGKILL."""
+_NEAREST = "it has the nearest niceness, limits and groups to its caller's that a later supervisor could give"
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
-_RSS_UNIT = 1024 if sys.platform == "darwin" else 1
-_RSS_SLACK = 1024
 
 
 class Runner:
     def __init__(self) -> None:
-        self._children: dict[int, Run] = {}
+        self._children: dict[Launcher | None, dict[int, Run]] = {None: {}}
+        """By parent, where None is this process, and by process id."""
         self._adopted: set[Run] = set()
         self._dying: set[Run] = set()
         self._pause = _SHORTEST_PAUSE
         self.next_look = math.inf
 
-    def add(self, run: Run) -> None:
-        self._children[run.pid] = run
+    def add_launcher(self, launcher: Launcher) -> None:
+        self._children[launcher] = {}
+
+    def can_give(self, wanted: Record) -> bool:
+        """Whether a job can be started with these attributes."""
+        return bool(self._parents(wanted))
+
+    def _parents(self, wanted: Record) -> list[Launcher | None]:
+        return [
+            parent
+            for parent in self._children
+            if not (parent and parent.is_gone)
+            and attributes.can_reach(parent.attributes if parent else attributes.current(), wanted)
+        ]
+
+    def start(self, run: Run, inherited: dict[str, str]) -> None:
+        """Raises `StartFailure`."""
+        command = spawn.command_of(run, inherited)
+        parents = self._parents(command["attributes"]) if command["attributes"] else [None]
+        for parent in parents:
+            if (pid := parent.spawn(command) if parent else spawn.spawn(command)) is not None:
+                break
+        else:
+            parent, pid, run.annotation = None, spawn.spawn(command), _NEAREST
+        run.pid, self._children[parent][pid] = pid, run
+
+    def launchers_have_news(self) -> bool:
+        return any(parent and (parent.ended or parent.is_gone) for parent in self._children)
 
     def adopt(self, runs: Collection[Run], now: float) -> list[Run]:
-        """Take over an earlier supervisor's runs, and return those that are gone."""
+        """Take over runs whose parent has died, and return those that are gone."""
         table = sorted(processes.living(), key=lambda process: process.birth) if runs else []
         gone = []
         for run in runs:
@@ -41,7 +65,7 @@ class Runner:
                 run.result = {}
                 if not run.verdict:
                     gone.append(run)
-        self.end([run for run in runs if run.verdict], now)
+        self.end([run for run in runs if run.verdict and run not in self._dying], now)
         self._look_soon(now)
         return gone
 
@@ -70,18 +94,23 @@ class Runner:
     def reap(self, now: float) -> list[Run]:
         """The runs that have ended by themselves."""
         ended = []
-        while self._children:
-            pid, status, usage = os.wait4(-1, os.WNOHANG)
-            if not pid:
-                break
-            run = self._children.pop(pid)
-            run.result = _result(status, usage)
-            if run.verdict:
-                self._look_soon(now)
-            else:
-                _end_stragglers(run)
-                ended.append(run)
+        for parent, runs in list(self._children.items()):
+            while parent and parent.ended:
+                ended += self._ended(runs, *parent.ended.pop(), now)
+            if parent and parent.is_gone:
+                ended += self.adopt(list(self._children.pop(parent).values()), now)
+        for pid, result in children.reap():
+            ended += self._ended(self._children[None], pid, result, now)
         return ended
+
+    def _ended(self, runs: dict[int, Run], pid: int, result: Record, now: float) -> list[Run]:
+        run = runs.pop(pid)
+        run.result = result
+        if run.verdict:
+            self._look_soon(now)
+            return []
+        _end_stragglers(run)
+        return [run]
 
     def collect(self, now: float) -> list[Run]:
         """The runs whose end no signal tells of: those that were adopted, and those that are being ended."""
@@ -120,14 +149,3 @@ class Runner:
 def _end_stragglers(run: Run) -> None:
     """What a job leaves in the background would use slots that are no longer its own."""
     processes.send_once(run.pid, (), signal.SIGKILL)
-
-
-def _result(status: int, usage: resource.struct_rusage) -> Record:
-    code = os.waitstatus_to_exitcode(status)
-    result: Record = {"exit_status": code} if code >= 0 else {"signal": -code}
-    result["cpu_time"] = usage.ru_utime + usage.ru_stime
-    # A child's peak starts at the size of the process that spawned it, so a smaller one cannot be known.
-    peak, floor = usage.ru_maxrss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if (peak - floor) // _RSS_UNIT > _RSS_SLACK:
-        result["max_memory"] = peak // _RSS_UNIT
-    return result

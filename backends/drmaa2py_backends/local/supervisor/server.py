@@ -7,13 +7,13 @@ import contextlib
 import math
 import os
 import selectors
-import signal
 import socket
 import time
 from typing import Any
 
-from . import controls, recovery, wire
+from . import children, controls, recovery, wire
 from .job import Job
+from .launcher import Launcher
 from .pool import Pool
 from .spool import Environment
 from .wire import Record, Refusal
@@ -37,9 +37,9 @@ class Connection:
 
 
 class Server:
-    def __init__(self, pool: Pool, address: str) -> None:
+    def __init__(self, pool: Pool, address: str, locks: list[int]) -> None:
         self._pool, self._jobs = pool, pool.roster.jobs
-        self._address = address
+        self._address, self._locks = address, locks
         self._selector = selectors.DefaultSelector()
         self._connections: set[Connection] = set()
         self._listeners: dict[str, Connection] = {}
@@ -48,10 +48,7 @@ class Server:
         self._busy_at = time.monotonic()
         self._is_leaving = False
         self._door = self._open_door()
-        self._signals, wakeup = os.pipe()
-        os.set_blocking(wakeup, False)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        self._signals = children.signal_pipe()
         self._selector.register(self._signals, selectors.EVENT_READ)
         pool.roster.announce = self._announce
 
@@ -69,10 +66,10 @@ class Server:
         self._leave()
 
     def _serve(self, timeout: float) -> None:
-        ready = self._selector.select(timeout)
+        has_ends = self._pool.runner.launchers_have_news()
+        ready = self._selector.select(0 if has_ends else timeout)
         # Ends come first, so that no request acts on a process that has already exited.
-        if any(key.fd == self._signals for key, _ in ready):
-            os.read(self._signals, 4096)
+        if any([has_ends, *(self._read_ends(key) for key, _ in ready)]):
             self._pool.reap()
             if not self._news_at:
                 self._push_news()
@@ -81,6 +78,17 @@ class Server:
                 self._accept()
             elif key.data in self._connections and not self._is_leaving:
                 (self._flush if events & selectors.EVENT_WRITE else self._receive)(key.data)
+
+    def _read_ends(self, key: selectors.SelectorKey) -> bool:
+        if key.fd == self._signals:
+            return bool(os.read(self._signals, 4096))
+        if not isinstance(launcher := key.data, Launcher):
+            return False
+        launcher.receive()
+        if launcher.is_gone:
+            self._selector.unregister(launcher.socket)
+            launcher.socket.close()
+        return True
 
     def _tick(self) -> None:
         pool = self._pool
@@ -167,8 +175,22 @@ class Server:
             if name in ("hello", "submit", "reserve") and self._is_abandoned():
                 self._is_leaving = True  # The client starts a successor, which makes the folder anew.
                 return
+            if name == "launcher":
+                self._add_launcher(connection, *arguments)
+                return
             self._send(connection, self._answer(connection, name, arguments))
         self._busy_at = time.monotonic()
+
+    def _add_launcher(self, connection: Connection, own: Record) -> None:
+        if self._pool.runner.can_give(own):
+            self._close(connection)
+            return
+        self._connections.remove(connection)
+        launcher = Launcher(connection.socket, own)
+        self._selector.modify(connection.socket, selectors.EVENT_READ, launcher)
+        self._pool.runner.add_launcher(launcher)
+        with contextlib.suppress(OSError):
+            socket.send_fds(connection.socket, [b"."], self._locks)
 
     def _answer(self, connection: Connection, name: str, arguments: list[Any]) -> tuple[str, Any]:
         try:
@@ -232,9 +254,14 @@ class Server:
         connection.token = token
         self._listeners[token] = connection
 
-    def _on_submit(self, connection: Connection, spec: Record, variables: dict[str, str] | None) -> str:
+    def _on_submit(
+        self, connection: Connection, spec: Record, variables: dict[str, str] | None
+    ) -> str | None:
+        """None asks the client to start a launcher, and to submit again."""
         if variables is not None:
             connection.environment = Environment(variables)
+        if "attributes" in spec and not self._pool.runner.can_give(spec["attributes"]):
+            return None
         self._restore_folder()
         return self._pool.submit(spec, connection.environment, connection.token)
 

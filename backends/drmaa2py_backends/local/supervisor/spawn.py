@@ -6,7 +6,7 @@ import signal
 import stat
 from typing import Any
 
-from . import processes
+from . import attributes, processes
 from .job import Run
 from .wire import Record
 
@@ -45,25 +45,29 @@ class Overloaded(StartFailure):
     """The system has no room for another process just now."""
 
 
-def spawn(run: Run, inherited: dict[str, str]) -> int:
+def command_of(run: Run, inherited: dict[str, str]) -> Record:
+    """All that `spawn` needs, in a form that can be sent to a launcher."""
+    command = {
+        name: run.job.spec.get(name) for name in ("id", "argv", "direct", "notes", "umask", "attributes")
+    }
+    return command | {"environment": _environment(run, inherited), "mark": run.mark}
+
+
+def spawn(command: Record) -> int:
     """Start a task in a session of its own, and return its process id."""
-    spec = run.job.spec
-    direct = spec.get("direct")
-    environment = _environment(run, inherited)
     opened: dict[int, int] = {}
-    os.umask(spec["umask"])
-    processes.set_mark(run.mark)
+    os.umask(command["umask"])
+    processes.set_mark(command["mark"])
     try:
-        if not direct:
-            return _execute(spec["argv"], environment, opened)
-        _claim(direct["claim"], run.job.id)
+        if not (direct := command["direct"]):
+            return _execute(command, opened, [])
+        _claim(direct["claim"], command["id"])
         _enter(direct["directory"])
-        pipes = _open_streams(direct, opened)
-        return _execute(spec["argv"], environment, opened, pipes, proof=spec["notes"])
+        return _execute(command, opened, _open_streams(direct, opened))
     except StartFailure:
         raise
     except Exception as error:  # A crash would leave the job queued, for the next supervisor to crash on.
-        raise StartFailure(f"cannot run {spec['argv'][0]}: {error}") from None
+        raise StartFailure(f"cannot run {command['argv'][0]}: {error}") from None
     finally:
         processes.set_mark(None)
         os.umask(PRIVATE)
@@ -131,16 +135,11 @@ def _has_type(path: str, kind: int) -> bool:
         return False
 
 
-def _execute(
-    argv: list[str],
-    environment: dict[str, str],
-    streams: dict[int, int],
-    pipes: list[tuple[str, str]] | None = None,
-    proof: str | None = None,
-) -> int:
+def _execute(command: Record, streams: dict[int, int], pipes: list[tuple[str, str]]) -> int:
     def start(path: str, arguments: list[str]) -> int:
-        return _new_session(path, arguments, environment, streams, proof)
+        return _new_session(path, arguments, command, streams)
 
+    argv, environment = command["argv"], command["environment"]
     program = _find_program(argv[0], environment.get("PATH", os.defpath))
     try:
         if pipes:
@@ -158,10 +157,11 @@ def _execute(
         raise failure(f"cannot run {argv[0]}: {cause}") from None
 
 
-def _new_session(
-    path: str, argv: list[str], environment: dict[str, str], streams: dict[int, int], proof: str | None
-) -> int:
-    """The child itself makes the file `proof`, so that a successor can tell whether there ever was a child."""
+def _new_session(path: str, argv: list[str], command: Record, streams: dict[int, int]) -> int:
+    """The child of a plain job itself makes a file, so that a successor can tell whether there ever was a child."""
+    proof = command["notes"] if command["direct"] else None
+    if command["attributes"] and command["attributes"] != attributes.current():
+        return _fork(path, argv, command, streams, proof)
     actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in streams.items()]
     if proof:
         actions += [
@@ -170,25 +170,36 @@ def _new_session(
         ]
     try:
         return os.posix_spawn(
-            path, argv, environment, file_actions=actions, setsid=True, setsigdef=_IGNORED_SIGNALS
+            path, argv, command["environment"], file_actions=actions, setsid=True, setsigdef=_IGNORED_SIGNALS
         )
     except NotImplementedError:  # a Python built for a glibc before 2.26, as conda-forge's are
-        import subprocess
+        return _fork(path, argv, command, streams, proof)
 
+
+def _fork(path: str, argv: list[str], command: Record, streams: dict[int, int], proof: str | None) -> int:
+    """Slower than `posix_spawn`, which cannot set attributes."""
+    import subprocess  # Most supervisors never need it, and it would slow their start.
+
+    def prepare() -> None:
         if proof:
             os.close(os.open(proof, _APPEND, 0o600))
-        stdin, stdout, stderr = map(streams.get, range(3))
-        child = subprocess.Popen(
-            argv,
-            executable=path,
-            env=environment,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-        )
-        child.returncode = 0  # Otherwise subprocess would reap it, and the runner never learn how it ended.
-        return child.pid
+        if command["attributes"]:
+            attributes.apply(command["attributes"])
+
+    stdin, stdout, stderr = map(streams.get, range(3))
+    child = subprocess.Popen(
+        argv,
+        executable=path,
+        env=command["environment"],
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+        close_fds=False,  # They close on exec, until when the child must hold the supervisor's locks.
+        preexec_fn=prepare,
+    )
+    child.returncode = 0  # Otherwise subprocess would reap it, and the runner never learn how it ended.
+    return child.pid
 
 
 def _find_program(command: str, search_path: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -72,7 +73,9 @@ class Spool:
             raise
 
     def is_bloated(self) -> bool:
-        return self._size > 2 * self._size_when_written + _LOG_SLACK
+        allowed = resource.getrlimit(resource.RLIMIT_FSIZE)[0]  # its first caller's, which it cannot raise
+        slack = _LOG_SLACK if allowed == resource.RLIM_INFINITY else min(_LOG_SLACK, allowed // 4)
+        return self._size > 2 * self._size_when_written + slack
 
     def is_deleted(self) -> bool:
         return not os.path.exists(os.path.join(self.folder, LOG))

@@ -1,0 +1,67 @@
+"""What a job's process takes over from its caller besides variables and umask: niceness, limits, CPUs and groups.
+
+They are JSON values, stored in the job's spec. A process cannot lower its niceness, raise a hard limit or
+change its groups, so a job that needs that of the supervisor is started by a `launcher`.
+"""
+
+import contextlib
+import os
+import resource
+import sys
+
+from .wire import Record
+
+_UNLIMITED = resource.RLIM_INFINITY
+_NO_LIMIT = [_UNLIMITED, _UNLIMITED]
+_LIMITS = {name[7:]: getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
+_LIMITS.pop("OFILE", None)  # another name of NOFILE
+_IS_LINUX = sys.platform == "linux"
+
+
+def current() -> Record:
+    """Those of the calling thread."""
+    limits = {name: list(resource.getrlimit(number)) for name, number in _LIMITS.items()}
+    return {
+        "nice": os.getpriority(os.PRIO_PROCESS, 0),
+        "limits": {name: pair for name, pair in limits.items() if pair != _NO_LIMIT},
+        "cpus": sorted(os.sched_getaffinity(0)) if _IS_LINUX else [],
+        "policy": os.sched_getscheduler(0) if _IS_LINUX else 0,
+        "groups": [os.getegid(), *sorted(os.getgroups())],
+    }
+
+
+def can_reach(own: Record, wanted: Record) -> bool:
+    """Whether the child of a process with the attributes `own` can take on those `wanted`."""
+    return (
+        own["nice"] <= wanted["nice"]
+        and (own["policy"], own["groups"]) == (wanted["policy"], wanted["groups"])
+        and all(
+            _rank(wanted["limits"].get(name, _NO_LIMIT)[1]) <= _rank(hard)
+            for name, (_, hard) in own["limits"].items()
+        )
+    )
+
+
+def apply(wanted: Record) -> None:
+    """Take on these attributes, or the nearest that the system allows."""
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, wanted["nice"])
+    if wanted["cpus"]:
+        with contextlib.suppress(OSError):  # A control group may have none of these CPUs.
+            os.sched_setaffinity(0, wanted["cpus"])
+    for name, number in _LIMITS.items():
+        ceiling = resource.getrlimit(number)[1]
+        soft, hard = (min(limit, ceiling, key=_rank) for limit in wanted["limits"].get(name, _NO_LIMIT))
+        resource.setrlimit(number, (soft, hard))
+
+
+def raise_soft_limits() -> None:
+    """Those that would end a long-lived process, which works for other callers too."""
+    for name in ("CPU", "FSIZE", "AS", "DATA"):
+        hard = resource.getrlimit(_LIMITS[name])[1]
+        with contextlib.suppress(OSError, ValueError):  # macOS has lower ceilings than it reports
+            resource.setrlimit(_LIMITS[name], (hard, hard))
+
+
+def _rank(limit: int) -> float:
+    return float("inf") if limit == _UNLIMITED else limit
