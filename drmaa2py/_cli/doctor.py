@@ -54,12 +54,11 @@ def doctor(arguments: Arguments) -> int:
             _check_job(session, template, arguments)
     except _Sick:
         return FAILURE
-    print("\nAll is well. Try: drmaa2py run" + _contact_option(arguments) + " -- hostname")
+    options = templates.given_resources(arguments)
+    contact_option = ["--contact", arguments.contact] if arguments.contact else []
+    command = shlex.join(["drmaa2py", "run", *contact_option, *options, "--", "hostname"])
+    print(f"\nAll is well{' for jobs with these options' if options else ''}. Try: {command}")
     return 0
-
-
-def _contact_option(arguments: Arguments) -> str:
-    return f" --contact {shlex.quote(arguments.contact)}" if arguments.contact else ""
 
 
 def _line(mark: str, subject: str, text: str) -> None:
@@ -171,16 +170,18 @@ def _check_scheduler(contact: Contact) -> MonitoringSession:
 
 
 def _check_machines(monitor: MonitoringSession) -> None:
-    if not monitor.supports("get_all_machines"):
+    """None of this is a failure: a site may hide its machines, and a cloud's appear only once a job waits."""
+    try:
+        machines = monitor.get_all_machines() if monitor.supports("get_all_machines") else []
+    except Drmaa2Exception as error:
+        _line("", "machines", f"not shown to you, which jobs do not need: {error.output or error}")
         return
-    with _checking(
-        "machines", "The scheduler may be down or overloaded. Try again, or tell its administrator."
-    ):
-        machines = monitor.get_all_machines()
     usable = [machine for machine in machines if machine.available is not False]
     free = spelling.counted(sum(machine.free_slots or 0 for machine in usable), "free slot")
-    # None at all is no failure: a cloud's machines appear only once a job waits for them.
-    _line("ok" if usable else "", "machines", f"{len(usable):,} of {len(machines):,} available, with {free}")
+    text = f"{len(usable):,} of {len(machines):,} available, with {free}"
+    _line(
+        "ok" if usable else "", "machines", text if machines else "not shown to you, which jobs do not need"
+    )
 
 
 _JOB_DIR_FIX = (
@@ -194,11 +195,10 @@ _REQUEST_FIX = (
 
 
 def _check_job(session: JobSession, template: JobTemplate, arguments: Arguments) -> None:
+    """It asks for nothing that the user has not, since a site may refuse only the jobs that lack it."""
     folder, began = inside.files_folder(session), time.monotonic()
     template = template.replace(remote_command="/bin/sh", args=["-c", _PROBE, "sh", folder])
     template = template.replace(job_name=template.job_name or "doctor", output_path=None)
-    if not (template.time_limit or template.resource_limits):
-        template = template.replace(time_limit="1m")  # a short job fits the scheduler's gaps
     try:
         with _checking("test job", _REQUEST_FIX), templates.naming_options(arguments):
             job = session.run_job(template)
@@ -231,6 +231,7 @@ def _await(job: Job, timeout: float) -> JobInfo:
     state, why = (info.job_state or JobState.QUEUED).name, spelling.delay(info)
     problem = f"job {job.job_id} is still {state} after {timeout:g}s{f' ({why})' if why else ''}"
     fix = (
-        "The cluster may just be busy. Choose an idle --queue from 'drmaa2py queues', or a longer --timeout."
+        "The cluster may just be busy. Choose an idle --queue from 'drmaa2py queues', a short --time that "
+        "fits its gaps, or a longer --timeout."
     )
     raise _fail("test job", problem, fix)

@@ -131,6 +131,18 @@ def template(arguments: Arguments, command: list[str]) -> JobTemplate:
         raise UsageError(str(error)) from None
 
 
+def given_resources(arguments: Arguments) -> list[str]:
+    """The words for those options of `add_resources` that were given."""
+    words = [] if arguments.template is None else ["--template", arguments.template]
+    for option in _RESOURCES:
+        value = getattr(arguments, option.field)
+        if option.repeats:
+            words += [word for pair in value or () for word in (option.flag, "=".join(pair))]
+        elif value is not None:
+            words += [option.flag, str(value)] if option.metavar else [option.flag]
+    return words
+
+
 def job_template(arguments: Arguments) -> JobTemplate:
     job = template(arguments, arguments.command)
     # A category or a contact's defaults could name one, but then a forgotten command would submit a job.

@@ -8,7 +8,9 @@ import contextlib
 import itertools
 import json
 import logging
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,10 +19,12 @@ from drmaa2py import Drmaa2Exception, InvalidArgumentException, Job, JobState, J
 from drmaa2py.integrations._support import describe_end, needs_extra, open_session, resources
 
 with needs_extra("dask"):
-    from distributed import Scheduler, SpecCluster
+    from distributed import Nanny, Scheduler, Security, SpecCluster
     from distributed.comm.addressing import get_address_host
     from distributed.core import Status
     from distributed.deploy.spec import ProcessInterface
+
+    from drmaa2py.integrations._dask_servers import NannyWithoutHttp, SchedulerWithoutHttp, wants_http
 
 __all__ = ["Drmaa2Cluster"]
 
@@ -29,6 +33,10 @@ log = logging.getLogger("drmaa2py")
 _LOOPBACK = "127.0.0.1"
 _FALSE_STARTS = 3
 """So many workers in a row may end without having connected, before the cluster stops replacing them."""
+_WORKER_SECURITY = (
+    *("require_encryption", "tls_ca_file", "tls_worker_cert", "tls_worker_key"),
+    *("tls_ciphers", "tls_min_version", "tls_max_version"),
+)
 
 
 class Drmaa2Cluster(SpecCluster):
@@ -36,6 +44,9 @@ class Drmaa2Cluster(SpecCluster):
 
     A worker has a thread for each slot, and the job's memory as its limit. `scheduler_options` go to
     `distributed.Scheduler`, `worker_options` to `distributed.Nanny`, and the rest to `SpecCluster`.
+
+    Every connection uses TLS, and needs a key that is made for this cluster, unless `security` is a
+    `distributed.Security` of your own, or False. No HTTP port is open unless those options ask for a dashboard.
     """
 
     def __init__(
@@ -50,19 +61,25 @@ class Drmaa2Cluster(SpecCluster):
         **options: Any,
     ) -> None:
         self._template = resources(template, "dask-worker")
-        worker = {"cls": self._new_worker, "options": _nanny_options(self._template, worker_options or {})}
+        nanny, scheduler = _nanny_options(self._template, worker_options or {}), dict(scheduler_options or {})
+        security = options["security"] = _security(options.get("security", scheduler.get("security")))
+        scheduler["security"] = scheduler.get("security") or security
         self._session = session = open_session(session_name, contact)
+        self._key_folder = tempfile.mkdtemp(prefix="dask-", dir=session.get_files_folder())
+        for_workers = nanny.get("security") or {name: getattr(security, name) for name in _WORKER_SECURITY}
+        nanny["security"] = _with_keys_in_files(for_workers, self._key_folder)
         self._submit = _Batched(session.run_jobs)
         self._terminate = _Batched(self._terminate_all)
         self._numbers = itertools.count()
         self._connected: set[str] = set()
         self._false_starts = 0
         self._failure: str | None = None
-        scheduler = dict(scheduler_options or {})
         if session.backend_name == "local" and "interface" not in scheduler:
             scheduler.setdefault("host", _LOOPBACK)
+        worker = {"cls": self._new_worker, "options": nanny}
         workers = {self._new_worker_name(n): worker for n in range(n_workers)}
-        super().__init__(workers, {"cls": Scheduler, "options": scheduler}, worker, **options)
+        kind = Scheduler if wants_http(scheduler) else SchedulerWithoutHttp
+        super().__init__(workers, {"cls": kind, "options": scheduler}, worker, **options)
 
     def scale(self, n: int = 0, memory: str | None = None, cores: int | None = None) -> Any:
         """Ask for that many workers. After the cluster has given up on failing ones, this tries afresh."""
@@ -73,7 +90,8 @@ class Drmaa2Cluster(SpecCluster):
     def _new_worker(self, address: str, **options: Any) -> "_Worker":
         if get_address_host(address) == _LOOPBACK and "interface" not in options:
             options.setdefault("host", _LOOPBACK)  # else the worker would listen on every interface
-        spec = json.dumps({"cls": "distributed.Nanny", "opts": options})
+        kind = Nanny if wants_http(options) else NannyWithoutHttp
+        spec = json.dumps({"cls": f"{kind.__module__}.{kind.__name__}", "opts": options})
         args = ["-m", "distributed.cli.dask_spec", address, "--spec", spec]
         return _Worker(
             self, options["name"], self._template.replace(remote_command=sys.executable, args=args)
@@ -130,6 +148,7 @@ class Drmaa2Cluster(SpecCluster):
 
     async def _close(self) -> None:
         await super()._close()
+        await asyncio.to_thread(shutil.rmtree, self._key_folder, ignore_errors=True)
         with contextlib.suppress(drmaa2py.InvalidSessionException):  # Dask may close a cluster twice
             await asyncio.to_thread(self._session.close)
 
@@ -188,6 +207,31 @@ class _Batched:
     async def _flush(self) -> list[Job]:
         items, self._items = self._items, []
         return await asyncio.to_thread(self._call, items)
+
+
+def _security(given: object) -> Any:
+    if given is None or given is True:
+        return Security.temporary()
+    if given is False:
+        return Security(require_encryption=False)
+    if isinstance(given, Mapping):
+        return Security(**given)
+    if not isinstance(given, Security):
+        raise InvalidArgumentException(
+            f"security: expected a distributed.Security, got {type(given).__name__}"
+        )
+    return given
+
+
+def _with_keys_in_files(security: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """A worker's options are on its command line. To Dask, text of several lines is a key, and other text a path."""
+    fields = dict(security)
+    for name, value in security.items():
+        if isinstance(value, str) and "\n" in value:
+            with tempfile.NamedTemporaryFile("w", suffix=".pem", dir=folder, delete=False) as file:
+                file.write(value)
+            fields[name] = file.name
+    return fields
 
 
 def _nanny_options(template: JobTemplate, given: Mapping[str, Any]) -> dict[str, Any]:

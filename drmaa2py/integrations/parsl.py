@@ -1,9 +1,18 @@
 """A Parsl execution provider whose blocks are jobs."""
 
 import logging
+import re
 from collections.abc import Sequence
 
-from drmaa2py import Drmaa2Exception, Job, JobInfo, JobState, JobTemplate, TerminationReason
+from drmaa2py import (
+    Drmaa2Exception,
+    InvalidArgumentException,
+    Job,
+    JobInfo,
+    JobState,
+    JobTemplate,
+    TerminationReason,
+)
 from drmaa2py.integrations._support import needs_extra, open_session, resources
 
 with needs_extra("parsl"):
@@ -72,6 +81,10 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
 
     def submit(self, command: str, tasks_per_node: int, job_name: str = "parsl.auto") -> str:
         """Submit a block, and return its job's id."""
+        if re.search(r"--cert_dir[ =]None\b", command):
+            raise InvalidArgumentException(
+                "whoever reaches an unencrypted executor can run code as you; give it encrypted=True"
+            )
         sizes = {"PARSL_CORES": self.cores_per_node, "PARSL_MEMORY_GB": self.mem_per_node}
         variables = {name: str(size) for name, size in sizes.items() if size}
         job = self._session.run_job(

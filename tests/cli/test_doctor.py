@@ -66,6 +66,27 @@ def test_execution_hosts_that_do_not_see_the_job_folder(slurm, state_dir, monkey
     assert re.search(f"FAIL job folder .*{state_dir}/jobs.* fix Set job_dir", diagnosis(status=1))
 
 
+def test_a_site_that_hides_its_machines_is_well(cluster, monkeypatch):
+    monkeypatch.delenv("DRMAA2PY_CONTACT")
+    cluster("slurm-strict")
+    assert re.search("machines not shown to you.* ok test job .* All is well. Try", diagnosis(status=0))
+
+
+def test_a_filter_that_wants_a_time_limit(private_cluster, monkeypatch):
+    monkeypatch.delenv("DRMAA2PY_CONTACT")
+    private_cluster("slurm-bare", settings={"JobSubmitPlugins": "require_timelimit"})
+    assert re.search("FAIL test job .*Time limit .* fix .*--time", diagnosis(status=1))
+    said = drmaa2py("doctor", "--time", "5m").stdout
+    assert said.endswith("All is well for jobs with these options. Try: drmaa2py run --time 5m -- hostname\n")
+
+
+def test_a_wrapper_that_refuses_ordinary_jobs(slurm, monkeypatch):
+    rule = 'case "$*" in *--time*) exec sbatch "$@";; esac; echo "Our rule: give a time limit" >&2; exit 1'
+    Path("site.toml").write_text(f"[contacts.slurm]\ncommands.sbatch = {['sh', '-c', rule, 'sh']}")
+    monkeypatch.setenv("DRMAA2PY_CONFIG", "site.toml")
+    assert re.search("FAIL test job .*Our rule: give a time limit.* fix ", diagnosis(status=1))
+
+
 def test_hwinfo(monkeypatch, tmp_path):
     Path("nvidia-smi").write_text(
         '#!/bin/sh\ncase "$*" in *driver_version*) echo 550.54.15;; '

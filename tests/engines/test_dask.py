@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -12,18 +13,21 @@ from .support import LONG, jobs_of, run_program
 
 PRELUDE = """
 import json, os, signal, sys, time
-import dask, drmaa2py
+import dask, drmaa2py, psutil
 from distributed import Client
 from drmaa2py import JobTemplate
 from drmaa2py.integrations.dask import Drmaa2Cluster
 
-def start(template=None, **options):
-    scheduler = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+def start(template=JobTemplate(min_phys_memory="500M"), **options):  # a worker outgrows the test Slurm's default
+    scheduler = {"host": "127.0.0.1", **options.pop("scheduler_options", {})}
     return Drmaa2Cluster(template, contact=sys.argv[1], session_name="dask", scheduler_options=scheduler, **options)
 
 def until(condition):
     while not condition():
         time.sleep(0.1)
+
+def listening_ports():
+    return sorted(each.laddr.port for each in psutil.Process().net_connections() if each.status == "LISTEN")
 
 def job_id():
     return os.environ["DRMAA2PY_JOB_ID"]
@@ -131,3 +135,82 @@ def test_refusals_and_bad_options_inside_an_event_loop(run):
     (options, queue), _ = run(program)
     assert "worker_options" in options
     assert "no queue 'nowhere'" in queue
+
+
+def test_by_default_every_port_needs_the_clusters_key_and_none_serves_http(run):
+    program = """
+        import asyncio
+        from distributed import Security, rpc
+
+        async def answers(address, security):
+            try:
+                async with rpc(address, connection_args=security.get_connection_args("client"), timeout=60) as peer:
+                    return bool(await peer.identity())
+            except OSError:
+                return False
+
+        def answers_without_tls(port):
+            async def ask():
+                async with rpc(f"tcp://127.0.0.1:{port}", timeout=1) as peer:
+                    return await peer.identity()
+            try:
+                return bool(asyncio.run(ask()))
+            except OSError:
+                return False
+
+        with Drmaa2Cluster(contact=sys.argv[1], n_workers=1) as cluster, Client(cluster) as client:
+            client.wait_for_workers(1)
+            [worker] = cluster.scheduler.workers.values()
+            addresses = [cluster.scheduler_address, worker.address, worker.nanny]
+            ports = [listening_ports(), *client.run(listening_ports).values()]
+            ports += client.run(listening_ports, nanny=True).values()
+            stranger = Security.temporary()
+            stranger.tls_ca_file = cluster.security.tls_ca_file  # so that only the server can object
+            keys = [[asyncio.run(answers(each, key)) for each in addresses] for key in (cluster.security, stranger)]
+            plain = [answers_without_tls(port) for [port] in ports]
+            nested = client.submit(lambda: __import__("distributed").get_client().nthreads()).result()
+            client._repr_html_()
+            print(json.dumps([addresses, ports, keys, plain, list(nested), cluster.dashboard_link]))
+    """
+    (addresses, ports, keys, plain, nested, link), _ = run(program)
+    assert addresses == [f"tls://127.0.0.1:{port}" for [port] in ports]
+    assert (keys, plain) == ([[True] * 3, [False] * 3], [False] * 3)
+    assert (nested, link) == (addresses[1:2], "")
+
+
+def test_the_key_is_in_one_private_file_for_as_long_as_the_cluster_lasts(run, contact):
+    program = """
+        from pathlib import Path
+
+        def told():
+            return str([psutil.Process().parent().cmdline(), dict(os.environ)])
+
+        with start(n_workers=1) as cluster, Client(cluster) as client:
+            seen, secret = client.submit(told).result(), cluster.security.tls_worker_key.splitlines()[3]
+            files = [path for path in Path(os.environ["DRMAA2PY_STATE_DIR"]).rglob("*") if path.is_file()]
+            [path] = [path for path in files if secret.encode() in path.read_bytes()]
+            print(json.dumps([seen, secret, str(path), path.stat().st_mode & 0o777]))
+    """
+    (seen, secret, path, mode), log = run(program, contact)
+    assert path in seen and secret not in seen + log
+    assert mode == 0o600 and not Path(path).exists()
+
+
+def test_dashboards_are_served_when_asked_for_and_security_can_be_ones_own_or_none(run):
+    program = """
+        from urllib.request import ProxyHandler, build_opener
+        from distributed import Security
+
+        def health(server):
+            return build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{server['services']['dashboard']}/health").status
+
+        own, asked = Security.temporary(), {"dashboard_address": "127.0.0.1:0"}
+        with start(n_workers=1, security=own, scheduler_options=asked, worker_options=asked) as cluster:
+            with Client(cluster.scheduler_address, security=own) as client:
+                client.wait_for_workers(1)
+                info = client.scheduler_info()
+                statuses = [health(each) for each in (info, *info["workers"].values())]
+        with start(n_workers=1, security=False) as cluster, Client(cluster.scheduler_address) as client:
+            print(json.dumps([statuses, cluster.scheduler_address[:4], client.submit(abs, -1).result()]))
+    """
+    assert run(program)[0] == [[200, 200], "tcp:", 1]

@@ -17,9 +17,9 @@ import parsl
 from drmaa2py import JobTemplate
 from drmaa2py.integrations.parsl import Drmaa2Provider
 
-def load(template):
+def load(template, **options):
     provider = Drmaa2Provider(template, contact=sys.argv[1], session_name="parsl")
-    executor = parsl.HighThroughputExecutor(address="127.0.0.1", provider=provider)
+    executor = parsl.HighThroughputExecutor(address="127.0.0.1", provider=provider, **options)
     return parsl.load(parsl.Config([executor], usage_tracking=0, strategy_period=0.5))
 
 @parsl.python_app
@@ -64,6 +64,45 @@ def test_workers_that_die_at_start_up_are_reported_and_not_replaced_for_ever(con
     assert "START_FAILURE" in message
     assert "no module named 42" in message
     assert len(jobs_of("parsl")) == 1
+
+
+def test_by_default_the_interchange_needs_a_private_key_and_workers_open_no_port(tmp_path):
+    body = """
+        import os, psutil, zmq
+        from zmq.utils.monitor import recv_monitor_message
+
+        @parsl.python_app
+        def ports_of_the_block():
+            import psutil
+            pool = psutil.Process().parent()
+            everyone = [pool, *pool.children(recursive=True)]
+            return [each.laddr for one in everyone for each in one.net_connections() if each.status == "LISTEN"]
+
+        def shakes_hands(context, port):
+            with context.socket(zmq.DEALER) as socket:
+                socket.linger = 0
+                with socket.get_monitor_socket(~(zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_DELAYED) & 0xFFFF) as events:
+                    socket.connect(f"tcp://127.0.0.1:{port}")
+                    return recv_monitor_message(events)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED
+
+        with load(JobTemplate()) as kernel:
+            executor, in_block = kernel.config.executors[0], ports_of_the_block().result()
+            servers = [psutil.Process(), psutil.Process(executor.interchange_proc.pid)]
+            ports = [each.laddr.port for one in servers for each in one.net_connections() if each.status == "LISTEN"]
+            without_key = [shakes_hands(zmq.Context.instance(), port) for port in ports]
+            with_key = shakes_hands(parsl.curvezmq.ClientContext(executor.cert_dir), executor.worker_port)
+            print(json.dumps([in_block, without_key, with_key, os.stat(executor.cert_dir).st_mode & 0o777]))
+    """
+    assert run(tmp_path, body, "local?slots=1") == [[], [False] * 4, True, 0o700]
+
+
+def test_an_unencrypted_executor_gets_no_block(tmp_path):
+    body = """
+        with load(JobTemplate(), encrypted=False):
+            print(json.dumps(str(square(2).exception())))
+    """
+    assert "give it encrypted=True" in run(tmp_path, body, "local?slots=1")
+    assert jobs_of("parsl") == []
 
 
 def test_states_and_sizes_in_parsls_terms():
