@@ -68,6 +68,9 @@ class ImplementationSpecificException(Drmaa2Exception, RuntimeError):
 class OutcomeUnknown(DrmCommunicationException):
     """A command failed in a way that leaves open whether the scheduler acted on it."""
 
+    may_be_refusal = False
+    """The command exited by itself, in words of no known meaning. Unless it has acted, it has refused."""
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, else a short list of them."""

@@ -236,6 +236,8 @@ class SessionInfo(Struct):
     """Either "job" or "reservation"."""
     contact: str
     """The contact that it was created on."""
+    cluster_name: str = ""
+    """The cluster that it belongs to; empty if it names none."""
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
