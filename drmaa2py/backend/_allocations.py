@@ -33,7 +33,10 @@ class StartedStep(Protocol):
     """A step that a backend has begun. One thread at a time calls it."""
 
     def poll(self) -> Report | None:
-        """None until all copies have ended. It is called often, so it should not ask a scheduler."""
+        """None while it runs, a QUEUED report while the scheduler keeps it waiting, and then how it ended.
+
+        It is called often, so it should not ask a scheduler.
+        """
 
     def terminate(self, *, force: bool) -> None:
         """Send SIGTERM to all its processes, or with `force` kill them."""

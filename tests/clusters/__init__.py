@@ -5,6 +5,7 @@ from .pbs import BarePbs, Pbs
 from .sge import GridEngine
 from .slurm import BareSlurm, Slurm
 from .slurm_current import CurrentSlurm, CurrentStrictSlurm
+from .slurm_federation import FederatedSlurm
 from .slurm_strict import BareStrictSlurm, StrictSlurm
 from .sshd import Sshd
 
@@ -21,4 +22,4 @@ FLAVOURS: dict[str, type[Cluster]] = {
     "pbs": Pbs,
     "pbs-bare": BarePbs,
 }
-SERVERS: dict[str, type[Cluster]] = {**FLAVOURS, "sshd": Sshd}
+SERVERS: dict[str, type[Cluster]] = {**FLAVOURS, "slurm-federated": FederatedSlurm, "sshd": Sshd}

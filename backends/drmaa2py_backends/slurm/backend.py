@@ -1,7 +1,10 @@
 """The Slurm backend: it runs the commands that the other modules build and read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timezone
+
+from attrs import evolve
 
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
@@ -47,12 +50,14 @@ from drmaa2py_backends.slurm.limits import Limits
 from drmaa2py_backends.slurm.script import LAUNCHER, SHELL
 
 _FEW_TASKS = 100
+_OWN = ("--me", "--states=all")
 
 
 class SlurmBackend(Backend):
     """Slurm 21.08 and later. The option `cluster` names another cluster of the same accounting database."""
 
     options = frozenset({"cluster"})
+    cluster_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -97,7 +102,7 @@ class SlurmBackend(Backend):
         return environment.inheritable(variables)
 
     def command(self, request: Request) -> list[str]:
-        machines = self._home.layout().machines if request.template.candidate_machines else {}
+        machines = self._home.layout().machine_names() if request.template.candidate_machines else ()
         argv = self._home.aimed(["sbatch", *submit.options(request, machines)])
         self._limits.check(request, argv, self._variables(request))
         return argv
@@ -111,7 +116,7 @@ class SlurmBackend(Backend):
         result = self._home.sbatch(argv, request.script, self._variables(request))
         answer = submit.parse_answer(result.stdout)
         if answer and not result.status:
-            return self._handle(*answer)
+            return evolve(self._handle(*answer), notice=submit.parse_notice(result))
         if answer or not result.status:
             raise errors.explained(result.error(default=OutcomeUnknown), "sbatch gave no clear job id")
         if "Job dependency problem" in result.stderr and (request.after_any or request.after_success):
@@ -124,7 +129,8 @@ class SlurmBackend(Backend):
     def _variables(self, request: Request) -> Mapping[str, str]:
         """A clean job gets its variables from a file, while sbatch and any wrapper need the user's."""
         clean = request.template.clean_environment
-        return self.inheritable(self.host.environment()) if clean else request.environment
+        variables = self.inheritable(self.host.environment()) if clean else request.environment
+        return environment.for_sbatch(variables, request.template)
 
     def _handle(self, job_id: str, name: str) -> Handle:
         """Our own cluster goes unnamed, since `--clusters` works only while accounting does."""
@@ -145,7 +151,18 @@ class SlurmBackend(Backend):
         return [report for name in names for report in self._own_jobs(name)]
 
     def _own_jobs(self, name: str) -> list[Report]:
-        return jobs.parse_queue(self._client(name).squeue(["--me", "--states=all"], jobs.QUEUE_FIELDS), name)
+        rows = self._client(name).squeue(_OWN, jobs.QUEUE_FIELDS)
+        return jobs.parse_queue(self._with_siblings(rows, _OWN), name)
+
+    def _with_siblings(self, rows: list[list[str]], options: Sequence[str]) -> list[list[str]]:
+        """Replace the rows of jobs that have moved. A sibling that is down leaves its jobs as they were."""
+        moved = jobs.moved(rows)
+        for sibling in set(moved.values()):
+            with contextlib.suppress(DrmCommunicationException):
+                theirs = Client(self.host, sibling).squeue(options, jobs.QUEUE_FIELDS)
+                rows = [row for row in rows if moved.get(row[0]) != sibling]
+                rows += [row for row in theirs if moved.get(row[0]) == sibling]
+        return rows
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
         if not self._home.config().has_accounting:
@@ -155,7 +172,7 @@ class SlurmBackend(Backend):
     def _accounts(self, name: str, targets: Sequence[Target]) -> list[Report]:
         """A few tasks of a large array are asked for by their ids, which finds only those that started."""
 
-        def ask(wanted: Iterable[str]) -> list[Report]:
+        def ask(wanted: Collection[str]) -> list[Report]:
             return jobs.parse_history(self._client(name).sacct(wanted, jobs.HISTORY_FIELDS), name)
 
         tasks = {task for target in targets if _is_few(target) for task in ids.spelled_out(target)}
@@ -200,15 +217,17 @@ class SlurmBackend(Backend):
         }
         try:
             options = [f"{option}={wanted}" for option, wanted in narrowing.items() if wanted]
-            return jobs.parse_queue(self._home.squeue(options, jobs.QUEUE_FIELDS))
+            rows = self._home.squeue(options, jobs.QUEUE_FIELDS)
+            return jobs.parse_queue(self._with_siblings(rows, options))
         except DrmCommunicationException as error:
             if any(piece in (error.output or "") for piece in ("Invalid job id", "Invalid user:")):
                 return []
             raise
 
     def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
-        known = self._home.layout(fresh=True).queues
-        queues = {name: queue for name, queue in known.items() if names is None or name in names}
+        partitions = self._home.show("partition")
+        known = cluster.parse_queues(partitions, cluster.parse_machines(self._home.show_if_permitted("node")))
+        queues = {queue.name or "": queue for queue in known if names is None or queue.name in names}
         if not queues:
             return []
         options = [] if names is None else [f"--partition={','.join(queues)}"]

@@ -1,9 +1,10 @@
 """Running Slurm's commands against one cluster, and remembering what it is like."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from drmaa2py.backend import (
+    DeniedByDrmsException,
     DrmCommunicationException,
     Host,
     InvalidArgumentException,
@@ -11,7 +12,7 @@ from drmaa2py.backend import (
     Result,
     batches,
 )
-from drmaa2py_backends.slurm import cluster, environment, errors
+from drmaa2py_backends.slurm import cluster, environment, errors, ids
 from drmaa2py_backends.slurm.tables import Table
 
 _LAYOUT_LIFETIME = 300
@@ -34,29 +35,43 @@ class Client:
             directory = self._host.directory()
         except InvalidArgumentException:  # sbatch fails in a folder that is gone, even with --chdir
             directory = "/"
-        variables = environment.for_sbatch(variables)
         return self._host.run(argv, stdin=script, environment=variables, directory=directory)
 
-    def run(self, argv: Sequence[str], timeout: float | None = None) -> Result:
+    def run(self, argv: Sequence[str], timeout: float | None = None, stdin: str | None = None) -> Result:
         variables = environment.for_queries(self._host.environment())
-        return self._host.run(self.aimed(argv), environment=variables, timeout=timeout)
+        return self._host.run(self.aimed(argv), stdin=stdin, environment=variables, timeout=timeout)
 
     def squeue(self, options: Sequence[str], fields: Sequence[str]) -> list[list[str]]:
         """Without `--array`, the waiting tasks of an array are one row."""
         table = Table(fields)
         return table.rows(self._ask(["squeue", "--all", *options, *table.squeue_options()]))
 
-    def sacct(self, ids: Iterable[str], fields: Sequence[str]) -> list[list[str]]:
+    def sacct(self, wanted: Collection[str], fields: Sequence[str]) -> list[list[str]]:
         table = Table(fields)
-        lists = (",".join(batch) for batch in batches(sorted(ids), 2000))
-        answers = (self._ask(["sacct", *table.sacct_options(), f"--jobs={jobs}"]) for jobs in lists)
+        options = table.sacct_options() + ["--federation"] * any(map(ids.is_federated, wanted))
+        lists = (",".join(batch) for batch in batches(sorted(wanted), 2000))
+        answers = (self._ask(["sacct", *options, f"--jobs={jobs}"]) for jobs in lists)
         return [row for answer in answers for row in table.rows(answer)]
 
     def show(self, kind: str) -> str:
-        result = self._ask(["scontrol", "--all", "--oneliner", "show", kind])
+        result = self.run(["scontrol", "--all", "--oneliner", "show", kind])
+        if result.status and "Access/permission denied" in result.stderr:
+            denial = result.error(default=DeniedByDrmsException)
+            raise errors.explained(
+                denial, f"this site shows its {kind}s only to administrators (PrivateData)"
+            )
+        if result.status:
+            raise result.error(default=DrmCommunicationException)
         if not result.stdout.endswith("\n"):
             raise errors.partial_answer(result)
         return result.stdout
+
+    def show_if_permitted(self, kind: str) -> str:
+        """Nothing if the site keeps it private, so that a check that needs it is skipped."""
+        try:
+            return self.show(kind)
+        except DeniedByDrmsException:
+            return ""
 
     def _ask(self, argv: Sequence[str]) -> Result:
         result = self.run(argv)
@@ -82,8 +97,8 @@ class Client:
     def layout(self, *, fresh: bool = False) -> cluster.Layout:
         known = self._layout
         if fresh or known is None or time.monotonic() > known[0]:
-            machines = self.machines()
-            queues = cluster.parse_queues(self.show("partition"), machines)
+            machines = cluster.parse_machines(self.show_if_permitted("node"))
+            queues = cluster.parse_queues(self.show_if_permitted("partition"), machines)
             layout = cluster.Layout({q.name or "": q for q in queues}, {m.name or "": m for m in machines})
             known = self._layout = (time.monotonic() + _LAYOUT_LIFETIME, layout)
         return known[1]

@@ -21,6 +21,7 @@ from drmaa2py.backend import (
     parse_version,
 )
 from drmaa2py_backends.slurm import ids
+from drmaa2py_backends.slurm.hosts import expand_hosts
 
 LOAD_FIELDS = ("JobArrayID", "State", "Partition")
 
@@ -50,7 +51,7 @@ class Config:
 
 @frozen
 class Layout:
-    """The partitions and nodes."""
+    """The partitions and nodes. Either is empty if the site keeps it private."""
 
     queues: Mapping[str, QueueInfo]
     machines: Mapping[str, MachineInfo]
@@ -60,6 +61,17 @@ class Layout:
         if name:
             return self.queues.get(name)
         return next((queue for queue in self.queues.values() if queue.is_default), None)
+
+    def machine(self, name: str) -> MachineInfo:
+        """Of a private one, only the name is known."""
+        return self.machines.get(name) or MachineInfo(name=name)
+
+    def machine_names(self) -> set[str]:
+        return {*self.machines, *(name for queue in self.queues.values() for name in queue.machines or ())}
+
+    def fills_cores(self, name: str, slots: int) -> bool:
+        """Whether that many slots are known to be whole cores of a machine."""
+        return name in self.machines and slots % self.machines[name].threads_per_core == 0
 
 
 def parse_config(text: str) -> Config | None:
@@ -162,11 +174,16 @@ def _queue(record: str, machines: Sequence[MachineInfo]) -> QueueInfo:
     memory = max((machine.phys_memory or 0 for machine in machines), default=None)
     if memory and (cap := parse_count(value(record, " MaxMemPerNode="))):
         memory = min(memory, cap * 1024)
-    return QueueInfo(
+    queue = QueueInfo(
         name=record.partition(" ")[0],
         available=value(record, " State=") == "UP",
         is_default=value(record, " Default=") == "YES",
         max_wallclock_time=parse_clock(value(record, " MaxTime=")),
+    )
+    if not machines and (nodes := listed(value(record, " Nodes="))):  # the nodes are private
+        names = expand_hosts(",".join(nodes))
+        return queue.replace(machines=names, total_slots=parse_count(value(record, " TotalCPUs=")))
+    return queue.replace(
         machines=[machine.name or "" for machine in machines],
         total_slots=sum(machine.total_slots or 0 for machine in machines),
         free_slots=sum(machine.free_slots or 0 for machine in machines),

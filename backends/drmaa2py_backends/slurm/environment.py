@@ -1,17 +1,32 @@
 """The variables of Slurm's commands, and those that describe a parent job."""
 
 import posixpath
+import re
 from collections.abc import Mapping
 
-from drmaa2py.backend import without
+from drmaa2py.backend import JobTemplate, without
 
 _OTHER_CLUSTER = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 # The other SBATCH_ variables are a site's or a user's defaults, and options beat them.
 _NOT_FOR_SBATCH = (
     *_OTHER_CLUSTER,
-    *("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_GET_USER_ENV", "SBATCH_DEBUG", "SBATCH_SIGNAL"),
+    *("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_GET_USER_ENV", "SBATCH_DEBUG"),
     *("SBATCH_INPUT", "SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_REQUEUE", "SBATCH_NO_REQUEUE"),
+    "SLURM_EXPORT_ENV",  # srun in the job would obey it, and drop the job's variables
 )
+# A variable yields only to its own option or a rival of that, and a field may need no option or another.
+_OVERRULED_BY = {
+    "exclusive": ("SBATCH_EXCLUSIVE",),
+    "features": ("SBATCH_CONSTRAINT",),
+    "gpus": ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_SOCKET", "SBATCH_GPUS_PER_TASK"),
+    "min_slots": ("SBATCH_CPUS_PER_GPU", "SBATCH_OVERCOMMIT"),
+    "min_phys_memory": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
+    "warning_time": ("SBATCH_SIGNAL",),
+}
+_NEED_GPUS = ("SBATCH_CPUS_PER_GPU", "SBATCH_MEM_PER_GPU", "SBATCH_GPU_BIND", "SBATCH_GPU_FREQ")
+_RESOURCE_LISTS = ("SBATCH_GRES", "SBATCH_TRES_PER_TASK")
+_ENTRIES = {"gpus": r"(gres[:/])?gpu\b", "min_slots": r"cpu\b"}
+"""The entries of those lists that a field replaces."""
 SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_TIME_FORMAT", "SLURM_MPI_TYPE")
 _PARENT_DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 _PARENT_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_MEM_BIND", "PMI_", "PMIX_")
@@ -23,10 +38,17 @@ def for_queries(environment: dict[str, str]) -> dict[str, str]:
     return {**kept, "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 
-def for_sbatch(environment: Mapping[str, str]) -> dict[str, str]:
-    kept = dict(environment)
-    for name in _NOT_FOR_SBATCH:
-        kept.pop(name, None)
+def for_sbatch(environment: Mapping[str, str], template: JobTemplate) -> dict[str, str]:
+    """Defaults apply only where the template is silent."""
+    given = {name for name in _OVERRULED_BY if getattr(template, name) is not None}
+    given |= {"gpus"} if template.gpu_type else set()
+    overruled = [name for field in given for name in _OVERRULED_BY[field]]
+    kept = without(dict(environment), {*_NOT_FOR_SBATCH, *overruled, *(_NEED_GPUS * (template.gpus == 0))})
+    replaced = [_ENTRIES[field] for field in given & _ENTRIES.keys()]
+    for name in kept.keys() & _RESOURCE_LISTS:
+        entries = kept.pop(name).split(",")
+        if left := [entry for entry in entries if not any(re.match(start, entry) for start in replaced)]:
+            kept[name] = ",".join(left)
     return kept
 
 

@@ -23,6 +23,7 @@ _FIELDS_AT_FAULT = {
     "Invalid generic resource": "gpus or gpu_type",
     "Memory specification can not be satisfied": "min_phys_memory",
     "Requested time limit is invalid": "time_limit",
+    "Time limit specification required": "time_limit",
     "Requested reservation is invalid": "reservation_id",
     "Invalid --nice value": "priority",
     "unrecognized option": "native_options",
@@ -34,7 +35,17 @@ _MEANINGS: dict[type[Drmaa2Exception], tuple[str, ...]] = {
         "(send failure)",
         "(receive failure)",
         "Zero Bytes were transmitted or received",
+        "(shutdown failure)",
         "Unexpected message received",
+        "Message send failure",
+        "Message receive failure",
+        "Communication shutdown failure",
+        "Insane message length",
+        "missing socket",
+        "Connection timed out",
+        "Connection reset",
+        "Connection closed",
+        "Broken pipe",
     ),
     DrmCommunicationException: (
         "Unable to contact slurm controller",
@@ -42,10 +53,15 @@ _MEANINGS: dict[type[Drmaa2Exception], tuple[str, ...]] = {
         "Protocol authentication error",
         "in standby mode",
         "Could not establish a configuration source",
+        "Unable to process configuration file",
+        "Communication connection failure",
+        "Incompatible versions of client and server",
     ),
     TryLaterException: (
         "temporarily unable to accept job",
         "job queue full",
+        "MaxJobCount limit reached",
+        "System submissions disabled",
         "Job creation temporarily disabled",
         "Rate limit exceeded",
         "Job can not be altered now",
@@ -62,6 +78,8 @@ _MEANINGS: dict[type[Drmaa2Exception], tuple[str, ...]] = {
         "Job violates accounting/QOS policy",
         "Invalid --nice value",
         "cli_filter plugin terminated",
+        "Plugin stack",
+        "couldn't identify configured TRES",  # under PrivateData, 22.05 does not tell a user what they are
     ),
     InvalidStateException: (
         "Job is pending execution",
@@ -74,6 +92,9 @@ _MEANINGS: dict[type[Drmaa2Exception], tuple[str, ...]] = {
     InvalidArgumentException: (
         *_FIELDS_AT_FAULT,
         "Invalid qos",
+        "Invalid Trackable RESource",
+        "Invalid preferred feature",
+        "Invalid time-min",
         "Invalid license",
         "Invalid wckey",
         "Invalid job array specification",
@@ -98,20 +119,20 @@ ERRORS: ErrorTable = [(piece, kind) for kind, pieces in _MEANINGS.items() for pi
 ALREADY_GONE = ("Invalid job id specified", "already completing or completed", "Job has already finished")
 
 _CHATTER = re.compile(r"\s*$|scancel: (?!error: |fatal: )|.*: No error$")
-_BAD_OPTION = re.compile(
-    r"^sbatch: (error: Invalid --|fatal: .*--[a-z]|invalid option|option )", re.MULTILINE
-)
-# A site's submit filter gives its reason on the line before.
-_FILTERED = re.compile(r"^sbatch: .*\nsbatch: error: Batch job submission failed: Unspecified", re.MULTILINE)
+_OWN_COMPLAINT = re.compile(r"^sbatch: (error: |fatal: |invalid option|option )", re.MULTILINE)
+_WAS_SENT = re.compile("Batch job submission failed: |allocation failure: ")
+_SUBMIT_ERRORS: ErrorTable = [(piece, kind) for piece, kind in ERRORS if kind is not InvalidStateException]
 
 
 def submission_error(result: Result, otherwise: type[Drmaa2Exception] = OutcomeUnknown) -> Drmaa2Exception:
-    """Why sbatch failed. Only Slurm's own words show that no job was made: a wrapper may exit 255 too."""
-    if _BAD_OPTION.search(result.stderr):
+    """Why sbatch failed. A site's filter chooses any error number, and a wrapper any words."""
+    if (
+        _OWN_COMPLAINT.search(result.stderr)
+        and not _WAS_SENT.search(result.stderr)
+        and result.status in (1, 255)
+    ):
         otherwise = InvalidArgumentException
-    elif _FILTERED.search(result.stderr):
-        otherwise = DeniedByDrmsException
-    error = result.error(ERRORS, otherwise)
+    error = result.error(_SUBMIT_ERRORS, otherwise)
     field = next((field for piece, field in _FIELDS_AT_FAULT.items() if piece in result.stderr), None)
     return explained(error, field) if field else error
 

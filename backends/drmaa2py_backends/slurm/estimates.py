@@ -44,7 +44,7 @@ def start_of(
     client: Client, argv: Sequence[str], request: Request, variables: Mapping[str, str]
 ) -> datetime | None:
     trial = dry_run(client, argv, request.script, variables)
-    queues = cluster.parse_queues(client.show("partition"), ())
+    queues = cluster.parse_queues(client.show_if_permitted("partition"), ())
     if any(queue.name == trial.queue and not queue.available for queue in queues):
         if any(word.startswith("--partition=") and "," in word for word in argv):
             return None  # another of them may take the job

@@ -13,6 +13,11 @@ def of_task(array_id: str, index: int) -> str:
     return f"{array_id}_{index}"
 
 
+def is_federated(job_id: str) -> bool:
+    """A federation keeps the number of the job's first cluster in the top 6 of 32 bits."""
+    return job_id.isdecimal() and int(job_id) >= 1 << 26
+
+
 def parse(text: str) -> Target | None:
     """One job, array or task."""
     match = _ID.fullmatch(text)

@@ -24,7 +24,7 @@ from drmaa2py_backends.slurm.hosts import expand_hosts
 QUEUE_FIELDS = (
     *("JobArrayID", "State", "Reason", "exit_code", "RestartCnt", "PriorityLong", "UserName", "Partition"),
     *("NodeList", "AllocNodes", "NumCPUs", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit"),
-    *("Comment", "Name"),
+    *("SiblingsActive", "StdOut", "Comment", "Name"),
 )
 HISTORY_FIELDS = (
     *("JobID", "State", "Reason", "ExitCode", "User", "Partition", "NodeList", "AllocCPUS", "Submit"),
@@ -33,8 +33,8 @@ HISTORY_FIELDS = (
 
 # COMPLETING is missing, since it masks an outcome or a requeue.
 _LIVE_STATES = {
-    "PENDING": JobState.QUEUED,
-    **dict.fromkeys(("RUNNING", "CONFIGURING", "RESIZING", "SIGNALING", "STAGE_OUT"), JobState.RUNNING),
+    **dict.fromkeys(("PENDING", "CONFIGURING"), JobState.QUEUED),  # the second waits for its nodes to boot
+    **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING", "STAGE_OUT"), JobState.RUNNING),
     **dict.fromkeys(("SUSPENDED", "STOPPED"), JobState.SUSPENDED),
     **dict.fromkeys(("REQUEUED", "REQUEUE_FED", "EXPEDITING"), JobState.REQUEUED),
     **dict.fromkeys(("SPECIAL_EXIT", "REQUEUE_HOLD"), JobState.REQUEUED_HELD),
@@ -51,10 +51,12 @@ _VERDICTS = {
 }
 _ENDED_STATES = frozenset({"COMPLETED", "FAILED", *_VERDICTS})
 _WAITING_STATES = (JobState.QUEUED, JobState.QUEUED_HELD, JobState.REQUEUED, JobState.REQUEUED_HELD)
+# Only a person can lift these, but may well: they also come when a limit is lowered under a waiting job.
 # InvalidAccount and InvalidQOS are missing, since they also show while the accounting daemon is away.
-_UNMEETABLE = re.compile(
+_BLOCKING = re.compile(
     r"Partition(Config|(Node|Time)Limit|M(in|ax)Nodes)|BadConstraints|MaxMemPerLimit|ReservationDeleted"
     r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+"
+    r"|JobHoldMaxRequeue|.*fail.* requeued held"
 )
 _NO_VALUE = frozenset({"", "N/A", "n/a", "NONE", "None", "Unknown", "(null)", "None assigned"})
 _LAUNCH_FAILURE = 53  # the "signal" in the error code 4021, for a script that was never started
@@ -73,7 +75,7 @@ def parse_queue(rows: Iterable[Sequence[str]], cluster: str = "") -> list[Report
 
 def _queue_row(row: Sequence[str], cluster: str) -> Report | None:
     (job, state, reason, code, restarts, priority, owner, queue, nodes, origin, cpus) = row[:11]
-    submitted, start, end, used, limit, comment, name = row[11:]
+    submitted, start, end, used, limit, _, output, comment, name = row[11:]
     if state == "STOPPED" and _clock_has_stopped(start, end, used):
         return None
     job_id, indices = ids.split(job)
@@ -83,7 +85,7 @@ def _queue_row(row: Sequence[str], cluster: str) -> Report | None:
         cluster=cluster,
         state=_LIVE_STATES.get(state),
         sub_state=state,
-        tag=find_tag(comment),
+        tag=find_tag(comment) or find_tag(output),  # a site's filter may replace the comment
         name=name,
         owner=owner,
         queue=queue,
@@ -108,6 +110,12 @@ def _queue_row(row: Sequence[str], cluster: str) -> Report | None:
     return report
 
 
+def moved(rows: Iterable[Sequence[str]]) -> dict[str, str]:
+    """The jobs that a federation has handed to another cluster, and its name. Their rows here say no more."""
+    at = QUEUE_FIELDS.index("SiblingsActive")
+    return {row[0]: row[at].partition(",")[0] for row in rows if row[1] == "REVOKED" and row[at] != "NA"}
+
+
 def forecast(start: str, earliest: datetime | None) -> datetime | None:
     """Slurm plans as if a job with no time limit ran for a year, so a start that far off says nothing."""
     time = _instant(start)
@@ -126,18 +134,22 @@ def _clock_has_stopped(start: str, end: str, used: str) -> bool:
 def _add_wait(report: Report, reason: str, *, held: bool, restarted: bool) -> None:
     if report.sub_state == "PENDING":  # the reason for a hold may be free text, so the priority decides
         report.state = _WAITING_STATES[held + 2 * restarted]
+    elif report.sub_state == "CONFIGURING" and restarted:
+        report.state = JobState.REQUEUED
     if reason not in _NO_VALUE:
         report.annotation = reason
     if reason == "DependencyNeverSatisfied":
         report.reason = TerminationReason.DEPENDENCY
-    elif _is_unmeetable(reason) and "," not in (report.queue or ""):  # it speaks of one partition only
-        report.reason = TerminationReason.START_FAILURE
-        report.annotation = f"Slurm can never start the job in partition {report.queue}: {reason}"
+    elif _is_blocking(reason) and "," not in (report.queue or ""):  # it speaks of one partition only
+        report.blocked = True
+        report.annotation = (
+            f"Slurm cannot start the job in partition {report.queue} as things stand: {reason}"
+        )
 
 
 @lru_cache(256)
-def _is_unmeetable(reason: str) -> bool:
-    return bool(_UNMEETABLE.fullmatch(reason))
+def _is_blocking(reason: str) -> bool:
+    return bool(_BLOCKING.fullmatch(reason))
 
 
 def _add_outcome(report: Report, state: str, code: str, reason: str, end: datetime | None) -> None:

@@ -56,7 +56,7 @@ class Limits:
         if (needs, queue) != self._last_fit:  # a sweep asks the same of thousands of machines for each job
             try:
                 suitable_machines(
-                    JobTemplate(**needs), [layout.machines[name] for name in queue.machines or ()]
+                    JobTemplate(**needs), [layout.machine(name) for name in queue.machines or ()]
                 )
             except InvalidArgumentException as error:
                 return f"{error} (partition {queue.name})"

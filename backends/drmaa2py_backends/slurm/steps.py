@@ -46,12 +46,12 @@ def _inside(job_id: str, machines: Sequence[str]) -> list[str]:
     return ["srun", f"--jobid={job_id}", *where]
 
 
-def command(request: StepRequest) -> list[str]:
+def command(request: StepRequest, *, fills_cores: bool) -> list[str]:
+    prelude = f"export SLURM_CPUS_PER_TASK={request.slots}; {_PRELUDE}"
     return [
         *_inside(request.job.job_id, request.machines),
         f"--job-name={request.name}",
-        f"--cpus-per-task={request.slots}",
-        "--exact",
+        *_cpus(request, fills_cores),
         # By default a step takes all of the job's memory and GPUs, and so keeps the next one waiting.
         f"--mem={request.memory // 1024 or 1}M" if request.memory else "--mem=0",
         f"--gres=gpu:{request.gpus}" if request.gpus else "--gres=none",
@@ -60,8 +60,20 @@ def command(request: StepRequest) -> list[str]:
         "--input=none",
         "--chdir=/",
         "--export=ALL" if request.environment else f"--export=PATH={_CLEAN_PATH}",
-        *(request.shell, "-c", _PRELUDE + request.script),
+        *(request.shell, "-c", prelude + request.script),
     ]
+
+
+def _cpus(request: StepRequest, fills_cores: bool) -> list[str]:
+    """Slurm gives a step whole cores, so with hyperthreads two steps of one slot would take four.
+
+    Such a step therefore shares all the job's CPUs, and only the core counts its slots. One with GPUs cannot,
+    as it would share those too; on 22.05 it can still share one core.
+    """
+    if not (fills_cores or request.gpus):
+        return ["--overlap", "--whole", "--cpu-bind=none"]
+    shares_core = request.slots == 1 and not fills_cores
+    return [f"--cpus-per-task={request.slots}", "--exact", *(["--overcommit"] if shares_core else [])]
 
 
 def terminal_command(job_id: str, machine: str, argv: Sequence[str]) -> list[str]:
@@ -81,12 +93,16 @@ class Srun:
         self._host, self._client, self._notes = host, client, request.notes
         self._job_id, self._terminated, self._signal_is_due = request.job.job_id, False, False
         inherited = variables(request.environment or host.environment())
-        self._process = host.start(client.aimed(command(request)), environment=inherited, output=self._notes)
+        layout = client.layout()
+        fills_cores = all(layout.fills_cores(name, request.slots) for name in request.machines)
+        argv = client.aimed(command(request, fills_cores=fills_cores))
+        self._step_id: str | None = None
+        self._process = host.start(argv, environment=inherited, output=self._notes)
 
     def poll(self) -> Report | None:
         if (status := self._process.poll()) is None:
             self._send_signal()
-            return None
+            return None if self._has_begun() else Report(job_id=self._job_id, state=JobState.QUEUED)
         return parse_end(self._job_id, status, self._said(), terminated=self._terminated)
 
     def terminate(self, *, force: bool) -> None:
@@ -98,9 +114,17 @@ class Srun:
 
     def _send_signal(self) -> None:
         """Once the step's id is known, which may be after its command has begun."""
-        if self._signal_is_due and (step := _STEP_ID.search(self._said())):
+        if self._signal_is_due and self._has_begun():
             self._signal_is_due = False
-            self._client.run(["scancel", "--signal=TERM", step[1]])
+            # scancel goes over the jobs twice, and signals a step in both passes while a later job waits. So it
+            # is made to ask, and allowed once. It never stops asking if its input runs out.
+            argv = ["scancel", "--interactive", "--signal=TERM", f"{self._step_id}"]
+            self._client.run(argv, stdin="y\n" + "n\n" * 8)
+
+    def _has_begun(self) -> bool:
+        if not self._step_id and (step := _STEP_ID.search(self._said())):
+            self._step_id = step[1]
+        return bool(self._step_id)
 
     def _said(self) -> str:
         return (self._host.read([self._notes])[0] or b"").decode(errors="replace")

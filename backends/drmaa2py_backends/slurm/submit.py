@@ -8,6 +8,7 @@ from drmaa2py.backend import (
     InvalidArgumentException,
     JobTemplate,
     Request,
+    Result,
     Target,
     format_range,
     slots_per_machine,
@@ -19,18 +20,20 @@ from drmaa2py_backends.slurm.hosts import compress_hosts
 _ANSWER = re.compile(
     r"^[ \t]*(?:Submitted batch job )?([0-9]{1,10})(?:(?:;| on cluster )([\w.-]+))?[ \t\r]*$", re.MULTILINE
 )
+_RETRY = re.compile(r"retrying|rate limit", re.IGNORECASE)
 _OPERATORS = re.compile(r"[\s&|,:*!()\[\]]")
 _EARLIEST_START = 1_000_000  # sbatch refuses a lower `uts` time
 
 
 def options(request: Request, machines: Collection[str] = ()) -> list[str]:
-    """The options of sbatch. `machines` names all of the cluster's, if the request has candidates."""
+    """The options of sbatch. `machines` names the cluster's, if the request has candidates and it may be known."""
     template = request.template
     generated = [
         f"--job-name={request.name}",
         f"--comment={request.tag}",
-        "--chdir=/",
-        "--output=/dev/null",
+        f"--chdir={request.directory}",
+        f"--output={_file_pattern(request.messages)}",
+        "--open-mode=append",
         "--requeue" if template.rerunnable else "--no-requeue",
         *_resources(template),
         *_placement(template, machines),
@@ -45,6 +48,11 @@ def options(request: Request, machines: Collection[str] = ()) -> list[str]:
     if request.native_options:
         generated = native.merge(generated, request.native_options)
     return ["--parsable", "--ignore-pbs", "--export=ALL", *generated]
+
+
+def _file_pattern(path: str) -> str:
+    """A backslash anywhere turns off the meaning of `%`."""
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def _resources(template: JobTemplate) -> Iterator[str]:
@@ -76,8 +84,8 @@ def _placement(template: JobTemplate, machines: Collection[str]) -> Iterator[str
     excluded = {_machine(name) for name in template.excluded_machines or ()}
     if template.candidate_machines:
         candidates = _candidates(template, machines)
-        if len(candidates) == (template.nodes or 1):
-            yield f"--nodelist={compress_hosts(candidates)}"
+        if len(candidates) == (needed := template.nodes or 1) or not machines:
+            yield f"--nodelist={compress_hosts(sorted(candidates)[:needed])}"
         else:  # before 23.02, --nodelist always means all of them
             excluded |= set(machines) - candidates
     if excluded:
@@ -86,7 +94,7 @@ def _placement(template: JobTemplate, machines: Collection[str]) -> Iterator[str
 
 def _candidates(template: JobTemplate, machines: Collection[str]) -> set[str]:
     for name in template.candidate_machines or ():
-        if name not in machines:
+        if machines and name not in machines:
             message = f"candidate_machines: there is no machine {name!r}{suggest(name, machines)}"
             raise InvalidArgumentException(message)
     candidates = set(template.candidate_machines or ()) - set(template.excluded_machines or ())
@@ -142,3 +150,10 @@ def parse_answer(stdout: str) -> tuple[str, str] | None:
     """The job id and the cluster's name, if any. None unless exactly one line can be sbatch's answer."""
     answers = set(_ANSWER.findall(stdout))
     return answers.pop() if len(answers) == 1 else None
+
+
+def parse_notice(result: Result) -> str:
+    """What a filter or a wrapper said beside the job id."""
+    lines = (result.stderr + "\n" + _ANSWER.sub("", result.stdout)).splitlines()
+    kept = (line.removeprefix("sbatch: ").removeprefix("lua: ").strip() for line in lines)
+    return "\n".join(line for line in kept if line and not _RETRY.search(line))

@@ -120,10 +120,9 @@ class Keeper:
                     self._finish(work, Verdict(JobState.FAILED, Reason.START_FAILURE, annotation=str(error)))
                 continue
             with self.changed:
-                work.since, work.dispatched = time.monotonic(), datetime.now(timezone.utc)
+                work.since = time.monotonic()
                 self._waiting.remove(work)
                 self._running.append(work)
-                self.changed.notify_all()
 
     def _placed(self) -> Iterator[Work]:
         """The steps that fit now. One that must wait keeps later ones off its machines, so it never starves."""
@@ -158,7 +157,13 @@ class Keeper:
     def _follow(self, work: Work) -> None:
         assert work.started
         now = time.monotonic()
-        if report := work.started.poll():
+        report = work.started.poll()
+        is_queued = report is not None and report.state is JobState.QUEUED
+        if not (is_queued or work.dispatched):
+            with self.changed:
+                work.dispatched = datetime.now(timezone.utc)
+                self.changed.notify_all()
+        if report and not is_queued:
             work.report, work.since = report, now
         elif work.kill_at is None and (work.cancel or self.end):
             work.kill_at, work.since = now + KILL_DELAY, now

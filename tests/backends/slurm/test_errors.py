@@ -92,13 +92,14 @@ def test_recorded_refusals_of_sbatch(truth, kind):
             "QOSMinGRES\nsbatch: error: Job violates accounting/QOS policy (job submit limit)",
             DeniedByDrmsException,
         ),
-        (
-            "Name a project\nsbatch: error: Batch job submission failed: Unspecified error",
-            DeniedByDrmsException,
-        ),
+        ("Batch job submission failed: MaxJobCount limit reached", TryLaterException),
+        ("Batch job submission failed: System submissions disabled", TryLaterException),
+        ("Batch job submission failed: Invalid time-min specification", InvalidArgumentException),
+        ("Batch job submission failed: Message receive failure", OutcomeUnknown),
+        ("Batch job submission failed: Requested operation is presently disabled", OutcomeUnknown),
         ("Batch job submission failed: Unspecified error", OutcomeUnknown),
         ("Batch job submission failed: Job dependency problem", InvalidArgumentException),
-        ("Something new", OutcomeUnknown),
+        ("Something new about an option", InvalidArgumentException),
     ],
 )
 def test_other_refusals_of_sbatch(stderr, kind):

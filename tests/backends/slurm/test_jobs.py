@@ -99,14 +99,19 @@ def test_usage_comes_from_accounting():
         ("Its partition is DOWN", JobState.QUEUED, None),
         ("No node of its partition is usable", JobState.QUEUED, None),
         ("Waits for its reservation", JobState.QUEUED, None),
-        ("No node has that many CPUs", JobState.QUEUED, Why.START_FAILURE),
-        ("The partition has two nodes", JobState.QUEUED, Why.START_FAILURE),
-        ("exceeds the 10 minutes", JobState.QUEUED, Why.START_FAILURE),
     ],
 )
 def test_live_states(truth, state, reason):
     report = read(pick(STATES, truth, "squeue"))[0]
     assert (report.state, report.reason, report.exit_status, report.finished) == (state, reason, None, None)
+
+
+@pytest.mark.parametrize(
+    "truth", ["No node has that many CPUs", "The partition has two nodes", "exceeds the 10 minutes"]
+)
+def test_a_job_beyond_its_partition_is_blocked_and_keeps_its_place(truth):
+    report = read(pick(STATES, truth, "squeue"))[0]
+    assert (report.state, report.reason, report.blocked) == (JobState.QUEUED, None, True)
 
 
 def test_an_ended_job_that_still_shows_as_stopped_counts_as_absent():
@@ -123,20 +128,21 @@ def test_a_failed_prerequisite():
 
 
 @pytest.mark.parametrize(
-    ("changes", "is_hopeless"),
+    ("changes", "blocked"),
     [
         ({"Reason": "QOSMaxWallDurationPerJobLimit"}, True),
         ({"Reason": "AssocMaxGRESPerJob"}, True),
         ({"Reason": "QOSMinGRES"}, True),
+        ({"Reason": "launch failed requeued held"}, True),
         ({"Reason": "QOSMaxCpuPerUserLimit"}, False),
         ({"Reason": "AssocMaxJobsLimit"}, False),
         ({"Reason": "InvalidAccount"}, False),
         ({"Reason": "PartitionTimeLimit", "Partition": "short,batch"}, False),
     ],
 )
-def test_only_limits_on_the_job_itself_are_hopeless(changes, is_hopeless):
+def test_only_limits_on_the_job_itself_block_it(changes, blocked):
     (report,) = queued({**RUNNING, "State": "PENDING", **changes})
-    assert report.reason is (Why.START_FAILURE if is_hopeless else None)
+    assert (report.reason, report.blocked) == (None, blocked)
 
 
 @pytest.mark.parametrize(
@@ -159,10 +165,10 @@ def test_only_limits_on_the_job_itself_are_hopeless(changes, is_hopeless):
         ("OUT_OF_MEMORY", "0:125", "OutOfMemory", (JobState.FAILED, Why.MEMORY_LIMIT, None, None)),
         ("NODE_FAIL", "1:0", "NodeDown", (JobState.FAILED, Why.NODE_FAILURE, None, None)),
         ("BOOT_FAIL", "", "None", (JobState.FAILED, Why.NODE_FAILURE, None, None)),
-        ("CONFIGURING", "0:0", "None", (JobState.RUNNING, None, None, None)),
+        ("CONFIGURING", "0:0", "None", (JobState.QUEUED, None, None, None)),
         ("EXPEDITING", "1:0", "None", (JobState.REQUEUED, None, None, None)),
         ("REQUEUE_HOLD", "0:0", "None", (JobState.REQUEUED_HELD, None, None, None)),
-        ("RESV_DEL_HOLD", "0:0", "ReservationDeleted", (JobState.QUEUED_HELD, Why.START_FAILURE, None, None)),
+        ("RESV_DEL_HOLD", "0:0", "ReservationDeleted", (JobState.QUEUED_HELD, None, None, None)),
         ("REVOKED", "0:0", "None", (None, None, None, None)),
         ("HIBERNATING", "0:0", "None", (None, None, None, None)),
     ],

@@ -73,7 +73,8 @@ def test_filters_go_to_squeue(slurm):
 
 def test_drained_and_lost_nodes(own_slurm):
     slurm = own_slurm(settings={"MinJobAge": 300})
-    doomed = slurm.submit("echo; sleep 600", {"candidate_machines": ["n3"], "min_slots": 3})
+    script = "scontrol update JobId=$SLURM_JOB_ID Requeue=0; echo; sleep 600"
+    doomed = slurm.submit(script, {"candidate_machines": ["n3"], "min_slots": 3})
     wait_until(lambda: slurm.output(doomed), "the job to start")
     slurm.cluster.admin(["scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=disk | State=IDLE, [x]"])
     (n1,), (batch,) = slurm.backend.machines(["n1"]), slurm.backend.queues(["batch"])
@@ -161,7 +162,7 @@ def test_a_cap_on_submitted_jobs_means_try_later(own_slurm):
     show = ["scontrol", "show", "assoc_mgr", "flags=assoc"]
     wait_until(lambda: "MaxSubmitJobs=2" in slurm.cluster.admin(show).stdout, "the cap")
     stuck = slurm.submit(time_limit=3600)
-    report = wait_until(lambda: [r for r in slurm.reports(stuck) if r.reason], "a reason")[0]
+    report = wait_until(lambda: [r for r in slurm.reports(stuck) if r.blocked], "a reason")[0]
     assert "AssocMaxWallDurationPerJobLimit" in report.annotation
     handles = [stuck, slurm.submit(hold=True)]
     with pytest.raises(TryLaterException, match="MaxSubmitJob"):

@@ -107,8 +107,14 @@ def test_a_requeued_job_ends_with_its_last_attempt(slurm):
     assert [report.exit_status for report in recorded(slurm, handle)] == [7]
 
 
-def test_a_job_is_not_requeued_unless_it_is_rerunnable(slurm):
-    assert shown(slurm, slurm.submit(hold=True), "Requeue") == ["0"]
+@pytest.mark.parametrize("name", ["50%j %% x", "a\\b %j"])
+def test_slurm_appends_its_messages_to_the_very_path(slurm, tmp_path, name):
+    (folder := tmp_path / name).mkdir()
+    (messages := folder / "messages").write_text("earlier\n")
+    argv = slurm.backend.command(request(directory=str(folder), messages=str(messages)))
+    job_id = slurm.host.run(argv, stdin="#!/bin/sh\npwd\n").stdout.strip()
+    assert slurm.wait(Handle(job_id)).state is JobState.DONE
+    assert messages.read_text() == f"earlier\n{folder}\n"
 
 
 def test_the_owner_suspends_resumes_and_ends_a_job(slurm):
@@ -291,6 +297,7 @@ def test_native_options_replace_their_family_and_keep_the_tag(slurm):
         ({}, {"native_options": ["--time=soon"]}, "Invalid --time"),
         ({}, {"native_options": ["--mem=lots"]}, "Invalid --mem"),
         ({}, {"native_options": ["--qos"]}, "--qos"),
+        ({}, {"native_options": ["--nodes=1=2"]}, "not a valid node count"),
     ],
 )
 def test_an_unmeetable_request_is_refused_at_once(slurm, template, fields, message):
@@ -302,10 +309,10 @@ def test_an_unmeetable_request_is_refused_at_once(slurm, template, fields, messa
 
 
 @pytest.mark.parametrize("native", [["--cpus-per-task=99"], ["--nodes=9"], ["-p", "short", "--time=60"]])
-def test_what_slips_past_is_reported_as_unable_to_start(slurm, native):
+def test_what_slips_past_is_reported_as_blocked(slurm, native):
     handle = slurm.submit(native_options=native)
-    report = wait_until(lambda: [r for r in slurm.reports(handle) if r.reason], "a reason")[0]
-    assert (report.state, report.reason) == (JobState.QUEUED, TerminationReason.START_FAILURE)
+    report = wait_until(lambda: [r for r in slurm.reports(handle) if r.blocked], "a reason")[0]
+    assert (report.state, report.reason) == (JobState.QUEUED, None)
     assert "Partition" in report.annotation
 
 

@@ -52,6 +52,43 @@ def test_steps_share_gpus_and_memory_and_end_with_a_cancelled_job(session, tmp_p
         assert [outcome(step.wait_terminated(PATIENCE)) for step in steps] == ["FAILED CANCELLED"] * 3
 
 
+@pytest.fixture
+def strict(cluster):
+    """A session on nodes that give out whole cores of two threads."""
+    cluster("slurm-strict")
+    with drmaa2.create_job_session(contact="slurm") as session:
+        yield session
+        session.terminate_all()
+
+
+@pytest.mark.parametrize(
+    "sizes", [[{}] * 4, [{"min_slots": 3}, {}], [{"min_slots": 2}, {"gpus": 1}, {"gpus": 1}]], ids=str
+)
+def test_steps_that_fit_run_together_on_whole_cores(strict, tmp_path, sizes):
+    script = 'echo "$SLURM_CPUS_PER_TASK" >"$1/$$"; until [ "$(ls "$1" | wc -l)" = "$2" ]; do sleep 0.2; done'
+    (met := tmp_path / "met").mkdir()
+    with strict.allocate(drmaa2.JobTemplate(min_slots=4, gpus=2), PATIENCE) as allocation:
+        steps = [allocation.run(sh(script, met, len(sizes), **size)) for size in sizes]
+        assert [outcome(step.wait_terminated(60)) for step in steps] == ["DONE"] * len(sizes)
+    assert sorted(int(path.read_text()) for path in met.iterdir()) == sorted(
+        size.get("min_slots", 1) for size in sizes
+    )
+
+
+def test_a_step_that_slurm_keeps_waiting_is_queued(session):
+    with session.allocate(drmaa2.JobTemplate(), PATIENCE) as allocation:
+        outside = ["srun", f"--jobid={allocation.job.job_id}", "sh", "-c", "echo; exec sleep 300"]
+        with subprocess.Popen(outside, stdout=subprocess.PIPE) as srun:
+            try:
+                srun.stdout.readline()
+                step = allocation.run(sh("true"))
+                with pytest.raises(drmaa2.TimeoutException, match="still QUEUED"):
+                    step.wait_started(1)
+            finally:
+                allocation.job.terminate()
+        assert outcome(step.wait_terminated(PATIENCE)) == "FAILED CANCELLED"
+
+
 def test_the_steps_of_an_outside_job_are_listed(session):
     script = "#!/bin/sh\nsrun -J first sh -c 'exit 3'\nsrun -J second sleep 300\n"
     submit = ["sbatch", "--parsable", "--output=/dev/null", "--chdir=/"]
