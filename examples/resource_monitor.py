@@ -67,86 +67,77 @@ class Cluster:
         return {"id": f"{self.label}:{name}", "contact": self.contact, **info.to_dict()}
 
 
-def create_app(clusters, token, patience):
-    def authorize(given: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]):
-        if not secrets.compare_digest(given.credentials.encode(), token.encode()):
-            raise HTTPException(401, "wrong token", {"WWW-Authenticate": "Bearer"})
+class Api:
+    """What the requests do. FastAPI reads each method's parameters and docstring."""
 
-    app = FastAPI(
-        title="Resource monitor", dependencies=[Depends(authorize)], default_response_class=AsciiResponse
-    )
-    by_contact = {cluster.contact: cluster for cluster in clusters}
+    def __init__(self, clusters, patience):
+        self.clusters, self.patience = clusters, patience
+        self.by_contact = {cluster.contact: cluster for cluster in clusters}
 
-    @app.exception_handler(drmaa2.Drmaa2Exception)
-    def explain(_, error):
-        status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
-        return AsciiResponse({"detail": str(error)}, status)
-
-    def ask_all(what, question):
-        answers = {cluster.contact: cluster.threads.submit(question, cluster) for cluster in clusters}
-        wait(answers.values(), patience)
+    def ask_all(self, what, question):
+        answers = {cluster.contact: cluster.threads.submit(question, cluster) for cluster in self.clusters}
+        wait(answers.values(), self.patience)
         found, problems = [], {}
         for contact, answer in answers.items():
             if answer.cancel() or not answer.done():
-                problems[contact] = f"no answer within {patience:g} s"
+                problems[contact] = f"no answer within {self.patience:g} s"
             elif answer.exception():
                 problems[contact] = str(answer.exception())
             else:
                 found += answer.result()
         return {what: found, "problems": problems}
 
-    def split(id):
+    def split(self, id):
         label, _, name = id.partition(":")
-        for cluster in clusters:
+        for cluster in self.clusters:
             if cluster.label == label:
                 return cluster, name
-        raise HTTPException(404, f"an id starts with {' or '.join(f'{each.label}:' for each in clusters)}")
+        raise HTTPException(
+            404, f"an id starts with {' or '.join(f'{each.label}:' for each in self.clusters)}"
+        )
 
-    def find(id):
-        cluster, job_id = split(id)
+    def find(self, id):
+        cluster, job_id = self.split(id)
         session = cluster.session
         try:
             return cluster, session.get_job(job_id)
         except drmaa2.InvalidArgumentException as error:
             raise HTTPException(404, str(error)) from None
 
-    def choose(template):
-        ranking = drmaa2.rank_contacts(template, list(by_contact), timeout=patience)
+    def choose(self, template):
+        ranking = drmaa2.rank_contacts(template, list(self.by_contact), timeout=self.patience)
         if ranking[0].problem:
             may_pass = any(each.problem.startswith(("unreachable: ", "try later: ")) for each in ranking)
             raise HTTPException(503 if may_pass else 422, {each.contact: each.problem for each in ranking})
         return ranking[0].contact
 
-    @app.get("/jobs")
-    def list_jobs():
+    def list_jobs(self):
         """The jobs that were submitted here. `problems` says why a contact's are missing."""
-        return ask_all("jobs", Cluster.jobs)
+        return self.ask_all("jobs", Cluster.jobs)
 
-    @app.post("/jobs", status_code=201)
-    def submit_job(fields: Annotated[dict[str, Any], Body(examples=[SAMPLE])], contact: str | None = None):
+    def submit_job(
+        self, fields: Annotated[dict[str, Any], Body(examples=[SAMPLE])], contact: str | None = None
+    ):
         """The body has the fields of a `JobTemplate`. Without a contact, the job goes where it starts soonest."""
         template = drmaa2.JobTemplate.from_dict(fields)
-        if (cluster := by_contact.get(contact or choose(template))) is None:
-            raise HTTPException(422, f"contact: choose from {', '.join(by_contact)}")
+        if (cluster := self.by_contact.get(contact or self.choose(template))) is None:
+            raise HTTPException(422, f"contact: choose from {', '.join(self.by_contact)}")
         job = cluster.session.run_job(template)
         return cluster.show(job.job_id, job.last_info)
 
-    @app.get("/jobs/{id}")
-    def get_job(id: str):
+    def get_job(self, id: str):
         """Memory is in KiB, and durations are in seconds."""
-        cluster, job = find(id)
+        cluster, job = self.find(id)
         return cluster.show(job.job_id, job.get_info())
 
-    @app.delete("/jobs/{id}", status_code=204)
-    def cancel_job(id: str):
+    def cancel_job(self, id: str):
         """The job stays listed, as FAILED with the reason CANCELLED."""
-        _, job = find(id)
+        _, job = self.find(id)
         job.terminate()
 
-    @app.get("/jobs/{id}/allocation")
-    def get_allocation(id: str):
+    def get_allocation(self, id: str):
         """While the job waits, its contact and queue, and the expected start. Once granted, its machines too."""
-        cluster, job = find(id)
+        cluster, job = self.find(id)
         info = job.get_info()
         return {
             "granted": info.dispatch_time is not None,
@@ -159,19 +150,40 @@ def create_app(clusters, token, patience):
             "start_time": info.dispatch_time,
         }
 
-    @app.get("/nodes")
-    def list_nodes():
+    def list_nodes(self):
         """Every contact's machines. `problems` says why a contact's are missing."""
-        return ask_all("nodes", Cluster.nodes)
+        return self.ask_all("nodes", Cluster.nodes)
 
-    @app.get("/nodes/{id}")
-    def get_node(id: str):
+    def get_node(self, id: str):
         """Its hardware, load and state."""
-        cluster, name = split(id)
+        cluster, name = self.split(id)
         for node in cluster.nodes([name]):
             return node
         raise HTTPException(404, f"{cluster.contact} has no node {name!r}")
 
+
+def error_response(_, error):
+    status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
+    return AsciiResponse({"detail": str(error)}, status)
+
+
+def create_app(clusters, token, patience):
+    def authorize(given: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]):
+        if not secrets.compare_digest(given.credentials.encode(), token.encode()):
+            raise HTTPException(401, "wrong token", {"WWW-Authenticate": "Bearer"})
+
+    app = FastAPI(
+        title="Resource monitor", dependencies=[Depends(authorize)], default_response_class=AsciiResponse
+    )
+    app.add_exception_handler(drmaa2.Drmaa2Exception, error_response)
+    api = Api(clusters, patience)
+    app.get("/jobs")(api.list_jobs)
+    app.post("/jobs", status_code=201)(api.submit_job)
+    app.get("/jobs/{id}")(api.get_job)
+    app.delete("/jobs/{id}", status_code=204)(api.cancel_job)
+    app.get("/jobs/{id}/allocation")(api.get_allocation)
+    app.get("/nodes")(api.list_nodes)
+    app.get("/nodes/{id}")(api.get_node)
     return app
 
 

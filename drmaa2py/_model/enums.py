@@ -25,6 +25,11 @@ class JobState(Enum):
     FAILED = 8
     """It ended in any other way, which `termination_reason` names."""
 
+    @property
+    def is_final(self) -> bool:
+        """True for DONE, FAILED and UNDETERMINED."""
+        return self in FINAL_STATES
+
 
 class TerminationReason(Enum):
     """Why a job ended."""

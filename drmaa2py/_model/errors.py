@@ -76,7 +76,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, else a short list of them."""
     import difflib
 
-    by_lower = {choice.lower(): choice for choice in known}
-    if near := difflib.get_close_matches(name.lower(), by_lower, n=1):
+    by_lower, word = {choice.lower(): choice for choice in known}, name.lower()
+    # A name is as often cut short as misspelt, as `memory` is for `min_phys_memory`.
+    longer = [choice for choice in by_lower if word in choice.split("_")]
+    if near := difflib.get_close_matches(word, by_lower, n=1) or longer:
         return f"; did you mean {by_lower[near[0]]!r}?"
     return f"; choose from {', '.join(sorted(by_lower.values()))}" if 0 < len(by_lower) <= 12 else ""

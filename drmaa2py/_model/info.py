@@ -14,12 +14,15 @@ from drmaa2py._model.struct import Struct, named_errors, nested
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Version(Struct):
-    """A version, split at its first dot."""
+    """A version, split at its first dot.
+
+    Attributes:
+        major: What comes before the first dot.
+        minor: What comes after it.
+    """
 
     major: str | None = None
-    """What comes before the first dot."""
     minor: str | None = None
-    """What comes after it."""
 
     def __str__(self) -> str:
         return ".".join(part for part in (self.major, self.minor) if part)
@@ -27,24 +30,30 @@ class Version(Struct):
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class SlotInfo(Struct):
-    """Slots on one machine."""
+    """Slots on one machine.
+
+    Attributes:
+        machine_name: The scheduler's name for the machine.
+        slots: How many slots, if that is known.
+    """
 
     machine_name: str
-    """The scheduler's name for the machine."""
     slots: int | None = field(default=None, converter=optional(v.count))
-    """How many slots, if that is known."""
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Gpu(Struct):
-    """One GPU of a machine."""
+    """One GPU of a machine.
+
+    Attributes:
+        type: The scheduler's name for its kind, as `gpu_type` takes it.
+        memory: Its memory, in KiB.
+        compute_capability: Text such as "9.0".
+    """
 
     type: str | None = None
-    """The scheduler's name for its kind, as `gpu_type` takes it."""
     memory: int | None = field(default=None, converter=optional(v.memory))
-    """Its memory, in KiB."""
     compute_capability: str | None = None
-    """Text such as "9.0"."""
 
 
 def operating_system(value: OperatingSystem | str) -> OperatingSystem:
@@ -81,174 +90,192 @@ def _gpus(value: Iterable[Gpu | Mapping[str, Any]]) -> list[Gpu]:
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class JobInfo(Struct):
-    """A snapshot of a job. As a filter, each field that is set narrows the result."""
+    """A snapshot of a job. As a filter, each field that is set narrows the result.
+
+    Attributes:
+        job_id: The scheduler's own id.
+        job_name: The name that the user gave, else one made from the command.
+        exit_status: The command's exit status, if it exited.
+        terminating_signal: The signal that ended the command, such as "SIGKILL".
+        annotation: Why the job is in its state, in words. A filter ignores it.
+        job_state: The job's state.
+        job_sub_state: The scheduler's own word for the state.
+        allocated_machines: The machines that it runs or ran on.
+        submission_machine: The machine that it was submitted from.
+        job_owner: The user whom it belongs to.
+        slots: The slots that it was granted.
+        queue_name: The queue that it waits or started in.
+        wallclock_time: How long it has run.
+        cpu_time: The CPU time of all its processes.
+        submission_time: When it was submitted.
+        dispatch_time: When it first started.
+        finish_time: When it ended.
+        termination_reason: Why the job ended.
+        warned: Whether the command was sent its warning signal.
+        max_memory: The most memory that the job used, in KiB.
+        expected_start_time: When the scheduler expects a queued job to start.
+        array_index: The job's index in its array.
+        output_path: Where its standard output goes.
+        error_path: Where its standard error goes.
+    """
 
     job_id: str | None = None
-    """The scheduler's own id."""
     job_name: str | None = None
-    """The name that the user gave, else one made from the command."""
     exit_status: int | None = field(default=None, converter=optional(v.integer))
-    """The command's exit status, if it exited."""
     terminating_signal: str | None = None
-    """The signal that ended the command, such as "SIGKILL"."""
     annotation: str | None = None
-    """Why the job is in its state, in words. A filter ignores it."""
     job_state: JobState | None = field(default=None, converter=optional(_state))
-    """The job's state."""
     job_sub_state: str | None = None
-    """The scheduler's own word for the state."""
     allocated_machines: list[SlotInfo] | None = field(default=None, converter=optional(_slots))
-    """The machines that it runs or ran on."""
     submission_machine: str | None = None
-    """The machine that it was submitted from."""
     job_owner: str | None = None
-    """The user whom it belongs to."""
     slots: int | None = field(default=None, converter=optional(v.count))
-    """The slots that it was granted."""
     queue_name: str | None = None
-    """The queue that it waits or started in."""
     wallclock_time: timedelta | None = field(default=None, converter=optional(v.duration))
-    """How long it has run."""
     cpu_time: timedelta | None = field(default=None, converter=optional(v.duration))
-    """The CPU time of all its processes."""
     submission_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """When it was submitted."""
     dispatch_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """When it first started."""
     finish_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """When it ended."""
     # Additions to the standard start here.
     termination_reason: TerminationReason | None = field(default=None, converter=optional(_reason))
-    """Why the job ended."""
     warned: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether the command was sent its warning signal."""
     max_memory: int | None = field(default=None, converter=optional(v.memory))
-    """The most memory that the job used, in KiB."""
     expected_start_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """When the scheduler expects a queued job to start."""
     array_index: int | None = field(default=None, converter=optional(v.integer))
-    """The job's index in its array."""
     output_path: str | None = field(default=None, converter=optional(v.path))
-    """Where its standard output goes."""
     error_path: str | None = field(default=None, converter=optional(v.path))
-    """Where its standard error goes."""
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class QueueInfo(Struct):
-    """A queue, or Slurm partition."""
+    """A queue, or Slurm partition.
+
+    Attributes:
+        name: The name, as `queue_name` takes it.
+        available: Whether the queue takes and starts jobs.
+        is_default: Whether jobs go here when they name no queue.
+        max_wallclock_time: The longest time limit that it allows.
+        machines: The names of its machines.
+        total_slots: The slots of its machines.
+        free_slots: The slots that a job could get now.
+        max_memory: The most memory that a job can get on one machine, in KiB.
+        total_gpus: The GPUs of its machines.
+        queued_jobs: How many jobs wait in it.
+        running_jobs: How many jobs run in it.
+    """
 
     name: str | None = None
-    """The name, as `queue_name` takes it."""
     # Additions to the standard start here.
     available: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether the queue takes and starts jobs."""
     is_default: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether jobs go here when they name no queue."""
     max_wallclock_time: timedelta | None = field(default=None, converter=optional(v.duration))
-    """The longest time limit that it allows."""
     machines: list[str] | None = field(default=None, converter=optional(v.texts))
-    """The names of its machines."""
     total_slots: int | None = field(default=None, converter=optional(v.count))
-    """The slots of its machines."""
     free_slots: int | None = field(default=None, converter=optional(v.count))
-    """The slots that a job could get now."""
     max_memory: int | None = field(default=None, converter=optional(v.memory))
-    """The most memory that a job can get on one machine, in KiB."""
     total_gpus: int | None = field(default=None, converter=optional(v.count))
-    """The GPUs of its machines."""
     queued_jobs: int | None = field(default=None, converter=optional(v.count))
-    """How many jobs wait in it."""
     running_jobs: int | None = field(default=None, converter=optional(v.count))
-    """How many jobs run in it."""
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class MachineInfo(Struct):
-    """An execution host."""
+    """An execution host.
+
+    Attributes:
+        name: The scheduler's name for the machine.
+        available: Whether it can run jobs. A full machine can; a down, drained or silent one cannot.
+        sockets: Its processor sockets; 1 if unknown.
+        cores_per_socket: The cores of each socket; 1 if unknown.
+        threads_per_core: The hardware threads of each core; 1 if unknown.
+        load: Its load average, not divided by its CPUs.
+        phys_memory: Its memory, in KiB.
+        virt_memory: Its memory and swap, in KiB.
+        machine_os: Its operating system.
+        machine_os_version: The version of that; on Linux, the kernel's.
+        machine_arch: Its architecture.
+        state: The scheduler's word for the machine's state.
+        reason: The scheduler's words on why it is down or drained.
+        total_slots: Its slots.
+        free_slots: The slots that a job could get now.
+        queues: The names of the queues that it serves.
+        features: Its labels.
+        gpus: Its GPUs.
+    """
 
     name: str | None = None
-    """The scheduler's name for the machine."""
     available: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether it can run jobs. A full machine can; a down, drained or silent one cannot."""
     sockets: int = field(default=1, converter=v.positive)
-    """Its processor sockets; 1 if unknown."""
     cores_per_socket: int = field(default=1, converter=v.positive)
-    """The cores of each socket; 1 if unknown."""
     threads_per_core: int = field(default=1, converter=v.positive)
-    """The hardware threads of each core; 1 if unknown."""
     load: float | None = field(default=None, converter=optional(v.number))
-    """Its load average, not divided by its CPUs."""
     phys_memory: int | None = field(default=None, converter=optional(v.memory))
-    """Its memory, in KiB."""
     virt_memory: int | None = field(default=None, converter=optional(v.memory))
-    """Its memory and swap, in KiB."""
     machine_os: OperatingSystem | None = field(default=None, converter=optional(operating_system))
-    """Its operating system."""
     machine_os_version: Version | None = field(default=None, converter=optional(_version))
-    """The version of that; on Linux, the kernel's."""
     machine_arch: CpuArchitecture | None = field(default=None, converter=optional(architecture))
-    """Its architecture."""
     # Additions to the standard start here.
     state: str | None = None
-    """The scheduler's word for the machine's state."""
     reason: str | None = None
-    """The scheduler's words on why it is down or drained."""
     total_slots: int | None = field(default=None, converter=optional(v.count))
-    """Its slots."""
     free_slots: int | None = field(default=None, converter=optional(v.count))
-    """The slots that a job could get now."""
     queues: list[str] | None = field(default=None, converter=optional(v.texts))
-    """The names of the queues that it serves."""
     features: list[str] | None = field(default=None, converter=optional(v.texts))
-    """Its labels."""
     gpus: list[Gpu] | None = field(default=None, converter=optional(_gpus))
-    """Its GPUs."""
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class ReservationInfo(Struct):
-    """What a reservation holds, and when."""
+    """What a reservation holds, and when.
+
+    Attributes:
+        reservation_id: The scheduler's own id, as a job's `reservation_id` takes it.
+        reservation_name: Its name.
+        reserved_start_time: When it starts.
+        reserved_end_time: When it ends.
+        users_acl: The users who may run jobs in it.
+        reserved_slots: The slots that it holds.
+        reserved_machines: The machines that those are on.
+    """
 
     reservation_id: str | None = None
-    """The scheduler's own id, as a job's `reservation_id` takes it."""
     reservation_name: str | None = None
-    """Its name."""
     reserved_start_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """When it starts."""
     reserved_end_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """When it ends."""
     users_acl: list[str] | None = field(default=None, converter=optional(v.texts))
-    """The users who may run jobs in it."""
     reserved_slots: int | None = field(default=None, converter=optional(v.count))
-    """The slots that it holds."""
     reserved_machines: list[SlotInfo] | None = field(default=None, converter=optional(_slots))
-    """The machines that those are on."""
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class SessionInfo(Struct):
-    """A stored session."""
+    """A stored session.
+
+    Attributes:
+        session_name: The name by which it is opened.
+        kind: Either "job" or "reservation".
+        contact: The contact that it was created on.
+        cluster_name: The cluster that it belongs to; empty if it names none.
+    """
 
     session_name: str
-    """The name by which it is opened."""
     kind: str
-    """Either "job" or "reservation"."""
     contact: str
-    """The contact that it was created on."""
     cluster_name: str = ""
-    """The cluster that it belongs to; empty if it names none."""
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Notification(Struct):
-    """An event, as given to the callback of `register_event_notification`."""
+    """An event, as given to the callback of `register_event_notification`.
+
+    Attributes:
+        event: What happened.
+        job_id: The job that it happened to.
+        session_name: The job's session.
+        job_state: The job's state at that moment.
+    """
 
     event: Event | None = field(default=None, converter=optional(_event))
-    """What happened."""
     job_id: str | None = None
-    """The job that it happened to."""
     session_name: str | None = None
-    """The job's session."""
     job_state: JobState | None = field(default=None, converter=optional(_state))
-    """The job's state at that moment."""

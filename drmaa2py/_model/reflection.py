@@ -1,6 +1,7 @@
 """The standard's way to learn about fields, above all those that it does not define."""
 
-import itertools
+import inspect
+import re
 
 import attrs
 
@@ -38,21 +39,6 @@ def describe_attribute(instance: Struct | type[Struct], name: str) -> str:
         raise InvalidArgumentException(f"instance: expected a struct, got {instance!r}")
     if name not in (fields := attrs.fields_dict(kind)):
         raise InvalidArgumentException(f"{kind.__name__} has no field {name!r}{suggest(str(name), fields)}")
-    return _field_docstrings(kind).get(name, f"The field {name} of {kind.__name__}.")
-
-
-def _field_docstrings(kind: type) -> dict[str, str]:
-    """Python keeps them only in the source, which a frozen program may lack."""
-    import ast
-    import inspect
-
-    try:
-        (definition,) = ast.parse(inspect.getsource(kind)).body
-    except (OSError, SyntaxError):
-        return {}
-    found = {}
-    for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
-        match pair:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                found[name] = inspect.cleandoc(text)
-    return found
+    # An entry of the docstring's Attributes section goes on in lines that are indented further.
+    entry = re.search(rf"^    {name}: (.+(?:\n {{5,}}.+)*)", inspect.getdoc(kind) or "", re.MULTILINE)
+    return " ".join(entry[1].split()) if entry else f"The field {name} of {kind.__name__}."

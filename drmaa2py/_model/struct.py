@@ -1,6 +1,7 @@
 """What all structs share: conversion errors that name the field, copying, and a JSON form."""
 
 import functools
+import json
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from enum import Enum
@@ -29,7 +30,8 @@ class Struct:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for JSON: enums as names, instants as ISO text and durations as seconds."""
-        return {field.name: plain(getattr(self, field.name)) for field in self.__attrs_attrs__}
+        fields: dict[str, Any] = plain(self)
+        return fields
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Self":
@@ -70,19 +72,17 @@ def _field_names(kind: type) -> frozenset[str]:
 
 def plain(value: Any) -> Any:
     """A value as JSON can hold it."""
-    if value is None or type(value) in (str, int, bool, float):
-        return value
+    return json.loads(json.dumps(value, default=_for_json))
+
+
+def _for_json(value: Enum | datetime | timedelta | Struct) -> object:
     if isinstance(value, Enum):
         return value.name
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if isinstance(value, Struct):
-        return value.to_dict()
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value]
+    return attrs.asdict(value, recurse=False)
 
 
 def nested(kind: type[S], value: S | Mapping[str, Any]) -> S:

@@ -88,14 +88,17 @@ def _start(value: datetime | str | int) -> datetime | int:
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Container(Struct):
-    """The container that a job's command runs in."""
+    """The container that a job's command runs in.
+
+    Attributes:
+        image: A path or a reference, as the runtime takes it.
+        binds: Further paths to mount, from the machine's to the container's.
+        runtime: The runtime's name; by default one is looked for on the execution host.
+    """
 
     image: str = field(converter=v.path)
-    """A path or a reference, as the runtime takes it."""
     binds: dict[str, str] | None = field(default=None, converter=optional(_copies))
-    """Further paths to mount, from the machine's to the container's."""
     runtime: str | None = field(default=None, converter=optional(v.name))
-    """The runtime's name; by default one is looked for on the execution host."""
 
 
 def _container(value: Container | Mapping[str, Any]) -> Container:
@@ -104,105 +107,108 @@ def _container(value: Container | Mapping[str, Any]) -> Container:
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class JobTemplate(Struct):
-    """What to run, and what it needs. It means the same on every scheduler, or submission raises."""
+    """What to run, and what it needs. It means the same on every scheduler, or submission raises.
+
+    Attributes:
+        remote_command: The program: a path on the execution host, or a name on the job's PATH.
+        args: Its arguments, which no shell reads.
+        submit_as_hold: Whether the job waits in QUEUED_HELD until it is released.
+        rerunnable: Whether the scheduler may start the job again, as after a machine's failure.
+        job_environment: Variables that win over those inherited from the caller.
+        working_directory: Where the command starts; the caller's directory by default.
+        job_category: The name of a set of fields in the configuration, which win over those given here.
+        email: The addresses that get the scheduler's mail.
+        email_on_started: Whether to mail when the job starts.
+        email_on_terminated: Whether to mail when the job ends.
+        job_name: Any printable text. The scheduler may get a reduced form.
+        input_path: The file for standard input, which is empty by default.
+        output_path: The file that standard output is appended to; by default one of the session's.
+        error_path: The file that standard error is appended to; by default one of the session's.
+        join_files: Whether standard error goes where standard output does.
+        reservation_id: The reservation to run in.
+        queue_name: The queue or partition; by default the scheduler chooses.
+        min_slots: CPUs, on one machine unless `nodes` is set.
+        max_slots: The most CPUs that the job can use; `min_slots` by default.
+        priority: A higher one runs sooner.
+        candidate_machines: The job runs on some of these machines, and on no other.
+        min_phys_memory: Memory on each machine, in KiB. It may be given as "16G".
+        machine_os: The operating system that each machine must have.
+        machine_arch: The architecture that each machine must have.
+        start_time: The job starts no earlier than this.
+        deadline_time: The job is ended at this time, whether or not it has started.
+        stage_in_files: Files or folders to copy before the command starts, from source to destination.
+        stage_out_files: Files or folders to copy back after the command, from source to destination.
+        resource_limits: Limits by keys such as `CPU_TIME`, in KiB, seconds or a count.
+        accounting_id: The account or project to bill.
+        time_limit: How long the job may run, such as "2h"; short for the `WALLCLOCK_TIME` limit.
+        warning_time: How long before its time limit the command gets the warning signal.
+        warning_signal: The signal that warns of the time limit; SIGUSR1 by default.
+        nodes: Machines, granted all at once, with the slots spread evenly.
+        tasks_per_node: Ranks on each machine, which share its slots as threads.
+        launch: Where the command starts: "once", "per_node" or "mpi".
+        gpus: GPUs on each machine.
+        gpu_type: The scheduler's name for the kind of GPU.
+        exclusive: Whether the job gets whole machines.
+        features: Labels that each machine must have.
+        excluded_machines: Machines to avoid.
+        after_success: Jobs that must all have ended DONE.
+        after_failure: Jobs that must all have ended, at least one other than DONE.
+        after_any: Jobs that must all have ended.
+        clean_environment: Whether the job inherits none of the caller's variables.
+        setup: Bash lines to run before the command, such as "module load gcc".
+        native_options: Each scheduler's own options, by the backend's name.
+        container: The container that the command runs in.
+    """
 
     remote_command: str | None = field(default=None, converter=optional(v.path))
-    """The program: a path on the execution host, or a name on the job's PATH."""
     args: list[str] | None = field(default=None, converter=optional(v.words))
-    """Its arguments, which no shell reads."""
     submit_as_hold: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether the job waits in QUEUED_HELD until it is released."""
     rerunnable: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether the scheduler may start the job again, as after a machine's failure."""
     job_environment: dict[str, str] | None = field(default=None, converter=optional(_environment))
-    """Variables that win over those inherited from the caller."""
     working_directory: str | None = field(default=None, converter=optional(v.path))
-    """Where the command starts; the caller's directory by default."""
     job_category: str | None = field(default=None, converter=optional(v.name))
-    """The name of a set of fields in the configuration, which win over those given here."""
     email: list[str] | None = field(default=None, converter=optional(v.names))
-    """The addresses that get the scheduler's mail."""
     email_on_started: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether to mail when the job starts."""
     email_on_terminated: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether to mail when the job ends."""
     job_name: str | None = field(default=None, converter=optional(_job_name))
-    """Any printable text. The scheduler may get a reduced form."""
     input_path: str | None = field(default=None, converter=optional(v.path))
-    """The file for standard input, which is empty by default."""
     output_path: str | None = field(default=None, converter=optional(v.path))
-    """The file that standard output is appended to; by default one of the session's."""
     error_path: str | None = field(default=None, converter=optional(v.path))
-    """The file that standard error is appended to; by default one of the session's."""
     join_files: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether standard error goes where standard output does."""
     reservation_id: str | None = field(default=None, converter=optional(v.name))
-    """The reservation to run in."""
     queue_name: str | None = field(default=None, converter=optional(v.name))
-    """The queue or partition; by default the scheduler chooses."""
     min_slots: int | None = field(default=None, converter=optional(v.positive))
-    """CPUs, on one machine unless `nodes` is set."""
     max_slots: int | None = field(default=None, converter=optional(v.positive))
-    """The most CPUs that the job can use; `min_slots` by default."""
     priority: int | None = field(default=None, converter=optional(v.integer))
-    """A higher one runs sooner."""
     candidate_machines: list[str] | None = field(default=None, converter=optional(v.names))
-    """The job runs on some of these machines, and on no other."""
     min_phys_memory: int | None = field(default=None, converter=optional(v.memory))
-    """Memory on each machine, in KiB. It may be given as "16G"."""
     machine_os: OperatingSystem | None = field(default=None, converter=optional(operating_system))
-    """The operating system that each machine must have."""
     machine_arch: CpuArchitecture | None = field(default=None, converter=optional(architecture))
-    """The architecture that each machine must have."""
     start_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """The job starts no earlier than this."""
     deadline_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """The job is ended at this time, whether or not it has started."""
     stage_in_files: dict[str, str] | None = field(default=None, converter=optional(_copies))
-    """Files or folders to copy before the command starts, from source to destination."""
     stage_out_files: dict[str, str] | None = field(default=None, converter=optional(_copies))
-    """Files or folders to copy back after the command, from source to destination."""
     resource_limits: dict[str, str] | None = field(default=None, converter=optional(_limits))
-    """Limits by keys such as `CPU_TIME`, in KiB, seconds or a count."""
     accounting_id: str | None = field(default=None, converter=optional(v.name))
-    """The account or project to bill."""
     # Additions to the standard start here.
     time_limit: timedelta | None = field(default=None, converter=optional(v.span))
-    """How long the job may run, such as "2h"; short for the `WALLCLOCK_TIME` limit."""
     warning_time: timedelta | None = field(default=None, converter=optional(v.span))
-    """How long before its time limit the command gets the warning signal."""
     warning_signal: str | None = field(default=None, converter=optional(v.signal_name))
-    """The signal that warns of the time limit; SIGUSR1 by default."""
     nodes: int | None = field(default=None, converter=optional(v.positive))
-    """Machines, granted all at once, with the slots spread evenly."""
     tasks_per_node: int | None = field(default=None, converter=optional(v.positive))
-    """Ranks on each machine, which share its slots as threads."""
     launch: str | None = None
-    """Where the command starts: "once", "per_node" or "mpi"."""
     gpus: int | None = field(default=None, converter=optional(v.count))
-    """GPUs on each machine."""
     gpu_type: str | None = field(default=None, converter=optional(v.name))
-    """The scheduler's name for the kind of GPU."""
     exclusive: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether the job gets whole machines."""
     features: list[str] | None = field(default=None, converter=optional(v.names))
-    """Labels that each machine must have."""
     excluded_machines: list[str] | None = field(default=None, converter=optional(v.names))
-    """Machines to avoid."""
     after_success: list[str] | None = field(default=None, converter=optional(_prerequisites))
-    """Jobs that must all have ended DONE."""
     after_failure: list[str] | None = field(default=None, converter=optional(_prerequisites))
-    """Jobs that must all have ended, at least one other than DONE."""
     after_any: list[str] | None = field(default=None, converter=optional(_prerequisites))
-    """Jobs that must all have ended."""
     clean_environment: bool | None = field(default=None, converter=optional(v.flag))
-    """Whether the job inherits none of the caller's variables."""
     setup: list[str] | None = field(default=None, converter=optional(_lines))
-    """Bash lines to run before the command, such as "module load gcc"."""
     native_options: dict[str, list[str]] | None = field(default=None, converter=optional(_native))
-    """Each scheduler's own options, by the backend's name."""
     container: Container | None = field(default=None, converter=optional(_container))
-    """The container that the command runs in."""
 
     def __attrs_post_init__(self) -> None:
         _check_slots(self)
@@ -221,32 +227,35 @@ _LAUNCHES = ("once", "per_node", "mpi")
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class ReservationTemplate(Struct):
-    """What to reserve, and when."""
+    """What to reserve, and when.
+
+    Attributes:
+        reservation_name: A label. The scheduler may get a reduced form.
+        start_time: When it starts, or `NOW`.
+        end_time: When it ends.
+        duration: How long it lasts. With a longer window from start to end, it takes the earliest fit.
+        min_slots: The slots to reserve; 1 by default.
+        max_slots: The most slots that are of use; `min_slots` by default.
+        job_category: A category in the configuration, whose queue is reserved in.
+        users_acl: The users who may run jobs in it; the caller by default.
+        candidate_machines: Some of these machines are reserved, and no other.
+        min_phys_memory: The memory that each machine must have, in KiB.
+        machine_os: The operating system that each machine must have.
+        machine_arch: The architecture that each machine must have.
+    """
 
     reservation_name: str | None = field(default=None, converter=optional(v.name))
-    """A label. The scheduler may get a reduced form."""
     start_time: datetime | int | None = field(default=None, converter=optional(_start))
-    """When it starts, or `NOW`."""
     end_time: datetime | None = field(default=None, converter=optional(v.instant))
-    """When it ends."""
     duration: timedelta | None = field(default=None, converter=optional(v.span))
-    """How long it lasts. With a longer window from start to end, it takes the earliest fit."""
     min_slots: int | None = field(default=None, converter=optional(v.positive))
-    """The slots to reserve; 1 by default."""
     max_slots: int | None = field(default=None, converter=optional(v.positive))
-    """The most slots that are of use; `min_slots` by default."""
     job_category: str | None = field(default=None, converter=optional(v.name))
-    """A category in the configuration, whose queue is reserved in."""
     users_acl: list[str] | None = field(default=None, converter=optional(v.names))
-    """The users who may run jobs in it; the caller by default."""
     candidate_machines: list[str] | None = field(default=None, converter=optional(v.names))
-    """Some of these machines are reserved, and no other."""
     min_phys_memory: int | None = field(default=None, converter=optional(v.memory))
-    """The memory that each machine must have, in KiB."""
     machine_os: OperatingSystem | None = field(default=None, converter=optional(operating_system))
-    """The operating system that each machine must have."""
     machine_arch: CpuArchitecture | None = field(default=None, converter=optional(architecture))
-    """The architecture that each machine must have."""
 
     def __attrs_post_init__(self) -> None:
         _check_slots(self)

@@ -11,7 +11,7 @@ from typing import Any
 
 from drmaa2py import JobTemplate, OutOfResourceException
 from drmaa2py.futures import _worker
-from drmaa2py.integrations._support import needs_extra
+from drmaa2py.tools import needs_extra
 
 with needs_extra("futures"):
     import cloudpickle

@@ -1,14 +1,16 @@
-"""Following an executor's futures: fetching outcomes, ending cancelled jobs, and tidying up."""
+"""Following an executor's futures: reading their results, ending cancelled jobs, and removing files."""
 
 import contextlib
 import functools
 import logging
+import os
 import threading
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from drmaa2py import Drmaa2Exception, Job, JobInfo, JobSession
+from drmaa2py import Drmaa2Exception, InvalidSessionException, Job, JobInfo, JobSession
 from drmaa2py.futures._batch import Batch
 from drmaa2py.futures._future import CallFuture
 
@@ -20,14 +22,34 @@ class Collector:
 
     def __init__(self, session: JobSession) -> None:
         self._session = session
+        self._closing = False
+        self._reset()
+        _collectors().add(self)
+
+    def _reset(self) -> None:
+        self._submitting = threading.RLock()
         self._lock = threading.RLock()  # a `map` that is garbage-collected cancels from any thread
         self._unfinished: dict[CallFuture[Any], Future[JobInfo]] = {}
         self._cancelled: list[Job] = []
-        self._gathering = 0
-        self._closing = False
+        self._cancels_in_progress = 0
         self._results = ThreadPoolExecutor(1, "drmaa2py-results")
-        self._chores = ThreadPoolExecutor(1, "drmaa2py-chores")
+        self._cleanup = ThreadPoolExecutor(1, "drmaa2py-cleanup")
         self._closed = threading.Event()
+
+    def after_fork(self) -> None:
+        """The child has none of the threads. It starts afresh, and leaves the unfinished calls to its parent."""
+        inherited = self._unfinished
+        self._reset()
+        for future in inherited:
+            future._leave_to_parent()
+
+    @contextlib.contextmanager
+    def accepting(self) -> Iterator[None]:
+        """Around a submission, which `close` waits for."""
+        with self._submitting:
+            if self._closing:
+                raise InvalidSessionException("cannot schedule new futures after shutdown")
+            yield
 
     def follow(self, batch: Batch, futures: Iterable[CallFuture[Any]]) -> None:
         ends = {future: future.job.as_future() for future in futures if future.job}
@@ -35,12 +57,12 @@ class Collector:
             self._unfinished.update(ends)
             batch.unfinished += len(ends)
         for future, ended in ends.items():
-            future.add_done_callback(functools.partial(self._finished, future))
-            ended.add_done_callback(functools.partial(_send, self._results, future._settle))
+            future.add_done_callback(functools.partial(self._future_done, future))
+            ended.add_done_callback(functools.partial(self._job_ended, future))
 
     def close(self, *, cancel: bool) -> None:
-        """Close the session once every future is done."""
-        with self._lock:
+        """Take no more calls, and close the session once every future is done."""
+        with self._submitting, self._lock:
             self._closing = True
             unfinished = list(self._unfinished)
         self.cancel(unfinished[::-1] if cancel else [])
@@ -48,35 +70,38 @@ class Collector:
     def cancel(self, futures: Iterable[CallFuture[Any]]) -> None:
         """Cancel those that have not started, and end their jobs in one command."""
         with self._lock:
-            self._gathering += 1
+            self._cancels_in_progress += 1
         try:
             for future in futures:
                 future.cancel()
         finally:
             with self._lock:
-                self._gathering -= 1
-            _send(self._chores, self._tidy)
+                self._cancels_in_progress -= 1
+            _send(self._cleanup, self._clean_up)
 
     def wait(self) -> None:
         self._closed.wait()
         self._results.shutdown()  # the last future's callbacks may still be running
 
-    def _finished(self, future: CallFuture[Any], _: object) -> None:
+    def _job_ended(self, future: CallFuture[Any], ended: Future[JobInfo]) -> None:
+        _send(self._results, future._take_outcome, ended)
+
+    def _future_done(self, future: CallFuture[Any], _: object) -> None:
         with self._lock:
             ended = self._unfinished.pop(future)
             if future.cancelled() and future.job:
                 self._cancelled.append(future.job)
             future._batch.unfinished -= 1
             if not future._batch.unfinished:
-                _send(self._chores, future._batch.discard)
-            if (future.cancelled() or not self._unfinished) and not self._gathering:
-                _send(self._chores, self._tidy)
+                _send(self._cleanup, future._batch.discard)
+            if (future.cancelled() or not self._unfinished) and not self._cancels_in_progress:
+                _send(self._cleanup, self._clean_up)
         ended.cancel()
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         """Cancels that pile up while the scheduler answers go out as one command."""
         with self._lock:
-            if self._gathering:
+            if self._cancels_in_progress:
                 return
             jobs, self._cancelled = self._cancelled, []
             last = self._closing and not self._unfinished and not self._closed.is_set()
@@ -91,12 +116,24 @@ class Collector:
 
     def _close_session(self) -> None:
         try:
-            with contextlib.suppress(Drmaa2Exception):  # it may have been destroyed
+            with contextlib.suppress(Drmaa2Exception):  # it may have been destroyed, or closed before a fork
                 self._session.close()
         finally:
             self._results.shutdown(wait=False)
-            self._chores.shutdown(wait=False)
+            self._cleanup.shutdown(wait=False)
             self._closed.set()
+
+
+@functools.cache
+def _collectors() -> "weakref.WeakSet[Collector]":
+    collectors: weakref.WeakSet[Collector] = weakref.WeakSet()
+
+    def after_fork() -> None:
+        for collector in list(collectors):
+            collector.after_fork()
+
+    os.register_at_fork(after_in_child=after_fork)
+    return collectors
 
 
 def _send(pool: ThreadPoolExecutor, function: Callable[..., object], *args: Any) -> None:

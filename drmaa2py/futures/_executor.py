@@ -1,19 +1,17 @@
 """Turning calls into jobs."""
 
-import contextlib
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from typing import Any, ParamSpec, TypeVar
 
 import drmaa2py
-from drmaa2py import InvalidArgumentException, InvalidSessionException, Job, JobState, JobTemplate
+from drmaa2py import InvalidArgumentException, Job, JobState, JobTemplate
 from drmaa2py.futures import _worker
 from drmaa2py.futures._batch import Batch, Chunks
 from drmaa2py.futures._collector import Collector
 from drmaa2py.futures._future import CallFuture
-from drmaa2py.integrations._support import open_session, resources
+from drmaa2py.tools import open_worker_session, worker_template
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,7 +20,8 @@ T = TypeVar("T")
 class JobExecutor(Executor):
     """Runs each call as a job with the resources of `template`, in this Python and with this `sys.path`.
 
-    With a `session_name` the session is opened if it exists, and `map` takes a key.
+    With a `session_name` the session is opened if it exists, and `map` takes a key. A forked child can
+    submit calls of its own; those that were unfinished at the fork raise there, and go on in the parent.
     """
 
     def __init__(
@@ -32,19 +31,16 @@ class JobExecutor(Executor):
         contact: str | None = None,
         session_name: str | None = None,
     ) -> None:
-        self._template = resources(template, "python-call")
+        self._template = worker_template(template, "python-call")
         self._named = session_name is not None
-        self._session = open_session(session_name, contact)
+        self._session = open_worker_session(session_name, contact)
         self._collector = Collector(self._session)
-        self._submitting = threading.RLock()
-        self._shut_down = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> CallFuture[T]:
         """Submit one job. The future's `job` attribute is its `Job`."""
-        with self._accepting():
-            return self._start(
-                Batch(self._session.get_files_folder()), fn, {1: [(args, kwargs)]}, single=True
-            )[0]
+        with self._collector.accepting():
+            batch = Batch(self._session.get_files_folder())
+            return self._start(batch, fn, {1: [(args, kwargs)]}, single=True)[0]
 
     def map(
         self,
@@ -64,15 +60,13 @@ class JobExecutor(Executor):
         calls: list[Any] = [(args, {}) for args in zip(*iterables, strict=False)]
         starts = range(0, len(calls), chunksize)
         chunks = {n: calls[start : start + chunksize] for n, start in enumerate(starts, 1)}
-        with self._accepting():
+        with self._collector.accepting():
             batch = Batch(self._session.get_files_folder(), key, f"{len(calls)}-by-{chunksize}")
             futures = self._start(batch, fn, chunks, single=False) if chunks else []
         return _results(futures[::-1], deadline, self._collector)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Without `wait` the interpreter may exit, and the jobs go on without it."""
-        with self._submitting:
-            self._shut_down = True
         self._collector.close(cancel=cancel_futures)
         if wait:
             self._collector.wait()
@@ -85,17 +79,10 @@ class JobExecutor(Executor):
         if key is not None and not self._named:
             raise InvalidArgumentException("key: give the executor a session_name, for a rerun to look in")
 
-    @contextlib.contextmanager
-    def _accepting(self) -> Iterator[None]:
-        with self._submitting:
-            if self._shut_down:
-                raise InvalidSessionException("cannot schedule new futures after shutdown")
-            yield
-
     def _start(
         self, batch: Batch, fn: Callable[..., Any], chunks: Chunks, *, single: bool
     ) -> list[CallFuture[Any]]:
-        jobs = {} if batch.key is None else self._pick_up(batch, chunks)
+        jobs = {} if batch.key is None else self._earlier_jobs(batch, chunks)
         failures: dict[int, Exception] = {}
         try:
             if len(jobs) < len(chunks):
@@ -122,7 +109,7 @@ class JobExecutor(Executor):
             wait_for_room=True,
         )
 
-    def _pick_up(self, batch: Batch, numbers: Iterable[int]) -> dict[int, Job]:
+    def _earlier_jobs(self, batch: Batch, numbers: Iterable[int]) -> dict[int, Job]:
         """The earlier jobs that have given a result or still may."""
         found = {n: job for n in numbers if (job := self._session.find_job(_chunk_key(batch, n)))}
         if found and batch.folder not in (found[min(found)].job_template.args or ()):

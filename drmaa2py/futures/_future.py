@@ -7,12 +7,10 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
-from drmaa2py import Drmaa2Exception, Job, JobInfo, JobState
-from drmaa2py._site.config import load_config
-from drmaa2py._site.settings import resolve
+from drmaa2py import Drmaa2Exception, InvalidSessionException, Job, JobInfo, JobState
 from drmaa2py.futures import _worker
 from drmaa2py.futures._batch import Batch
-from drmaa2py.integrations._support import describe_end
+from drmaa2py.tools import explain_failure, get_settings
 
 T = TypeVar("T")
 
@@ -49,8 +47,16 @@ class CallFuture(Future[T]):
             self.set_running_or_notify_cancel()  # only this wakes `concurrent.futures.wait`
         return True
 
-    def _settle(self, ended: Future[JobInfo]) -> None:
-        """Take the outcome of the job, which has ended."""
+    def _leave_to_parent(self) -> None:
+        """In a forked child. Its lock may be held by a thread that is gone, and its callbacks are the parent's."""
+        vars(self).update(_condition=threading.Condition(), _waiters=[], _done_callbacks=[])
+        if not self.done():
+            self.set_exception(
+                InvalidSessionException("this call belongs to the process that forked this one")
+            )
+
+    def _take_outcome(self, ended: Future[JobInfo]) -> None:
+        """`ended` is the future of its job."""
         if self.done():
             return
         with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
@@ -68,7 +74,7 @@ class CallFuture(Future[T]):
             raise _rebuilt(pickled) from RemoteTraceback(f"in job {info.job_id}\n\n{text.rstrip()}")
         if info.job_state is JobState.DONE and (data := self._read("result", info)):
             return pickle.loads(data)
-        raise JobFailedError(f"no result, since {describe_end(self.job)}", info)
+        raise JobFailedError(f"no result, since {explain_failure(self.job)}", info)
 
     def _read(self, ending: str, info: JobInfo) -> bytes | None:
         """A shared file system may show the file later than the scheduler shows the end."""
@@ -79,7 +85,7 @@ class CallFuture(Future[T]):
 
 
 def _is_recent(info: JobInfo) -> bool:
-    patience = resolve(None, load_config()).grace_period / 2
+    patience = (get_settings().grace_period or 0) / 2
     return info.finish_time is not None and abs(time.time() - info.finish_time.timestamp()) < patience
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import drmaa2py
 from drmaa2py import Drmaa2Exception, InvalidArgumentException, Job, JobState, JobTemplate, TerminationReason
-from drmaa2py.integrations._support import describe_end, needs_extra, open_session, resources
+from drmaa2py.tools import explain_failure, needs_extra, open_worker_session, worker_template
 
 with needs_extra("dask"):
     from distributed import Nanny, Scheduler, Security, SpecCluster
@@ -31,7 +31,7 @@ __all__ = ["Drmaa2Cluster"]
 log = logging.getLogger("drmaa2py")
 
 _LOOPBACK = "127.0.0.1"
-_FALSE_STARTS = 3
+_MAX_FAILED_STARTS = 3
 """So many workers in a row may end without having connected, before the cluster stops replacing them."""
 _WORKER_SECURITY = (
     *("require_encryption", "tls_ca_file", "tls_worker_cert", "tls_worker_key"),
@@ -60,11 +60,11 @@ class Drmaa2Cluster(SpecCluster):
         worker_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        self._template = resources(template, "dask-worker")
+        self._template = worker_template(template, "dask-worker")
         nanny, scheduler = _nanny_options(self._template, worker_options or {}), dict(scheduler_options or {})
         security = options["security"] = _security(options.get("security", scheduler.get("security")))
         scheduler["security"] = scheduler.get("security") or security
-        self._session = session = open_session(session_name, contact)
+        self._session = session = open_worker_session(session_name, contact)
         self._key_folder = tempfile.mkdtemp(prefix="dask-", dir=session.get_files_folder())
         for_workers = nanny.get("security") or {name: getattr(security, name) for name in _WORKER_SECURITY}
         nanny["security"] = _with_keys_in_files(for_workers, self._key_folder)
@@ -72,7 +72,7 @@ class Drmaa2Cluster(SpecCluster):
         self._terminate = _Batched(self._terminate_all)
         self._numbers = itertools.count()
         self._connected: set[str] = set()
-        self._false_starts = 0
+        self._failed_starts = 0
         self._failure: str | None = None
         if session.backend_name == "local" and "interface" not in scheduler:
             scheduler.setdefault("host", _LOOPBACK)
@@ -84,7 +84,7 @@ class Drmaa2Cluster(SpecCluster):
     def scale(self, n: int = 0, memory: str | None = None, cores: int | None = None) -> Any:
         """Ask for that many workers. After the cluster has given up on failing ones, this tries afresh."""
         if self._failure:
-            self._failure, self._false_starts = None, 0
+            self._failure, self._failed_starts = None, 0
         return super().scale(n, memory, cores)
 
     def _new_worker(self, address: str, **options: Any) -> "_Worker":
@@ -108,21 +108,21 @@ class Drmaa2Cluster(SpecCluster):
     def _update_worker_status(self, op: str, msg: Any) -> None:
         if op == "add":
             self._connected.update(worker["name"] for worker in msg["workers"].values())
-            self._failure, self._false_starts = None, 0
+            self._failure, self._failed_starts = None, 0
         super()._update_worker_status(op, msg)
 
-    def _worker_ended(self, name: str, story: str, *, on_purpose: bool) -> None:
+    def _worker_ended(self, name: str, reason: str, *, on_purpose: bool) -> None:
         """Replace a worker that ended by itself, unless they keep failing to start."""
         self.workers.pop(name, None)
         if self.worker_spec.pop(name, None) is None:
             return
         if name not in self._connected:
-            self._false_starts += 1
-            log.warning("a Dask worker did not start: %s", story)
-        if name not in self._connected and self._false_starts >= _FALSE_STARTS:
+            self._failed_starts += 1
+            log.warning("a Dask worker did not start: %s", reason)
+        if name not in self._connected and self._failed_starts >= _MAX_FAILED_STARTS:
             if not self._failure:
                 log.error("the Dask cluster stops replacing workers and adapting, since they do not start")
-            self._failure = f"{self._false_starts} Dask workers in a row did not start; the last: {story}"
+            self._failure = f"{self._failed_starts} Dask workers in a row did not start; the last: {reason}"
             if self._adaptive:
                 self._adaptive.stop()
         elif not on_purpose:
@@ -169,16 +169,16 @@ class _Worker(ProcessInterface):
         await super().start()
 
     async def _watch(self, refusal: str | None) -> None:
-        story, on_purpose = f"the job was refused: {refusal}", False
+        reason, on_purpose = f"the job was refused: {refusal}", False
         if self.job:
             info = await self.job
-            story = await asyncio.to_thread(describe_end, self.job)
+            reason = await asyncio.to_thread(explain_failure, self.job)
             on_purpose = (
                 info.job_state is JobState.DONE or info.termination_reason is TerminationReason.CANCELLED
             )
         async with self._owner._lock:  # Dask lists a worker only once all that start with it have started
             await super().close()
-            self._owner._worker_ended(self._name, story, on_purpose=on_purpose)
+            self._owner._worker_ended(self._name, reason, on_purpose=on_purpose)
 
     async def close(self) -> None:
         self._watching.cancel()

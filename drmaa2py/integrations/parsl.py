@@ -13,7 +13,7 @@ from drmaa2py import (
     JobTemplate,
     TerminationReason,
 )
-from drmaa2py.integrations._support import needs_extra, open_session, resources
+from drmaa2py.tools import needs_extra, open_worker_session, summarize, worker_template
 
 with needs_extra("parsl"):
     from parsl.jobs.states import JobState as BlockState
@@ -59,7 +59,7 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
         parallelism: float = 1,
         launcher: Launcher | None = None,
     ) -> None:
-        self.template = resources(template, "parsl")
+        self.template = worker_template(template, "parsl")
         self.contact, self.session_name = contact, session_name
         self.init_blocks, self.min_blocks, self.max_blocks = init_blocks, min_blocks, max_blocks
         self.parallelism, self.launcher = parallelism, launcher or SimpleLauncher()
@@ -67,7 +67,7 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
         self.cores_per_node = max((self.template.min_slots or 1) // self.nodes_per_block, 1)
         self.mem_per_node = self.template.min_phys_memory / 2**20 if self.template.min_phys_memory else None
         self.script_dir, self.resources = None, {}
-        self._session = open_session(session_name, contact)
+        self._session = open_worker_session(session_name, contact)
 
     @property
     def label(self) -> str:
@@ -120,8 +120,7 @@ def _status(info: JobInfo) -> JobStatus:
     state = _STATES.get(info.job_state or JobState.QUEUED, BlockState.PENDING)
     if (reason := info.termination_reason) is None:
         return JobStatus(state)
-    details = ", ".join(filter(None, (reason.name, info.terminating_signal, info.annotation)))
-    message = f"job {info.job_id} ended: {details}"
+    message = f"job {info.job_id} ended: {summarize(info)}"
     return JobStatus(
         _REASONS.get(reason, state), message, info.exit_status, info.output_path, info.error_path
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from drmaa2py.v1 import _active, _values, const, errors
-from drmaa2py.v1._failures import failure
+from drmaa2py.v1._error_mapping import v1_error
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -30,7 +30,7 @@ class _Attribute(Generic[T]):
         if template is None:
             return self
         if self._name not in (values := values_of(template)):
-            raise failure(errors.InvalidAttributeValueException, f"{self._name} is not set")
+            raise v1_error(errors.InvalidAttributeValueException, f"{self._name} is not set")
         return copy.copy(values[self._name])
 
     def __set__(self, template: "JobTemplate", value: object) -> None:
@@ -38,7 +38,7 @@ class _Attribute(Generic[T]):
             values_of(template)[self._name] = self._convert(value)
         except ValueError as error:
             kind = errors.InvalidArgumentException if value is None else errors.InvalidAttributeValueException
-            raise failure(kind, f"{self._name}: {error}") from None
+            raise v1_error(kind, f"{self._name}: {error}") from None
 
 
 class JobTemplate:
@@ -97,7 +97,7 @@ def values_of(template: JobTemplate) -> dict[str, Any]:
     """The attributes that are set, by name."""
     _active.current()
     if not isinstance(template, JobTemplate):
-        raise failure(errors.InvalidArgumentException, f"expected a JobTemplate, got {template!r}")
+        raise v1_error(errors.InvalidArgumentException, f"expected a JobTemplate, got {template!r}")
     if template._assigned is None:
-        raise failure(errors.InvalidArgumentException, "the template has been deleted")
+        raise v1_error(errors.InvalidArgumentException, "the template has been deleted")
     return template._assigned

@@ -13,7 +13,7 @@ import drmaa2py
 from drmaa2py import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
 from drmaa2py.v1 import _values, const, errors
 from drmaa2py.v1._dialects import JOB_NAME, USER, Dialect, Fields, dialect_of, take_fields
-from drmaa2py.v1._failures import failure
+from drmaa2py.v1._error_mapping import v1_error
 
 T = TypeVar("T")
 
@@ -49,13 +49,13 @@ def translate(attributes: Mapping[str, Any], backend: str, first_index: int | No
     fields |= {field: _without_host(name, given[name]) for name, field in _STREAMS.items() if name in given}
     fields |= _scheduling(given)
     fields |= _environment(given.get("jobEnvironment", {}), dialect, bulk=first_index is not None)
-    fields |= _places(fields, dialect, first_index)
-    _settle_command(fields)
+    fields |= _paths(fields, dialect, first_index)
+    _resolve_command(fields)
     return drmaa2py.JobTemplate(**fields)
 
 
 def _denied(text: str) -> errors.DrmaaException:
-    return failure(errors.DeniedByDrmException, text)
+    return v1_error(errors.DeniedByDrmException, text)
 
 
 def _read(given: Mapping[str, Any], name: str, parse: Callable[[str], T]) -> T | None:
@@ -69,7 +69,7 @@ def _without_host(name: str, spelled: str) -> str:
     host, colon, path = spelled.partition(":")
     if not colon or "/" in host:
         text = f"{name}: expected [host]:path, such as {':' + spelled!r}, got {spelled!r}"
-        raise failure(errors.InvalidArgumentException, text)
+        raise v1_error(errors.InvalidArgumentException, text)
     return path
 
 
@@ -98,7 +98,7 @@ def _environment(variables: Mapping[str, str], dialect: Dialect, *, bulk: bool) 
     return {"job_environment": own or None, "clean_environment": False if inherits else None}
 
 
-def _places(fields: Fields, dialect: Dialect, first_index: int | None) -> Fields:
+def _paths(fields: Fields, dialect: Dialect, first_index: int | None) -> Fields:
     """A stream that is unset or names a folder gets a file: drmaa2py's default would go when `wait` reaps."""
     name = (fields.get("job_name") or os.path.basename(fields["remote_command"])).replace("/", "_")
     if first_index is None:
@@ -108,31 +108,33 @@ def _places(fields: Fields, dialect: Dialect, first_index: int | None) -> Fields
     directory = _expand(fields.get("working_directory", ""), _PLACEHOLDERS)
     if not directory.startswith(("/", HOME_DIR, WORKING_DIR)):
         directory = f"{HOME_DIR if dialect.starts_at_home else WORKING_DIR}/{directory}".rstrip("/")
-    places = {"working_directory": directory}
+    paths = {"working_directory": directory}
     for field, letter in (("input_path", ""), ("output_path", "o"), ("error_path", "e")):
         path = _expand(fields.get(field, ""), {**_PLACEHOLDERS, **dialect.patterns}).replace(JOB_NAME, name)
         if USER in path:
             path = path.replace(USER, getpass.getuser())
-        if letter and (not os.path.basename(path) or os.path.isdir(_here(path, directory, first_index))):
+        if letter and (
+            not os.path.basename(path) or os.path.isdir(_local_path(path, directory, first_index))
+        ):
             path = os.path.join(path, f"{name}.{letter}{JOB_ID}")
         if path:
-            places[field] = path
-    return places
+            paths[field] = path
+    return paths
 
 
 def _expand(text: str, meanings: Mapping[str, str]) -> str:
     return re.sub("|".join(map(re.escape, meanings)), lambda match: meanings[match[0]], text)
 
 
-def _here(path: str, directory: str, index: int | None = None) -> str:
+def _local_path(path: str, directory: str, index: int | None = None) -> str:
     """Where a path of the job's is on this machine."""
     meanings = {HOME_DIR: os.path.expanduser("~"), PARAMETRIC_INDEX: str(index), WORKING_DIR: "."}
     return os.path.join(_expand(directory, meanings), _expand(path, meanings))
 
 
-def _settle_command(fields: Fields) -> None:
+def _resolve_command(fields: Fields) -> None:
     command, shell = _expand(fields["remote_command"], _PLACEHOLDERS), fields.pop("shell", "/bin/sh")
-    beside = "/" not in command and os.path.isfile(_here(command, fields["working_directory"]))
+    beside = "/" not in command and os.path.isfile(_local_path(command, fields["working_directory"]))
     if beside and not shutil.which(command):
         command = f"./{command}"
     if fields.pop("through_shell", False):

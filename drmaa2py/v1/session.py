@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import drmaa2py
 from drmaa2py.v1 import _active, _outcomes, const, errors
 from drmaa2py.v1._dialects import dialect_of
-from drmaa2py.v1._failures import Kind, failure, translated
+from drmaa2py.v1._error_mapping import Kind, translated, v1_error
 from drmaa2py.v1._outcomes import JobInfo
 from drmaa2py.v1._template import JobTemplate, values_of
 from drmaa2py.v1._translate import translate
@@ -98,20 +98,20 @@ class Session:
     @staticmethod
     def runJob(jobTemplate: JobTemplate) -> str:
         """Submit a job, and return its id. At a site's cap this waits for room."""
-        roster = _active.current()
+        table = _active.current()
         with translated(invalid=errors.DeniedByDrmException, denied=errors.DeniedByDrmException):
-            template = translate(values_of(jobTemplate), roster.session.backend_name, None)
-            return roster.add([roster.session.run_job(template, wait_for_room=True)])[0]
+            template = translate(values_of(jobTemplate), table.session.backend_name, None)
+            return table.add([table.session.run_job(template, wait_for_room=True)])[0]
 
     @staticmethod
     def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
         """Submit a job for each index up to and including `endIndex`, and return their ids."""
-        roster = _active.current()
+        table = _active.current()
         first, last, step = _indices(beginIndex, endIndex, step)
         with translated(invalid=errors.DeniedByDrmException, denied=errors.DeniedByDrmException):
-            template = translate(values_of(jobTemplate), roster.session.backend_name, first)
-            return roster.add(
-                roster.session.run_bulk_jobs(template, first, last, step, wait_for_room=True).jobs
+            template = translate(values_of(jobTemplate), table.session.backend_name, first)
+            return table.add(
+                table.session.run_bulk_jobs(template, first, last, step, wait_for_room=True).jobs
             )
 
     @staticmethod
@@ -124,14 +124,14 @@ class Session:
     def control(jobId: str | bytes, operation: str) -> None:
         """Apply a `JobControlAction` to a job, or to all of the session's whose state allows it."""
         const.string_to_control_action(operation)
-        roster = _active.current()
+        table = _active.current()
         with translated(invalid=errors.InvalidJobException):
             if word(jobId) != _ALL:
-                _control(roster.find(word(jobId)), operation)
+                _control(table.find(word(jobId)), operation)
             elif operation == JobControlAction.TERMINATE:
-                roster.session.terminate_all()
+                table.session.terminate_all()
             else:
-                for job in roster.own().values():
+                for job in table.own().values():
                     with contextlib.suppress(
                         drmaa2py.InvalidStateException, drmaa2py.InvalidArgumentException
                     ):
@@ -140,30 +140,30 @@ class Session:
     @staticmethod
     def wait(jobId: str | bytes, timeout: float = -1) -> JobInfo:
         """Wait for a job, or for any of the session's, and reap it."""
-        roster, limit = _active.current(), _limit(timeout)
+        table, limit = _active.current(), _limit(timeout)
         with translated(invalid=errors.InvalidJobException):
             if (job_id := word(jobId)) == _ANY:
-                job_id, job = roster.take_any(limit)
+                job_id, job = table.take_any(limit)
             else:
-                roster.wait_all({job_id: roster.find(job_id)}, limit)
-                job = roster.take(job_id)
+                table.wait_all({job_id: table.find(job_id)}, limit)
+                job = table.take(job_id)
             info = job.wait_terminated(0)
-            roster.reap(job)
-        return _outcomes.outcome(job_id, info, dialect_of(roster.session.backend_name))
+            table.reap(job)
+        return _outcomes.outcome(job_id, info, dialect_of(table.session.backend_name))
 
     @staticmethod
     def synchronize(jobIds: Iterable[str | bytes], timeout: float = -1, dispose: bool = False) -> None:
         """Wait for all these jobs, and with `dispose` reap them. An unknown id counts as reaped."""
-        roster, limit = _active.current(), _limit(timeout)
+        table, limit = _active.current(), _limit(timeout)
         jobs: dict[str, drmaa2py.Job] = {}
         with translated(invalid=errors.InvalidJobException):
             for job_id in map(word, [jobIds] if isinstance(jobIds, str | bytes) else jobIds):
                 with contextlib.suppress(errors.InvalidJobException):
-                    jobs |= roster.own() if job_id == _ALL else {job_id: roster.find(job_id)}
-            roster.wait_all(jobs, limit)
+                    jobs |= table.own() if job_id == _ALL else {job_id: table.find(job_id)}
+            table.wait_all(jobs, limit)
         for job_id in jobs if dispose else ():
             with contextlib.suppress(errors.InvalidJobException):  # another thread's wait has taken it
-                roster.reap(roster.take(job_id))
+                table.reap(table.take(job_id))
 
     def __enter__(self) -> "Self":
         self.initialize(self.contactString)
@@ -178,9 +178,9 @@ def _control(job: drmaa2py.Job, operation: str) -> None:
         getattr(job, operation)()
     except drmaa2py.InvalidStateException as error:
         if _outcomes.has_ended(job):
-            raise failure(errors.InvalidJobException, error) from error
+            raise v1_error(errors.InvalidJobException, error) from error
         if _outcomes.last_state(job) not in _ALREADY_SO.get(operation, ()):
-            raise failure(_WRONG_STATE.get(operation, errors.InternalException), error) from error
+            raise v1_error(_WRONG_STATE.get(operation, errors.InternalException), error) from error
 
 
 def _indices(*given: int) -> tuple[int, int, int]:
@@ -189,10 +189,10 @@ def _indices(*given: int) -> tuple[int, int, int]:
         if 1 <= first <= last and step >= 1:
             return first, last, step
     text = f"expected whole numbers with 1 <= beginIndex <= endIndex and 1 <= step, got {given}"
-    raise failure(errors.InvalidArgumentException, text)
+    raise v1_error(errors.InvalidArgumentException, text)
 
 
 def _limit(timeout: float) -> float | None:
     if not isinstance(timeout, int | float) or not (timeout >= 0 or timeout == const.TIMEOUT_WAIT_FOREVER):
-        raise failure(errors.InvalidArgumentException, f"timeout: expected seconds or -1, got {timeout!r}")
+        raise v1_error(errors.InvalidArgumentException, f"timeout: expected seconds or -1, got {timeout!r}")
     return None if timeout < 0 or timeout > threading.TIMEOUT_MAX else timeout

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as futures
+import json
 import logging
 import os
 import pickle
@@ -375,3 +376,71 @@ def test_maps_past_an_array_cap_and_on_another_scheduler(start, cluster, name):
     executor = start(None, cluster(name).contact)
     plain, keyed = executor.map(abs, range(-12, 0)), executor.map(abs, range(-12, 0), key="k")
     assert list(plain) == list(keyed) == list(range(12, 0, -1))
+
+
+FORKING = """
+    import concurrent.futures, json, os, threading, time
+    import drmaa2py
+    from drmaa2py.futures import JobExecutor
+
+    def note(_):
+        with open("callbacks", "a") as file:
+            print(os.getpid(), file=file)
+
+    def until_go():
+        while not os.path.exists("go"):
+            time.sleep(0.05)
+        return "parent's"
+
+    class SlowToPickle:
+        def __reduce__(self):
+            submitting.set()
+            forked.wait()
+            return int, ()
+
+    submitting, forked = threading.Event(), threading.Event()
+    executor = JobExecutor(contact="local?slots=4")
+    (early := executor.submit(abs, -1)).result()
+    pending, results = executor.submit(until_go), executor.map(lambda _: until_go(), [1])
+    pending.add_done_callback(note)
+    (thread := threading.Thread(target=executor.submit, args=[abs, SlowToPickle()])).start()
+    submitting.wait()  # so that the child inherits a lock that is held
+    if (child := os.fork()) == 0:
+        assert concurrent.futures.wait([pending], 0).done and not pending.cancel()
+        try:
+            next(results)
+        except drmaa2py.InvalidSessionException:
+            own = executor.submit(pow, 2, 5).result()
+        open("go", "w").close()
+        pending.job.wait_terminated()
+        executor.shutdown()
+        print(json.dumps([early.result(), own, str(pending.exception())]))
+    else:
+        forked.set()
+        thread.join()
+        assert os.waitpid(child, 0)[1] == 0
+        answers = [pending.result(), *results, executor.submit(abs, -2).result()]
+        executor.shutdown()
+        print(json.dumps([*answers, open("callbacks").read().split() == [str(os.getpid())]]))
+"""
+
+
+def test_a_forked_child_makes_its_own_calls_and_leaves_its_parents_alone(start, tmp_path):
+    child, parent = map(json.loads, run_program(tmp_path, FORKING).stdout.splitlines())
+    assert child == [1, 32, "this call belongs to the process that forked this one"]
+    assert parent == ["parent's", "parent's", 2, True]
+
+
+def test_an_executor_that_was_shut_down_is_so_in_a_forked_child_too(start, tmp_path):
+    program = """
+        import os
+        from drmaa2py.futures import JobExecutor
+
+        with JobExecutor(contact="local?slots=4") as executor:
+            pass
+        if os.fork() == 0:
+            executor.shutdown()
+            executor.submit(abs, 1)
+        os.wait()
+    """
+    assert "cannot schedule new futures after shutdown" in run_program(tmp_path, program).stderr

@@ -19,6 +19,7 @@ MODULES = [
     "drmaa2py.integrations.dask",
     "drmaa2py.integrations.parsl",
     "drmaa2py.testing",
+    "drmaa2py.tools",
     "drmaa2py.v1",
     "drmaa2py.v1.const",
     "drmaa2py.v1.errors",

@@ -20,8 +20,8 @@ LAYERS = [
     "_api",
     "_public",
     "__init__",
-    "integrations v1 testing",
-    "futures _cli",
+    "tools",
+    "_cli futures integrations testing v1",
     "__main__",
 ]
 

@@ -39,6 +39,8 @@ def test_every_public_name_has_a_docstring():
             is_data = member.is_attribute and "property" not in member.labels
             # A plugin's messages and an adapter's arguments are told of in their class's docstring.
             exempt = is_data and (name.startswith(SELF_EVIDENT) or (member_name and name.count(".") > 1))
+            if member_name and found.docstring and f"\n    {member_name}: " in found.docstring.value:
+                continue  # a struct's fields are in its Attributes section
             if not (member.docstring or exempt or member_name.startswith("__")):
                 bare.append(f"{name}.{member_name}".rstrip("."))
     assert len(seen) > 150

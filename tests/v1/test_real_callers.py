@@ -1,7 +1,9 @@
 """What Snakemake, Galaxy and Pulsar need beyond the standard."""
 
 import os
+import re
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -128,6 +130,21 @@ def test_an_id_means_nothing_on_another_contact(use, shell):
         Session.synchronize([job_id], 120)
     with Session("local?slots=2"), pytest.raises(drmaa.InvalidJobException, match=job_id):
         Session.jobStatus(job_id)
+
+
+def test_looking_up_an_unknown_id_touches_no_other_scheduler(use):
+    with drmaa2py.create_job_session("on-sge", use("sge").contact) as other:
+        job = other.run_job(drmaa2py.JobTemplate(remote_command="true", submit_as_hold=True))
+    # In a process of its own, since this one still polls for the held job.
+    program = (
+        "import logging; from drmaa2py import v1; logging.basicConfig(level='DEBUG'); "
+        "v1.Session.initialize(); v1.Session.jobStatus('9999999')"
+    )
+    use("slurm")
+    log = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    job.terminate()
+    assert "InvalidJobException" in log and "squeue" in log
+    assert not re.search(r"\bq(stat|conf)\b", log)
 
 
 def test_a_job_that_no_session_holds_is_asked_of_the_scheduler(use):

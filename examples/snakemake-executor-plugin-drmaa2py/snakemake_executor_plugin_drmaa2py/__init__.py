@@ -14,6 +14,7 @@ from snakemake_interface_executor_plugins.jobs import JobExecutorInterface
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
 import drmaa2py
+from drmaa2py.tools import summarize
 
 _LOG_LINES = 40
 
@@ -121,12 +122,9 @@ def _requests(resources: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _explain(job: drmaa2py.Job) -> str:
-    info = job.last_info
-    status = f"exit status {info.exit_status}" if info.exit_status else None
-    details = [info.termination_reason.name, status, info.terminating_signal, info.annotation]
     try:
         lines = job.read_output().splitlines()[-_LOG_LINES:]
     except drmaa2py.Drmaa2Exception as error:
         lines = [f"({error})"]
     log = "".join(f"        | {line}\n" for line in lines)
-    return f"Job {job.job_id} failed: {', '.join(filter(None, details))}.\n{log}"
+    return f"Job {job.job_id} failed: {summarize(job.last_info)}.\n{log}"

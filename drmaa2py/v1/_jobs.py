@@ -7,16 +7,16 @@ from concurrent.futures import Future
 
 import drmaa2py
 from drmaa2py.v1 import _outcomes, errors
-from drmaa2py.v1._earlier import Earlier
-from drmaa2py.v1._failures import failure
+from drmaa2py.v1._error_mapping import v1_error
+from drmaa2py.v1._lookup import JobLookup
 
 
-class Roster:
+class JobTable:
     """Own jobs are those of the session. Others join when a call names them, and never count for ANY or ALL."""
 
     def __init__(self, session: drmaa2py.JobSession) -> None:
         self.session = session
-        self._earlier = Earlier(session)
+        self._lookup = JobLookup(session)
         self._searching, self._changed = threading.Lock(), threading.Condition()
         self._own: dict[str, drmaa2py.Job] = {}
         self._others: dict[str, drmaa2py.Job] = {}
@@ -51,11 +51,11 @@ class Roster:
         with self._searching:
             if job_id in self._reaped:
                 raise _already_reaped(job_id)
-            if job := self._others.get(job_id) or (self._earlier.find(job_id) if job_id else None):
+            if job := self._others.get(job_id) or (self._lookup.find(job_id) if job_id else None):
                 return self._others.setdefault(job_id, job)
         if not any(map(str.isdecimal, job_id)):
-            raise failure(errors.InvalidArgumentException, f"{job_id!r} is not a job id")
-        raise failure(errors.InvalidJobException, f"no session and no scheduler knows the job {job_id!r}")
+            raise v1_error(errors.InvalidArgumentException, f"{job_id!r} is not a job id")
+        raise v1_error(errors.InvalidJobException, f"no session and no scheduler knows the job {job_id!r}")
 
     def wait_all(self, jobs: dict[str, drmaa2py.Job], timeout: float | None) -> None:
         for job_id, job in jobs.items():
@@ -76,12 +76,12 @@ class Roster:
         with self._changed:
             self._until(lambda: bool(self._ended or not self._own), self._own, timeout)
             if not self._ended:
-                raise failure(errors.InvalidJobException, "the session has no job left to wait for")
+                raise v1_error(errors.InvalidJobException, "the session has no job left to wait for")
             job_id = next(iter(self._ended))
             return job_id, self.take(job_id)
 
     def take(self, job_id: str) -> drmaa2py.Job:
-        """Strike an ended job off."""
+        """Remove an ended job."""
         with self._changed:
             if not (job := self._own.pop(job_id, None) or self._others.pop(job_id, None)):
                 raise _already_reaped(job_id)
@@ -104,7 +104,7 @@ class Roster:
         for future in futures:
             future.cancel()
         with self._searching:
-            self._earlier.close()
+            self._lookup.close()
         self.session.close()
 
     def _follow(self, job_id: str, job: drmaa2py.Job) -> None:
@@ -131,10 +131,10 @@ class Roster:
                     if job_id in self._running and _outcomes.has_ended(job):
                         self._note_end(job_id)
             if self._closed:
-                raise failure(errors.NoActiveSessionException, "the session was closed during the wait")
+                raise v1_error(errors.NoActiveSessionException, "the session was closed during the wait")
             if not done():
-                raise failure(errors.ExitTimeoutException, f"still waiting after {timeout:g} seconds")
+                raise v1_error(errors.ExitTimeoutException, f"still waiting after {timeout:g} seconds")
 
 
 def _already_reaped(job_id: str) -> errors.DrmaaException:
-    return failure(errors.InvalidJobException, f"the job {job_id} has been reaped by an earlier wait")
+    return v1_error(errors.InvalidJobException, f"the job {job_id} has been reaped by an earlier wait")

@@ -15,7 +15,7 @@ _ALWAYS: dict[type[Exception], Kind] = {
 }
 
 
-def failure(kind: Kind, text: object) -> errors.DrmaaException:
+def v1_error(kind: Kind, text: object) -> errors.DrmaaException:
     return kind(f"code {kind._code}: {text}")
 
 
@@ -32,4 +32,4 @@ def translated(*, invalid: Kind, denied: Kind = errors.AuthorizationException) -
         yield
     except drmaa2py.Drmaa2Exception as error:
         kind = next((kinds[each] for each in kinds if isinstance(error, each)), errors.InternalException)
-        raise failure(kind, error) from error
+        raise v1_error(kind, error) from error

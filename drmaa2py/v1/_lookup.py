@@ -6,19 +6,19 @@ from datetime import datetime
 import drmaa2py
 
 
-class Earlier:
+class JobLookup:
     """Looks through the user's other sessions on one contact, and then asks the scheduler."""
 
     def __init__(self, session: drmaa2py.JobSession) -> None:
         self._session = session
-        self._homes: dict[str, str] = {}
+        self._session_of: dict[str, str] = {}
         self._opened: dict[str, drmaa2py.JobSession] = {}
 
     def find(self, job_id: str) -> drmaa2py.Job | None:
-        if job_id not in self._homes:
-            self._homes = self._survey()
+        if job_id not in self._session_of:
+            self._session_of = self._read_sessions()
         with contextlib.suppress(drmaa2py.InvalidArgumentException, drmaa2py.InvalidSessionException):
-            if (name := self._homes.get(job_id)) is None:
+            if (name := self._session_of.get(job_id)) is None:
                 return self._listed(job_id)
             if name not in self._opened:
                 self._opened[name] = drmaa2py.open_job_session(name)
@@ -30,12 +30,13 @@ class Earlier:
             with contextlib.suppress(drmaa2py.Drmaa2Exception):
                 session.close()
 
-    def _survey(self) -> dict[str, str]:
+    def _read_sessions(self) -> dict[str, str]:
         """The session of each id. Schedulers reuse ids, so the newest job has it."""
         found: list[tuple[datetime, str, str]] = []
-        for name in drmaa2py.get_job_session_names():
+        stored = drmaa2py.list_sessions(self._session.contact)
+        for name in (each.session_name for each in stored if each.kind == "job"):
             with contextlib.suppress(drmaa2py.Drmaa2Exception), drmaa2py.open_job_session(name) as other:
-                for job in other.get_jobs() if other.contact == self._session.contact else ():
+                for job in other.get_jobs():
                     if submitted := job.last_info.submission_time:
                         found.append((submitted, job.job_id, name))
         return {job_id: name for _, job_id, name in sorted(found)}
