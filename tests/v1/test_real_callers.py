@@ -1,11 +1,10 @@
 """What Snakemake, Galaxy and Pulsar need beyond the standard."""
 
 import os
-import re
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -132,19 +131,14 @@ def test_an_id_means_nothing_on_another_contact(use, shell):
         Session.jobStatus(job_id)
 
 
-def test_looking_up_an_unknown_id_touches_no_other_scheduler(use):
-    with drmaa2py.create_job_session("on-sge", use("sge").contact) as other:
-        job = other.run_job(drmaa2py.JobTemplate(remote_command="true", submit_as_hold=True))
-    # In a process of its own, since this one still polls for the held job.
-    program = (
-        "import logging; from drmaa2py import v1; logging.basicConfig(level='DEBUG'); "
-        "v1.Session.initialize(); v1.Session.jobStatus('9999999')"
-    )
-    use("slurm")
-    log = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    job.terminate()
-    assert "InvalidJobException" in log and "squeue" in log
-    assert not re.search(r"\bq(stat|conf)\b", log)
+def test_looking_up_an_unknown_id_opens_no_session_of_another_contact(use, cluster):
+    drmaa2py.create_job_session("on-sge", cluster("sge").contact).close()
+    drmaa2py.create_job_session("on-slurm", use("slurm").contact).close()
+    spy = mock.patch.object(drmaa2py, "open_job_session", wraps=drmaa2py.open_job_session)
+    with Session(), spy as opening, pytest.raises(drmaa.InvalidJobException):
+        Session.jobStatus("9999999")
+    opened = [call.args[0] for call in opening.call_args_list]
+    assert "on-slurm" in opened and "on-sge" not in opened
 
 
 def test_a_job_that_no_session_holds_is_asked_of_the_scheduler(use):
