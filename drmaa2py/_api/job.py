@@ -5,9 +5,10 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from drmaa2py._api import streams
+from drmaa2py._api.public_errors import public_call
 from drmaa2py._api.sealed import made_by
 from drmaa2py._engine import cleanup
-from drmaa2py._engine.jobs import control, ids
+from drmaa2py._engine.jobs import clusters, control, ids
 from drmaa2py._engine.watching import info, usage, waiting
 from drmaa2py._engine.watching.events import Courier
 from drmaa2py._engine.watching.waiting import Timeout
@@ -162,6 +163,7 @@ class Job:
         scheduler = self._watcher.scheduler
         if not isinstance(scheduler.backend, Allocations):
             raise UnsupportedOperationException(f"the {scheduler.name} backend cannot list steps")
+        clusters.check(scheduler, self._task.ledger.session)
         reports = scheduler.backend.steps(target) if (target := self._target()) else []
         return [JobInfo(job_id=r.job_id, job_state=r.state, **info.reported_fields(r)) for r in reports]
 
@@ -169,7 +171,7 @@ class Job:
         """None if the scheduler never saw it."""
         task = self._usable_task()
         indices = None if task.native_index is None else (task.native_index,)
-        return Target(task.part.handle, indices) if task.part.real and not task.part.reused else None
+        return Target(task.part.handle, indices) if task.part.is_addressable else None
 
     def as_future(self) -> "Future[JobInfo]":
         """A future of the final `JobInfo`. Cancelling the future leaves the job alone."""
@@ -195,6 +197,7 @@ class Job:
         return f"<Job {self.job_id}>"
 
 
+@public_call
 def control_jobs(action: str, jobs: Iterable[Job]) -> bool:
     """Apply "hold", "release", "suspend", "resume" or "terminate" to any jobs, in as few commands as can be.
 
@@ -214,11 +217,22 @@ def act(watcher: Watcher, action: Action, tasks: Sequence[Task]) -> bool:
     scheduler = watcher.scheduler
     if action not in scheduler.traits.actions:
         raise UnsupportedOperationException(f"the {scheduler.name} backend cannot {action.value} jobs")
+    for ledger in {task.ledger for task in tasks}:
+        clusters.check(scheduler, ledger.session)
     watcher.freshen(tasks)
     if not any(control.allows(action, task) for task in tasks):
         watcher.freshen(tasks, max_age=0)  # refuse only by the present state
-    if not (allowed := [task for task in tasks if control.allows(action, task)]):
-        return False
+    if allowed := [task for task in tasks if control.allows(action, task)]:
+        _send(watcher, action, allowed)
+    for task in tasks:
+        if task.outcome is None and task.part.doubt:
+            job_id = ids.job_id(task, scheduler.backend)
+            raise InvalidStateException(f"cannot {action.value} the job {job_id}: {task.part.doubt}")
+    return bool(allowed)
+
+
+def _send(watcher: Watcher, action: Action, allowed: Sequence[Task]) -> None:
+    scheduler = watcher.scheduler
     try:
         if action is Action.TERMINATE:
             control.cancel(scheduler, allowed, TerminationReason.CANCELLED)
@@ -226,7 +240,6 @@ def act(watcher: Watcher, action: Action, tasks: Sequence[Task]) -> bool:
             control.move(scheduler, action, allowed)
     finally:
         watcher.controlled(allowed)
-    return True
 
 
 @functools.cache
@@ -241,8 +254,9 @@ def _future(watcher: Watcher, task: Task) -> "Future[JobInfo]":
 
     def resolve() -> None:
         try:
-            if task.ledger.destroyed:
-                future.set_exception(InvalidSessionException("the job's session has been destroyed"))
+            if task.ledger.unusable:
+                why = task.ledger.refusal or "the job's session has been destroyed"
+                future.set_exception(InvalidSessionException(why))
             else:
                 future.set_result(info.job_info(task, watcher.scheduler))
         except InvalidStateError:
@@ -251,7 +265,7 @@ def _future(watcher: Watcher, task: Task) -> "Future[JobInfo]":
             future.set_exception(error)
 
     def listener(_: Task) -> None:
-        if task.outcome is not None or task.ledger.destroyed:
+        if task.outcome is not None or task.ledger.unusable:
             _courier().send(resolve)
 
     def let_go(_: "Future[JobInfo]") -> None:
@@ -263,6 +277,6 @@ def _future(watcher: Watcher, task: Task) -> "Future[JobInfo]":
     waiting.listen([task], listener)
     watcher.add_user([task.ledger], 1)
     future.add_done_callback(let_go)
-    if task.outcome is not None or task.ledger.destroyed:
+    if task.outcome is not None or task.ledger.unusable:
         resolve()
     return future

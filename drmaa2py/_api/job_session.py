@@ -9,7 +9,7 @@ from drmaa2py._api.job_array import JobArray
 from drmaa2py._api.sealed import made_by
 from drmaa2py._api.session import Session
 from drmaa2py._engine.allocations.holder import Heartbeat
-from drmaa2py._engine.jobs import ids
+from drmaa2py._engine.jobs import clusters, ids
 from drmaa2py._engine.submitting import keyed, placement, submit
 from drmaa2py._engine.submitting.plan import MAX_TASKS, Planner, check_template
 from drmaa2py._engine.submitting.requests import Order
@@ -48,6 +48,11 @@ class JobSession(Session):
     def session_name(self) -> str:
         """The name by which any process can open it."""
         return self._stored.name
+
+    @property
+    def cluster_name(self) -> str:
+        """The cluster that it belongs to, which is known during an outage too; empty if it names none."""
+        return self._stored.cluster
 
     @property
     def job_categories(self) -> list[str]:
@@ -137,6 +142,7 @@ class JobSession(Session):
             raise InvalidArgumentException("keys: each may appear only once")
         for template in templates:
             check_template(template)
+        clusters.check_if_known(self._scheduler, self._stored)
         planner = self._planner()
 
         def make_orders(positions: list[int]) -> list[tuple[Order, list[int]]]:

@@ -5,9 +5,11 @@ import time
 from collections.abc import Iterator
 
 from drmaa2py._api.job import Job
+from drmaa2py._api.public_errors import public_calls
 from drmaa2py._engine.jobs import ids
+from drmaa2py._engine.jobs.ownership import is_ours
 from drmaa2py._engine.watching import info, outside
-from drmaa2py._engine.watching.evidence import by_id, has_ended, is_about
+from drmaa2py._engine.watching.evidence import by_id, has_ended
 from drmaa2py._engine.watching.watcher import Watcher
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import DeniedByDrmsException, Drmaa2Exception
@@ -32,13 +34,20 @@ class Listing:
         self._followed: dict[str, dict[int | None, Task]] = {}
 
     def jobs(self) -> list["ListedJob"]:
-        sessions = self.watcher.sessions()
+        sessions, user = self.watcher.sessions(), self.watcher.scheduler.host.user
         jobs = []
         for report, index in _rows(self._first):
             task = None
-            if sessions and report.tag:
+            if sessions:
                 parts = (part for ledger in sessions for part in ledger.parts.get(report.job_id, ()))
-                task = next((ids.task_of(part, index) for part in parts if is_about(report, part)), None)
+                task = next(
+                    (
+                        ids.task_of(part, index)
+                        for part in parts
+                        if is_ours(report, part, user) and not part.doubt
+                    ),
+                    None,
+                )
             jobs.append(ListedJob(self, report, index, None if task and task.reaped else task))
         return jobs
 
@@ -75,6 +84,7 @@ def _rows(reports: list[Report]) -> Iterator[tuple[Report, int | None]]:
     yield from ((report, index) for (_, index), report in tasks.items())
 
 
+@public_calls
 class ListedJob(Job):
     """It answers from the listing until it is waited for or controlled, which only its owner may do."""
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from drmaa2py._api.job_session import JobSession
 from drmaa2py._api.monitoring_session import MonitoringSession
+from drmaa2py._api.public_errors import public_call
 from drmaa2py._api.reservation_session import ReservationSession
 from drmaa2py._engine import booking, cleanup
+from drmaa2py._engine.jobs import clusters
 from drmaa2py._engine.watching.events import subscription
 from drmaa2py._engine.watching.ledgers import tell_destroyed, watch_all
 from drmaa2py._model.enums import Capability
@@ -30,6 +32,7 @@ class _Opened(NamedTuple):
     config: Config
 
 
+@public_call
 def create_job_session(
     session_name: str | None = None,
     contact: str | None = None,
@@ -45,11 +48,13 @@ def create_job_session(
     return JobSession(*_create("job", session_name, contact, exist_ok, settings))
 
 
+@public_call
 def open_job_session(session_name: str, *, settings: Settings | None = None) -> JobSession:
     """Open a session that any process has created, with all its jobs."""
     return JobSession(*_open("job", session_name, settings))
 
 
+@public_call
 def create_reservation_session(
     session_name: str | None = None,
     contact: str | None = None,
@@ -62,12 +67,14 @@ def create_reservation_session(
     return ReservationSession(opened.scheduler, opened.stored, opened.config)
 
 
+@public_call
 def open_reservation_session(session_name: str, *, settings: Settings | None = None) -> ReservationSession:
     """Open a session that any process has created, with all its reservations."""
     opened = _open("reservation", session_name, settings)
     return ReservationSession(opened.scheduler, opened.stored, opened.config)
 
 
+@public_call
 def open_monitoring_session(
     contact: str | None = None, *, settings: Settings | None = None
 ) -> MonitoringSession:
@@ -79,6 +86,7 @@ def open_monitoring_session(
     return MonitoringSession(scheduler, chosen.name)
 
 
+@public_call
 def destroy_session(
     session: str | JobSession | ReservationSession, *, settings: Settings | None = None
 ) -> None:
@@ -93,6 +101,7 @@ def destroy_session(
             scheduler = _scheduler(stored_contact(stored.contact, stored.url, config), settings, config)
         except Drmaa2Exception:  # its backend is no longer installed, so its files stay until it is again
             return stored.unlink()
+    clusters.check_unless_down(scheduler, stored)
     stored.unlink()
     tell_destroyed(stored)
     cleanup.erase_if_idle(scheduler, stored)
@@ -117,7 +126,10 @@ def list_sessions(contact: str | None = None, *, settings: Settings | None = Non
         wanted = _scheduler_address(choose_contact(contact, config).url)
         stored = [each for each in stored if _scheduler_address(each.url) == wanted]
     stored.sort(key=_last_used, reverse=True)
-    return [SessionInfo(session_name=each.name, kind=each.kind, contact=each.contact) for each in stored]
+    return [
+        SessionInfo(session_name=each.name, kind=each.kind, contact=each.contact, cluster_name=each.cluster)
+        for each in stored
+    ]
 
 
 def _scheduler_address(url: str) -> object:
@@ -184,6 +196,7 @@ def _open(kind: str, name: str, settings: Settings | None) -> _Opened:
     contact = stored_contact(stored.contact, stored.url, config)
     scheduler = _scheduler(contact, settings, config)
     scheduler.host.greet()
+    clusters.check_unless_down(scheduler, stored)
     return _Opened(scheduler, stored, contact, config)
 
 
@@ -200,7 +213,13 @@ def _create(
             booking.backend_of(scheduler)
         job_dir = scheduler.host.job_dir(resolve(settings, config, contact.job_dir).job_dir, state_dir)
         stored = sessions.create(
-            state_dir, name, kind=kind, contact=contact.name, url=contact.url, job_dir=job_dir
+            state_dir,
+            name,
+            kind=kind,
+            contact=contact.name,
+            url=contact.url,
+            job_dir=job_dir,
+            cluster=scheduler.traits.cluster,
         )
         if stored:
             cleanup.sweep(scheduler)

@@ -4,7 +4,7 @@ import time
 
 from drmaa2py._api.sealed import made_by
 from drmaa2py._engine import booking
-from drmaa2py._engine.jobs import control
+from drmaa2py._engine.jobs import clusters, control
 from drmaa2py._engine.watching.watcher import watcher_for
 from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import InvalidArgumentException
@@ -54,12 +54,18 @@ class Reservation:
         """Raises `InvalidArgumentException` once the reservation has expired or been terminated."""
         if self._session:
             self._session.check()
+            clusters.check(self._scheduler, self._session)
         if self._listed and time.monotonic() - self._listed_at < _MAX_AGE:
             return self._listed
         info = booking.find(self._scheduler, self._id)
         # An id may be reused, but not with the same name.
         if info is None or (self._granted and info.reservation_name != self._granted.reservation_name):
-            raise InvalidArgumentException(f"the reservation {self._id} has expired or been terminated")
+            unsure = self._session and not self._session.cluster and self._scheduler.traits.cluster
+            elsewhere = f", or was made on another cluster than {unsure!r}" if unsure else ""
+            raise InvalidArgumentException(
+                f"the reservation {self._id} has expired or been terminated{elsewhere}"
+            )
+        clusters.adopt(self._scheduler, self._session)
         return info.replace(reservation_name=self._template.reservation_name or info.reservation_name)
 
     def terminate(self) -> None:
@@ -68,7 +74,7 @@ class Reservation:
         self.get_info()
         watcher = watcher_for(self._scheduler)
         live = (task for ledger in watcher.sessions() for task in ledger.live_tasks())
-        inside = [task for task in live if task.template.reservation_id == self._id]
+        inside = [task for task in live if task.template.reservation_id == self._id and not task.part.doubt]
         with control.ending(inside, TerminationReason.CANCELLED, "its reservation was terminated"):
             booking.give_back(self._scheduler, self._id)
         watcher.controlled(inside)

@@ -1,9 +1,12 @@
 """Booking capacity ahead."""
 
+from datetime import datetime, timezone
+
 from drmaa2py._api.reservation import Reservation
 from drmaa2py._api.sealed import made_by
 from drmaa2py._api.session import Session
 from drmaa2py._engine import booking
+from drmaa2py._engine.jobs import clusters
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.templates import ReservationTemplate
 from drmaa2py._site.config import Config
@@ -27,6 +30,11 @@ class ReservationSession(Session):
         """The name by which any process can open it."""
         return self._stored.name
 
+    @property
+    def cluster_name(self) -> str:
+        """The cluster that it belongs to, which is known during an outage too; empty if it names none."""
+        return self._stored.cluster
+
     def request_reservation(self, reservation_template: ReservationTemplate) -> Reservation:
         """Book what the template asks for. If less is granted, it is given back and this raises."""
         self._check()
@@ -34,6 +42,12 @@ class ReservationSession(Session):
             raise InvalidArgumentException(
                 f"reservation_template: expected a ReservationTemplate, got {reservation_template!r}"
             )
+        now = datetime.now(timezone.utc)
+        if not self._stored.cluster and all(
+            (each.granted.reserved_end_time or now) < now for each in self._journal.read()
+        ):
+            clusters.adopt(self._scheduler, self._stored)
+        clusters.check(self._scheduler, self._stored)
         token = new_token()
         granted = booking.book(self._scheduler, reservation_template, self._categories, token)
         try:

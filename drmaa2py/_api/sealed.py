@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from drmaa2py._api.public_errors import public_calls
+
 C = TypeVar("C", bound=type[Any])
 
 
@@ -21,6 +23,6 @@ def made_by(source: str) -> Callable[[C], C]:
             build(self, *args, **kwargs)
 
         kind.__init__ = __init__
-        return kind
+        return public_calls(kind)
 
     return seal

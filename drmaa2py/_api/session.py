@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from drmaa2py._api.public_errors import public_calls
 from drmaa2py._engine.watching.watcher import watcher_for
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import Drmaa2Exception, InvalidSessionException
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+@public_calls
 class Session:
     """A context manager that closes. Any thread may use it."""
 
@@ -30,6 +32,11 @@ class Session:
     def backend_name(self) -> str:
         """The backend behind the contact, such as "slurm": the key for `native_options`."""
         return self._scheduler.name
+
+    @property
+    def cluster_name(self) -> str:
+        """The cluster's name, which is the same on all its login nodes; empty if the backend tells none."""
+        return self._scheduler.traits.cluster
 
     @property
     def drms_name(self) -> str:

@@ -6,11 +6,20 @@ import zlib
 from collections.abc import Iterator
 
 import drmaa2py as drmaa2
-from drmaa2py import InvalidArgumentException, Job, JobArray, JobInfo, JobSession, MonitoringSession
+from drmaa2py import (
+    InvalidArgumentException,
+    InvalidSessionException,
+    Job,
+    JobArray,
+    JobInfo,
+    JobSession,
+    MonitoringSession,
+)
 from drmaa2py._cli import inside
 from drmaa2py._cli.endings import Failure, UsageError
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._forks import cached
+from drmaa2py._model.enums import FINAL_STATES
 from drmaa2py._site.config import Contact
 
 
@@ -63,18 +72,54 @@ class Finder(contextlib.ExitStack):
     def monitor(self) -> MonitoringSession:
         return self.enter_context(drmaa2.open_monitoring_session(self.contact.name))
 
-    def session_for_submitting(self) -> JobSession:
-        name = self._session_name or default_session_name(self.contact)
+    def session_for_submitting(self, key: str | None = None) -> JobSession:
+        """The contact's default session goes to the first cluster that uses it. Others get one of their own."""
+        if self._session_name:
+            return self._create(self._session_name)
+        shared = default_session_name(self.contact)
+        own = next(self._sessions([name for name in self._default_names if name != shared]), None)
+        with contextlib.suppress(InvalidSessionException):
+            if not own and self._is_this_clusters(session := self._create(shared)):
+                return session
+            if key and shared in self._names and (session := self._open(shared)).find_job(key):
+                return session
+        return own or self._create(f"{shared}@{self.monitor.cluster_name}")
+
+    def _is_this_clusters(self, session: JobSession) -> bool:
+        """One that names no cluster takes this one if its jobs are seen here, or are all over."""
+        if session.cluster_name or not self.monitor.cluster_name:
+            return True
+        states = [job.get_state()[0] for job in session.get_jobs()]
+        return bool(session.cluster_name) or all(state in FINAL_STATES for state in states)
+
+    def _create(self, name: str) -> JobSession:
         self._opened[name] = self.enter_context(drmaa2.create_job_session(name, self._asked, exist_ok=True))
         return self._opened[name]
 
     def session(self) -> JobSession | None:
-        """The one that was named, else the contact's default one if `submit` has made it."""
-        name = self._session_name or default_session_name(self.contact)
-        return self._open(name) if name in self._names else None
+        """The one that was named, else the cluster's default one if `submit` has made it."""
+        return next(self._sessions(self._default_names), None)
 
     def all_jobs(self) -> list[Job]:
-        return session.get_jobs() if (session := self.session()) else []
+        return [job for session in self._sessions(self._default_names) for job in session.get_jobs()]
+
+    @property
+    def _default_names(self) -> list[str]:
+        if self._session_name:
+            return self._names
+        shared = default_session_name(self.contact)
+        return [name for name in self._names if name == shared or name.startswith(f"{shared}@")]
+
+    def _sessions(self, names: list[str]) -> Iterator[JobSession]:
+        """Another cluster's is passed over, unless it was asked for by name."""
+        for name in names:
+            try:
+                session = self._open(name)
+            except InvalidSessionException:
+                if self._session_name:
+                    raise
+            else:
+                yield session
 
     def jobs(self, wanted: str) -> list[Job]:
         found = self.find(wanted)
@@ -99,7 +144,7 @@ class Finder(contextlib.ExitStack):
         raise Failure(f"there is no job {wanted!r} on {self.contact.name}{hint}")
 
     def in_sessions(self, wanted: str) -> Job | JobArray | None:
-        for session in map(self._open, self._names):
+        for session in self._sessions(self._names):
             with contextlib.suppress(InvalidArgumentException):
                 return session.get_job_array(wanted)
             with contextlib.suppress(InvalidArgumentException):
@@ -116,8 +161,13 @@ class Finder(contextlib.ExitStack):
             if self._session_name not in [each.name for each in here]:
                 raise Failure(f"there is no session {self._session_name!r} on {self._asked}")
             return [self._session_name]
+        if len({each.cluster for each in here} - {""}) > 1:
+            here = [each for each in here if each.cluster in ("", self.monitor.cluster_name)]
         default = default_session_name(self.contact)
-        here.sort(key=lambda each: (each.name == default, _last_used(each.folder)), reverse=True)
+        here.sort(
+            key=lambda each: (bool(each.cluster), each.name.startswith(default), _last_used(each.folder)),
+            reverse=True,
+        )
         return [each.name for each in here]
 
     def _open(self, name: str) -> JobSession:

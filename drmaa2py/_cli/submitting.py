@@ -71,7 +71,7 @@ def submit(arguments: Arguments) -> None:
         return dry_run(arguments, arguments.contact or next(contacts, None), template)
     once = {"key": arguments.key, "retry_failed": arguments.retry_failed}
     with Finder(arguments.contact, arguments.session) as finder, templates.naming_options(arguments):
-        session = finder.session_for_submitting()
+        session = finder.session_for_submitting(arguments.key)
         with opened_prerequisites(session.contact, template):
             if arguments.array:
                 first, last, step = arguments.array

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 from drmaa2py._engine.jobs.names import reduced_name
+from drmaa2py._engine.jobs.notices import refusal_from
 from drmaa2py._engine.submitting.plan import category_fields, fitting_machines
 from drmaa2py._model.enums import STARTED_STATES
 from drmaa2py._model.errors import (
@@ -143,8 +144,10 @@ def _book_exactly(scheduler: Scheduler, booking: Booking) -> ReservationInfo:
     backend = backend_of(scheduler)
     try:
         reservation_id = backend.reserve(booking)
-    except OutcomeUnknown:
+    except OutcomeUnknown as error:
         made = [each for each in backend.reservations() if each.reservation_name == booking.name]
+        if not made and error.may_be_refusal:
+            raise refusal_from(error, "reservation") from None
         if not made:
             raise
         reservation_id = made[0].reservation_id or ""

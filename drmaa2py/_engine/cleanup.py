@@ -7,9 +7,11 @@ import time
 from collections.abc import Sequence
 
 from drmaa2py import _files
-from drmaa2py._engine.script import copying
+from drmaa2py._engine.jobs import clusters
+from drmaa2py._engine.jobs.ownership import Match, match
+from drmaa2py._engine.script import copying, messages
 from drmaa2py._engine.submitting.placement import release_keys
-from drmaa2py._engine.watching.evidence import has_ended, is_about, outcome_claim
+from drmaa2py._engine.watching.evidence import Examiner, has_ended, outcome_claim
 from drmaa2py._model.enums import FINAL_STATES
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException
 from drmaa2py._site.scheduler import Scheduler
@@ -44,6 +46,7 @@ def reap(scheduler: Scheduler, submission: Submission, tasks: Sequence[Task]) ->
     ]
     if last:
         paths += [base + ending for ending in (".sh", ".env", ".claim", ".notes", ".ranks", ".in")]
+        paths += messages.paths(submission)
         paths += [] if submission.pinned else [base]
         paths += [] if ledger.live else [f"{ledger.job_folder}/bell"]
     with contextlib.suppress(DrmCommunicationException):  # they then go with the session
@@ -78,26 +81,45 @@ def _read(session: StoredSession) -> Ledger:
 
 
 def _has_live_jobs(scheduler: Scheduler, ledger: Ledger) -> bool:
-    parts = ledger.live_parts()
+    """True unless the contrary is known."""
+    if not (ledger.live or ledger.unsettled):
+        return False
+    parts, user = ledger.live_parts(), scheduler.host.user
     try:
+        clusters.check(scheduler, ledger.session)
         reports = scheduler.backend.query([part.handle for part in parts]) if parts else []
+        clusters.learn(scheduler, ledger, reports)
+        if _may_be_elsewhere(scheduler, ledger):
+            return True
     except Drmaa2Exception:
         return True
     live = (report for report in reports if not has_ended(report))
-    return any(is_about(report, part) for report in live for part in ledger.parts.get(report.job_id, ()))
+    matches = (match(report, part, user) for report in live for part in ledger.parts.get(report.job_id, ()))
+    return any(each is not Match.ANOTHER for each in matches)
+
+
+def _may_be_elsewhere(scheduler: Scheduler, ledger: Ledger) -> bool:
+    if any(clusters.doubt(scheduler, submission) for submission in ledger.unsettled.values()):
+        return True
+    doubted = (each for each in ledger.live.values() if clusters.doubt(scheduler, each))
+    tasks = [task for each in doubted for task in each.tasks() if task.outcome is None]
+    Examiner(scheduler).read_records(tasks)
+    return not all(map(clusters.has_ended_by_its_record, tasks))
 
 
 def sweep(scheduler: Scheduler) -> None:
     """Once a day, remove this scheduler's destroyed sessions, and its nameless ones that are long over."""
     state_dir = scheduler.settings.state_dir
-    marker = f"{state_dir}/swept/{scheduler.url.replace('/', '_')[:200]}"
+    cluster = scheduler.traits.cluster
+    place = f"{cluster}@{scheduler.url}" if cluster else scheduler.url
+    marker = f"{state_dir}/swept/{place.replace('/', '_')[:200]}"
     with contextlib.suppress(OSError):
         if time.time() - os.stat(marker).st_mtime < _DAY:
             return
     try:
         _files.write(marker, b"")
         for session in sessions.everything(state_dir):
-            if session.url == scheduler.url:
+            if session.url == scheduler.url and (not cluster or session.cluster in ("", cluster)):
                 _sweep_one(scheduler, session)
     except (Drmaa2Exception, OSError) as error:
         log.info("could not sweep %s: %s", state_dir, error)

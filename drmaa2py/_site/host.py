@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -29,6 +30,10 @@ class SiteHost(Host):
     def replaced(self, argv: Sequence[str]) -> list[str]:
         """With the site's replacement for the program, if it has one."""
         return [*self._commands.get(argv[0], argv[:1]), *argv[1:]]
+
+    def now(self) -> float:
+        """Unix time by its clock, which is nearer to the scheduler's than a laptop's is."""
+        return time.time()
 
     def greet(self) -> None:
         """Let whoever opens a session answer any prompts, rather than a background thread later."""

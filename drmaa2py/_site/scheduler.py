@@ -15,7 +15,7 @@ from drmaa2py._site.address import parse_url
 from drmaa2py._site.config import Config, Contact
 from drmaa2py._site.host import SiteHost
 from drmaa2py._site.settings import Resolved
-from drmaa2py._site.this_host import ThisHost
+from drmaa2py._site.this_host import Pinned, ThisHost
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
     Allocations,
@@ -61,9 +61,9 @@ _CAPABILITIES = {
 
 
 class Scheduler:
-    """A backend at one site. Sessions with the same address and settings share one."""
+    """A backend at one site. Sessions with the same address, cluster and settings share one."""
 
-    def __init__(self, contact: Contact, settings: Resolved, config: Config) -> None:
+    def __init__(self, contact: Contact, settings: Resolved, config: Config, pinned: Pinned) -> None:
         self.url, self.settings = contact.url, settings
         self.name, destination, options = parse_url(contact.url)
         backend = plugins.load_backend(self.name, config.contacts)
@@ -75,7 +75,7 @@ class Scheduler:
             )
         self.host: SiteHost
         if destination is None:
-            self.host = ThisHost(settings.command_timeout, contact.commands)
+            self.host = ThisHost(settings.command_timeout, contact.commands, pinned)
         elif backend.is_fallback:
             raise InvalidArgumentException(f"{contact.place}: {self.name} runs jobs only on this machine")
         else:
@@ -94,6 +94,11 @@ class Scheduler:
     def traits(self) -> Traits:
         """Asked for on first use, so that a session opens during an outage."""
         return self.backend.describe()
+
+    @property
+    def is_described(self) -> bool:
+        """Whether `traits` needs no command."""
+        return "traits" in vars(self)
 
     @cached
     def features(self) -> frozenset[str]:
@@ -132,8 +137,11 @@ _schedulers: dict[str, Scheduler] = {}
 
 
 def scheduler_for(contact: Contact, settings: Resolved, config: Config) -> Scheduler:
-    key = repr((contact.url, contact.commands, contact.options, settings._replace(job_dir="")))
-    return _schedulers.get(key) or _schedulers.setdefault(key, Scheduler(contact, settings, config))
+    name, destination, _ = parse_url(contact.url)
+    choosing = () if destination else plugins.load_backend(name, config.contacts).cluster_variables
+    pinned = {variable: os.environ.get(variable) for variable in choosing}
+    key = repr((contact.url, pinned, contact.commands, contact.options, settings._replace(job_dir="")))
+    return _schedulers.get(key) or _schedulers.setdefault(key, Scheduler(contact, settings, config, pinned))
 
 
 def choose_contact(name: str | None, config: Config) -> Contact:

@@ -30,18 +30,22 @@ def _folder(value: values.Path) -> str:
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Settings(Struct):
-    """Each unset field falls back on `DRMAA2PY_<FIELD>`, then on the configuration, then on its default."""
+    """Each unset field falls back on `DRMAA2PY_<FIELD>`, then on the configuration, then on its default.
+
+    Attributes:
+        state_dir: Holds the sessions. By default `drmaa2py` in the XDG state folder.
+        job_dir: Holds scripts, records and default streams on the cluster. Execution hosts must be able to
+            write to it.
+        poll_interval: The longest pause between two queries, in seconds; 30 by default.
+        command_timeout: How long a scheduler's command may take; 120 by default.
+        grace_period: How long a job may be missing without a trace before it is UNDETERMINED; 120 by default.
+    """
 
     state_dir: str | None = field(default=None, converter=optional(_folder))
-    """Holds the sessions. By default `drmaa2py` in the XDG state folder."""
     job_dir: str | None = field(default=None, converter=optional(_path))
-    """Holds scripts, records and default streams on the cluster. Execution hosts must be able to write to it."""
     poll_interval: float | None = field(default=None, converter=optional(_some_seconds))
-    """The longest pause between two queries, in seconds; 30 by default."""
     command_timeout: float | None = field(default=None, converter=optional(_some_seconds))
-    """How long a scheduler's command may take; 120 by default."""
     grace_period: float | None = field(default=None, converter=optional(_seconds))
-    """How long a job may be missing without a trace before it is UNDETERMINED; 120 by default."""
 
 
 class Resolved(NamedTuple):

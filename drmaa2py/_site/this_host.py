@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import pwd
+import re
 import selectors
 import shutil
 import signal
@@ -24,10 +25,19 @@ if TYPE_CHECKING:
     import pexpect
 
 
+Pinned = Mapping[str, str | None]
+"""Variables that keep these values whatever the caller sets later. None is unset."""
+
+
 class ThisHost(SiteHost):
-    def __init__(self, timeout: float = 120, commands: Mapping[str, Sequence[str]] | None = None) -> None:
+    def __init__(
+        self,
+        timeout: float = 120,
+        commands: Mapping[str, Sequence[str]] | None = None,
+        pinned: Pinned | None = None,
+    ) -> None:
         super().__init__(timeout, commands or {})
-        self._environment: tuple[object, dict[str, str]] = (None, {})
+        self._pinned = pinned or {}
         try:
             entry = pwd.getpwuid(os.geteuid())
             self.user, self.home = entry.pw_name, entry.pw_dir
@@ -35,17 +45,21 @@ class ThisHost(SiteHost):
             self.user, self.home = str(os.geteuid()), os.path.expanduser("~")
 
     def environment(self) -> dict[str, str]:
-        # Decoding every variable is a fifth of what a local job costs, so it is done only after a change.
-        raw = getattr(os.environ, "_data", None)
-        if raw is None or raw != self._environment[0]:
-            self._environment = (dict(raw or {}), os.environ.copy())
-        return self._environment[1].copy()
+        variables = {**os.environ, **self._pinned}
+        return {name: value for name, value in variables.items() if value is not None}
 
     def directory(self) -> str:
         try:
             return os.getcwd()
         except OSError:
             raise InvalidArgumentException("working_directory: the caller's own no longer exists") from None
+
+    def umask(self) -> int:
+        """`os.umask` can read it only by changing it, which other threads would feel."""
+        with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+            if found := re.search(rb"^Umask:\s*([0-7]+)", status.read(), re.MULTILINE):
+                return int(found[1], 8)
+        return int(self.run(["/bin/sh", "-c", "umask"]).stdout, 8)  # macOS, and Linux before 4.7
 
     def home_of_jobs(self) -> str:
         return os.environ.get("HOME") or self.home
@@ -90,8 +104,8 @@ class ThisHost(SiteHost):
         timeout: float | None = None,
     ) -> Result:
         program, *rest = self.replaced(argv)
-        if environment == self.environment():
-            environment = None  # inheriting saves encoding every variable
+        if environment is None and self._pinned:
+            environment = self.environment()
         try:
             with _input(stdin) as source, no_fork():
                 if _in_flight().exiting and threading.current_thread().daemon:

@@ -54,6 +54,8 @@ class Intent:
     """Its parts go in as the scheduler has room."""
     scripted: bool = True
     """The job script runs it and leaves records."""
+    cluster: str = ""
+    """Set only while the session names none."""
 
 
 @define(eq=False, slots=False)
@@ -158,6 +160,19 @@ class Part:
     """False if it was doomed before submission, so that the scheduler never saw it."""
     reused: bool = False
     """Its id now belongs to another job."""
+    doubt: str | None = None
+    """Why the last poll said nothing of it: neither a row nor the lack of one is known to be about this job."""
+    accepted: tuple[float, float] | None = None
+    """Between which Unix times the scheduler took it."""
+    timed_by_scheduler: bool = False
+    """`accepted` is from its own row, so that no difference of clocks matters."""
+    fresh_until: float = 0.0
+    """Until this monotonic time its id is too new to have passed to another job."""
+
+    @property
+    def is_addressable(self) -> bool:
+        """Whether its id may be given to the scheduler's commands."""
+        return self.real and not (self.reused or self.doubt)
 
 
 class Cancel(NamedTuple):

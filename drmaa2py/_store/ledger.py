@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from drmaa2py import _files
-from drmaa2py._model.errors import OutOfResourceException
+from drmaa2py._model.errors import InvalidSessionException, OutOfResourceException
 from drmaa2py._store.jobs import Intent, Submission, Task
 from drmaa2py._store.journal import Fact, Journal, encode
 from drmaa2py._store.sessions import StoredSession
@@ -33,6 +33,12 @@ class Ledger(Tally):
         """So that polling a closed session's job does not start from nothing each time."""
         self.behind_since: float | None = None
         """When it last came to have jobs whose state this process does not know. A query resets it."""
+        self.refusal: str | None = None
+        """Why it cannot be used here, if it has turned out to be another cluster's."""
+        self.next_search = 0.0
+        """When accounting may next be asked whether this is its cluster."""
+        self.told: set[str] = set()
+        """What the user has been warned of."""
         self._journal = Journal(f"{session.folder}/log") if session else None
         self._read_at = -1e9
         self._warned = False
@@ -78,10 +84,23 @@ class Ledger(Tally):
             log.warning("%s; carrying on from memory", error)
         self._warned = True
 
+    @property
+    def unusable(self) -> bool:
+        return self.destroyed or self.refusal is not None
+
+    def refuse(self, why: str) -> None:
+        """End all waits, and let no call through from now on."""
+        self.refusal = why
+        for task in self.live_tasks():
+            for listener in task.listeners:
+                listener(task)
+
     # Reading.
 
     def check(self, max_age: float | None = None) -> None:
         """Raise if the session has been destroyed. With `max_age`, also refresh what is older than that."""
+        if self.refusal:
+            raise InvalidSessionException(self.refusal)
         if self.session:
             self.session.check()
             if self.destroyed or max_age is not None:  # its name may only have been out of reach

@@ -30,10 +30,28 @@ class StoredSession:
     contact: str
     url: str
     job_folder: str
+    _cluster: list[str] = attrs.field(factory=list, init=False, eq=False)
 
     @property
     def folder(self) -> str:
         return f"{self.state_dir}/journals/{self.id}"
+
+    @property
+    def cluster_link(self) -> str:
+        return f"{self.folder}/cluster"
+
+    @property
+    def cluster(self) -> str:
+        """Empty if it names none. Once it does, that never changes."""
+        if not self._cluster:
+            with _files.storing(self.folder, "read"):
+                self._cluster.extend(filter(None, [_files.read_claim(self.cluster_link)]))
+        return self._cluster[0] if self._cluster else ""
+
+    def name_cluster(self, name: str) -> None:
+        """Unless another process was first."""
+        with _files.storing(self.folder):
+            _files.claim(self.cluster_link, name)
 
     def exists(self) -> bool:
         """False once it is destroyed, even if a new session has taken its name."""
@@ -65,7 +83,7 @@ def check_name(name: str) -> None:
 
 
 def create(
-    state_dir: str, name: str | None, *, kind: str, contact: str, url: str, job_dir: str
+    state_dir: str, name: str | None, *, kind: str, contact: str, url: str, job_dir: str, cluster: str = ""
 ) -> StoredSession | None:
     """None if the name is taken."""
     token = new_token()
@@ -76,6 +94,8 @@ def create(
         fields["job_folder"] = session.job_folder.removeprefix(f"{state_dir}/")
     with _files.storing(state_dir):
         _files.make_folder(f"{session.folder}/log")
+        if cluster:
+            session.name_cluster(cluster)
         header = json.dumps({"format": FORMAT, **fields}).encode()
         _files.write(f"{session.folder}/session.json", header, sync=True)
         if _files.claim(_link(state_dir, session.name), token) != token:

@@ -165,6 +165,10 @@ class Tally(ForkSafe):
             return all(tasks)
         elif op == "placed":
             self._place(submission, fact)
+        elif op == "seen":
+            if (part := submission.parts.get(fact["first"])) is None:
+                return False
+            part.accepted, part.timed_by_scheduler = (float(fact["submitted"]),) * 2, True
         elif op == "trying":
             submission.tried_size = fact["count"]
         elif op in ("released", "left", "pinned"):
@@ -186,8 +190,12 @@ class Tally(ForkSafe):
             submission.tag(first, count),
             submission.submitted,
             f"{submission.task_path(first)}.notes",
+            fact.get("name"),
+            fact.get("notice", ""),
         )
+        earliest, latest = map(float, fact.get("accepted", (0, 0)))
         part = self.add_part(submission, first, count, handle)
+        part.accepted = (earliest, latest) if latest else None
         if intent.keys:
             keys = enumerate(intent.keys[first : first + count], first)
             self.keyed.update((key, (submission, n)) for n, key in keys if key is not None)

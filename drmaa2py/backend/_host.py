@@ -11,11 +11,14 @@ from attrs import define, field, frozen
 from drmaa2py._model.errors import (
     Drmaa2Exception,
     ImplementationSpecificException,
+    OutcomeUnknown,
     UnsupportedOperationException,
 )
 
 ErrorTable = Sequence[tuple[str, type[Drmaa2Exception]]]
 """Pieces of a scheduler's messages, and what each means. The first that matches wins."""
+_CUT_SHORT = (124, *range(129, 160))
+"""How `timeout` and a shell tell that a command was killed."""
 
 
 @frozen
@@ -58,12 +61,15 @@ class Result:
     ) -> Drmaa2Exception:
         """The exception for this failure, with the command and its own words."""
         said = f"{self.stderr.strip()}\n{self.stdout.strip()}".strip()
-        kind = next((kind for piece, kind in table if piece in said), default)
+        known = next((kind for piece, kind in table if piece in said), None)
+        kind = known or default
         command = _shorten(shlex.join(self.argv), 400)
         error = kind(f"{_shorten(said, 1000) or 'no message'} (exit status {self.status} from: {command})")
         error.command, error.output = self.argv, said
         if isinstance(error, ImplementationSpecificException):
             error.code = self.status
+        elif isinstance(error, OutcomeUnknown):
+            error.may_be_refusal = known is None and self.status > 0 and self.status not in _CUT_SHORT
         return error
 
 
@@ -96,6 +102,10 @@ class Host(ABC):
     @abstractmethod
     def directory(self) -> str:
         """Where relative paths start."""
+
+    def umask(self) -> int:
+        """The user's there, which jobs get."""
+        return 0o022
 
     @abstractmethod
     def which(self, command: str) -> str | None:

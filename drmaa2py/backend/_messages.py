@@ -132,6 +132,8 @@ class Report:
     """The job waits for something that may never come, which `annotation` names. The core warns once."""
     unconfirmed: bool = False
     """The end may be a moment of a requeue, or lack its reason: `History` is asked, and its word preferred."""
+    only_if_unstarted: bool = False
+    """The end holds only for a job that left no record. One that did is judged as if it were absent."""
     annotation: str | None = None
     exit_status: int | None = None
     signal: str | None = None

@@ -10,7 +10,7 @@ import drmaa2py_backends
 
 # From the bottom up. A layer imports itself and those below it; those on one line do not import each other.
 LAYERS = [
-    "_model _forks _shell",
+    "_model _forks _shell _backoff",
     "_files",
     "backend",
     "_site",
@@ -84,5 +84,5 @@ def test_each_layer_imports_only_those_below_it():
 
 def test_imports_have_no_cycles():
     graph = {name: imports(name, with_hints=False) for name in MODULES}
-    assert "drmaa2py_backends.local.link" in graph["drmaa2py_backends.local.backend"]
+    assert "drmaa2py_backends.local.submit" in graph["drmaa2py_backends.local.backend"]
     graphlib.TopologicalSorter(graph).prepare()  # which raises, and names the cycle

@@ -21,7 +21,9 @@ TRANSITIONS = {
 
 
 def allows(action: Action, task: Task) -> bool:
-    return task.outcome is None and (action is Action.TERMINATE or task.state in TRANSITIONS[action])
+    if task.outcome is not None or task.part.doubt:
+        return False
+    return action is Action.TERMINATE or (task.state in TRANSITIONS[action] and not task.part.reused)
 
 
 def move(scheduler: Scheduler, action: Action, tasks: Sequence[Task]) -> None:
@@ -59,7 +61,7 @@ def ending(tasks: Sequence[Task], reason: TerminationReason, annotation: str | N
 
 
 def send_cancel(scheduler: Scheduler, tasks: Sequence[Task]) -> None:
-    if targets := ids.targets(task for task in tasks if not task.part.reused):
+    if targets := ids.targets(task for task in tasks if task.part.is_addressable):
         scheduler.backend.control(Action.TERMINATE, targets)
 
 

@@ -28,7 +28,7 @@ def release(scheduler: Scheduler, submission: Submission, *, only_held: bool = F
     tasks = [] if submission.template().submit_as_hold else submission.tasks()
     tasks = [task for task in tasks if task.state is JobState.QUEUED_HELD or not (only_held or task.outcome)]
     try:
-        if parts := dict.fromkeys(task.part for task in tasks):
+        if parts := dict.fromkeys(task.part for task in tasks if task.part.is_addressable):
             scheduler.backend.control(Action.RELEASE, [Target(part.handle) for part in parts])
     except Drmaa2Exception as error:
         if not submission.left:

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from drmaa2py._engine.jobs.names import default_name, reduced_name
 from drmaa2py._engine.submitting.plan import Planner, check_template, inherited_environment
 from drmaa2py._model.errors import (
+    DeniedByDrmsException,
     Drmaa2Exception,
     DrmCommunicationException,
     InvalidArgumentException,
@@ -78,7 +79,10 @@ def _misfit(scheduler: Scheduler, request: Request) -> Drmaa2Exception | None:
         return None
     # Native options may replace any of the template's needs.
     template = JobTemplate() if request.native_options else request.template
-    return find_misfit(template, backend.queues(None), backend.machines(None))
+    try:
+        return find_misfit(template, backend.queues(None), backend.machines(None))
+    except DeniedByDrmsException:  # the site hides its queues or machines
+        return None
 
 
 def find_misfit(

@@ -1,6 +1,7 @@
 """How large the next part is. Under a site's cap, `wait_for_room` finds the size by trying."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Sequence
 
@@ -8,6 +9,8 @@ from drmaa2py._engine.watching import waiting
 from drmaa2py._engine.watching.watcher import Watcher
 from drmaa2py._model.errors import TimeoutException
 from drmaa2py._store.jobs import Part, Submission
+
+log = logging.getLogger("drmaa2py")
 
 _FIRST_PAUSE = 0.5
 
@@ -18,6 +21,7 @@ class Feeder:
     def __init__(self, watcher: Watcher, submission: Submission) -> None:
         self._watcher, self._intent, self._ledger = watcher, submission.intent, submission.ledger
         self._size, self._pause = self._intent.part_size, _FIRST_PAUSE
+        self._warned = False
 
     def next_count(self, first: int) -> int:
         count = min(self._size, self._intent.count - first)
@@ -28,10 +32,13 @@ class Feeder:
     def accepted(self, count: int) -> None:
         self._size, self._pause = min(count * 2, self._intent.part_size), _FIRST_PAUSE
 
-    def refused(self, count: int, earlier: Sequence[Part]) -> None:
+    def refused(self, count: int, earlier: Sequence[Part], error: Exception) -> None:
         if count > 1:
             self._size = count // 2
             return
+        if not (self._ledger.unfinished or self._warned):  # so the room may never come
+            log.warning("waiting for room, though none of the session's jobs is queued: %s", error)
+            self._warned = True
         self._pause = min(self._pause * 2, self._watcher.scheduler.settings.poll_interval)
         self._wait_for_room()
         self._size = min(self._intent.part_size, max((len(part.tasks) for part in earlier[-8:]), default=1))

@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 from drmaa2py._engine.script import container, copying, launching
 from drmaa2py._model.constants import WALLCLOCK_TIME
-from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException, suggest
+from drmaa2py._model.errors import (
+    DeniedByDrmsException,
+    InvalidArgumentException,
+    UnsupportedAttributeException,
+    suggest,
+)
 from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.struct import plain, set_fields
 from drmaa2py._model.templates import JobTemplate, ReservationTemplate, time_limit
@@ -106,7 +111,10 @@ class Planner:
         if not isinstance(backend, Monitoring):
             return None
         if self._machines is None:
-            self._machines = backend.machines(None)
+            try:
+                self._machines = backend.machines(None)
+            except DeniedByDrmsException:  # the site hides them, so only the job script can check
+                return None
         fitting = fitting_machines(self._machines, template)
         return fitting if "candidate_machines" in self._scheduler.features else None
 

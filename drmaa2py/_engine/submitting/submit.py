@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from drmaa2py._engine.jobs import prerequisites, releasing
+from drmaa2py._engine.jobs import clusters, prerequisites, releasing
 from drmaa2py._engine.jobs.prerequisites import Prerequisite, Prerequisites
 from drmaa2py._engine.submitting import placement
 from drmaa2py._engine.submitting.feeding import Feeder
@@ -18,6 +18,7 @@ from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import (
     Drmaa2Exception,
     InvalidArgumentException,
+    InvalidStateException,
     TryLaterException,
     suggest,
 )
@@ -56,6 +57,9 @@ def submit(
         _prepare(watcher, ledger, order, at, alone=len(orders) == 1) for at, order in enumerate(orders)
     ]
     submissions = [requests.submission for requests in prepared]
+    cluster = clusters.for_new_jobs(watcher.scheduler, ledger)
+    for submission in submissions:
+        submission.intent.cluster = cluster
     try:
         ledger.begin(submissions)
         _take_keys(submissions, free_keys)
@@ -101,7 +105,9 @@ def _prerequisites(watcher: Watcher, ledger: Ledger, template: JobTemplate) -> P
 
     kinds = [[find(kind, name) for name in getattr(template, kind) or ()] for kind in prerequisites.KINDS]
     # A scheduler that has forgotten a prerequisite takes it for a success, or refuses the job.
-    waiting.catch_up(watcher, prerequisites.unfinished(each for kind in kinds for each in kind))
+    waiting.catch_up(watcher, tasks := prerequisites.unfinished(each for kind in kinds for each in kind))
+    for part in {task.part for task in tasks if task.outcome is None and task.part.doubt}:
+        raise InvalidStateException(f"cannot wait for the job {part.handle.job_id}: {part.doubt}")
     return Prerequisites(*kinds)
 
 
@@ -133,7 +139,7 @@ def _place_all(watcher: Watcher, requests: Requests, earlier: list[Part]) -> Non
                 continue
             if not intent.fed or isinstance(error, placement.Overtaken):
                 raise
-            feeder.refused(count, earlier)
+            feeder.refused(count, earlier, error)
         except InvalidArgumentException as error:
             raise _explained(watcher, submission.template(), error) from None
         else:

@@ -56,7 +56,7 @@ def _end_hopeless(scheduler: Scheduler, live: Sequence[Task]) -> list[float]:
                 continue
             if doom and task.state in QUEUED_STATES:
                 endings.setdefault((TerminationReason.DEPENDENCY, doom), []).append(task)
-            elif report.reason:
+            elif report.reason and not report.blocked:
                 endings.setdefault((report.reason, report.annotation), []).append(task)
             elif deadline and deadline <= now and task.ending_since is None:
                 endings.setdefault((TerminationReason.DEADLINE, "the job reached its deadline"), []).append(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
 
 from drmaa2py import _files
-from drmaa2py._engine.jobs import ids, prerequisites
+from drmaa2py._engine.jobs import clusters, ids, ownership, prerequisites
 from drmaa2py._engine.jobs.outcome import Verdict
 from drmaa2py._engine.script import copying
 from drmaa2py._engine.watching import verdict
@@ -23,15 +23,14 @@ from drmaa2py.backend import Report
 
 _WAITING = (*QUEUED_STATES, *REQUEUED_STATES)
 _STALEST_ANSWER = timedelta(minutes=2)
-_CLOCK_SKEW = timedelta(hours=1)
 
 
-def pair(part: Part, reports: Iterable[Report]) -> dict[Task, Report]:
+def pair(part: Part, reports: Iterable[Report], user: str) -> dict[Task, Report]:
     """Which of these reports, all with the part's id, is about which of its tasks."""
     paired: dict[Task, Report] = {}
     indices = part.handle.indices
     for report in sorted(reports, key=lambda report: -sum(map(len, report.indices))):
-        if not is_about(report, part):
+        if not ownership.is_ours(report, part, user):
             continue
         if indices is None:
             paired.update({} if report.indices else {part.tasks[0]: report})
@@ -51,20 +50,12 @@ def by_id(reports: Iterable[Report]) -> dict[str, list[Report]]:
     return grouped
 
 
-def pair_all(tasks: Sequence[Task], reports: Iterable[Report]) -> dict[Task, Report]:
+def pair_all(tasks: Sequence[Task], reports: Iterable[Report], user: str) -> dict[Task, Report]:
     """The report on each of these tasks that has one."""
     paired, listed = dict[Task, Report](), by_id(reports)
     for part in {task.part for task in tasks}:
-        paired |= pair(part, listed.get(part.handle.job_id, ()))
+        paired |= pair(part, listed.get(part.handle.job_id, ()), user)
     return {task: paired[task] for task in tasks if task in paired}
-
-
-def is_about(report: Report, part: Part) -> bool:
-    """Ids are reused, so the tag must be ours, or without one the job must not be older than ours."""
-    handle = part.handle
-    if report.tag and handle.tag:
-        return report.tag == handle.tag
-    return not (report.submitted and handle.submitted) or report.submitted > handle.submitted - _CLOCK_SKEW
 
 
 def has_ended(report: Report | None) -> bool:
@@ -106,6 +97,15 @@ class Examiner:
             task.ending_since = task.ending_since if task.cancelled else None
         if state is not task.state:
             self.changed |= task.ledger.set_state(task, state)
+
+    def take_nothing(self, tasks: Sequence[Task], asked_at: float) -> None:
+        """For jobs of which the scheduler's answer says nothing. Their own records still do."""
+        self.read_records(tasks)
+        for task in tasks:
+            if clusters.has_ended_by_its_record(task):
+                self.take_report(task, None, asked_at)
+            elif task.state is None:
+                task.ledger.set_state(task, JobState.RUNNING if task.started else JobState.QUEUED)
 
     def read_records(self, tasks: Sequence[Task]) -> None:
         tasks = [task for task in tasks if task.submission.intent.scripted and task.outcome is None]

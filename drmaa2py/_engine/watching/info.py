@@ -8,7 +8,7 @@ from drmaa2py._engine.jobs import ids
 from drmaa2py._engine.jobs.names import default_name
 from drmaa2py._engine.jobs.outcome import Verdict
 from drmaa2py._engine.script import places
-from drmaa2py._model.enums import FINAL_STATES, JobState
+from drmaa2py._model.enums import FINAL_STATES, QUEUED_STATES, REQUEUED_STATES, JobState
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, SlotInfo
 from drmaa2py._model.struct import plain, set_fields
@@ -42,10 +42,19 @@ def reported_fields(report: Report) -> dict[str, Any]:
     }
 
 
+def _is_current(report: Report, state: JobState | None) -> bool:
+    """Whether the report's words still hold, which they do not once the job has moved on."""
+    if report.blocked and report.state is None:
+        return True
+    if report.state in QUEUED_STATES and state in REQUEUED_STATES:  # the scheduler may not tell them apart
+        return QUEUED_STATES.index(report.state) == REQUEUED_STATES.index(state)
+    return report.state in (state, *FINAL_STATES)
+
+
 def _observed_fields(task: Task) -> dict[str, Any]:
     """The last report, with the record where it is silent or knows better."""
     fields = reported_fields(task.report) if task.report else {}
-    if task.report and task.report.state not in (task.state, *FINAL_STATES):
+    if task.report and not _is_current(task.report, task.state):
         fields["job_sub_state"] = fields["annotation"] = fields["expected_start_time"] = None
     if record := task.record:
         fields["dispatch_time"] = record.first_started
@@ -116,6 +125,8 @@ def job_info(task: Task, scheduler: Scheduler) -> JobInfo:
         fields = json.loads(outcome)["info"] | (task.usage or {}) if outcome else _observed_fields(task)
     if not outcome:  # the scheduler's word on an end counts only once the verdict is in
         fields |= dict.fromkeys(("exit_status", "terminating_signal", "termination_reason", "finish_time"))
+    remarks = (fields.get("annotation"), None if outcome else task.part.doubt, task.part.handle.notice)
+    fields["annotation"] = "; ".join(filter(None, remarks)) or None
     job_id = ids.job_id(task, scheduler.backend)
     if task.ledger.session:
         fields |= template_fields(task, job_id)

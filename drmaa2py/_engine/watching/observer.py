@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import attrs
 
-from drmaa2py._engine.jobs import ids
+from drmaa2py._engine.jobs import clusters, ids, notices, ownership
+from drmaa2py._engine.jobs.ownership import Match
 from drmaa2py._engine.watching import duties
 from drmaa2py._engine.watching.bell import Bells
-from drmaa2py._engine.watching.evidence import Examiner, by_id, has_ended, is_about, pair, pair_all
+from drmaa2py._engine.watching.evidence import Examiner, by_id, has_ended, pair, pair_all
 from drmaa2py._engine.watching.verdict import OWN_ENDS
 from drmaa2py._forks import ForkSafe
 from drmaa2py._model.enums import QUEUED_STATES, REQUEUED_STATES, TerminationReason
@@ -21,7 +22,7 @@ from drmaa2py._site.host import HostUnreachable
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.jobs import Part, Task
 from drmaa2py._store.ledger import Ledger
-from drmaa2py.backend import History, Report
+from drmaa2py.backend import History, Maintenance, Report
 
 log = logging.getLogger("drmaa2py")
 
@@ -50,6 +51,10 @@ class Observer(ForkSafe):
         self._reread_at = 0.0
         self._unplaced: dict[str, tuple[float, list[Report]]] = {}
 
+    @property
+    def _user(self) -> str:
+        return self._scheduler.host.user
+
     def look(self, ledgers: Iterable[Ledger]) -> list[Task]:
         """Read the records that these sessions' bells point to, and those that are late. Returns the former."""
         rung = [task for ledger in ledgers for task in self._bells.rung(ledger)]
@@ -68,20 +73,22 @@ class Observer(ForkSafe):
                 parts = [part for ledger in ledgers for part in ledger.parts.get(report.job_id, ())]
                 if not parts:
                     self._unplaced.setdefault(report.job_id, (asked_at, []))[1].append(report)
-                paired += [item for part in parts for item in pair(part, [report]).items()]
+                paired += [item for part in parts for item in pair(part, [report], self._user).items()]
             self._take_news(paired, asked_at)
 
     def hear_earlier(self, part: Part) -> None:
         with self._lock:
             _, reports = self._unplaced.pop(part.handle.job_id, (0, []))
             self._take_news(
-                [item for report in reports for item in pair(part, [report]).items()], time.monotonic()
+                [item for report in reports for item in pair(part, [report], self._user).items()],
+                time.monotonic(),
             )
 
     def _take_news(self, paired: list[tuple[Task, Report]], asked_at: float) -> None:
         for task, report in paired:
             if not (task.started and report.state in QUEUED_STATES):  # a query's answer can overtake the news
                 self._examiner.take_report(task, report, asked_at)
+        notices.warn_of_waiting(task for task, report in paired if report.blocked)
         if ended := [task for task, report in paired if has_ended(report)]:
             self._settle_ended(ended)
 
@@ -98,9 +105,12 @@ class Observer(ForkSafe):
     def survey(self, ledgers: Sequence[Ledger], asked_at: float) -> Findings:
         """Ask about all jobs at once, and act on the answer. If the query raises, no state has changed."""
         scheduler, examiner = self._scheduler, self._examiner
+        ledgers = [ledger for ledger in ledgers if clusters.admits(scheduler, ledger)]
         # A job that goes in from now on is not in the answer, and must not be taken for absent.
         parts = [part for ledger in ledgers for part in ledger.live_parts()]
-        reports = self._query(parts)
+        reports = self._maintained(parts, self._query(parts))
+        for ledger in ledgers:
+            clusters.learn(scheduler, ledger, reports)
         with self._lock:
             examiner.changed = False
             tasks = self._take_answer(parts, reports, asked_at)
@@ -113,7 +123,8 @@ class Observer(ForkSafe):
                 key: early for key, early in self._unplaced.items() if early[0] > asked_at - 600
             }
         tasks = [task for task in tasks if task.outcome is None]
-        live = [task for task in tasks if task.gone_since is None]
+        notices.warn_of_waiting(task for task in tasks if task.gone_since is None)
+        live = [task for task in tasks if task.gone_since is None and not task.part.doubt]
         absent = [task for task in tasks if task.gone_since and not has_ended(task.report)]
         due = duties.attend(scheduler, ledgers, live, reports)
         due += [
@@ -132,17 +143,52 @@ class Observer(ForkSafe):
                 task.gone_since = None  # an outage says nothing of how long a job has been absent
             raise
 
+    def _maintained(self, parts: list[Part], reports: list[Report]) -> list[Report]:
+        """The answer, after the backend has repaired our own jobs and said what there is to add."""
+        backend, listed = self._scheduler.backend, by_id(reports)
+        if not isinstance(backend, Maintenance):
+            return reports
+        own = [
+            report
+            for part in parts
+            for report in listed.get(part.handle.job_id, ())
+            if part.handle.tag and ownership.is_ours(report, part, self._user)
+        ]
+        try:
+            newer = backend.maintain(own)
+        except Exception as error:
+            log.info("could not repair jobs on %s, and will try again: %s", self._scheduler.url, error)
+            return reports
+        replaced = {(report.job_id, tuple(report.indices)) for report in newer}
+        return [each for each in reports if (each.job_id, tuple(each.indices)) not in replaced] + newer
+
     def _take_answer(self, parts: list[Part], reports: list[Report], asked_at: float) -> list[Task]:
-        tasks, listed = [], by_id(reports)
+        tasks, doubted, listed = [], [], by_id(reports)
         for part in parts:
             same_id = listed.get(part.handle.job_id, ())
-            part.reused = bool(same_id) and not any(is_about(report, part) for report in same_id)
-            paired = pair(part, same_id)
-            for task in part.tasks:
-                if task.outcome is None:
-                    self._examiner.take_report(task, paired.get(task), asked_at)
-                    tasks.append(task)
+            unfinished = [task for task in part.tasks if task.outcome is None]
+            tasks += unfinished
+            self._identify(part, same_id, asked_at)
+            if part.doubt:
+                doubted += unfinished
+                continue
+            paired = pair(part, same_id, self._user)
+            for task in unfinished:
+                self._examiner.take_report(task, paired.get(task), asked_at)
+        self._examiner.take_nothing(doubted, asked_at)
         return tasks
+
+    def _identify(self, part: Part, same_id: Sequence[Report], asked_at: float) -> None:
+        """Note whose job has the part's id now."""
+        for report in same_id:
+            ownership.learn_from(report, part, self._user, asked_at)
+        matches = {ownership.match(report, part, self._user) for report in same_id}
+        part.reused = matches == {Match.ANOTHER}
+        part.doubt = clusters.doubt(self._scheduler, part.submission)
+        if Match.DOUBTFUL in matches and Match.OURS not in matches:
+            part.doubt = (
+                part.doubt or "the job that has its id lacks its tag, and was submitted at another time"
+            )
 
     def _look_back(self, gone: list[Task], asked_at: float) -> bool:
         """Read the records of jobs that are gone. Returns whether any left a doubt for history to settle."""
@@ -153,7 +199,7 @@ class Observer(ForkSafe):
         if not (doubtful and isinstance(backend, History)):
             return False
         try:
-            paired = pair_all(doubtful, backend.history(ids.targets(doubtful)))
+            paired = pair_all(doubtful, backend.history(ids.targets(doubtful)), self._user)
         except HostUnreachable:  # the history is there, and may change the verdict
             raise
         except Drmaa2Exception as error:

@@ -5,7 +5,7 @@ import json
 import time
 from weakref import WeakKeyDictionary
 
-from drmaa2py._engine.jobs import ids
+from drmaa2py._engine.jobs import clusters, ids
 from drmaa2py._engine.watching.evidence import pair_all
 from drmaa2py._model.errors import Drmaa2Exception
 from drmaa2py._model.struct import plain
@@ -28,7 +28,10 @@ def complete_usage(scheduler: Scheduler, task: Task) -> None:
     _next_try[scheduler] = (now + pause, min(pause * 2, 300))
     tasks = [task, *(other for other in task.ledger.tasks()[-_MAX_TASKS:] if _lacks_usage(other))]
     with contextlib.suppress(Drmaa2Exception):
-        paired = pair_all(tasks, backend.history(ids.targets(tasks, whole_if_unfinished=False)))
+        clusters.check(scheduler, task.ledger.session)
+        paired = pair_all(
+            tasks, backend.history(ids.targets(tasks, whole_if_unfinished=False)), scheduler.host.user
+        )
         if facts := [_usage_fact(found, report) for found, report in paired.items() if report.finished]:
             _next_try[scheduler] = (now + _PAUSE_SECONDS, _PAUSE_SECONDS)
             task.ledger.record(facts, essential=False)

@@ -69,7 +69,7 @@ def _as_met(
                 with contextlib.suppress(DrmCommunicationException):
                     watcher.freshen(pending, patience=3)
             for task in pending:
-                if condition(task) or task.ledger.destroyed:
+                if condition(task) or task.ledger.unusable:
                     changed.put(task)
             while waiting:
                 try:
@@ -78,8 +78,10 @@ def _as_met(
                     )
                 except queue.Empty:
                     raise TimeoutException(_still_waiting(waiting, limit)) from None
-                if task.ledger.destroyed:
-                    raise InvalidSessionException("the session was destroyed during the wait")
+                if task.ledger.unusable:
+                    raise InvalidSessionException(
+                        task.ledger.refusal or "the session was destroyed during the wait"
+                    )
                 if task in waiting and condition(task):
                     waiting.remove(task)
                     yield task

@@ -12,7 +12,7 @@ from drmaa2py._engine.watching.events import subscription
 from drmaa2py._engine.watching.observer import Findings, Observer, refresh
 from drmaa2py._engine.watching.pace import VERDICT_DELAY, Pace
 from drmaa2py._forks import ForkSafe
-from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException
+from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, InvalidSessionException
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.jobs import Part, Task
 from drmaa2py._store.ledger import Ledger
@@ -60,7 +60,7 @@ class Watcher(ForkSafe):
     def sessions(self) -> list[Ledger]:
         """The ledgers of all sessions that this process holds on this scheduler."""
         with self._lock:
-            return [ledger for ledger in self._ledgers if ledger.session and not ledger.destroyed]
+            return [ledger for ledger in self._ledgers if ledger.session and not ledger.unusable]
 
     def watch(self, ledger: Ledger) -> None:
         """Make sure that the ledger's jobs are followed, for as long as it has users."""
@@ -122,7 +122,7 @@ class Watcher(ForkSafe):
             return
 
         def unfinished() -> bool:
-            return any(task.outcome is None and not task.ledger.destroyed for task in tasks)
+            return any(task.outcome is None and not task.ledger.unusable for task in tasks)
 
         with self.using(*ledgers), self._lock:
             now = time.monotonic()
@@ -133,6 +133,9 @@ class Watcher(ForkSafe):
                     self._lock.wait(0.25)
             if self._failure and unfinished():
                 raise _unreachable(self._failure)
+        for ledger in ledgers:
+            if ledger.refusal:
+                raise InvalidSessionException(ledger.refusal)
 
     def _allowed_age(self, ledgers: set[Ledger], asked: float | None, now: float) -> float:
         if asked is not None:
@@ -168,7 +171,7 @@ class Watcher(ForkSafe):
 
     def _busy_ledgers(self) -> list[Ledger]:
         for ledger in list(self._watched):
-            if ledger.destroyed or (ledger.users <= 0 and ledger.wanted_until < time.monotonic()):
+            if ledger.unusable or (ledger.users <= 0 and ledger.wanted_until < time.monotonic()):
                 self._watched.remove(ledger)
                 ledger.fall_behind()
             elif ledger.behind_since and not self._failure:

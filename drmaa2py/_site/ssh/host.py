@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,12 @@ class SshHost(SiteHost):
     @cached
     def home(self) -> str:
         return self.login().home
+
+    def now(self) -> float:
+        return time.time() + self.login().clock_lead
+
+    def umask(self) -> int:
+        return int(self.login().umask, 8)
 
     def home_of_jobs(self) -> str:
         return self.login().environment["HOME"]

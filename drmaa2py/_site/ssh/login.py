@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from drmaa2py._site.ssh.shell import Dropped, Session
 
 # They describe the shell that was asked. With the first, bash would read .bashrc in jobs.
 _OF_THE_SESSION = ("SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SHLVL", "PWD", "OLDPWD", "_")
-_FACTS = 'umask; id -un || id -u; eval "echo ~$(id -un)"'
+_FACTS = 'umask; id -un || id -u; eval "echo ~$(id -un)"; date +%s'
 
 
 class Login(NamedTuple):
@@ -19,6 +20,8 @@ class Login(NamedTuple):
     umask: str
     user: str
     home: str
+    clock_lead: float
+    """By how many seconds its clock is ahead of ours, to within one."""
 
 
 def log_in(open_session: Callable[..., Session], timeout: float) -> Login:
@@ -36,12 +39,13 @@ def _ask(session: Session, timeout: float) -> Login:
     )
     try:
         variables, facts = session.exchange(question.encode(), timeout, only=True).fields
+        answered = time.time()
     finally:
         session.close(patience=1)
     pairs = (os.fsdecode(item).partition("=") for item in variables.data.split(b"\0"))
     environment = {name: value for name, equals, value in pairs if equals and name not in _OF_THE_SESSION}
-    match = re.fullmatch(r"([0-7]+)\n(.+)\n(.*)\n", facts.text)
+    match = re.fullmatch(r"([0-7]+)\n(.+)\n(.*)\n([0-9]+)\n", facts.text)
     if not (match and "HOME" in environment):
         raise DrmCommunicationException("the login shell did not list its variables with `env -0`")
     home = match[3] if match[3].startswith("/") else environment["HOME"]
-    return Login(environment, match[1], match[2], home)
+    return Login(environment, match[1], match[2], home, int(match[4]) + 0.5 - answered)
