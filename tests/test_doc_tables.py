@@ -10,13 +10,12 @@ import pytest
 import drmaa2py
 from drmaa2py.backend import Handle, Target
 from drmaa2py.testing import Conformance
-from drmaa2py_backends.sge import cell
-from drmaa2py_backends.sge import submit as sge
 from drmaa2py_backends.slurm import submit as slurm
 
 from . import support_table
 from .backends.lsf import support as lsf
 from .backends.pbs import support as pbs
+from .backends.sge import support as sge
 from .pages import code_in, table
 
 TEMPLATES = "docs/templates.md"
@@ -73,7 +72,7 @@ def command(scheduler, **fields):
             argv = slurm.options(request, ["n1", "n2"])
         case "Grid Engine":
             environment = "spread" if "nodes" in fields else "smp" if "min_slots" in fields else None
-            argv = sge.command(request, cell.parse_cell("", COMPLEXES, True, {}), environment, [])
+            argv = sge.backend_with(COMPLEXES, environment=environment).command(request)
         case "PBS":
             machine = pbs.altered(pbs.MACHINE, "pbshost", "n1")
             argv = pbs.backend(machine, pbs.QUEUES, elastic="true", gpu_type_resource="model").command(

@@ -1,6 +1,6 @@
 """The plugin interface: all that a backend needs, and all that the built-in ones import.
 
-A plugin subclasses `Backend` and names the class in the entry-point group `drmaa2py.backends`.
+A plugin subclasses `CommandBackend` or `Backend`, and names the class in the entry-point group `drmaa2py.backends`.
 """
 
 from drmaa2py._forks import cached
@@ -21,7 +21,10 @@ from drmaa2py._model.errors import (
 from drmaa2py._model.info import Gpu, JobInfo, MachineInfo, QueueInfo, ReservationInfo, SlotInfo, Version
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend._allocations import Allocations, StartedStep, StepRequest
+from drmaa2py.backend._client import Cache, Client, Variables, error_table, explained
+from drmaa2py.backend._command import CommandBackend
 from drmaa2py.backend._host import Claim, Command, ErrorTable, Host, Process, Result
+from drmaa2py.backend._ids import JobIds
 from drmaa2py.backend._interface import (
     SCHEDULER_FIELDS,
     Backend,
@@ -35,16 +38,28 @@ from drmaa2py.backend._interface import (
     Streaming,
     Traits,
 )
-from drmaa2py.backend._machines import slots_per_machine, suitable_machines
+from drmaa2py.backend._machines import ResourceCheck, slots_per_machine, suitable_machines
 from drmaa2py.backend._messages import Action, Booking, Direct, Handle, Report, Request, Target
-from drmaa2py.backend._options import Option, merge_options
+from drmaa2py.backend._options import (
+    NativeOptions,
+    Option,
+    OptionFor,
+    flag,
+    group_options,
+    merge_options,
+    plain_word,
+    words_of,
+)
 from drmaa2py.backend._script import Launcher, ShellWords
 from drmaa2py.backend._text import (
+    MONTHS,
     batches,
     find_tag,
     format_range,
+    format_time,
     parse_clock,
     parse_count,
+    parse_ctime,
     parse_epoch,
     parse_processor,
     parse_ranges,
@@ -54,6 +69,7 @@ from drmaa2py.backend._text import (
     parse_version,
     runs,
     signal_name,
+    sum_slots,
     without,
 )
 
@@ -62,13 +78,17 @@ INTERFACE_VERSION = 2
 
 __all__ = [
     "INTERFACE_VERSION",
+    "MONTHS",
     "SCHEDULER_FIELDS",
     "Action",
     "Allocations",
     "Backend",
     "Booking",
+    "Cache",
     "Claim",
+    "Client",
     "Command",
+    "CommandBackend",
     "CpuArchitecture",
     "DeniedByDrmsException",
     "Dependencies",
@@ -84,6 +104,7 @@ __all__ = [
     "ImplementationSpecificException",
     "InvalidArgumentException",
     "InvalidStateException",
+    "JobIds",
     "JobInfo",
     "JobState",
     "JobTemplate",
@@ -91,8 +112,10 @@ __all__ = [
     "MachineInfo",
     "Maintenance",
     "Monitoring",
+    "NativeOptions",
     "OperatingSystem",
     "Option",
+    "OptionFor",
     "OutOfResourceException",
     "OutcomeUnknown",
     "Process",
@@ -101,6 +124,7 @@ __all__ = [
     "Request",
     "ReservationInfo",
     "Reservations",
+    "ResourceCheck",
     "Result",
     "ShellWords",
     "Site",
@@ -113,14 +137,21 @@ __all__ = [
     "Traits",
     "TryLaterException",
     "UnsupportedOperationException",
+    "Variables",
     "Version",
     "batches",
     "cached",
+    "error_table",
+    "explained",
     "find_tag",
+    "flag",
     "format_range",
+    "format_time",
+    "group_options",
     "merge_options",
     "parse_clock",
     "parse_count",
+    "parse_ctime",
     "parse_epoch",
     "parse_processor",
     "parse_ranges",
@@ -128,10 +159,13 @@ __all__ = [
     "parse_size",
     "parse_system",
     "parse_version",
+    "plain_word",
     "runs",
     "signal_name",
     "slots_per_machine",
     "suggest",
     "suitable_machines",
+    "sum_slots",
     "without",
+    "words_of",
 ]

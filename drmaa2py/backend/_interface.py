@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 
 from attrs import frozen
 
+from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo, ReservationInfo
 from drmaa2py.backend._host import Host
 from drmaa2py.backend._messages import Action, Booking, Handle, Report, Request, Target
@@ -96,6 +97,14 @@ class Site:
     options: Mapping[str, str]
     """From the contact (`name?key=value`) and the configuration. The keys are among `Backend.options`."""
     state_dir: str
+    """A `CommandBackend` must not use it, since sessions with different folders share one."""
+
+    def choice(self, option: str, *choices: str) -> str:
+        """The value of an option that has only these choices, by default the first."""
+        value = self.options.get(option, choices[0]).lower()
+        if value not in choices:
+            raise InvalidArgumentException(f"the option {option} is {' or '.join(choices)}, not {value!r}")
+        return value
 
 
 class Backend(ABC):

@@ -4,7 +4,12 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from drmaa2py._model.errors import InvalidArgumentException, suggest
+from drmaa2py._model.errors import (
+    DeniedByDrmsException,
+    DrmCommunicationException,
+    InvalidArgumentException,
+    suggest,
+)
 from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.templates import JobTemplate
 
@@ -12,6 +17,42 @@ PLAIN_NAME = re.compile(r"[\w.-]+")
 """Anything else may be a list, a pattern or a group, which only the scheduler can resolve."""
 
 _Test = Callable[[MachineInfo], bool]
+_NEEDS = ("min_phys_memory", "gpus", "gpu_type", "features", "candidate_machines", "excluded_machines")
+
+
+class ResourceCheck:
+    """Remembers each queue's machines, so that jobs that fit cost no command after the first."""
+
+    def __init__(self, machines_for: Callable[[str | None], list[MachineInfo]]) -> None:
+        self._machines_for = machines_for
+        self._known: dict[str | None, list[MachineInfo]] = {}
+        self._last_fit: object = None
+
+    def problem(self, template: JobTemplate, queue: str | None) -> str | None:
+        """Why no machine could hold the job. Only a fresh list says so, and a check that cannot be made is skipped."""
+        needs = [getattr(template, field) for field in _NEEDS]
+        question = (queue, template.min_slots, template.nodes, needs)
+        # Listing is slow at a large site, and a sweep asks the same of thousands of machines for each job.
+        if question == self._last_fit or not (any(needs) or (template.min_slots or template.nodes or 1) > 1):
+            return None
+        if queue not in self._known or _problem(template, self._known[queue]):
+            try:
+                self._known[queue] = self._machines_for(queue)
+            except (DeniedByDrmsException, DrmCommunicationException):
+                return None
+            if problem := _problem(template, self._known[queue]):
+                return f"{problem} (in the queue {queue!r})" if queue else problem
+        self._last_fit = question
+        return None
+
+
+def _problem(template: JobTemplate, machines: Sequence[MachineInfo]) -> str | None:
+    try:
+        if machines:
+            suitable_machines(template, machines)
+    except InvalidArgumentException as error:
+        return str(error)
+    return None
 
 
 def slots_per_machine(template: JobTemplate) -> int:

@@ -1,11 +1,104 @@
-"""Merging a user's native options with the generated ones."""
+"""The submit command's options: making them from a template's fields, and merging a user's native ones in."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+from attrs import field, frozen
 
 from drmaa2py._model.errors import InvalidArgumentException
 
 Option = Sequence[str]
 """One option with its values, such as `["--mem=4G"]` or `["-l", "h_rt=60"]`."""
+OptionFor = Callable[[str, Any], Option]
+"""Makes an option from a field's name and its value, which is neither None, False nor empty."""
+
+
+def flag(*words: str, spell: Callable[[Any], object] = str, pattern: str = "") -> OptionFor:
+    """The option for a field: `flag("-q")`, `flag("--partition={}")` or `flag("-l", "h_rt={}")`.
+
+    The value takes the place of `{}`, or else follows the words. True adds nothing, and a list is joined with
+    commas. `spell` first converts each item, which must then match any `pattern`.
+    """
+
+    def option(name: str, value: Any) -> Option:
+        if value is True:
+            return words
+        items = [str(spell(item)) for item in (value if isinstance(value, list | tuple) else [value])]
+        text = ",".join(plain_word(name, item, pattern) if pattern else item for item in items)
+        return [word.replace("{}", text) for word in words] if "{}" in words[-1] else [*words, text]
+
+    return option
+
+
+def plain_word(field: str, text: str, pattern: str = r"\w[\w.-]*") -> str:
+    """A field's text, unless the scheduler could read it as a list, a pattern, an expression or an option."""
+    if not re.fullmatch(pattern, text, re.ASCII):
+        raise InvalidArgumentException(f"{field}: this scheduler cannot take {text!r}")
+    return text
+
+
+def group_options(words: Iterable[str]) -> list[Option]:
+    """Each word that looks like an option, with the values that follow it."""
+    options: list[list[str]] = []
+    for word in words:
+        if re.match(r"--?[A-Za-z@]", word) or not options:
+            options.append([])
+        options[-1].append(word)
+    return list(options)
+
+
+@frozen(kw_only=True)
+class NativeOptions:
+    """How to read a submit command's options. A native one replaces the generated ones with its key."""
+
+    split: Callable[[Sequence[str]], Iterable[Option]] = group_options
+    """From words to options. It should refuse a stray word, which the command could take for the job."""
+    key: Callable[[Option], str] = itemgetter(0)
+    """An option's one name, whichever way it is spelled."""
+    families: Sequence[Collection[str]] = ()
+    """Groups of keys, each of which replaces all of its group."""
+    refused: Mapping[str, str] = field(factory=dict)
+    """The keys that would break a promise, each with the reason or with what to do instead."""
+    joined: Mapping[str, str] = field(factory=dict)
+    """The keys whose native value is added to the generated one, each with the separator."""
+    resources: Collection[str] = ()
+    """The keys that change which machines a job needs, so that its template can no longer be checked."""
+
+    def merge(self, generated: Sequence[Option], words: Sequence[str]) -> list[Option]:
+        """The generated options that no native one replaces, and then the native ones."""
+        kept, native = list(generated), []
+        for option in self.split(words):
+            key = self.key(option)
+            at = next(
+                (at for at, ours in enumerate(kept) if key in self.joined and self.key(ours) == key), None
+            )
+            if at is None:
+                native.append(option)
+            else:
+                value = option[-1] if len(option) > 1 else option[0].partition("=")[2]
+                kept[at] = [*kept[at][:-1], kept[at][-1] + self.joined[key] + value]
+        return _replace(kept, native, self)
+
+    def sets_resources(self, words: Sequence[str]) -> bool:
+        """Whether these native options have a key among `resources`."""
+        return any(self.key(option) in self.resources for option in self.split(words))
+
+
+def _replace(generated: Iterable[Option], native: Sequence[Option], rules: NativeOptions) -> list[Option]:
+    replaced = set()
+    for option in native:
+        if (name := rules.key(option)) in rules.refused:
+            raise InvalidArgumentException(f"native_options: {option[0]!r} is refused: {rules.refused[name]}")
+        replaced.add(name)
+    replaced.update(*[family for family in rules.families if not replaced.isdisjoint(family)])
+    return [*(option for option in generated if not replaced or rules.key(option) not in replaced), *native]
+
+
+def words_of(options: Iterable[Option]) -> list[str]:
+    """Options as part of a command line."""
+    return [word for option in options for word in option]
 
 
 def merge_options(
@@ -16,17 +109,6 @@ def merge_options(
     families: Iterable[Collection[str]] = (),
     refused: Mapping[str, str],
 ) -> list[str]:
-    """The generated options that no native one replaces, and then the native ones.
-
-    `key` gives an option's one name, whichever way it is spelled. A native option replaces the generated
-    ones with its key or with another of its family. `refused` maps keys to why they would break a promise.
-    """
-    native = list(native)
-    replaced = set()
-    for option in native:
-        if (name := key(option)) in refused:
-            raise InvalidArgumentException(f"native_options: {option[0]!r} is refused: {refused[name]}")
-        replaced.add(name)
-    replaced.update(*[family for family in families if not replaced.isdisjoint(family)])
-    kept = [option for option in generated if not replaced or key(option) not in replaced]
-    return [word for option in (*kept, *native) for word in option]
+    """The words of the generated options that no native one replaces, and then of those; see `NativeOptions`."""
+    rules = NativeOptions(key=key, families=list(families), refused=refused)
+    return words_of(_replace(generated, list(native), rules))

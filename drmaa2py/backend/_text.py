@@ -4,19 +4,23 @@ import itertools
 import logging
 import re
 import signal
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import TypeVar
 
 from drmaa2py._model import values
 from drmaa2py._model.enums import CpuArchitecture, OperatingSystem
-from drmaa2py._model.info import Version
+from drmaa2py._model.info import SlotInfo, Version
 
 T = TypeVar("T")
 R = TypeVar("R")
 log = logging.getLogger("drmaa2py")
 
 _TAG = re.compile(r"d2p[0-9a-f]{18}\.\d+\.\d+")
+
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+"""As the C locale spells them. `strptime` would follow the caller's."""
 
 SYSTEM_NAMES = {
     OperatingSystem.LINUX: ("linux", "lx"),
@@ -71,6 +75,21 @@ def parse_epoch(text: str | None) -> datetime | None:
     """Seconds since 1970; None for 0 and for anything else."""
     seconds = parse_count(text)
     return datetime.fromtimestamp(seconds, timezone.utc) if seconds and seconds < 2**37 else None
+
+
+def parse_ctime(text: str | None) -> datetime | None:
+    """`Fri Dec 25 04:47:25 2026`, in UTC, else None."""
+    try:
+        _, month, day, clock, year = (text or "").split()
+        hour, minute, second = map(int, clock.split(":"))
+        return datetime(int(year), MONTHS.index(month) + 1, int(day), hour, minute, second, 0, timezone.utc)
+    except (ValueError, OverflowError):
+        return None
+
+
+def format_time(moment: datetime, *, up: bool = False) -> str:
+    """`202612250447.25`, in UTC, as POSIX's `qsub -a` takes it. It is rounded down to a second, or `up`."""
+    return f"{moment.astimezone(timezone.utc) + timedelta(microseconds=999_999 * up):%Y%m%d%H%M.%S}"
 
 
 def parse_clock(text: str | None) -> timedelta | None:
@@ -136,6 +155,14 @@ def runs(indices: Iterable[int]) -> list[range]:
     """Indices gathered into runs of neighbours."""
     groups = itertools.groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0])
     return [range(run[0][1], run[-1][1] + 1) for run in (list(group) for _, group in groups)]
+
+
+def sum_slots(shares: Iterable[tuple[str, int]]) -> list[SlotInfo]:
+    """One entry for each machine, from pairs of a machine and some of its slots."""
+    slots: Counter[str] = Counter()
+    for name, count in shares:
+        slots[name] += count
+    return [SlotInfo(machine_name=name, slots=count) for name, count in slots.items()]
 
 
 def batches(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:

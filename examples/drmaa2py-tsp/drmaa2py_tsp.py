@@ -3,24 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from drmaa2py.backend import (
-    Action,
-    Backend,
-    DrmCommunicationException,
-    Handle,
-    JobState,
-    OutcomeUnknown,
-    Report,
-    Request,
-    Result,
-    ShellWords,
-    Target,
-    TerminationReason,
-    Traits,
-    TryLaterException,
-    find_tag,
-    parse_rows,
-)
+from drmaa2py import backend as b
 
 # tsp does not tell a job its id. So the job looks for the running job that has its process id.
 PROLOGUE = """\
@@ -32,89 +15,77 @@ until [ -n "$TSP_JOB_ID" ]; do
 done
 """
 ROW = re.compile(r"(\d+) +(\w+) +\S+ +(?:(-?\d+) +\S+ +)?\[(\S+?)\]")
-LIVE_STATES = {"queued": JobState.QUEUED, "running": JobState.RUNNING}
+LIVE_STATES = {"queued": b.JobState.QUEUED, "running": b.JobState.RUNNING}
+CONTROLS = {b.Action.TERMINATE: ["tsp", "-r"]}
 
 
-def parse_row(line: str) -> Report | None:
+def parse_row(line: str) -> b.Report | None:
     """One line of `tsp -l`, such as `7  finished  stdout  0  0.03/0.00/0.00  [label]command`."""
     match = ROW.match(line)
-    if not match or not (tag := find_tag(match[4])):
+    if not match or not (tag := b.find_tag(match[4])):
         return None  # It is not the library's job, though it may have the id that one once had.
     job_id, word, status = match.group(1, 2, 3)
-    report = Report(job_id=job_id, state=LIVE_STATES.get(word), sub_state=word, tag=tag)
+    report = b.Report(job_id=job_id, state=LIVE_STATES.get(word), sub_state=word, tag=tag)
     if word == "finished" and status == "-1":
-        report.state, report.reason = JobState.FAILED, TerminationReason.SIGNALED
+        report.state, report.reason = b.JobState.FAILED, b.TerminationReason.SIGNALED
     elif word == "finished" and status:
-        report.exit_status = int(status)
-        report.state = JobState.FAILED if report.exit_status else JobState.DONE
-        report.reason = TerminationReason.EXITED
+        report.exit_status, report.reason = int(status), b.TerminationReason.EXITED
+        report.state = b.JobState.FAILED if report.exit_status else b.JobState.DONE
     return report
 
 
-class TspBackend(Backend):
+class TspClient(b.Client):
+    variables = b.Variables(of_job=["TSP_JOB_ID"])
+    errors = b.error_table({b.TryLaterException: ["queue full"]})
+
+    def environment(self) -> dict[str, str]:
+        # A job gets the variables of the tsp that queued it. The script brings those that it should have.
+        kept = self.variables.only(
+            self.host.environment(), ["PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TS_*"]
+        )
+        socket = self.site.options.get("socket")
+        return {**kept, "TS_SOCKET": socket} if socket else kept
+
+
+class TspBackend(b.CommandBackend):
     """The contact `tsp` is the user's default queue, and `tsp?socket=PATH` is another."""
 
+    name = "Task Spooler"
     options = frozenset({"socket"})
+    client_class = TspClient
+    shell = b.ShellWords(job_id="$TSP_JOB_ID")
+    ids = b.JobIds(job="[0-9]+")
+    job_id_pattern = "([0-9]+)"
+    controls = CONTROLS
 
-    def describe(self) -> Traits:
-        answer = self._tsp("-V")
-        if not (version := re.search(r"Task Spooler v?(\S+)", answer.stdout)):
-            raise answer.error(default=DrmCommunicationException)
-        return Traits(drms_name="Task Spooler", version=version[1], shell=ShellWords(job_id="$TSP_JOB_ID"))
+    def version(self) -> str:
+        return self.client.read(["tsp", "-V"]).stdout.partition("Task Spooler v")[2].partition(" ")[0]
 
-    def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
-        return {name: value for name, value in environment.items() if name != "TSP_JOB_ID"}
-
-    def command(self, request: Request) -> list[str]:
+    def submit_command(self, request: b.Request, options: Sequence[b.Option]) -> b.Command:
         # -n keeps no output, and -B refuses at once when the queue is full.
-        return ["tsp", "-n", "-B", "-L", request.tag, "/bin/sh", request.notes, request.tag]
+        argv = ["tsp", "-n", "-B", "-L", request.tag, "/bin/sh", request.notes, request.tag]
+        return b.Command(
+            argv, files={request.notes: (PROLOGUE + request.script).encode(errors="surrogateescape")}
+        )
 
-    def submit(self, request: Request) -> Handle:
-        self.host.write({request.notes: (PROLOGUE + request.script).encode(errors="surrogateescape")})
-        answer = self._tsp(*self.command(request)[1:])
-        if answer.status == 0 and answer.stdout.strip().isdecimal():
-            return Handle(answer.stdout.strip())
-        raise answer.error(default=TryLaterException if answer.status == 2 else OutcomeUnknown)
+    def query(self, handles: Sequence[b.Handle]) -> list[b.Report]:
+        answer = self.client.read(["tsp", "-l"])
+        if not answer.stdout.startswith("ID "):
+            raise answer.error(default=b.DrmCommunicationException)
+        return b.parse_rows(answer.stdout.splitlines()[1:], parse_row)
 
-    def find(self, tag: str) -> list[Handle]:
-        return [Handle(report.job_id) for report in self._list() if report.tag == tag]
+    def control(self, action: b.Action, targets: Sequence[b.Target]) -> None:
+        """`tsp -r` takes one waiting job. `tsp -k` sends a running one only SIGTERM, which it can ignore."""
+        for job_id in self._among(targets, b.JobState.QUEUED):
+            self.client.run([*self.controls[action], job_id])
+        for job_id in self._among(targets, b.JobState.RUNNING):  # afresh, since one may have just started
+            group = b.parse_count(self.client.run(["tsp", "-p", job_id]).stdout.strip())
+            if not group or group < 2:
+                raise b.TryLaterException(f"job {job_id} is just starting")
+            self.host.run(["sh", "-c", f"kill -s KILL -- -{group}"])
 
-    def query(self, handles: Sequence[Handle]) -> list[Report]:
-        return self._list()
-
-    def control(self, action: Action, targets: Sequence[Target]) -> None:
-        """The action is TERMINATE, as the traits declare no other."""
-        for job_id in self._among(targets, JobState.QUEUED):
-            self._tsp("-r", job_id)
-        for job_id in self._among(targets, JobState.RUNNING):  # afresh, since one may have just started
-            self._kill(job_id)
-
-    def _among(self, targets: Sequence[Target], state: JobState) -> list[str]:
+    def _among(self, targets: Sequence[b.Target], state: b.JobState) -> list[str]:
         # A new server counts from 0 again, so only the tag shows that an id still means the same job.
         tags = {target.handle.job_id: target.handle.tag for target in targets}
-        listed = [report for report in self._list() if report.state is state and report.job_id in tags]
+        listed = [report for report in self.query([]) if report.state is state and report.job_id in tags]
         return [report.job_id for report in listed if tags[report.job_id] in (None, report.tag)]
-
-    def _kill(self, job_id: str) -> None:
-        """`tsp -k` sends only SIGTERM, which a job can ignore."""
-        group = self._tsp("-p", job_id).stdout.strip()
-        if not group.isdecimal() or int(group) < 2:
-            raise TryLaterException(f"job {job_id} is just starting")
-        self.host.run(["sh", "-c", 'kill -s KILL -- "-$1"', "sh", group])
-
-    def _list(self) -> list[Report]:
-        answer = self._tsp("-l")
-        if answer.status or not answer.stdout.startswith("ID "):
-            raise answer.error(default=DrmCommunicationException)
-        return parse_rows(answer.stdout.splitlines()[1:], parse_row)
-
-    def _tsp(self, *arguments: str) -> Result:
-        # A job gets the variables of the tsp that queued it. The script brings those that it should have.
-        variables = {
-            name: value
-            for name, value in self.host.environment().items()
-            if name in ("PATH", "HOME", "USER", "LOGNAME", "TMPDIR") or name.startswith("TS_")
-        }
-        if socket := self.site.options.get("socket"):
-            variables["TS_SOCKET"] = socket
-        return self.host.run(["tsp", *arguments], environment=variables, directory="/")

@@ -112,7 +112,7 @@ class RecordedHost(ThisHost):
                         _run_script(*task)
 
     def _advance(self, argv):
-        if [_shape(argv)] != [_shape(words) for words in self.unused[:1]]:
+        if [sorted(_shape(argv))] != [sorted(_shape(words)) for words in self.unused[:1]]:  # in any order
             return None
         self._stage += 1
         record = self._stages[self._stage][0]

@@ -1,29 +1,43 @@
-"""Asking qacct about jobs that have ended, and reading its records."""
+"""Asking qacct about jobs that have ended, and matching its records to them."""
 
 import os.path
 import re
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta, timezone
+
+from attrs import evolve
 
 from drmaa2py.backend import (
     DrmCommunicationException,
+    Handle,
     JobState,
     Report,
     Result,
     SlotInfo,
     Target,
     TerminationReason,
+    format_time,
     parse_clock,
     parse_count,
     parse_rows,
+    runs,
     signal_name,
 )
-from drmaa2py_backends.sge.formats import assignments, instant, number, settings, size, stamp
-from drmaa2py_backends.sge.jobs import split_name
+from drmaa2py_backends.sge import status
+from drmaa2py_backends.sge.client import SgeClient, assignments, instant, number, settings, size
+from drmaa2py_backends.sge.cluster import Config
+
+Task = tuple[str, int | None]
+"""A job's id, and a native index unless it is a plain job."""
 
 _MOST_SINGLE_CALLS = 3
 _CLOCK_SLACK = timedelta(minutes=10)
 _OUTSIDE_JOBS_REACH = timedelta(days=1)
+# Seconds for qmaster to write a record once it is due, and for a shared file system to show it.
+_ACCOUNTING_MARGIN = 5
+_FORGET_AFTER = 3600
+_USUAL_LAG = 15
 
 # The codes of the `failed` field, from sge_status(5).
 _RESCHEDULED = (24, 25)
@@ -36,20 +50,145 @@ _SOME_LIMIT = 37
 _DAEMONS = ("execd@", "qmaster@")
 
 
-def commands(targets: Sequence[Target], user: str, now: datetime) -> list[list[str]]:
+class Accounting:
+    """A job that was deleted while it waited gets no record. Only its record's being overdue shows that."""
+
+    def __init__(self, client: SgeClient) -> None:
+        self._client = client
+        self._unrecorded_since: dict[Task, float] = {}
+
+    def history(self, targets: Sequence[Target], config: Config) -> list[Report]:
+        client, inquiry = self._client, Inquiry(targets)
+        inquiry.take_live(status.details(client, [target.handle.job_id for target in inquiry.targets()]))
+        asked_at = time.monotonic()
+        calls = _commands(inquiry.targets(), client.host.user, datetime.now(timezone.utc))
+        answers = [client.ask(argv) for argv in calls]
+        inquiry.take_records([record for answer in answers for record in parse_records(answer)])
+        ended, lag = list(inquiry.failed_starts), config.accounting_lag
+        if (
+            inquiry.targets()
+            and lag is not None
+            and config.lists_finished
+            and not any(map(_is_missing, answers))
+        ):
+            ended += inquiry.among(status.listing(client, client.host.user, "z"))
+        inquiry.take_deleted(self._overdue(ended, asked_at - (_USUAL_LAG if lag is None else lag)))
+        return inquiry.reports
+
+    def _overdue(self, tasks: Sequence[Task], recorded_until: float) -> set[Task]:
+        """`recorded_until` is the monotonic time up to which qacct's last answer should have been complete.
+
+        qmaster does not say when a task finished, so its time runs from when it was first seen so.
+        """
+        due = recorded_until - _ACCOUNTING_MARGIN
+        known = {task: since for task, since in self._unrecorded_since.items() if since > due - _FORGET_AFTER}
+        self._unrecorded_since = dict.fromkeys(tasks, time.monotonic()) | known
+        return {task for task in tasks if task in known and known[task] < due}
+
+
+class Inquiry:
+    """The tasks that nothing is known of yet, and the reports on the others."""
+
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._handles = {target.handle.job_id: target.handle for target in targets}
+        self._open: dict[str, set[int | None]] = {job_id: set() for job_id in self._handles}
+        for target in targets:
+            self._open[target.handle.job_id].update(target.indices or target.handle.indices or [None])
+        self.reports: list[Report] = []
+        self.failed_starts: dict[Task, Report] = {}
+        """Grid Engine keeps a job that it could not start, so a later attempt's record may be on its way."""
+
+    def targets(self) -> list[Target]:
+        """What is still open, one target a job."""
+        return [
+            Target(self._handles[job_id], tuple(sorted(filter(None, indices))) or None)
+            for job_id, indices in self._open.items()
+            if indices
+        ]
+
+    def take_live(self, details: Sequence[Report]) -> None:
+        """Accept the jobs and tasks that qmaster still has."""
+        for report in reversed(details):  # A plain job's one task says more than the job's own report.
+            indices = self._open_in(report.job_id, report.tag)
+            if None in indices:
+                self._take(evolve(report, indices=()), None)
+            elif report.indices and report.indices[0][0] in indices:
+                self._take(report, report.indices[0][0])
+
+    def take_records(self, records: Sequence[Report]) -> None:
+        """Accept each task's last record, unless the task was queued again after it."""
+        last = {
+            (record.job_id, record.indices[0][0] if record.indices else None): record
+            for record in sorted(records, key=lambda record: record.tag is not None)  # A tagged one wins.
+            if record.job_id in self._handles and _may_be_of(record, self._handles[record.job_id])
+        }
+        for (job_id, index), record in last.items():
+            if not record.state or self._open[job_id].isdisjoint({index, None}):
+                continue
+            if record.reason is TerminationReason.START_FAILURE and self._handles[job_id].tag:
+                self.failed_starts[job_id, index] = record
+            else:
+                self._take(record, index)
+
+    def among(self, finished: Iterable[Report]) -> list[Task]:
+        """The open tasks that are in qstat's list of finished jobs."""
+        tasks: list[Task] = []
+        for row in finished:
+            indices = self._open_in(row.job_id, row.tag)
+            listed = [index for run in row.indices for index in run if indices] if row.indices else [None]
+            tasks += [(row.job_id, index) for index in listed if index in indices]
+        return tasks
+
+    def take_deleted(self, tasks: Iterable[Task]) -> None:
+        """Accept that these were deleted while they waited, or after a start that failed."""
+        by_job: dict[str, list[int | None]] = {}
+        for job_id, index in tasks:
+            if record := self.failed_starts.get((job_id, index)):
+                self._take(record, index)
+            else:
+                by_job.setdefault(job_id, []).append(index)
+        self.reports += [
+            Report(
+                job_id=job_id,
+                indices=runs(filter(None, indices)),
+                state=JobState.FAILED,
+                reason=TerminationReason.CANCELLED,
+                annotation="it was deleted while it waited",
+                tag=self._handles[job_id].tag,
+            )
+            for job_id, indices in by_job.items()
+        ]
+
+    def _open_in(self, job_id: str, tag: str | None) -> set[int | None]:
+        """Ids are used again, so a job of ours must also have its tag."""
+        handle = self._handles.get(job_id)
+        return self._open[job_id] if handle and handle.tag in (None, tag) else set()
+
+    def _take(self, report: Report, index: int | None) -> None:
+        self._open[report.job_id].discard(index)
+        self.reports.append(report)
+
+
+def _may_be_of(record: Report, handle: Handle) -> bool:
+    """Without a tag, as where a site renames jobs, only time tells a job from an older one with its id."""
+    if record.tag and handle.tag:
+        return record.tag == handle.tag
+    if not (handle.submitted and record.finished):
+        return not handle.tag
+    return record.finished >= handle.submitted.replace(microsecond=0)
+
+
+def _commands(targets: Sequence[Target], user: str, now: datetime) -> list[list[str]]:
     """At most three calls. qacct takes one id or one pattern of names, and reads its whole file each time."""
     if len(targets) <= _MOST_SINGLE_CALLS:
         return [_by_id(target) for target in targets]
-    ours = [target.handle for target in targets if target.handle.tag and target.handle.submitted]
-    calls = []
-    if ours:
-        shared = os.path.commonprefix([handle.tag or "" for handle in ours])  # noqa: RUF071
-        since = min(handle.submitted or now for handle in ours) - _CLOCK_SLACK
-        calls.append(["qacct", "-o", user, "-b", stamp(since), "-j", f"*.{shared}*"])
-    if len(ours) < len(targets):
-        since = min(target.handle.submitted or now - _OUTSIDE_JOBS_REACH for target in targets)
-        calls = [["qacct", "-o", user, "-b", stamp(since - _CLOCK_SLACK), "-j"]]
-    return calls
+    handles = [target.handle for target in targets]
+    since = min(handle.submitted or now - _OUTSIDE_JOBS_REACH for handle in handles) - _CLOCK_SLACK
+    command = ["qacct", "-o", user, "-b", format_time(since), "-j"]
+    if all(handle.tag and handle.name for handle in handles):  # Otherwise the site may have renamed them.
+        shared = os.path.commonprefix([handle.tag or "" for handle in handles])  # noqa: RUF071
+        command.append(f"*.{shared}*")
+    return [command]
 
 
 def _by_id(target: Target) -> list[str]:
@@ -57,7 +196,7 @@ def _by_id(target: Target) -> list[str]:
     return ["qacct", "-j", target.handle.job_id, *tasks]
 
 
-def is_missing(result: Result) -> bool:
+def _is_missing(result: Result) -> bool:
     """Whether this machine has no accounting file: it is off, or elsewhere, or no job has ended yet."""
     return bool(result.status) and any(
         piece in result.stdout + result.stderr for piece in ("No such file", "Permission denied")
@@ -67,7 +206,7 @@ def is_missing(result: Result) -> bool:
 def parse_records(result: Result) -> list[Report]:
     """Every record, the oldest first. An attempt after which the job was queued again has no state."""
     if result.status:
-        if is_missing(result) or "not found" in result.stdout + result.stderr:
+        if _is_missing(result) or "not found" in result.stdout + result.stderr:
             return []
         raise result.error(default=DrmCommunicationException)
     return parse_rows(re.split(r"^={20,}$", result.stdout, flags=re.MULTILINE)[1:], _record)
@@ -79,7 +218,7 @@ def _record(block: str) -> Report | None:
         return None
     # A record that was cut short lacks one of these keys.
     job_id, wallclock = record["jobnumber"], number(record["ru_wallclock"])
-    name, tag = split_name(record.get("jobname", ""))
+    name, tag = status.split_name(record.get("jobname", ""))
     index, slots = parse_count(record.get("taskid")), parse_count(record.get("slots"))
     machine, cpu = record.get("hostname"), number(record.get("cpu"))
     report = Report(
@@ -114,13 +253,13 @@ def _requests(record: dict[str, str]) -> dict[str, str]:
 
 
 def _decide(report: Report, record: dict[str, str]) -> None:
-    failed, status = (int(record[key].split()[0]) for key in ("failed", "exit_status"))
+    failed, code = (int(record[key].split()[0]) for key in ("failed", "exit_status"))
     deleted_by = record.get("deleted_by", "NONE")
     if failed:
         report.annotation = f"Grid Engine says: failed {' '.join(record['failed'].split())}"
     if failed in _RESCHEDULED:
         report.state = None
-    elif deleted_by != "NONE" and not deleted_by.startswith(_DAEMONS) and (failed or status):
+    elif deleted_by != "NONE" and not deleted_by.startswith(_DAEMONS) and (failed or code):
         report.reason, report.annotation = TerminationReason.CANCELLED, f"deleted by {deleted_by}"
     elif failed == _SOME_LIMIT or "enforced" in record["failed"]:
         report.reason = _limit_passed(report, record)
@@ -128,11 +267,11 @@ def _decide(report: Report, record: dict[str, str]) -> None:
         report.reason = TerminationReason.NODE_FAILURE
     elif failed in _KILLED:
         report.reason = TerminationReason.SIGNALED
-        report.signal = signal_name(status - 128) if status > 128 else None
-    elif not failed and not status:
+        report.signal = signal_name(code - 128) if code > 128 else None
+    elif not failed and not code:
         report.state, report.exit_status = JobState.DONE, 0
     elif not failed or failed == _APPLICATION_ERROR or failed in _AFTER_THE_JOB:
-        report.reason, report.exit_status = TerminationReason.EXITED, status
+        report.reason, report.exit_status = TerminationReason.EXITED, code
     else:
         report.reason = TerminationReason.START_FAILURE
 

@@ -1,8 +1,8 @@
-"""The backend: which of Grid Engine's commands each call takes. Their words are left to the other modules."""
+"""The backend: its declarations, and each call of the core handed on to the module that does it."""
 
+import contextlib
 import re
-import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timezone
 
 from attrs import evolve
@@ -10,8 +10,10 @@ from attrs import evolve
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
     Action,
-    Backend,
     Booking,
+    Command,
+    CommandBackend,
+    DeniedByDrmsException,
     Dependencies,
     Drmaa2Exception,
     DrmCommunicationException,
@@ -20,42 +22,67 @@ from drmaa2py.backend import (
     InvalidArgumentException,
     JobInfo,
     MachineInfo,
+    NativeOptions,
+    Option,
     OutcomeUnknown,
     QueueInfo,
     Report,
     Request,
     ReservationInfo,
+    Result,
     Site,
     Target,
     Traits,
-    batches,
+    cached,
+    explained,
 )
-from drmaa2py_backends.sge import accounting, cluster, control, jobs, parallel, reservations, submit, verify
-from drmaa2py_backends.sge.cell import NAME_FILES, cluster_name, parse_version
-from drmaa2py_backends.sge.client import Client
-from drmaa2py_backends.sge.environment import common_folder, for_commands, inheritable
-from drmaa2py_backends.sge.errors import ERRORS, found_no_room
-from drmaa2py_backends.sge.formats import checked_id
-from drmaa2py_backends.sge.history import Inquiry, Unrecorded
+from drmaa2py_backends.sge import cluster, control, reservations, status, submit
+from drmaa2py_backends.sge.accounting import Accounting
+from drmaa2py_backends.sge.client import ERRORS, IDS, VARIABLES, SgeClient, common_folder, found_no_room
 from drmaa2py_backends.sge.script import LAUNCHER, SHELL
 
+_FITS = "verification: found"
 
-class SgeBackend(Backend):
+
+class SgeBackend(CommandBackend):
     """Grid Engine, through qsub, qstat, qacct and their relatives."""
 
+    name = "Grid Engine"
     options = frozenset({"parallel_environment", "memory_resource", "gpu_resource", "gpu_type_resource"})
     cluster_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT")
+    shell, launcher, ids = SHELL, LAUNCHER, IDS
+    client_class = SgeClient
+    client: SgeClient
+    job_id_pattern, other_id_pattern = submit.JOB_ID, submit.WORDY_JOB_ID
+    options_for = submit.OPTIONS_FOR
+    controls = control.COMMANDS
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._client = Client(site.host, site.options)
-        self._unrecorded = Unrecorded()
+        self.cell, self._accounting = cluster.Cell(self.client), Accounting(self.client)
+
+    @cached
+    def native(self) -> NativeOptions:
+        return submit.native_options(self.cell.config)
+
+    @cached
+    def other_fields(self) -> Collection[str]:
+        config = self.cell.config
+        offered = {
+            "min_phys_memory": config.memory,
+            "gpus": config.gpus,
+            "gpu_type": config.gpu_type,
+            "exclusive": config.exclusive,
+            "max_slots": config.has_parallel_environments,
+            "nodes": config.has_parallel_environments,
+        }
+        return SCHEDULER_FIELDS - {field for field, means in offered.items() if not means}
 
     @classmethod
     def detect(cls, host: Host) -> bool:
         if not (host.which("qsub") and host.which("qstat")):
             return False
-        variables = for_commands(host.environment())
+        variables = VARIABLES.for_commands(host.environment())
         try:
             # Debian's packages leave a cell that names no master.
             [master] = host.read([f"{common_folder(variables)}/act_qmaster"])
@@ -65,163 +92,119 @@ class SgeBackend(Backend):
             answer = host.run(["qstat", "-help"], environment=variables)
         except (Drmaa2Exception, OSError):
             return False
-        return parse_version(f"{answer.stdout}\n{answer.stderr}") is not None
+        return cluster.parse_version(answer) is not None
+
+    def version(self) -> str:
+        if version := cluster.parse_version(answer := self.client.ask(["qstat", "-help"])):
+            return version
+        raise explained(
+            answer.error(default=DrmCommunicationException), "qstat is not Grid Engine's, or has no cell"
+        )
 
     def describe(self) -> Traits:
-        answer = self._client.run(["qstat", "-help"])
-        if not (version := parse_version(f"{answer.stdout}\n{answer.stderr}")):
-            error = answer.error(default=DrmCommunicationException)
-            error.args = (f"qstat is not Grid Engine's, or has no cell: {error}",)
-            raise error
-        cell = self._client.cell
-        offered = {
-            "min_phys_memory": cell.memory,
-            "gpus": cell.gpus,
-            "gpu_type": cell.gpu_type,
-            "exclusive": cell.exclusive,
-            "max_slots": cell.has_parallel_environments,
-            "nodes": cell.has_parallel_environments,
-        }
-        variables = self.host.environment()
-        names = self.host.read([f"{common_folder(variables)}/{name}" for name in NAME_FILES])
-        return Traits(
-            cluster=cluster_name(names, variables.get("SGE_QMASTER_PORT") or "6444"),
-            drms_name="Grid Engine",
-            version=version,
-            shell=SHELL,
-            launcher=LAUNCHER,
-            fields=SCHEDULER_FIELDS - {field for field, means in offered.items() if not means},
-            actions=frozenset(Action),
+        traits = super().describe()
+        return evolve(
+            traits,
+            cluster=self.cell.name(),
             dependencies=Dependencies.ENDED,
-            max_array_size=cell.max_array_size,
+            max_array_size=self.cell.config.max_array_size,
             max_array_index=2**31 - 1,
-            throttles_arrays=not re.fullmatch(r"6\.[01].*|6\.2(u[1-3].*)?", version),
+            throttles_arrays=not re.fullmatch(r"6\.[01].*|6\.2(u[1-3].*)?", traits.version),
             time_limit_step=1,
             reserved_exit_statuses=(99, 100),
             reserves=True,
-            plain_answer=submit.PLAIN_ANSWER,
         )
 
-    def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
-        return inheritable(environment)
+    def other_options(self, request: Request) -> Iterable[Option]:
+        return submit.options(request, self.cell.config, self.cell.environment_for(request))
 
-    def command(self, request: Request) -> list[str]:
-        defaults = self._client.defaults("sge_request")
-        argv = submit.command(request, self._client.cell, self._environment_for(request), defaults)
-        if submit.would_wait(defaults):
-            return submit.without_waiting(self.host.which("qsub") or "qsub", argv[1:])
-        return argv
+    def submit_command(self, request: Request, options: Sequence[Option]) -> Command:
+        return submit.command(self.client, request, options, self.cell.config)
 
-    def submit(self, request: Request) -> Handle:
-        argv, script = self.command(request), submit.script(request)
-        result = self._client.run(argv, stdin=script)
-        if found_no_room(result) and submit.is_verified(argv):
-            verify.refuse_if_hopeless(self._client, argv)
-            result = self._client.run(submit.at_level(argv, "n"), stdin=script)
-        return Handle(submit.parse_id(result))
+    def send(self, request: Request, command: Command) -> Result:
+        """`-w e` also turns away some jobs that only have to wait."""
+        result = super().send(request, command)
+        if not (found_no_room(result) and submit.is_verified(command)):
+            return result
+        self._refuse_if_unrunnable(request, command)
+        return super().send(request, submit.at_level(command, "n"))
+
+    def submit_error(self, request: Request, result: Result) -> Drmaa2Exception:
+        # Whatever else qsub says in this form is a refusal, such as a site's own from a verification script.
+        return result.error([*ERRORS, ("Unable to run job", DeniedByDrmsException)], OutcomeUnknown)
 
     def estimate(self, request: Request) -> datetime | None:
-        """Grid Engine only tells whether there is room at this moment."""
-        argv = self.command(request)
-        if verify.fits_now(self._client, argv):
+        """Grid Engine only tells whether there is room at this moment. It ignores waiting jobs and load alarms."""
+        command = self.prepare(request)
+        if _FITS in self._dry_run(request, command, "p").stdout:
             return datetime.now(timezone.utc) if self._fits_despite_alarms(request) else None
-        if submit.is_verified(argv):
-            verify.refuse_if_hopeless(self._client, argv)
+        if submit.is_verified(command):
+            self._refuse_if_unrunnable(request, command)
         return None
 
-    def find(self, tag: str) -> list[Handle]:
-        found = self._client.details([f"*.{tag}"])
-        ours = (report.job_id for report in found if report.tag == tag and report.owner == self.host.user)
-        return [Handle(job_id) for job_id in dict.fromkeys(ours)]
+    def _dry_run(self, request: Request, command: Command, level: str) -> Result:
+        """Have qsub judge a job without taking it: `v` on an empty cluster, and `p` on the present one."""
+        # A site's verification script can change the level, and so make a job of the question. Hence the hold.
+        argv = [*submit.at_level(command, level).argv, *([] if "-h" in command.argv else ["-h"])]
+        result = self.host.submit(evolve(command, argv=argv, stdin="#!/bin/sh\n"))
+        if _FITS not in result.stdout and not found_no_room(result):
+            self.client.run(
+                ["qdel", self.read_answer(request, result).job_id]
+            )  # That raises for any other refusal.
+        return result
 
-    def query(self, handles: Sequence[Handle]) -> list[Report]:
-        asked = {handle.job_id for handle in handles}
-        reports = self._client.listing(self.host.user)
-        watched = [report for report in reports if report.job_id in asked]
-        self._find_holds(watched, self.host.user)
-        if failed := [report for report in watched if report.reason]:
-            jobs.explain(failed, self._client.details(list({report.job_id for report in failed})))
-        return reports
-
-    def history(self, targets: Sequence[Target]) -> list[Report]:
-        inquiry = Inquiry(targets)
-        inquiry.take_live(self._client.details([target.handle.job_id for target in inquiry.targets()]))
-        asked_at = time.monotonic()
-        calls = accounting.commands(inquiry.targets(), self.host.user, datetime.now(timezone.utc))
-        answers = [self._client.run(argv) for argv in calls]
-        inquiry.take_records([record for answer in answers for record in accounting.parse_records(answer)])
-        lag = self._client.cell.accounting_lag if inquiry.targets() else None
-        if (
-            lag is not None
-            and self._client.cell.lists_finished
-            and not any(map(accounting.is_missing, answers))
-        ):
-            finished = inquiry.among(self._client.listing(self.host.user, "z"))
-            inquiry.take_deleted(self._unrecorded.overdue(finished, asked_at - lag))
-        return inquiry.reports
-
-    def control(self, action: Action, targets: Sequence[Target]) -> None:
-        for argv in control.commands(action, targets):
-            control.check(self._client.run(argv), terminating=action is Action.TERMINATE)
-
-    def jobs(self, filter: JobInfo) -> list[Report]:
-        # Not by queue: qstat -q also lists every waiting job that could run there.
-        owner = filter.job_owner if re.fullmatch(r"\w[\w.-]*", filter.job_owner or "") else None
-        reports = self._client.listing(owner or "*")
-        self._find_holds(reports, owner or "*")
-        return reports
-
-    def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
-        machines = self._client.machines()
-        gpus = self._client.gpus(machines) if self._client.cell.gpus else None
-        return cluster.queue_infos(self._client.queues(), machines, gpus, self._client.listing("*"))
-
-    def machines(self, names: Sequence[str] | None) -> list[MachineInfo]:
-        # Not `qhost -h`, which fails altogether on one unknown name.
-        machines = [machine for machine in self._client.machines() if names is None or machine.name in names]
-        gpus = self._client.gpus(machines)
-        return [cluster.machine_info(machine, self._client.cell, gpus) for machine in machines]
-
-    def reserve(self, booking: Booking) -> str:
-        names: Sequence[str | None] = []
-        if booking.max_slots > 1:
-            given = self.site.options.get("parallel_environment")
-            names = parallel.for_booking(booking, self._client.environments, given)
-        for name in names or [None]:
-            result = self._client.run(reservations.command(booking, name))
-            if not found_no_room(result):
-                break
-        return reservations.parse_id(result, self.host.user)
-
-    def reservations(self) -> list[ReservationInfo]:
-        ids = [reservation.reservation_id or "" for reservation in self._client.reservations()]
-        answers = [self._client.run(["qrstat", "-xml", "-ar", ",".join(some)]) for some in batches(ids)]
-        return [reservation for answer in answers for reservation in reservations.parse_reservations(answer)]
-
-    def unreserve(self, reservation_id: str) -> None:
-        result = self._client.run(["qrdel", checked_id("reservation", reservation_id)])
-        if result.status and "already in deletion" not in result.stdout + result.stderr:
-            raise result.error(ERRORS, OutcomeUnknown)
-
-    def _environment_for(self, request: Request) -> str | None:
-        template = request.template
-        if (template.max_slots or template.min_slots or 1) == 1 or "-pe" in request.native_options:
-            return None
-        if (template.nodes or 1) == 1 and (given := self.site.options.get("parallel_environment")):
-            return given
-        return parallel.for_job(template, self._client.environments)
+    def _refuse_if_unrunnable(self, request: Request, command: Command) -> None:
+        reserved = True
+        with contextlib.suppress(DrmCommunicationException):  # A check that cannot be made is skipped.
+            reserved = bool(reservations.summaries(self.client))
+        with contextlib.suppress(DrmCommunicationException):
+            verdict = self._dry_run(request, command, "v")
+            if found_no_room(verdict) and not submit.may_only_wait(
+                self.client, command, verdict, self.cell.config, reserved=reserved
+            ):
+                raise verdict.error(default=InvalidArgumentException)
 
     def _fits_despite_alarms(self, request: Request) -> bool:
-        if not (overloaded := cluster.in_alarm(self._client.machines())):
+        if not (overloaded := self.cell.overloaded()):
             return True
         excluded = [*(request.template.excluded_machines or ()), *overloaded]
         elsewhere = evolve(request, template=request.template.replace(excluded_machines=excluded))
         try:
-            return verify.fits_now(self._client, self.command(elsewhere))
+            return _FITS in self._dry_run(elsewhere, self.prepare(elsewhere), "p").stdout
         except InvalidArgumentException:  # There may be too many to name.
             return False
 
-    def _find_holds(self, reports: Sequence[Report], owner: str) -> None:
-        if waiting := [report for report in reports if report.annotation is jobs.WAITS_FOR_JOBS]:
-            # In any other order, 8.1.9 refuses these three kinds of hold, or takes them for all kinds.
-            jobs.mark_held(waiting, self._client.listing(owner, "huhsho"))
+    def find(self, tag: str) -> list[Handle]:
+        return status.find(self.client, tag)
+
+    def query(self, handles: Sequence[Handle]) -> list[Report]:
+        return status.query(self.client, handles)
+
+    def history(self, targets: Sequence[Target]) -> list[Report]:
+        return self._accounting.history(targets, self.cell.config)
+
+    def control(self, action: Action, targets: Sequence[Target]) -> None:
+        control.control(self.client, action, targets)
+
+    def jobs(self, filter: JobInfo) -> list[Report]:
+        # Not by queue: qstat -q also lists every waiting job that could run there.
+        owner = filter.job_owner if re.fullmatch(r"\w[\w.-]*", filter.job_owner or "") else None
+        reports = status.listing(self.client, owner or "*")
+        status.mark_held(self.client, reports, owner or "*")
+        return reports
+
+    def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
+        return self.cell.queues(status.listing(self.client, "*"))
+
+    def machines(self, names: Sequence[str] | None) -> list[MachineInfo]:
+        return self.cell.machines(names)
+
+    def reserve(self, booking: Booking) -> str:
+        environments = self.cell.environments_for(booking) if booking.max_slots > 1 else []
+        return reservations.reserve(self.client, booking, environments)
+
+    def reservations(self) -> list[ReservationInfo]:
+        return reservations.listing(self.client)
+
+    def unreserve(self, reservation_id: str) -> None:
+        reservations.delete(self.client, reservation_id)

@@ -1,9 +1,11 @@
-"""The commands that act on jobs, and what their answers mean."""
+"""Holding, suspending and deleting jobs."""
 
+import re
 from collections.abc import Sequence
 
 from drmaa2py.backend import (
     Action,
+    DrmCommunicationException,
     InvalidStateException,
     OutcomeUnknown,
     Result,
@@ -11,11 +13,12 @@ from drmaa2py.backend import (
     batches,
     format_range,
     runs,
+    words_of,
 )
-from drmaa2py_backends.sge.errors import ERRORS, FAILURES
-from drmaa2py_backends.sge.formats import checked_id
+from drmaa2py_backends.sge import status
+from drmaa2py_backends.sge.client import ERRORS, FAILURES, IDS, SgeClient
 
-_PROGRAMS = {
+COMMANDS = {
     Action.HOLD: ["qhold"],
     Action.RELEASE: ["qrls"],
     Action.SUSPEND: ["qmod", "-sj"],
@@ -25,18 +28,45 @@ _PROGRAMS = {
 _GONE = ("does not exist", "do not exist", "invalid queue or job", "already in deletion")
 _NOT_APPLIED = ("can not be applied", "already suspended", "already unsuspended")
 _APPLIED = ("modified hold", "suspended job")
+_NO_SUCH_NAME = r"The job \*\.(\S+) of user"
 
 
-def commands(action: Action, targets: Sequence[Target]) -> list[list[str]]:
-    ids = [word for target in targets for word in _spell(target)]
-    return [[*_PROGRAMS[action], *some] for some in batches(ids)]
+def control(client: SgeClient, action: Action, targets: Sequence[Target]) -> None:
+    terminating = action is Action.TERMINATE
+    named = [target for target in targets if terminating and target.handle.tag]
+    by_id = IDS.spell(target for target in targets if not (terminating and target.handle.tag))
+    results = [client.run([*COMMANDS[action], *some]) for some in batches(by_id)]
+    for result in [*results, *_delete_own(client, named)]:
+        check(result, terminating=terminating)
 
 
-def _spell(target: Target) -> list[str]:
-    job_id = checked_id("job", target.handle.job_id)
-    if target.indices is None:
-        return [job_id]
-    return [f"{job_id}.{format_range(run)}" for run in runs(target.indices)]
+def _delete_own(client: SgeClient, targets: Sequence[Target]) -> list[Result]:
+    """By owner and by the tag that ends the name, since an id alone could by now be another job's."""
+    qdel, names = [*COMMANDS[Action.TERMINATE], "-u", client.host.user], []
+    for target in targets:
+        tasks = [["-t", format_range(run)] for run in runs(target.indices or ())]
+        names += [
+            [f"*.{target.handle.tag}", *option] for option in ([[]] if target.indices is None else tasks)
+        ]
+    results = [client.run([*qdel, *words_of(some)]) for some in batches(names)]
+    missing = {tag for result in results for tag in re.findall(_NO_SUCH_NAME, result.stdout + result.stderr)}
+    renamed = _renamed(client, [target for target in targets if target.handle.tag in missing])
+    return results + [client.run([*qdel, *some]) for some in batches(IDS.spell(renamed))]
+
+
+def _renamed(client: SgeClient, targets: Sequence[Target]) -> list[Target]:
+    """Those that live under another name. Failing a tag in the context, the core must have seen the renaming."""
+    try:
+        found = status.details(client, [IDS.checked(target.handle.job_id) for target in targets])
+    except DrmCommunicationException:
+        return [target for target in targets if not target.handle.name]
+    live = {(report.job_id, report.tag) for report in found}
+    return [
+        target
+        for target in targets
+        if (target.handle.job_id, target.handle.tag) in live
+        or ((target.handle.job_id, None) in live and not target.handle.name)
+    ]
 
 
 def check(result: Result, *, terminating: bool) -> None:

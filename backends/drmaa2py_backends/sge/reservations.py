@@ -1,8 +1,7 @@
-"""Advance reservations: qrsub's options, and the answers of qrsub and qrstat."""
+"""Advance reservations, through qrsub, qrstat and qrdel."""
 
 import re
-from collections import Counter
-from datetime import timedelta
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from drmaa2py.backend import (
@@ -11,12 +10,16 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     ReservationInfo,
     Result,
-    SlotInfo,
+    batches,
+    explained,
+    format_time,
     parse_rows,
+    plain_word,
+    sum_slots,
+    words_of,
 )
-from drmaa2py_backends.sge.errors import ERRORS
-from drmaa2py_backends.sge.formats import document, instant, stamp
-from drmaa2py_backends.sge.submit import hosts, plain, slot_range
+from drmaa2py_backends.sge.client import ERRORS, IDS, SgeClient, document, found_no_room, instant
+from drmaa2py_backends.sge.submit import QUEUE_NAME, hosts, slot_range
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -24,18 +27,43 @@ if TYPE_CHECKING:
 _ENDING = ("d", "x")
 
 
-def command(booking: Booking, environment: str | None) -> list[str]:
+def reserve(client: SgeClient, booking: Booking, environments: Sequence[str | None]) -> str:
+    """In the first of these parallel environments that has room."""
+    for environment in environments or [None]:
+        if not found_no_room(result := client.run(_command(booking, environment))):
+            break
+    return parse_id(result, client.host.user)
+
+
+def summaries(client: SgeClient) -> list[ReservationInfo]:
+    """Without their slots and users."""
+    return parse_reservations(client.ask(["qrstat", "-xml", "-u", "*"]))
+
+
+def listing(client: SgeClient) -> list[ReservationInfo]:
+    ids = [reservation.reservation_id or "" for reservation in summaries(client)]
+    answers = [client.ask(["qrstat", "-xml", "-ar", ",".join(some)]) for some in batches(ids)]
+    return [reservation for answer in answers for reservation in parse_reservations(answer)]
+
+
+def delete(client: SgeClient, reservation_id: str) -> None:
+    result = client.run(["qrdel", plain_word("reservation_id", reservation_id, IDS.job)])
+    if result.status and "already in deletion" not in result.stdout + result.stderr:
+        raise result.error(ERRORS, OutcomeUnknown)
+
+
+def _command(booking: Booking, environment: str | None) -> list[str]:
     """The interval grows to whole seconds, so that it holds what was asked for."""
-    argv = ["qrsub", "-N", booking.name, "-e", stamp(booking.end + timedelta(microseconds=999_999))]
+    argv = ["qrsub", "-N", booking.name, "-e", format_time(booking.end, up=True)]
     if booking.start:
-        argv += ["-a", stamp(booking.start)]
+        argv += ["-a", format_time(booking.start)]
     if environment:
         argv += ["-pe", environment, slot_range(booking.min_slots, booking.max_slots)]
     if booking.queue:
-        argv += ["-q", plain("queue_name", booking.queue, "@+")]
+        argv += ["-q", plain_word("queue_name", booking.queue, QUEUE_NAME)]
     if booking.users:
-        argv += ["-u", ",".join(plain("users_acl", user, "@$") for user in booking.users)]
-    return argv + [word for option in hosts(booking.machines) for word in option]
+        argv += ["-u", ",".join(plain_word("users_acl", user, r"\w[\w.@$-]*") for user in booking.users)]
+    return argv + words_of(hosts(booking.machines))
 
 
 def parse_id(result: Result, user: str) -> str:
@@ -43,7 +71,7 @@ def parse_id(result: Result, user: str) -> str:
         return match[1]
     error = result.error(ERRORS, OutcomeUnknown)
     if isinstance(error, DeniedByDrmsException) and "arusers" in (error.output or ""):
-        error.args = (f"{error}; ask the administrator to run: qconf -au {user} arusers",)
+        raise explained(error, f"ask the administrator to run `qconf -au {user} arusers`")
     raise error
 
 
@@ -55,11 +83,12 @@ def parse_reservations(result: Result) -> list[ReservationInfo]:
 def _reservation(summary: "Element") -> ReservationInfo | None:
     if summary.findtext("state") in _ENDING:
         return None
-    slots: Counter[str] = Counter()
-    for granted in summary.iter("granted_slots"):
-        slots[granted.attrib["queue_instance"].partition("@")[2]] += int(granted.attrib["slots"])
-    for granted in summary.iter("exec_queue"):  # Open Cluster Scheduler 9.1
-        slots[granted.findtext("queue_instance", "").partition("@")[2]] += int(granted.findtext("slots", ""))
+    shares = [(g.attrib["queue_instance"], g.attrib["slots"]) for g in summary.iter("granted_slots")]
+    # Open Cluster Scheduler 9.1 has elements in place of those attributes.
+    shares += [
+        (g.findtext("queue_instance", ""), g.findtext("slots", "")) for g in summary.iter("exec_queue")
+    ]
+    machines = sum_slots((instance.partition("@")[2], int(slots)) for instance, slots in shares)
     users = [entry.attrib["user"] for entry in summary.iterfind("acl_list/acl")]
     return ReservationInfo(
         reservation_id=str(int(summary.findtext("id", ""))),
@@ -67,6 +96,6 @@ def _reservation(summary: "Element") -> ReservationInfo | None:
         reserved_start_time=instant(summary.findtext("start_time")),
         reserved_end_time=instant(summary.findtext("end_time")),
         users_acl=users or [summary.findtext("owner", "")],
-        reserved_slots=sum(slots.values()),
-        reserved_machines=[SlotInfo(machine_name=name, slots=count) for name, count in slots.items()],
+        reserved_slots=sum(machine.slots or 0 for machine in machines),
+        reserved_machines=machines,
     )

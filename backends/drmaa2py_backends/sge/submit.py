@@ -1,33 +1,53 @@
-"""Turning a request into qsub's options, and reading its answer."""
+"""From a request to qsub's command, merged with native options and with the defaults in sge_request files."""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from attrs import evolve
 
 from drmaa2py.backend import (
+    Command,
     InvalidArgumentException,
     JobTemplate,
+    NativeOptions,
     Option,
-    OutcomeUnknown,
     Request,
     Result,
+    flag,
     format_range,
-    merge_options,
+    format_time,
+    group_options,
+    plain_word,
+    slots_per_machine,
     suggest,
+    without,
+    words_of,
 )
-from drmaa2py_backends.sge import options
-from drmaa2py_backends.sge.cell import Cell, Resource
-from drmaa2py_backends.sge.errors import SUBMIT_ERRORS
-from drmaa2py_backends.sge.formats import stamp
+from drmaa2py_backends.sge.client import IDS, SgeClient
+from drmaa2py_backends.sge.cluster import Config, Resource
+from drmaa2py_backends.sge.status import TAG_KEY
 
-PLAIN_ANSWER = r"([0-9]+)(\.[0-9]+-[0-9]+:[0-9]+)?"
+JOB_ID = r"([0-9]+)(\.[0-9]+-[0-9]+:[0-9]+)?"
 """What `-terse` prints for a job or an array."""
+WORDY_JOB_ID = r'^Your job(?:-array)? ([0-9]+)\S* \(".*"\) has been submitted'
+QUEUE_NAME = r"\w[\w.@+-]*"
+OPTIONS_FOR = {
+    "submit_as_hold": flag("-h"),
+    "time_limit": flag("-l", "h_rt={}"),
+    "start_time": flag("-a", spell=partial(format_time, up=True)),
+    "priority": flag("-p"),
+    "queue_name": flag("-q", pattern=QUEUE_NAME),
+    "reservation_id": flag("-ar", pattern=IDS.job),
+    "accounting_id": flag("-A", pattern=r"\w[\w.+=-]*"),
+    "email": flag("-M", pattern=r"\w[\w.@+%=-]*"),
+}
 
 _REFUSED = {
     **dict.fromkeys(("-sync", "-now"), "qsub would block; wait for the job instead"),
     **dict.fromkeys(("-t", "-tc"), "use run_bulk_jobs"),
-    **dict.fromkeys(("-verify", "-help"), "no job would be submitted"),
+    **dict.fromkeys(("-verify", "-help", "-w v", "-w p"), "no job would be submitted"),
     **dict.fromkeys(("-b", "-C", "-S", "-shell"), "the job's script would not run as written"),
     **dict.fromkeys(("-i", "-o", "-e", "-j"), "use input_path, output_path, error_path and join_files"),
     **dict.fromkeys(("-cwd", "-wd"), "use working_directory"),
@@ -47,7 +67,16 @@ _FIXED: list[Option] = [
 _UNWANTED_DEFAULTS = {"-h", "-t", "-tc", "-V", "-i", "-now", "-verify", "-hold_jid", "-hold_jid_ad", "-m"}
 _MEMORY_REQUESTS = ("m_mem_free", "mem_free", "mem_total", "virtual_free", "h_vmem", "h_rss", "h_data")
 _CONSTANT_RESOURCE = r"[hs]_\w+|hostname|arch|qname|mem_total|num_proc"
-_ID = r'^\s*(?:(\d+)(?:\.\d+-\d+:\d+)?\s*$|Your job(?:-array)? (\d+)\S* \(".*"\) has been submitted)'
+_NO_VALUE = ("-clear", "-cwd", "-h", "-hard", "-help", "-notify", "-soft", "-terse", "-V", "-verify")
+_ONE_VALUE = (
+    *("-@", "-a", "-A", "-ac", "-ar", "-b", "-c", "-C", "-ckpt", "-dc", "-dl", "-e", "-hold_jid", "-i", "-j"),
+    *("-hold_jid_ad", "-js", "-jsv", "-l", "-m", "-M", "-masterq", "-N", "-now", "-o", "-p", "-P", "-q"),
+    *("-r", "-R", "-S", "-sc", "-shell", "-sync", "-t", "-tc", "-v", "-w", "-wd"),
+    *("-dept", "-par", "-scope"),  # Open Cluster Scheduler's
+)
+_VALUE_COUNTS = {**dict.fromkeys(_NO_VALUE, 0), **dict.fromkeys(_ONE_VALUE, 1), "-pe": 2}
+_WHOLE_JOB = ["-scope", "global"]
+_SHORTCUTS = {"h": "hostname", "mf": "mem_free", "mt": "mem_total", "vf": "virtual_free"}
 
 # A qdel as the job starts can miss it: the shepherd kills a process group that its child has yet to make. It then
 # ignores each KILL within 10 s of the one before, ignored or not, and qmaster sends one with every load report. So
@@ -67,58 +96,96 @@ _WITHOUT_WAITING = """sh -c 'echo $$; exec stdbuf -oL "$@"' sh "$@" | {
 }"""
 
 
-def command(request: Request, cell: Cell, environment: str | None, defaults: Sequence[Option]) -> list[str]:
-    """qsub's argv. `environment` is the parallel environment, and `defaults` are from sge_request files."""
-    native = options.split_native(request.native_options)
-    generated = [
-        *_FIXED,
-        *_paths(request),
-        *_identity(request, native),
-        *_timing(request, native),
-        *_billing(request.template),
-    ]
-    generated += _placement(request.template, cell, environment)
-    native = [option for option in native if option[0] not in ("-N", "-hold_jid")]
-    if any(option[0] == "-w" and option[1] in ("v", "p") for option in native):
-        raise InvalidArgumentException("native_options: '-w' is refused: no job would be submitted")
-    memory = {f"-l {name}" for name in (*_MEMORY_REQUESTS, *([cell.memory.name] if cell.memory else []))}
-    words = merge_options(generated, native, key=options.key, families=[memory], refused=_REFUSED)
-    if "-w" not in words and all(_can_be_verified(o, cell) for o in (*defaults, *generated, *native)):
-        words += ["-w", "e"]  # Otherwise a job that fits no queue is accepted, and waits for ever.
-    return ["qsub", *_cleared(defaults, [*generated, *native]), *words]
+def native_options(config: Config) -> NativeOptions:
+    memory = {f"-l {name}" for name in (*_MEMORY_REQUESTS, *([config.memory.name] if config.memory else []))}
+    joined = {"-hold_jid": ",", "-ac": ","}
+    return NativeOptions(
+        split=_split_native, key=partial(_key, config), families=[memory], refused=_REFUSED, joined=joined
+    )
 
 
-def script(request: Request) -> str:
-    """What qsub reads."""
+def options(request: Request, config: Config, environment: str | None) -> Iterator[Option]:
+    """Those that `OPTIONS_FOR` lacks. `environment` is the parallel environment."""
+    template = request.template
+    if not -1023 <= (template.priority or 0) <= 1024:
+        raise InvalidArgumentException("priority: Grid Engine takes -1023 to 0, and from operators to 1024")
+    yield from _FIXED
+    # Grid Engine expands `$JOB_ID` and its like in both paths, and reads -o as a list of `[host]:path`.
+    yield ["-wd", "/" if re.search(r"[$\n]", request.directory) else request.directory]
+    yield ["-o", "/dev/null" if re.search(r"[$,:\n]", request.messages) else request.messages]
+    yield ["-N", request.name]
+    yield ["-ac", f"{TAG_KEY}={request.tag}"]
+    yield ["-r", "y" if template.rerunnable else "n"]
+    events = "b" * bool(template.email_on_started) + "ea" * bool(template.email_on_terminated)
+    yield ["-m", events if template.email and events else "n"]
+    if request.indices:
+        yield ["-t", format_range(request.indices)]
+        if request.max_parallel:
+            yield ["-tc", str(request.max_parallel)]
+    if (
+        request.after_any
+    ):  # -hold_jid takes no single task, so a job that waits for one waits for its whole array.
+        yield ["-hold_jid", ",".join(dict.fromkeys(target.handle.job_id for target in request.after_any))]
+    yield from _placement(template, config, environment)
+
+
+def command(client: SgeClient, request: Request, options: Sequence[Option], config: Config) -> Command:
+    """qsub runs in the caller's directory, which becomes SGE_O_WORKDIR and may have defaults of its own."""
+    directory = client.directory()
+    defaults = [option for words in client.defaults("sge_request", directory) for option in split(words)]
+    argv = ["qsub", *arguments(request, options, config, defaults)]
+    if would_wait(defaults):
+        argv = ["sh", "-c", _WITHOUT_WAITING, "sh", client.host.which("qsub") or "qsub", *argv[1:]]
+    variables = client.environment()
+    if not request.template.start_time:  # The job sees qsub's zone as SGE_O_TZ.
+        variables = without(variables, ["TZ"]) | {
+            k: v for k, v in client.host.environment().items() if k == "TZ"
+        }
     interpreter, _, rest = request.script.partition("\n")
-    return f"{interpreter}\n{_OBEY_MISSED_KILL}\n{rest}"
+    return Command(argv, f"{interpreter}\n{_OBEY_MISSED_KILL}\n{rest}", variables, directory)
 
 
-def is_verified(argv: Sequence[str]) -> bool:
-    """Whether the command's last two words make qsub refuse a job that fits no queue."""
-    return list(argv[-2:]) == ["-w", "e"]
+def arguments(
+    request: Request, options: Sequence[Option], config: Config, defaults: Sequence[Option]
+) -> list[str]:
+    # The name is the only text of a job that qstat's listing and qacct show, and that they and qdel can search for.
+    words = words_of(
+        ["-N", f"{option[1]}.{request.tag}"] if option[0] == "-N" else option for option in options
+    )
+    if "-w" not in words and all(_can_be_verified(option, config) for option in (*defaults, *options)):
+        words += ["-w", "e"]  # Otherwise a job that fits no queue is accepted, and waits for ever.
+    return [*_cleared(defaults, options, request.template, config), *words]
 
 
-def at_level(argv: Sequence[str], level: str) -> list[str]:
+def is_verified(command: Command) -> bool:
+    """Whether its last two words make qsub refuse a job that fits no queue."""
+    return list(command.argv[-2:]) == ["-w", "e"]
+
+
+def at_level(command: Command, level: str) -> Command:
     """The same command with another level of verification."""
-    return [*(argv[:-2] if is_verified(argv) else argv), "-w", level]
+    return evolve(command, argv=[*(command.argv[:-2] if is_verified(command) else command.argv), "-w", level])
+
+
+def may_only_wait(
+    client: SgeClient, command: Command, verdict: Result, config: Config, *, reserved: bool
+) -> bool:
+    """`-w v` should assume an empty cluster, but 8.1.9 counts exclusive jobs and what is reserved.
+
+    qselect ignores jobs, unless it is asked for exclusive use.
+    """
+    said = verdict.stdout + verdict.stderr
+    if not ("exclusive resource" in said or (reserved and re.search(r"offers only [qhg]c:", said))):
+        return False
+    hard = [option for option in split(command.argv) if option[0] == "-l" and len(option) == 2]
+    requests = [option[1] for option in hard if _key(config, option) not in _keys(config.exclusive)]
+    answer = client.ask(["qselect", *(["-l", ",".join(requests)] if requests else [])])
+    return answer.status != 1 or bool((answer.stdout + answer.stderr).strip())
 
 
 def would_wait(defaults: Sequence[Option]) -> bool:
     """Besides yes and no, Open Cluster Scheduler's `-sync` takes the letters of states to wait for."""
     return any(name in ("-sync", "-now") and "".join(values)[:1].lower() != "n" for name, *values in defaults)
-
-
-def without_waiting(program: str, arguments: Sequence[str]) -> list[str]:
-    return ["sh", "-c", _WITHOUT_WAITING, "sh", program, *arguments]
-
-
-def parse_id(result: Result) -> str:
-    """The new job's id. Warnings and a site's banners share its stream, so it must be the only one."""
-    ids = {terse or wordy for terse, wordy in re.findall(_ID, result.stdout, re.MULTILINE | re.ASCII)}
-    if len(ids) == 1 and not result.status:
-        return str(ids.pop())
-    raise result.error(SUBMIT_ERRORS if result.status or not ids else (), OutcomeUnknown)
 
 
 def hosts(candidates: Sequence[str] | None, excluded: Sequence[str] | None = None) -> Iterator[Option]:
@@ -136,99 +203,40 @@ def slot_range(least: int, most: int) -> str:
     return f"{least}-{most}" if most > least else str(least)
 
 
-def plain(field: str, text: str, also: str = "") -> str:
-    """Text that Grid Engine will not read as a list, a pattern or an expression."""
-    if not re.fullmatch(rf"\w[\w.{also}-]*", text, re.ASCII):
-        raise InvalidArgumentException(f"{field}: Grid Engine cannot take {text!r}")
-    return text
-
-
 def _any_of(field: str, machines: Sequence[str]) -> str:
-    return f"({'|'.join(plain(field, machine) for machine in machines)})"
+    return f"({'|'.join(plain_word(field, machine) for machine in machines)})"
 
 
-def _paths(request: Request) -> Iterator[Option]:
-    """Grid Engine expands `$JOB_ID` and its like in both, and reads -o as a list of `[host]:path`."""
-    yield ["-wd", "/" if re.search(r"[$\n]", request.directory) else request.directory]
-    yield ["-o", "/dev/null" if re.search(r"[$,:\n]", request.messages) else request.messages]
-
-
-def _identity(request: Request, native: Sequence[Option]) -> Iterator[Option]:
-    # The name is the only text of a job that both qstat's listing and qacct show, and can search for.
-    name = next((option[1] for option in reversed(native) if option[0] == "-N"), request.name)
-    yield ["-N", f"{name}.{request.tag}"]
-    if request.indices:
-        yield ["-t", format_range(request.indices)]
-        if request.max_parallel:
-            yield ["-tc", str(request.max_parallel)]
-
-
-def _timing(request: Request, native: Sequence[Option]) -> Iterator[Option]:
-    template = request.template
-    yield ["-r", "y" if template.rerunnable else "n"]
-    if request.hold:
-        yield ["-h"]
-    if request.time_limit:
-        yield ["-l", f"h_rt={request.time_limit}"]
-    if template.start_time:
-        yield ["-a", stamp(template.start_time + timedelta(microseconds=999_999))]
-    if template.priority is not None:
-        if not -1023 <= template.priority <= 1024:
-            raise InvalidArgumentException(
-                "priority: Grid Engine takes -1023 to 0, and from operators to 1024"
-            )
-        yield ["-p", str(template.priority)]
-    # -hold_jid takes no single task, so a job that waits for one waits for its whole array.
-    before = [target.handle.job_id for target in request.after_any]
-    before += [option[1] for option in native if option[0] == "-hold_jid"]
-    if before:
-        yield ["-hold_jid", ",".join(dict.fromkeys(before))]
-
-
-def _billing(template: JobTemplate) -> Iterator[Option]:
-    if template.accounting_id:
-        yield ["-A", plain("accounting_id", template.accounting_id, "+=")]
-    events = "b" * bool(template.email_on_started) + "ea" * bool(template.email_on_terminated)
-    yield ["-m", events if template.email and events else "n"]
-    if template.email:
-        yield ["-M", ",".join(plain("email", address, "@+%=") for address in template.email)]
-
-
-def _placement(template: JobTemplate, cell: Cell, environment: str | None) -> Iterator[Option]:
+def _placement(template: JobTemplate, config: Config, environment: str | None) -> Iterator[Option]:
     least = template.min_slots or 1
-    per_machine = least // (template.nodes or 1)
     if environment:
         # More slots would mean more machines, or more of what is counted for each slot.
-        exact = (template.nodes or 1) > 1 or (template.gpus and cell.gpus and cell.gpus.consumable == "YES")
+        exact = (template.nodes or 1) > 1 or (
+            template.gpus and config.gpus and config.gpus.consumable == "YES"
+        )
         yield ["-pe", environment, slot_range(least, least if exact else template.max_slots or least)]
-    if template.queue_name:
-        yield ["-q", plain("queue_name", template.queue_name, "@+")]
-    if template.reservation_id:
-        if not re.fullmatch(r"[1-9][0-9]*", template.reservation_id):
-            raise InvalidArgumentException(f"reservation_id: {template.reservation_id!r} is not a number")
-        yield ["-ar", template.reservation_id]
     yield from hosts(template.candidate_machines, template.excluded_machines)
-    for request in _resources(template, cell, per_machine):
+    for request in _resources(template, config, slots_per_machine(template)):
         yield ["-l", request]
 
 
-def _resources(template: JobTemplate, cell: Cell, slots: int) -> Iterator[str]:
-    if template.min_phys_memory and cell.memory:
+def _resources(template: JobTemplate, config: Config, slots: int) -> Iterator[str]:
+    if template.min_phys_memory and config.memory:
         # A queue's limit, such as h_vmem, is multiplied by the slots even where it is not counted.
-        per_slot = cell.memory.consumable == "YES" or re.match("[hs]_", cell.memory.name)
-        shares = slots if per_slot and cell.memory.consumable in ("YES", "NO") else 1
-        yield f"{cell.memory.name}={math.ceil(template.min_phys_memory / shares)}K"
-    if template.gpus and cell.gpus:
-        yield f"{cell.gpus.name}={_gpu_share(template.gpus, cell.gpus, slots)}"
-    if template.gpu_type and cell.gpu_type:
-        yield f"{cell.gpu_type.name}={plain('gpu_type', template.gpu_type)}"
-    if template.exclusive and cell.exclusive:
-        yield f"{cell.exclusive.name}=true"
+        per_slot = config.memory.consumable == "YES" or re.match("[hs]_", config.memory.name)
+        shares = slots if per_slot and config.memory.consumable in ("YES", "NO") else 1
+        yield f"{config.memory.name}={math.ceil(template.min_phys_memory / shares)}K"
+    if template.gpus and config.gpus:
+        yield f"{config.gpus.name}={_gpu_share(template.gpus, config.gpus, slots)}"
+    if template.gpu_type and config.gpu_type:
+        yield f"{config.gpu_type.name}={plain_word('gpu_type', template.gpu_type)}"
+    if template.exclusive and config.exclusive:
+        yield f"{config.exclusive.name}=true"
     for feature in template.features or ():
-        flags = [resource.name for resource in cell.resources if resource.type == "BOOL"]
-        if cell.resources and feature not in flags:
+        flags = [resource.name for resource in config.resources if resource.type == "BOOL"]
+        if config.resources and feature not in flags:
             raise InvalidArgumentException(f"features: the cell has no {feature!r}{suggest(feature, flags)}")
-        yield f"{plain('features', feature)}=true"
+        yield f"{plain_word('features', feature)}=true"
 
 
 def _gpu_share(gpus: int, resource: Resource, slots: int) -> str:
@@ -240,19 +248,81 @@ def _gpu_share(gpus: int, resource: Resource, slots: int) -> str:
     return f"{gpus * 10**6 // slots / 10**6:.6f}"
 
 
-def _can_be_verified(option: Option, cell: Cell) -> bool:
+def _can_be_verified(option: Option, config: Config) -> bool:
     """`-w e` ignores what machines report, and so would refuse every request for a load value."""
     if option[0] != "-l" or len(option) < 2:
         return True
-    resource = cell.resource(name := option[1].partition("=")[0])
+    resource = config.resource(name := option[1].partition("=")[0])
     counted = resource is not None and resource.consumable != "NO"
     return counted or bool(re.fullmatch(_CONSTANT_RESOURCE, resource.name if resource else name))
 
 
-def _cleared(defaults: Sequence[Option], given: Sequence[Option]) -> list[str]:
+def _cleared(
+    defaults: Sequence[Option], given: Sequence[Option], template: JobTemplate, config: Config
+) -> list[str]:
     """If any default is unwanted: `-clear`, which drops them all, and then the harmless ones again."""
-    if not any(option[0] in _UNWANTED_DEFAULTS for option in defaults):
+    key, unwanted = partial(_key, config), {*_UNWANTED_DEFAULTS, *_overruled(template, config)}
+    if unwanted.isdisjoint(map(key, defaults)):
         return []
-    dropped = {*_UNWANTED_DEFAULTS, *_REFUSED, *map(options.key, given)}
-    kept = [option for option in defaults if options.key(option) not in dropped]
-    return ["-clear", *(word for option in kept for word in option)]
+    dropped = {*unwanted, *_REFUSED, *map(key, given)} - {"-ac"}
+    return ["-clear", *words_of(option for option in defaults if key(option) not in dropped)]
+
+
+def _overruled(template: JobTemplate, config: Config) -> Iterator[str]:
+    """The defaults that a template says no to. No option would undo them."""
+    if template.gpus == 0:
+        yield from _keys(config.gpus, config.gpu_type)
+    if template.exclusive is False:
+        yield from _keys(config.exclusive)
+    if (template.max_slots or template.min_slots) == 1:
+        yield "-pe"
+
+
+def split(words: Iterable[str]) -> list[Option]:
+    """Options with their values. Each hard resource request becomes its own, so that it replaces only one.
+
+    A soft request is wrapped in `-soft` and `-hard`, so that it means the same wherever it is put. So is one
+    under Open Cluster Scheduler's `-scope`, in that and `-scope global`.
+    """
+    options: list[Option] = []
+    soft, scope = False, _WHOLE_JOB
+    for option in map(list, group_options(words)):
+        if option in (["-soft"], ["-hard"]):
+            soft = option == ["-soft"]
+        elif option[0] == "-scope" and len(option) == 2:
+            scope = option
+        elif scope != _WHOLE_JOB and option[0] in ("-l", "-q", "-par") and len(option) == 2:
+            options.append([*scope, *(["-soft", *option, "-hard"] if soft else option), *_WHOLE_JOB])
+        elif soft and option[0] in ("-l", "-q") and len(option) == 2:
+            options.append(["-soft", *option, "-hard"])
+        elif option[0] == "-l" and len(option) == 2:
+            options += [["-l", request] for request in option[1].split(",") if request]
+        else:
+            options.append(option)
+    return options
+
+
+def _split_native(words: Sequence[str]) -> list[Option]:
+    """Like `split`, but it refuses a stray word, which qsub would run as the job."""
+    options = split(words)
+    for name, *values in options:
+        if not re.fullmatch(r"-[A-Za-z_@]+", name):
+            raise InvalidArgumentException(
+                f"native_options: {name!r} is no option of qsub; give each word as an item of its own"
+            )
+        wrapped = (name, *values[-1:]) in (("-soft", "-hard"), ("-scope", "global"))
+        if not wrapped and len(values) != (count := _VALUE_COUNTS.get(name, len(values))):
+            raise InvalidArgumentException(f"native_options: {name} takes {count} value(s), not {values}")
+    return options
+
+
+def _key(config: Config, option: Option) -> str:
+    """An option's name, or `-l NAME` for a resource."""
+    if option[0] == "-l" and len(option) > 1:
+        resource = config.resource(name := option[1].partition("=")[0])
+        return f"-l {resource.name if resource else _SHORTCUTS.get(name, name)}"
+    return " ".join(option) if option[0] == "-w" else option[0]
+
+
+def _keys(*resources: Resource | None) -> list[str]:
+    return [f"-l {resource.name}" for resource in resources if resource]

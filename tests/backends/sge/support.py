@@ -6,10 +6,10 @@ from datetime import datetime, timezone
 from attrs import evolve
 
 from drmaa2py._site.this_host import ThisHost
-from drmaa2py.backend import JobTemplate, Request, Site
-from drmaa2py_backends.sge import SgeBackend
+from drmaa2py.backend import JobTemplate, Request, Result, Site
+from drmaa2py_backends.sge import SgeBackend, client, cluster
 
-from ..transcripts import load, pick
+from ..transcripts import ReplayHost, load, pick, public_sample
 
 
 def recorded(name, truth, command=None):
@@ -18,6 +18,15 @@ def recorded(name, truth, command=None):
 
 def backend_on(host=None, **options):
     return SgeBackend(Site(host=host or ThisHost(timeout=60), options=options, state_dir="/nonexistent"))
+
+
+def backend_with(complexes, options=None, environment=None, defaults=""):
+    """One that runs no command, for a cell with these resources, this parallel environment and sge_request."""
+    backend = backend_on(ReplayHost())
+    backend.cell.config = cluster.parse_config("", complexes, True, options or {})
+    backend.cell.environment_for = lambda request: environment
+    backend.client.defaults = lambda *_: [client.parse_defaults(defaults.encode())]
+    return backend
 
 
 def request_for(script="true", *, template=None, **fields):
@@ -35,7 +44,9 @@ def request_for(script="true", *, template=None, **fields):
 def submit(backend, script="true", **fields):
     """A job's handle, filled in as the core does it."""
     request, now = request_for(script, **fields), datetime.now(timezone.utc)
-    return evolve(backend.submit(request), tag=request.tag, indices=request.indices, submitted=now)
+    return evolve(
+        backend.submit(request), tag=request.tag, name=request.name, indices=request.indices, submitted=now
+    )
 
 
 def query(backend, handles):
@@ -60,3 +71,20 @@ class CountingHost(ThisHost):
     def run(self, argv, **options):
         self.programs.append(argv[0])
         return super().run(argv, **options)
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=timezone.utc)
+
+
+def said(text, status=0):
+    return Result(["command"], status, text)
+
+
+def edited(record, old, new):
+    assert old in record.stdout
+    return evolve(record, stdout=record.stdout.replace(old, new))
+
+
+def sample(name):
+    return said(public_sample(f"sge/{name}").read_text())

@@ -1,13 +1,24 @@
-"""The options that a request becomes, on sites that are configured in different ways."""
+"""The options that a request becomes on sites of different kinds, and what qsub's answers mean."""
 
 import itertools
+import re
 
 import pytest
 
-from drmaa2py.backend import Handle, InvalidArgumentException, Target
-from drmaa2py_backends.sge import cell, environment, options, parallel, submit
+from drmaa2py.backend import (
+    DeniedByDrmsException,
+    Drmaa2Exception,
+    DrmCommunicationException,
+    Handle,
+    InvalidArgumentException,
+    OutcomeUnknown,
+    Target,
+    TryLaterException,
+)
+from drmaa2py_backends.sge import submit
 
-from .support import request_for
+from ..transcripts import load
+from .support import backend_on, backend_with, recorded, request_for, said
 
 COMPLEXES = """\
 #name shortcut type relop requestable consumable default urgency
@@ -19,9 +30,12 @@ ssd ssd BOOL == YES NO 0 0
 
 def pairs(*, rows="", site=None, pe=None, defaults="", **fields):
     """Each word of the command, with the one after it."""
-    configured = cell.parse_cell("", COMPLEXES + rows, True, site or {})
-    argv = submit.command(request_for(**fields), configured, pe, options.parse_defaults([defaults.encode()]))
-    return list(itertools.pairwise([*argv, None]))
+    backend = backend_with(COMPLEXES + rows, site, pe, defaults)
+    return list(itertools.pairwise([*backend.command(request_for(**fields)), None]))
+
+
+def job_id_in(result):
+    return backend_on().read_answer(request_for(), result).job_id
 
 
 def requests(**arguments):
@@ -61,18 +75,6 @@ def test_an_unknown_resource_in_a_site_option_is_named():
         pairs(site={"memory_resource": "hvmem"})
 
 
-def test_the_parallel_environment_is_chosen_by_rule_access_name_and_queue():
-    rules = {"cores": "$pe_slots", "mpi": "$fill_up", "omp": "$pe_slots", "smp": "$pe_slots", "mpi4": "4"}
-    known = [{"pe_name": name, "allocation_rule": rule} for name, rule in rules.items()]
-    known[3]["user_lists"] = "staff"
-    queues = [{"qname": "a", "pe_list": "mpi omp smp"}, {"qname": "b", "pe_list": "NONE,[@big=cores mpi4]"}]
-    ranked = parallel.rank(known, queues)
-    assert parallel.choose(ranked, ["$pe_slots"], None) == "omp"
-    assert parallel.choose(ranked, ["$pe_slots"], "b") == "cores"
-    assert parallel.choose(ranked, ["4"], None) == "mpi4"
-    assert parallel.choose(ranked, ["8"], None) is None
-
-
 def test_mail_is_sent_only_when_asked():
     assert ("-m", "n") in pairs(template={"email": ["a@example.org"]})
     asked = pairs(template={"email": ["a@example.org", "b"], "email_on_terminated": True})
@@ -88,7 +90,8 @@ def test_a_native_option_replaces_only_its_own_family():
 def test_a_scope_holds_only_its_own_requests():
     native = ["-scope", "master", "-l", "h_rt=5", "-P", "lab", "-scope", "global", "-l", "ssd"]
     words = " ".join(word for word, _ in pairs(time_limit=60, native_options=native))
-    assert "-l h_rt=60 -m n -scope master -l h_rt=5 -scope global -P lab -l ssd" in words
+    assert "-l h_rt=60" in words
+    assert "-m n -scope master -l h_rt=5 -scope global -P lab -l ssd" in words
 
 
 @pytest.mark.parametrize(
@@ -145,8 +148,79 @@ def test_harmless_defaults_survive_unwanted_ones():
     assert not {"-h", "-V", "-t", "slow"} & dict(found).keys()
 
 
-def test_a_parent_jobs_variables_are_not_inherited():
-    own = {"SGE_ROOT": "/sge", "PE": "mine"}
-    assert environment.inheritable(own | {"TMPDIR": "/scratch"}) == own
-    parent = {"SGE_JOB_SPOOL_DIR": "/spool", "JOB_ID": "5", "SGE_TASK_ID": "2", "SGE_O_HOME": "/home"}
-    assert environment.inheritable(own | parent) == {"SGE_ROOT": "/sge"}
+@pytest.mark.parametrize(
+    ("template", "default"),
+    [
+        ({"gpus": 0}, ("-l", "g=1")),
+        ({"exclusive": False}, ("-l", "excl=true")),
+        ({"min_slots": 1}, ("-pe", "smp")),
+    ],
+)
+def test_a_default_applies_unless_the_template_says_no(template, default):
+    site = {"rows": "gpu g INT <= YES YES 0 0\nexclusive excl BOOL EXCL YES YES 0 0"}
+    site["defaults"] = "-l g=1,excl=true -pe smp 4 -ac site=1"
+    assert "-clear" not in dict(pairs(**site))
+    kept = {("-l", "g=1"), ("-l", "excl=true"), ("-pe", "smp"), ("-ac", "site=1")}
+    assert kept - set(pairs(**site, template=template)) == {default}
+
+
+@pytest.mark.parametrize(
+    ("path", "directory", "messages"),
+    [("/a b", "/a b", "/a b"), ("/a,b", "/a,b", "/dev/null"), ("/$USER", "/", "/dev/null")],
+)
+def test_only_paths_that_grid_engine_takes_as_they_are_are_passed(path, directory, messages):
+    assert {("-wd", directory), ("-o", messages)} <= set(pairs(directory=path, messages=path))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("167\n", "167.1-10:3\n", "warning: 3 queues are full\n167\n", "** 2026 **\n167\nCost: 12\n"),
+        *('Your job 167 ("a") has been submitted\n', 'Your job-array 167.1-3:1 ("a") has been submitted\n'),
+    ],
+)
+def test_the_id_is_found(text):
+    assert job_id_in(said(text)) == "167"
+
+
+def test_a_plain_answer_gives_the_id_that_parsing_gives():
+    answers = [
+        r
+        for name in ("submit", "array", "outage", "control")
+        for r in load(__file__, name)
+        if r.argv[0] == "qsub"
+    ]
+    answers += map(said, ("167\n", "167.1-10:3\n", "2026\n167\n", "167@cell\n", "167.5\n"))
+    matches = [(r, re.fullmatch(submit.JOB_ID, r.stdout.removesuffix("\n"))) for r in answers]
+    assert [bool(match) for _, match in matches[-5:]] == [True, True, False, False, False]
+    for result, match in matches:
+        assert not match or match[1] == job_id_in(result)
+
+
+@pytest.mark.parametrize("result", [said(""), said("2026\n167\n"), said("167\n", 1), said("167@cell\n")])
+def test_a_doubtful_id_is_not_guessed(result):
+    with pytest.raises(OutcomeUnknown):
+        job_id_in(result)
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "kind"),
+    [
+        ("outage", "max_u_jobs", TryLaterException),
+        ("outage", "xuser_lists", DeniedByDrmsException),
+        ("outage", "not a submit host", DeniedByDrmsException),
+        ("outage", "qmaster is down", DrmCommunicationException),
+        ("submit", "may not raise priority", DeniedByDrmsException),
+        ("submit", "the queue does not exist", InvalidArgumentException),
+        ("submit", "the resource does not exist", InvalidArgumentException),
+        ("submit", "the time is malformed", InvalidArgumentException),
+        ("submit", "the parallel environment does not exist", InvalidArgumentException),
+        ("submit", "the reservation does not exist", InvalidArgumentException),
+        ("submit", "no queue has 500 slots", InvalidArgumentException),
+        ("array", "max_aj_tasks", InvalidArgumentException),
+    ],
+)
+def test_refusals(name, truth, kind):
+    with pytest.raises(Drmaa2Exception) as caught:
+        job_id_in(recorded(name, truth, "qsub"))
+    assert type(caught.value) is kind

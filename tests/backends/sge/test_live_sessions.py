@@ -40,25 +40,24 @@ def test_a_waiting_job_that_someone_deletes_is_cancelled(cluster):
         assert job.wait_terminated(PATIENCE).termination_reason is TerminationReason.CANCELLED
 
 
-def test_a_job_in_error_fails_and_a_late_record_causes_no_flicker(private_cluster):
-    cell = private_cluster("sge", accounting_lag=True)
-    cell.admin(["tee", "prolog"], input="#!/bin/sh\nexit 100\n")
-    cell.admin(["chmod", "755", "prolog"])
-    cell.admin(["qconf", "-mattr", "queue", "prolog", f"{cell.folder}/prolog", "short.q"])
+def test_a_late_record_causes_no_flicker_and_a_failed_prologs_record_no_verdict(private_cluster):
+    cell = private_cluster(
+        "sge", accounting_lag=True, prolog='[ "$JOB_NAME" = "${JOB_NAME#unlucky}" ] || [ "$QUEUE" = all.q ]'
+    )
+    cell.admin(["qconf", "-mattr", "queue", "seq_no", "2", "all.q"])
     with drmaa2.create_job_session(contact="sge") as session:
         late = session.run_job(sh("sleep 300", time_limit=2, queue_name="all.q"))
-        stuck = session.run_bulk_jobs(sh("true", queue_name="short.q"), 1, 2, 1)
-        after = session.run_job(sh("true", after_failure=stuck, queue_name="all.q"))
-        *failed, rescued = session.wait_all_terminated([*stuck.jobs, after], PATIENCE)
-        assert [info.termination_reason for info in failed] == [TerminationReason.START_FAILURE] * 2
-        assert all("prolog" in info.annotation for info in failed)
-        assert rescued.job_state is JobState.DONE
-
+        moved = session.run_job(sh('echo "$QUEUE"', job_name="unlucky"))
         late.wait_started(PATIENCE)
         seen = set()
         wait_until(lambda: seen.add(late.get_state()[0]) or JobState.FAILED in seen, "the late record")
         assert seen <= {JobState.RUNNING, JobState.FAILED}
         assert late.get_info().termination_reason is TerminationReason.TIME_LIMIT
+        assert moved.wait_terminated(PATIENCE).job_state is JobState.DONE
+        assert moved.read_output() == "all.q\n"
+        wait_until(
+            lambda: "in prolog" in cell.admin(["qacct", "-j", moved.job_id], check=False).stdout, "its record"
+        )
 
 
 def test_a_job_whose_kill_came_before_its_process_group_never_runs(private_cluster):

@@ -1,32 +1,42 @@
-"""Reading qstat: its listing, and the details of `-j`."""
+"""Asking qstat about live jobs: its listing, and the details of `-j`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import lru_cache, partial
 from itertools import pairwise
 
 from drmaa2py.backend import (
     DrmCommunicationException,
+    Handle,
     JobState,
     Report,
     Result,
     SlotInfo,
     TerminationReason,
+    batches,
     find_tag,
     parse_clock,
     parse_count,
     parse_ranges,
     parse_rows,
+    words_of,
 )
-from drmaa2py_backends.sge.errors import ERRORS
-from drmaa2py_backends.sge.formats import document, instant, unescape
+from drmaa2py_backends.sge.client import ERRORS, SgeClient, document, instant, unescape
 
-WAITS_FOR_JOBS = "it waits for other jobs"
-_IN_ERROR = "Grid Engine could not start it"
+TAG_KEY = "drmaa2py_tag"
+"""In a job's context. It keeps the tag where a site's verification script renames jobs."""
+
+_WAITS_FOR_JOBS = "it waits for other jobs"
+_IN_ERROR = "Grid Engine keeps it in the error state until `qmod -cj` clears that"
+# The job's script would have failed on these, had it been started.
+_OWN_FAULT = "can't chdir to|can't open output file|as stdout_path"
+_IDS_IN_ONE_WORD = 10_000  # Linux allows 128 KiB.
+# What the command line says replaces a default. To qstat 8.1.9, a lone comma is an empty list.
+_NO_FILTER = {"-q": ",", "-l": ",", "-pe": ",", "-U": ",", "-g": "d"}
 # A listing is flat, so picking its fields out is quicker than parsing it, and one bad row spoils no other.
 _FIELDS = re.compile(
-    r"<(JB_(?:job_number|name|owner|submission_time)|JAT_start_time|state|queue_name|slots|tasks"
+    r"<(JB_(?:job_number|name|owner|submission_time)|JAT_(?:start|submission)_time|state|queue_name|slots|tasks"
     r'|hard_req_queue|(?:ad_)?predecessor_jobs|hard_request name="h_rt")(?: [^>]*)?>([^<]*)'
 )
 # The first row with a letter of the job's state wins. `h` and `d` do not stop a running job.
@@ -40,12 +50,62 @@ _REQUEUED = {JobState.QUEUED: JobState.REQUEUED, JobState.QUEUED_HELD: JobState.
 _UNHELD = {JobState.QUEUED_HELD: JobState.QUEUED, JobState.REQUEUED_HELD: JobState.REQUEUED}
 
 
-def parse_listing(result: Result) -> list[Report]:
-    """The rows of `qstat -xml -r`.
+def query(client: SgeClient, handles: Sequence[Handle]) -> list[Report]:
+    """All the user's jobs. The listing has no reason for an error, no context, and a running job's start alone."""
+    tags = {handle.job_id: handle.tag for handle in handles}
+    reports = listing(client, client.host.user)
+    asked = [report for report in reports if report.job_id in tags]
+    mark_held(client, asked, client.host.user)
+    unclear = [report for report in asked if report.blocked or (tags[report.job_id] and not report.tag)]
+    add_details(unclear, details(client, list({report.job_id for report in unclear})))
+    return reports
 
-    A job that waits for others looks held. It comes back with the annotation `WAITS_FOR_JOBS`, as QUEUED,
-    and `mark_held` corrects those that are held as well.
-    """
+
+def find(client: SgeClient, tag: str) -> list[Handle]:
+    user = client.host.user
+    found = details(client, [f"*.{tag}"])
+    found = found or details(client, list({r.job_id for r in listing(client, user) if not r.tag}))
+    return list(dict.fromkeys(Handle(r.job_id) for r in found if r.tag == tag and r.owner == user))
+
+
+def listing(client: SgeClient, owner: str, states: str = "prs") -> list[Report]:
+    defaults = words_of(client.defaults("sge_qstat"))
+    unfiltered = words_of(option for option in _NO_FILTER.items() if option[0] in defaults)
+    return parse_listing(client.ask(["qstat", "-xml", "-u", owner, "-s", states, "-r", *unfiltered]))
+
+
+def details(client: SgeClient, ids: Sequence[str]) -> list[Report]:
+    """A pattern of names may stand for an id."""
+    answers = [client.ask(["qstat", "-xml", "-j", ",".join(some)]) for some in batches(ids, _IDS_IN_ONE_WORD)]
+    return [report for answer in answers for report in parse_details(answer)]
+
+
+def mark_held(client: SgeClient, reports: Sequence[Report], owner: str) -> None:
+    """Give back their held state to the jobs that wait for others and are held as well."""
+    if waiting := [report for report in reports if report.annotation is _WAITS_FOR_JOBS]:
+        # In any other order, 8.1.9 refuses these three kinds of hold, or takes them for all kinds.
+        held = {(report.job_id, *report.indices) for report in listing(client, owner, "huhsho")}
+        for report in waiting:
+            if (report.job_id, *report.indices) in held:
+                report.state = _state(report.sub_state)
+
+
+def add_details(reports: Iterable[Report], details: Sequence[Report]) -> None:
+    jobs = {job.job_id: job for job in details if not job.indices}
+    errors = {(task.job_id, task.indices[0][0]): task.annotation for task in details if task.indices}
+    for report in reports:
+        if job := jobs.get(report.job_id):
+            report.tag, report.submitted = report.tag or job.tag, report.submitted or job.submitted
+        said = errors.get((report.job_id, report.indices[0].start if report.indices else 1))
+        if not (report.blocked and said):
+            continue
+        if report.tag and re.search(_OWN_FAULT, said):
+            report.blocked, report.reason = False, TerminationReason.START_FAILURE
+        report.annotation = f"{_IN_ERROR if report.blocked else 'Grid Engine could not start it'}: {said}"
+
+
+def parse_listing(result: Result) -> list[Report]:
+    """The rows of `qstat -xml -r`. A job that waits for others looks held, and is taken for QUEUED."""
     text = result.stdout
     opened = text.count("<job_info") - text.count("<job_info/>")
     if result.status or not opened or opened != text.count("</job_info>"):
@@ -57,14 +117,6 @@ def parse_listing(result: Result) -> list[Report]:
         named = re.search("<name>([^<]*)", heading) if at % 2 else None
         reports += parse_rows(rows, partial(_row, named[1] if named else None))
     return reports
-
-
-def mark_held(waiting: Iterable[Report], held: Iterable[Report]) -> None:
-    """Give back their held state to the waiting jobs that a listing of real holds shows."""
-    groups = {(report.job_id, *report.indices) for report in held}
-    for report in waiting:
-        if (report.job_id, *report.indices) in groups:
-            report.state = _state(report.sub_state)
 
 
 def _row(instance: str | None, row: str) -> Report:
@@ -89,14 +141,16 @@ def _row(instance: str | None, row: str) -> Report:
         queue=queue or None,
         machines=machines,
         slots=slots,
-        submitted=instant(get("JB_submission_time")),
+        submitted=instant(
+            get("JB_submission_time") or get("JAT_submission_time")
+        ),  # Open Cluster Scheduler's
         started=instant(get("JAT_start_time")),
         time_limit=_limit(get('hard_request name="h_rt"')),
     )
     if letters and "E" in letters:
-        report.reason, report.annotation = TerminationReason.START_FAILURE, _IN_ERROR
+        report.blocked, report.annotation = True, _IN_ERROR
     elif ("predecessor_jobs" in fields or "ad_predecessor_jobs" in fields) and report.state in _UNHELD:
-        report.state, report.annotation = _UNHELD[report.state], WAITS_FOR_JOBS
+        report.state, report.annotation = _UNHELD[report.state], _WAITS_FOR_JOBS
     return report
 
 
@@ -152,7 +206,7 @@ def _groups(leaves: list[tuple[str, str]], first: str) -> list[list[tuple[str, s
 def _job_details(leaves: list[tuple[str, str]]) -> list[Report]:
     job = dict(reversed(leaves))
     name, tag = split_name(job.get("JB_job_name", ""))
-    submit_host = _submit_host(leaves)
+    variables = {name: value for (kind, name), (_, value) in pairwise(leaves) if kind == "VA_variable"}
 
     def report(task: dict[str, str]) -> Report:
         index, started = parse_count(task.get("JAT_task_number")), instant(task.get("JAT_start_time"))
@@ -161,26 +215,12 @@ def _job_details(leaves: list[tuple[str, str]]) -> list[Report]:
             indices=[range(index, index + 1)] if index else (),
             state=JobState.RUNNING if started else None,
             annotation=re.sub(r"^[\d/: .-]+ \[\d+:\d+\]: ", "", task.get("QIM_message", "")).strip() or None,
-            tag=tag,
+            tag=tag or find_tag(variables.get(TAG_KEY)),
             name=name,
             owner=job.get("JB_owner"),
-            submission_machine=submit_host,
+            submission_machine=variables.get("__SGE_PREFIX__O_HOST"),
             submitted=instant(job.get("JB_submission_time")),
             started=started,
         )
 
     return [report({}), *(report(dict(task)) for task in _groups(leaves, "JAT_task_number"))]
-
-
-def _submit_host(leaves: list[tuple[str, str]]) -> str | None:
-    marker = ("VA_variable", "__SGE_PREFIX__O_HOST")
-    return next((value for before, (_, value) in pairwise(leaves) if before == marker), None)
-
-
-def explain(failed: Iterable[Report], details: Iterable[Report]) -> None:
-    """Give jobs in the error state the scheduler's own words."""
-    words = {(d.job_id, d.indices[0][0]): d.annotation for d in details if d.annotation and d.indices}
-    for report in failed:
-        first = report.indices[0].start if report.indices else 1
-        if said := words.get((report.job_id, first)):
-            report.annotation = f"{_IN_ERROR}: {said}"

@@ -21,7 +21,7 @@ class TestQrsh(parallel.Parallel):
         confine("qrsh", tmp_path)
         monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
         twice = f"{backend.LAUNCHER.machines} LOCALHOST"
-        monkeypatch.setattr(backend, "LAUNCHER", attrs.evolve(backend.LAUNCHER, machines=twice))
-        monkeypatch.setattr(backend.SgeBackend, "_environment_for", lambda *_: "mpi")
+        monkeypatch.setattr(backend.SgeBackend, "launcher", attrs.evolve(backend.LAUNCHER, machines=twice))
+        monkeypatch.setattr(backend.cluster.Cell, "environment_for", lambda *_: "mpi")
         monkeypatch.setattr(parallel, "_nodes", lambda *_: 2)
         return contact
