@@ -17,27 +17,25 @@ from drmaa2py import (
     JobState,
     JobTemplate,
     MonitoringSession,
-    _files,
+    tools,
 )
-from drmaa2py._cli import inside, spelling, templates, terminal
-from drmaa2py._cli.endings import FAILURE
-from drmaa2py._cli.finding import passing_session
-from drmaa2py._cli.parser import Arguments, Parser
-from drmaa2py._cli.waiting import add_timeout
-from drmaa2py._site.config import Contact, config_files, load_config, user_file
-from drmaa2py._site.this_host import ThisHost
+from drmaa2py._cli import formatting, options, templates, terminal
+from drmaa2py._cli.exits import FAILURE
+from drmaa2py._cli.lookup import temporary_session
+from drmaa2py._cli.parser import Arguments, Parser, with_option_name
 
 _STYLES = {"ok": "green", "FAIL": "bold red", "fix": "yellow", "": ""}
+_SOURCES = {"argument": "--contact", "variable": "DRMAA2PY_CONTACT", "configuration": "the configuration"}
 _INDENT = 21
 _PROBE = 'echo written > "$1/probe" && cat "$1/probe"'
 
 
-class _Sick(Exception):
+class _CheckFailed(Exception):
     """A check has failed, and has said so."""
 
 
 def doctor_options(parser: Parser) -> None:
-    add_timeout(parser, "how long the test job may take; 2m by default", default=120)
+    options.add_timeout(parser, "how long the test job may take; 2m by default", default=120)
     templates.add_resources(parser)
     parser.epilog = "The exit status is 1 if a check fails."
 
@@ -50,14 +48,14 @@ def doctor(arguments: Arguments) -> int:
         _check_state_folder()
         with _check_scheduler(contact) as monitor:
             _check_machines(monitor)
-        with _checking("job folder", _JOB_DIR_FIX), passing_session(contact.name) as session:
+        with _checking("job folder", _JOB_DIR_FIX), temporary_session(contact.name) as session:
             _check_job(session, template, arguments)
-    except _Sick:
+    except _CheckFailed:
         return FAILURE
-    options = templates.given_resources(arguments)
+    resources = templates.given_resources(arguments)
     contact_option = ["--contact", arguments.contact] if arguments.contact else []
-    command = shlex.join(["drmaa2py", "run", *contact_option, *options, "--", "hostname"])
-    print(f"\nAll is well{' for jobs with these options' if options else ''}. Try: {command}")
+    command = shlex.join(["drmaa2py", "run", *contact_option, *resources, "--", "hostname"])
+    print(f"\nAll is well{' for jobs with these options' if resources else ''}. Try: {command}")
     return 0
 
 
@@ -67,10 +65,10 @@ def _line(mark: str, subject: str, text: str) -> None:
     print(terminal.paint(mark, _STYLES[mark]) + line.removeprefix(mark), flush=True)
 
 
-def _fail(subject: str, problem: object, fix: str) -> _Sick:
+def _fail(subject: str, problem: object, fix: str) -> _CheckFailed:
     _line("FAIL", subject, str(problem))
     _line("fix", "", fix)
-    return _Sick()
+    return _CheckFailed()
 
 
 @contextlib.contextmanager
@@ -85,65 +83,38 @@ def _checking(subject: str, fix: str) -> Iterator[None]:
 
 def _check_configuration() -> None:
     with _checking("configuration", "Correct it, or remove it: every setting has a default."):
-        inside.state_dir()
-    _line(
-        "ok", "configuration", ", then ".join(config_files()) or f"none, and none is needed in {user_file()}"
-    )
+        tools.get_settings()
+    files = tools.config_files()
+    read = ", then ".join(path for path in files if files[path])
+    _line("ok", "configuration", read or f"none, and none is needed in {list(files)[-1]}")
 
 
-def _check_contact(asked: str | None) -> Contact:
-    with _checking(
-        "contact", "Choose one with --contact, DRMAA2PY_CONTACT or 'contact' in the configuration."
-    ):
-        contact = inside.contact_named(asked)
-    name = contact.name if contact.name == contact.url else f"{contact.name} ({contact.url})"
-    if asked is not None:
-        _line("ok", "contact", f"{name}, from --contact")
-    elif os.environ.get("DRMAA2PY_CONTACT"):
-        _line("ok", "contact", f"{name}, from DRMAA2PY_CONTACT")
-    elif load_config().settings.get("contact"):
-        _line("ok", "contact", f"{name}, from the configuration")
-    else:
+def _check_contact(asked: str | None) -> tools.Contact:
+    fix = "Choose one with --contact, DRMAA2PY_CONTACT or 'contact' in the configuration."
+    with _checking("contact", fix):
+        contact = tools.get_contact(asked)
+    if contact.source == "detection":
         _explain_detection(contact.name)
+    else:
+        name = contact.name if contact.name == contact.url else f"{contact.name} ({contact.url})"
+        _line("ok", "contact", f"{name}, from {_SOURCES[contact.source]}")
     return contact
 
 
-class _WatchedHost(ThisHost):
-    """Notes the commands that a backend looks for, and where they are."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sought: dict[str, str | None] = {}
-
-    def which(self, command: str) -> str | None:
-        self.sought[command] = super().which(command)
-        return self.sought[command]
-
-
 def _explain_detection(chosen: str) -> None:
-    backends = inside.backends()
-    why = (
-        "no scheduler is set up here" if backends[chosen].is_fallback else "it is the one that is set up here"
-    )
+    found = tools.detect_schedulers()
+    why = "it is the one that is set up here" if chosen in found else "no scheduler is set up here"
     _line("ok", "contact", f"{chosen}, since {why}")
-    for name, backend in backends.items():
-        if not backend.is_fallback:
-            is_set_up = backend.detect(host := _WatchedHost())
-            found = ", ".join(filter(None, host.sought.values()))
-            if missing := [command for command, path in host.sought.items() if path is None]:
-                _line("", "", f"{name}: no {missing[0]} on the PATH")
-            elif is_set_up:
-                _line("", "", f"{name}: configured{found and f', with {found}'}")
-            else:
-                _line("", "", f"{name}: not configured{found and f', though there is {found}'}")
-    if backends[chosen].is_fallback:
+    for name, words in found.items():
+        _line("", "", f"{name}: {words}")
+    if chosen not in found:
         _line("", "", "For a cluster, load its module, or use --contact SCHEDULER+ssh://HOST.")
 
 
 def _check_state_folder() -> None:
-    folder = inside.state_dir()
+    folder = str(tools.get_settings().state_dir)
     try:
-        _files.make_folder(folder)
+        os.makedirs(folder, 0o700, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"written")
     except OSError as error:
@@ -152,11 +123,13 @@ def _check_state_folder() -> None:
     _line("ok", "state folder", folder)
 
 
-def _check_scheduler(contact: Contact) -> MonitoringSession:
+def _check_scheduler(contact: tools.Contact) -> MonitoringSession:
     try:
         monitor = drmaa2.open_monitoring_session(contact.name)
     except drmaa2.InvalidArgumentException as error:
-        fix = f"Correct the contact. These schedulers are known: {', '.join(inside.backends())}."
+        fix = (
+            f"Correct the contact. These schedulers are known: local, {', '.join(tools.detect_schedulers())}."
+        )
         raise _fail("scheduler", error, fix) from None
     except Drmaa2Exception as error:
         login = "that ssh logs you in there, and " if "://" in contact.url else ""
@@ -177,7 +150,7 @@ def _check_machines(monitor: MonitoringSession) -> None:
         _line("", "machines", f"not shown to you, which jobs do not need: {error.output or error}")
         return
     usable = [machine for machine in machines if machine.available is not False]
-    free = spelling.counted(sum(machine.free_slots or 0 for machine in usable), "free slot")
+    free = formatting.counted(sum(machine.free_slots or 0 for machine in usable), "free slot")
     text = f"{len(usable):,} of {len(machines):,} available, with {free}"
     _line(
         "ok" if usable else "", "machines", text if machines else "not shown to you, which jobs do not need"
@@ -196,18 +169,17 @@ _REQUEST_FIX = (
 
 def _check_job(session: JobSession, template: JobTemplate, arguments: Arguments) -> None:
     """It asks for nothing that the user has not, since a site may refuse only the jobs that lack it."""
-    folder, began = inside.files_folder(session), time.monotonic()
+    folder, began = session.get_files_folder(), time.monotonic()
     template = template.replace(remote_command="/bin/sh", args=["-c", _PROBE, "sh", folder])
     template = template.replace(job_name=template.job_name or "doctor", output_path=None)
     try:
-        with _checking("test job", _REQUEST_FIX), templates.naming_options(arguments):
-            job = session.run_job(template)
+        job = _submit(session, template, arguments)
         info = _await(job, arguments.timeout)
     finally:
         with contextlib.suppress(Drmaa2Exception):
             session.terminate_all()
             session.wait_all_terminated(session.get_jobs(), 10)
-    job_dir, problem = folder.rsplit("/", 2)[0], spelling.outcome(info)
+    job_dir, problem = folder.rsplit("/", 2)[0], formatting.outcome(info)
     if "job_dir" in (info.annotation or "") or info.termination_reason is drmaa2.TerminationReason.LOST:
         raise _fail("job folder", f"the job left no record in {job_dir}: {problem}", _JOB_DIR_FIX)
     if info.termination_reason is drmaa2.TerminationReason.EXITED and job.read_output() != "written\n":
@@ -215,9 +187,16 @@ def _check_job(session: JobSession, template: JobTemplate, arguments: Arguments)
     if info.job_state is not JobState.DONE:
         fix = "Check the contact's 'template', and that execution hosts see this folder. " + _REQUEST_FIX
         raise _fail("test job", problem, fix)
-    machine = spelling.machines(info.allocated_machines) or "an execution host"
+    machine = formatting.machines(info.allocated_machines) or "an execution host"
     _line("ok", "test job", f"job {job.job_id} ran on {machine}, in {time.monotonic() - began:.1f}s")
     _line("ok", "job folder", f"{machine} can write to {job_dir}")
+
+
+def _submit(session: JobSession, template: JobTemplate, arguments: Arguments) -> Job:
+    try:
+        return session.run_job(template)
+    except Drmaa2Exception as error:
+        raise _fail("test job", with_option_name(str(error), arguments), _REQUEST_FIX) from None
 
 
 def _await(job: Job, timeout: float) -> JobInfo:
@@ -228,7 +207,7 @@ def _await(job: Job, timeout: float) -> JobInfo:
         with contextlib.suppress(drmaa2.TimeoutException):
             return job.wait_terminated(timeout - 5)
     info = job.last_info
-    state, why = (info.job_state or JobState.QUEUED).name, spelling.delay(info)
+    state, why = (info.job_state or JobState.QUEUED).name, formatting.wait_reason(info)
     problem = f"job {job.job_id} is still {state} after {timeout:g}s{f' ({why})' if why else ''}"
     fix = (
         "The cluster may just be busy. Choose an idle --queue from 'drmaa2py queues', a short --time that "

@@ -6,11 +6,11 @@ import sys
 from datetime import datetime, timedelta
 
 from drmaa2py import Job, JobInfo, JobState
-from drmaa2py._cli import finding, inside, output, spelling
+from drmaa2py._cli import formatting, options, output
+from drmaa2py._cli.lookup import JobLookup
 from drmaa2py._cli.output import Column
 from drmaa2py._cli.parser import Arguments, Parser
-from drmaa2py._model import values
-from drmaa2py._model.enums import FINAL_STATES
+from drmaa2py.backend import suggest
 
 
 def jobs_options(parser: Parser) -> None:
@@ -21,31 +21,30 @@ def jobs_options(parser: Parser) -> None:
     parser.add_argument("--ended", action="store_true", help="add the jobs that have ended")
     parser.add_argument("--state", type=_state, help="only those in this state, such as running or failed")
     parser.add_argument("--queue", metavar="NAME", help="only those in this queue")
-    parser.add_format()
+    options.add_format(parser)
 
 
 def _state(text: str) -> JobState:
-    try:
-        return values.member(JobState, text.replace("-", "_"))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+    if (name := text.upper().replace("-", "_")) not in JobState.__members__:
+        raise argparse.ArgumentTypeError(f"{text!r} is no state{suggest(name, JobState.__members__)}")
+    return JobState[name]
 
 
 def jobs(arguments: Arguments) -> None:
-    with_ended = arguments.ended or arguments.session or arguments.state in FINAL_STATES
-    with finding.Finder(arguments.contact, arguments.session) as finder:
+    with_ended = arguments.ended or arguments.session or (arguments.state and arguments.state.is_final)
+    with JobLookup(arguments.contact, arguments.session) as lookup:
         wanted = JobInfo(job_state=arguments.state, queue_name=arguments.queue)
         if not (arguments.session or arguments.all_users):
-            wanted = wanted.replace(job_owner=arguments.user or inside.user_name(finder.monitor))
+            wanted = wanted.replace(job_owner=arguments.user or lookup.monitor.user_name)
         # A session remembers the jobs that the scheduler has forgotten, but only their ends are worth its cost.
-        session = finder.session() if with_ended else None
+        session = lookup.session() if with_ended else None
         infos = [job.get_info() for job in session.get_jobs(wanted)] if session else []
         if not arguments.session:
-            listed = finder.monitor.get_all_jobs(wanted)
+            listed = lookup.monitor.get_all_jobs(wanted)
             infos += [job.last_info for job in listed if job.session_name is None]
-        where = f"in {arguments.session}" if arguments.session else f"on {finder.contact.name}"
+        where = f"in {arguments.session}" if arguments.session else f"on {lookup.contact.name}"
     if not with_ended:
-        infos = [info for info in infos if info.job_state not in FINAL_STATES]
+        infos = [info for info in infos if not (info.job_state and info.job_state.is_final)]
     infos.sort(key=_order)
     if_none = f"no jobs {where}" if with_ended else f"no unfinished jobs {where}; --ended adds the others"
     output.show(arguments.format, infos, _columns(with_owner=arguments.all_users), if_none)
@@ -64,10 +63,10 @@ def _columns(with_owner: bool = False) -> list[Column[JobInfo]]:
         Column("ID", lambda info: info.job_id),
         Column("NAME", lambda info: info.job_name, least=10),
         *([owner] if with_owner else []),
-        Column("STATE", _state_name, style=lambda info: spelling.STATE_STYLES.get(info.job_state, "")),
+        Column("STATE", _state_name, style=lambda info: formatting.STATE_STYLES.get(info.job_state, "")),
         Column("QUEUE", lambda info: info.queue_name, least=7),
         Column("SLOTS", lambda info: info.slots, right=True),
-        Column("TIME", lambda info: spelling.span(_elapsed(info)), right=True),
+        Column("TIME", lambda info: formatting.duration(_elapsed(info)), right=True),
         Column("DETAIL", _detail, least=10),
     ]
 
@@ -87,19 +86,19 @@ def _elapsed(info: JobInfo) -> timedelta | None:
 def _detail(info: JobInfo) -> str | None:
     """Why it waits, where it runs, or why it failed."""
     if info.job_state in (JobState.FAILED, JobState.UNDETERMINED):
-        return spelling.ending(info)
-    return spelling.machines(info.allocated_machines) or spelling.delay(info)
+        return formatting.end_reason(info)
+    return formatting.machines(info.allocated_machines) or formatting.wait_reason(info)
 
 
 def info_options(parser: Parser) -> None:
-    finding.add_ids(parser)
-    parser.add_format()
+    options.add_ids(parser)
+    options.add_format(parser)
     parser.epilog = "An array's id gives a row for each task, and a task's id gives that one in full."
 
 
 def info(arguments: Arguments) -> None:
-    with finding.Finder(arguments.contact, arguments.session) as finder:
-        groups = [finder.jobs(wanted) for wanted in arguments.ids]
+    with JobLookup(arguments.contact, arguments.session) as lookup:
+        groups = [lookup.jobs(wanted) for wanted in arguments.ids]
         if arguments.format != "table":
             infos = [job.get_info().to_dict() for group in groups for job in group]
             sys.stdout.write(output.serialized(arguments.format, infos))
@@ -120,7 +119,7 @@ def _described(group: list[Job]) -> str:
             ("Name", info.job_name),
             ("Index", info.array_index),
             ("State", state if own_word in (None, state) else f"{state} ({own_word})"),
-            ("Reason", spelling.ending(info) if failed else info.annotation),
+            ("Reason", formatting.end_reason(info) if failed else info.annotation),
             ("Exit status", info.exit_status),
             ("Signal", info.terminating_signal),
             (
@@ -130,15 +129,15 @@ def _described(group: list[Job]) -> str:
             ("Owner", info.job_owner),
             ("Session", job.session_name),
             ("Queue", info.queue_name),
-            ("Machines", spelling.machines(info.allocated_machines)),
+            ("Machines", formatting.machines(info.allocated_machines)),
             ("Slots", info.slots),
-            ("Submitted", spelling.moment(info.submission_time)),
-            ("Expected start", spelling.moment(info.expected_start_time)),
-            ("Started", spelling.moment(info.dispatch_time)),
-            ("Ended", spelling.moment(info.finish_time)),
-            ("Time", spelling.span(_elapsed(info))),
-            ("CPU time", spelling.span(info.cpu_time)),
-            ("Peak memory", spelling.size(info.max_memory)),
+            ("Submitted", formatting.local_time(info.submission_time)),
+            ("Expected start", formatting.local_time(info.expected_start_time)),
+            ("Started", formatting.local_time(info.dispatch_time)),
+            ("Ended", formatting.local_time(info.finish_time)),
+            ("Time", formatting.duration(_elapsed(info))),
+            ("CPU time", formatting.duration(info.cpu_time)),
+            ("Peak memory", formatting.size(info.max_memory)),
             ("Output", info.output_path),
             ("Error", info.error_path),
         ]

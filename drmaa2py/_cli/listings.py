@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import drmaa2py as drmaa2
-from drmaa2py import MachineInfo, QueueInfo, ReservationInfo
-from drmaa2py._cli import inside, output, spelling, terminal
-from drmaa2py._cli.endings import Failure
+from drmaa2py import MachineInfo, QueueInfo, ReservationInfo, SessionInfo
+from drmaa2py._cli import formatting, options, output, terminal
+from drmaa2py._cli.exits import Failure
 from drmaa2py._cli.output import Column
 from drmaa2py._cli.parser import Arguments, Parser
 
@@ -16,7 +16,7 @@ Place = TypeVar("Place", QueueInfo, MachineInfo)
 
 def _add_names(parser: Parser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="only these")
-    parser.add_format()
+    options.add_format(parser)
 
 
 queues_options = machines_options = _add_names
@@ -32,8 +32,8 @@ def queues(arguments: Arguments) -> None:
         Column("RUN", lambda queue: queue.running_jobs, right=True),
         Column("WAIT", lambda queue: queue.queued_jobs, right=True),
         Column("GPUS", lambda queue: queue.total_gpus, right=True),
-        Column("MEMORY", lambda queue: spelling.size(queue.max_memory), right=True),
-        Column("LIMIT", lambda queue: spelling.span(queue.max_wallclock_time), right=True),
+        Column("MEMORY", lambda queue: formatting.size(queue.max_memory), right=True),
+        Column("LIMIT", lambda queue: formatting.duration(queue.max_wallclock_time), right=True),
     ]
     _show(arguments, "queue", monitor.contact, found, columns)
 
@@ -46,7 +46,7 @@ def machines(arguments: Arguments) -> None:
         Column("STATE", lambda machine: machine.state or _availability(machine), least=8, style=_health),
         *_slots(MachineInfo),
         Column("LOAD", lambda machine: None if machine.load is None else f"{machine.load:.1f}", right=True),
-        Column("MEMORY", lambda machine: spelling.size(machine.phys_memory), right=True),
+        Column("MEMORY", lambda machine: formatting.size(machine.phys_memory), right=True),
         Column("DETAIL", _detail, least=8),
     ]
     _show(arguments, "machine", monitor.contact, found, columns)
@@ -87,12 +87,12 @@ def _usage(place: QueueInfo | MachineInfo) -> str | None:
 
 def _detail(machine: MachineInfo) -> str:
     """Why it is out, and what sets it apart."""
-    gpus = spelling.gpus(machine.gpus)
+    gpus = formatting.gpus(machine.gpus)
     return "; ".join(filter(None, (machine.reason, gpus, ",".join(machine.features or ()))))
 
 
 def reservations_options(parser: Parser) -> None:
-    parser.add_format()
+    options.add_format(parser)
 
 
 def reservations(arguments: Arguments) -> None:
@@ -100,27 +100,18 @@ def reservations(arguments: Arguments) -> None:
         found = [reservation.get_info() for reservation in monitor.get_all_reservations()]
     columns: list[Column[ReservationInfo]] = [
         Column("ID", lambda each: each.reservation_id),
-        Column("START", lambda each: spelling.moment(each.reserved_start_time)),
+        Column("START", lambda each: formatting.local_time(each.reserved_start_time)),
         Column("LENGTH", _length, right=True),
         Column("SLOTS", lambda each: each.reserved_slots, right=True),
         Column("USERS", lambda each: ",".join(each.users_acl or ()), least=8),
-        Column("MACHINES", lambda each: spelling.machines(each.reserved_machines), least=8),
+        Column("MACHINES", lambda each: formatting.machines(each.reserved_machines), least=8),
     ]
     output.show(arguments.format, found, columns, f"no reservations on {monitor.contact}")
 
 
 def _length(reservation: ReservationInfo) -> str | None:
     start, end = reservation.reserved_start_time, reservation.reserved_end_time
-    return spelling.span(end - start) if start and end else None
-
-
-class _Session(NamedTuple):
-    session_name: str
-    kind: str
-    contact: str
-
-    def to_dict(self) -> dict[str, Any]:
-        return self._asdict()
+    return formatting.duration(end - start) if start and end else None
 
 
 def sessions_options(parser: Parser) -> None:
@@ -128,21 +119,20 @@ def sessions_options(parser: Parser) -> None:
     parser.add_argument(
         "--destroy", metavar="NAME", help="forget a session and remove its jobs' logs; running jobs go on"
     )
-    parser.add_format()
+    options.add_format(parser)
 
 
 def sessions(arguments: Arguments) -> None:
-    stored = inside.stored_sessions(
-        None if arguments.contact is None else inside.contact_named(arguments.contact)
-    )
+    stored = drmaa2.list_sessions(arguments.contact)
     if arguments.destroy is not None:
-        if arguments.contact and arguments.destroy not in [each.name for each in stored]:
+        if arguments.contact and arguments.destroy not in [each.session_name for each in stored]:
             raise Failure(f"there is no session {arguments.destroy!r} on {arguments.contact}")
         return drmaa2.destroy_session(arguments.destroy)
-    found = sorted(_Session(each.name, each.kind, each.contact) for each in stored)
-    columns: list[Column[_Session]] = [
+    found = sorted(stored, key=lambda each: each.session_name)
+    columns: list[Column[SessionInfo]] = [
         Column("SESSION", lambda each: each.session_name),
         Column("KIND", lambda each: each.kind),
         Column("CONTACT", lambda each: each.contact, least=12),
+        Column("CLUSTER", lambda each: each.cluster_name, least=8),
     ]
     return output.show(arguments.format, found, columns, "no sessions")

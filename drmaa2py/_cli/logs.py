@@ -6,13 +6,16 @@ import select
 import sys
 import threading
 from collections.abc import Sequence
+from typing import Literal
 
 from drmaa2py import Job
-from drmaa2py._cli import finding, inside
-from drmaa2py._cli.endings import Failure
-from drmaa2py._cli.inside import Stream
+from drmaa2py._cli import options
+from drmaa2py._cli.exits import Failure
+from drmaa2py._cli.lookup import JobLookup
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say
+
+Stream = Literal["output", "error"]
 
 
 class Copier:
@@ -49,7 +52,7 @@ class Copier:
 def copy(job: Job, stream: Stream, follow: bool) -> None:
     # Past Python's buffers, whose lock a thread that is blocked here would hold against the exit.
     fd = (sys.stdout if stream == "output" else sys.stderr).fileno()
-    for chunk in inside.chunks(job, stream, follow):
+    for chunk in job.tail_bytes(stream, follow=follow):
         rest = memoryview(chunk)
         while rest:
             try:
@@ -64,14 +67,14 @@ def distinct_streams(job: Job) -> list[Stream]:
 
 
 def logs_options(parser: Parser) -> None:
-    finding.add_ids(parser)
+    options.add_ids(parser)
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the job has ended")
     parser.epilog = "Each stream goes to the same one of this command's. Several jobs come one after another."
 
 
 def logs(arguments: Arguments) -> None:
-    with finding.Finder(arguments.contact, arguments.session) as finder:
-        jobs = [job for wanted in arguments.ids for job in finder.jobs(wanted)]
+    with JobLookup(arguments.contact, arguments.session) as lookup:
+        jobs = [job for wanted in arguments.ids for job in lookup.jobs(wanted)]
         for job in jobs:
             if job.session_name is None:
                 raise Failure(f"job {job.job_id} is in none of your sessions, so its streams are unknown")

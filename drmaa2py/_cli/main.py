@@ -7,9 +7,18 @@ import os
 import signal
 import sys
 
+import drmaa2py
 from drmaa2py._cli import parser
-from drmaa2py._cli.endings import FAILURE, USAGE, Interrupted, UsageError, by_signal, interrupted_by_signals
-from drmaa2py._cli.terminal import complain, discard, say
+from drmaa2py._cli.exits import (
+    FAILURE,
+    USAGE,
+    Failure,
+    Interrupted,
+    UsageError,
+    by_signal,
+    interrupted_by_signals,
+)
+from drmaa2py._cli.terminal import discard, say, without_command
 
 
 def main() -> int:
@@ -18,13 +27,13 @@ def main() -> int:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     _prepare_streams()
-    verbose = False
+    arguments = parser.Arguments(verbose=False)
     try:
         try:
             with interrupted_by_signals():
-                verb, arguments = parser.parse(sys.argv[1:])
-                _show_log(verbose := arguments.verbose)
-                return verb(arguments) or 0
+                arguments = parser.parse(sys.argv[1:])
+                _show_log(arguments.verbose)
+                return arguments.verb(arguments) or 0
         finally:
             sys.stdout.flush()
     except Interrupted as interruption:
@@ -34,12 +43,20 @@ def main() -> int:
         return by_signal(signal.SIGPIPE)
     except Exception as error:
         discard(sys.stdout)
-        if verbose:
-            import traceback
-
-            traceback.print_exc()
-        complain(error)
+        if arguments.verbose:
+            sys.excepthook(type(error), error, error.__traceback__)
+        say(parser.with_option_name(_message(error), arguments))
         return USAGE if isinstance(error, UsageError) else FAILURE
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, Failure | UsageError):  # tested apart, since the next test loads the library
+        return str(error)
+    if isinstance(error, drmaa2py.Drmaa2Exception):
+        return without_command(str(error))
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"internal error: {error!r}; --verbose shows where"
 
 
 def _prepare_streams() -> None:
@@ -52,7 +69,7 @@ def _prepare_streams() -> None:
 
 
 def _show_log(verbose: bool) -> None:
-    import logging
+    import logging  # not above, where it would slow down --help
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

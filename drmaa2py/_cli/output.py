@@ -1,11 +1,14 @@
 """What listings print: aligned columns, JSON or YAML."""
 
+import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
+import attrs
+
 from drmaa2py._cli import terminal
-from drmaa2py._cli.endings import Failure
+from drmaa2py._cli.exits import Failure
 
 _GAP = 2
 _BAR = 10
@@ -18,19 +21,15 @@ class Record(Protocol):
 R = TypeVar("R", bound=Record)
 
 
+@attrs.frozen
 class Column(Generic[R]):
     """`least` is how narrow it may be cut to fit a terminal; with None it never is."""
 
-    def __init__(
-        self,
-        title: str,
-        value: Callable[[R], object],
-        *,
-        right: bool = False,
-        least: int | None = None,
-        style: Callable[[R], str] | None = None,
-    ) -> None:
-        self.title, self.value, self.right, self.least, self.style = title, value, right, least, style
+    title: str
+    value: Callable[[R], object]
+    right: bool = False
+    least: int | None = None
+    style: Callable[[R], str] | None = None
 
 
 def show(format: str, records: Sequence[R], columns: Sequence[Column[R]], if_none: str) -> None:
@@ -45,8 +44,6 @@ def show(format: str, records: Sequence[R], columns: Sequence[Column[R]], if_non
 def serialized(format: str, data: object) -> str:
     """Both forms escape all but printable ASCII."""
     if format == "json":
-        import json
-
         if isinstance(data, list) and len(data) > 1:  # a line each: indenting would take the slow encoder
             return "[\n" + ",\n".join(map(json.dumps, data)) + "\n]\n"
         return json.dumps(data, indent=2) + "\n"
@@ -61,12 +58,12 @@ def serialized(format: str, data: object) -> str:
 
 def table(records: Sequence[R], columns: Sequence[Column[R]]) -> str:
     """Laid out here and not by rich, which a plain install lacks and which takes a second for 1,000 rows."""
-    # Most of a column's values are repeats, so each distinct one is spelled and laid out only once.
+    # Most of a column's values are repeats, so each distinct one is formatted and laid out only once.
     values = [[column.title, *map(column.value, records)] for column in columns]
-    spelled = [{value: _cell(value) for value in set(each)} for each in values]
-    widths = _fitted([max(map(terminal.width, each.values())) for each in spelled], columns)
+    as_text = [{value: _cell(value) for value in set(each)} for each in values]
+    widths = _fitted([max(map(terminal.width, each.values())) for each in as_text], columns)
     drawn = []
-    for column, each, texts, room in zip(columns, values, spelled, widths, strict=True):
+    for column, each, texts, room in zip(columns, values, as_text, widths, strict=True):
         styles = map(column.style, records) if column.style else [""] * len(records)
         cells = list(zip(each, ["bold", *styles], strict=True))
         laid_out = {cell: _laid_out(texts[cell[0]], cell[1], room, column.right) for cell in set(cells)}

@@ -1,44 +1,35 @@
-"""The verbs, and the options that they share. Only the chosen verb's module is loaded."""
+"""The verbs, and reading the command line. Only the chosen verb's module is loaded, and for --help none."""
 
 import argparse
 import importlib
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import NoReturn
 
-from drmaa2py._cli.endings import UsageError
+from drmaa2py._cli.exits import UsageError
 
 Arguments = argparse.Namespace
-Verb = Callable[[Arguments], int | None]
 
 # The module has `VERB(arguments)`, and `VERB_options(parser)`.
 _VERBS = {
-    "Run jobs": {
-        "run": ("running", "run a command, show its output, and exit with its status"),
-        "submit": ("submitting", "submit a job or an array, and print its id"),
-        "shell": ("shell", "open an interactive shell in an allocation"),
-        "estimate": ("submitting", "say when and where a job would start soonest"),
-    },
-    "Follow jobs": {
-        "jobs": ("jobs", "list your jobs"),
-        "info": ("jobs", "show all that is known of jobs"),
-        "wait": ("waiting", "wait until jobs have ended"),
-        "logs": ("logs", "print jobs' output and error streams"),
-    },
-    "Control jobs": {
-        "cancel": ("control", "end jobs, queued or started"),
-        "hold": ("control", "keep queued jobs from starting"),
-        "release": ("control", "let held jobs start"),
-        "suspend": ("control", "stop running jobs' processes"),
-        "resume": ("control", "let suspended jobs go on"),
-    },
-    "Look around": {
-        "queues": ("listings", "list the queues"),
-        "machines": ("listings", "list the execution hosts"),
-        "reservations": ("listings", "list present and future reservations"),
-        "sessions": ("listings", "list the stored sessions, or destroy one"),
-        "hwinfo": ("hwinfo", "describe this machine's processors, memory and GPUs"),
-        "doctor": ("doctor", "check the setup with a tiny job, and say how to mend it"),
-    },
+    "run": ("run", "run a command, show its output, and exit with its status"),
+    "submit": ("submit", "submit a job or an array, and print its id"),
+    "shell": ("shell", "open an interactive shell in an allocation"),
+    "estimate": ("submit", "say when and where a job would start soonest"),
+    "jobs": ("jobs", "list your jobs"),
+    "info": ("jobs", "show all that is known of jobs"),
+    "wait": ("wait", "wait until jobs have ended"),
+    "logs": ("logs", "print jobs' output and error streams"),
+    "cancel": ("control", "end jobs, queued or started"),
+    "hold": ("control", "keep queued jobs from starting"),
+    "release": ("control", "let held jobs start"),
+    "suspend": ("control", "stop running jobs' processes"),
+    "resume": ("control", "let suspended jobs go on"),
+    "queues": ("listings", "list the queues"),
+    "machines": ("listings", "list the execution hosts"),
+    "reservations": ("listings", "list present and future reservations"),
+    "sessions": ("listings", "list the stored sessions, or destroy one"),
+    "hwinfo": ("hwinfo", "describe this machine's processors, memory and GPUs"),
+    "doctor": ("doctor", "check the setup with a tiny job, and say how to mend it"),
 }
 
 
@@ -46,23 +37,12 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')} (see '{self.prog} --help')")
 
-    def add_format(self, default: str | None = "table") -> None:
-        self.add_argument(
-            "--format", choices=("table", "json", "yaml"), default=default, help="yaml needs the cli extra"
-        )
 
-    def add_contact(self) -> None:
-        self.add_argument("--contact", help="the scheduler, such as slurm or slurm+ssh://login")
-
-
-def parse(argv: list[str]) -> tuple[Verb, Arguments]:
-    name, *rest = argv or ["--help"]
-    if name == "help":
-        name, rest = rest[0] if rest else "--help", ["--help"]
-    if name in ("-h", "--help", "--version"):
-        print(_version() if name == "--version" else _overview())
-        raise SystemExit(0) if argv else UsageError("name a verb")
-    module_name, summary = _look_up(name)
+def parse(argv: list[str]) -> Arguments:
+    """`arguments.verb` is the function to call with them."""
+    if not argv or argv[0] not in _VERBS:
+        _without_verb(argv[:1])
+    name, (module_name, summary) = argv[0], _VERBS[argv[0]]
     module = importlib.import_module(f"drmaa2py._cli.{module_name}")
     parser = Parser(
         prog=f"drmaa2py {name}",
@@ -70,51 +50,59 @@ def parse(argv: list[str]) -> tuple[Verb, Arguments]:
         allow_abbrev=False,  # a new option would break the scripts that abbreviate an old one
         conflict_handler="resolve",
     )
-    parser.add_contact()
+    parser.add_argument("--contact", help="the scheduler, such as slurm or slurm+ssh://login")
     parser.add_argument("-v", "--verbose", action="store_true", help="show the scheduler's commands")
+    parser.set_defaults(verb=getattr(module, name))
     getattr(module, f"{name}_options")(parser)
-    return getattr(module, name), _parse_options(parser, rest)
+    return _parse_options(parser, argv[1:])
+
+
+def _without_verb(words: list[str]) -> NoReturn:
+    """Show the help or the version, or say what is wrong."""
+    parser = Parser(
+        prog="drmaa2py",
+        usage="%(prog)s VERB [--contact CONTACT] [OPTION...]",
+        epilog="'drmaa2py VERB --help' lists a verb's options. Start with 'drmaa2py doctor'.",
+    )
+    parser.add_argument("--version", action="version", version=_version() if words == ["--version"] else "")
+    verbs = parser.add_subparsers(title="verbs", metavar="VERB")
+    for name, (_, summary) in _VERBS.items():
+        verbs.add_parser(name, help=summary, add_help=False)
+    if not words:
+        parser.print_help()
+        raise UsageError("name a verb")
+    if not words[0].startswith("-"):
+        parser.error(f"there is no verb {words[0]!r}{_suggestion(words[0], _VERBS)}")
+    parser.parse_known_args(words)
+    parser.error(f"name a verb before {words[0]}")
 
 
 def _parse_options(parser: Parser, words: list[str]) -> Arguments:
     if parser.get_default("command") is None:
-        return _known(parser, *parser.parse_known_intermixed_args(words))
-    # What argparse does with `--` differs between versions, and a command may have one of its own.
-    at = words.index("--") if "--" in words else len(words)
-    arguments = _known(parser, *parser.parse_known_args(words[:at]))
-    arguments.command += words[at:] if arguments.command else words[at + 1 :]
-    return arguments
-
-
-def _known(parser: Parser, arguments: Arguments, unknown: list[str]) -> Arguments:
+        arguments, unknown = parser.parse_known_intermixed_args(words)
+    else:  # what argparse does with `--` differs between versions, and a command may have one of its own
+        at = words.index("--") if "--" in words else len(words)
+        arguments, unknown = parser.parse_known_args(words[:at])
+        arguments.command += words[at:] if arguments.command else words[at + 1 :]
     for word in unknown:
         if not word.startswith("-"):
             parser.error(f"unexpected argument {word!r}")
-        from difflib import get_close_matches
-
         flag = word.partition("=")[0]
-        if near := get_close_matches(flag, parser._option_string_actions, n=1, cutoff=0.7):
-            raise UsageError(f"there is no option {flag}; did you mean {near[0]!r}?")
-        parser.error(f"there is no option {flag}")
+        parser.error(f"there is no option {flag}{_suggestion(flag, parser._option_string_actions)}")
     return arguments
 
 
-def _look_up(name: str) -> tuple[str, str]:
-    verbs = {verb: entry for group in _VERBS.values() for verb, entry in group.items()}
-    if name.startswith("-"):
-        raise UsageError(f"name a verb before {name} (see 'drmaa2py --help')")
-    if name not in verbs:
-        from drmaa2py._model.errors import suggest
-
-        raise UsageError(f"there is no verb {name!r}{suggest(name, verbs) or '; see drmaa2py --help'}")
-    return verbs[name]
+def with_option_name(message: str, arguments: Arguments) -> str:
+    """The library's messages begin with a field's name, where the user has typed an option's."""
+    field, colon, rest = message.partition(": ")
+    flag = getattr(arguments, "flags", {}).get(field)
+    return f"{flag}: {rest}" if colon and flag and getattr(arguments, field, None) is not None else message
 
 
-def _overview() -> str:
-    lines = ["usage: drmaa2py VERB [--contact CONTACT] [OPTION...]", ""]
-    for title, group in _VERBS.items():
-        lines += [f"{title}:", *(f"  {verb:<14}{summary}" for verb, (_, summary) in group.items()), ""]
-    return "\n".join([*lines, "'drmaa2py VERB --help' lists a verb's options. Start with 'drmaa2py doctor'."])
+def _suggestion(name: str, known: Iterable[str]) -> str:
+    from drmaa2py.backend import suggest
+
+    return suggest(name, known)
 
 
 def _version() -> str:

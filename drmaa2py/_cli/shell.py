@@ -4,19 +4,18 @@ import contextlib
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pexpect
 
 from drmaa2py import JobState
-from drmaa2py._cli import spelling, templates
-from drmaa2py._cli.endings import FAILURE, Failure, UsageError, by_signal
-from drmaa2py._cli.finding import passing_session
+from drmaa2py._cli import formatting, templates
+from drmaa2py._cli.exits import FAILURE, Failure, UsageError, by_signal
+from drmaa2py._cli.lookup import temporary_session
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say
 
-if TYPE_CHECKING:
-    import pexpect
-
-# The far side's SHELL counts, and not the laptop's.
+# The remote host's SHELL counts, and not the laptop's.
 _USERS_SHELL = ["/bin/sh", "-c", 'exec "${SHELL:-/bin/sh}"']
 
 
@@ -30,18 +29,18 @@ def shell(arguments: Arguments) -> int:
     template = templates.template(arguments, [])
     if not (os.isatty(0) and sys.stdout.isatty()):
         raise UsageError("shell needs a terminal; 'drmaa2py run' does not")
-    with passing_session(arguments.contact) as session, templates.naming_options(arguments):
+    with temporary_session(arguments.contact) as session:
         if not session.supports("allocate"):
             raise Failure(f"shell needs an allocation, which {session.backend_name} does not give; use 'run'")
         say(f"waiting for an allocation on {session.contact}; Ctrl-C gives up")
         with session.allocate(template.replace(job_name=template.job_name or "shell")) as allocation:
             job = allocation.job
-            say(f"job {job.job_id} has {spelling.machines(allocation.machines)}; exit to give it back")
+            say(f"job {job.job_id} has {formatting.machines(allocation.machines)}; exit to give it back")
             child = allocation.spawn(arguments.command or _USERS_SHELL, dimensions=_window())
             _join(child)
             ended = job.last_info
     if ended.job_state is JobState.FAILED:  # the allocation went first, as at its time limit
-        say(spelling.outcome(ended))
+        say(formatting.outcome(ended))
         return FAILURE
     return by_signal(child.signalstatus) if child.signalstatus else child.exitstatus or 0
 
@@ -67,8 +66,6 @@ def _join(child: "pexpect.spawn[Any]") -> None:
 
 def _drain(child: "pexpect.spawn[Any]") -> None:
     """`interact` returns as soon as the command has exited, with its last output unread."""
-    import pexpect
-
     with contextlib.suppress(pexpect.EOF, pexpect.TIMEOUT):
         while True:
             sys.stdout.buffer.write(child.read_nonblocking(1 << 16, timeout=1))

@@ -1,15 +1,13 @@
 """From options and a template file to a `JobTemplate`."""
 
 import argparse
-import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from drmaa2py import WALLCLOCK_TIME, Drmaa2Exception, InvalidArgumentException, JobTemplate
-from drmaa2py._cli.endings import UsageError
-from drmaa2py._cli.parser import Arguments, Parser
-from drmaa2py._site.documents import read_document, read_template, within
+from drmaa2py import WALLCLOCK_TIME, InvalidArgumentException, JobTemplate, tools
+from drmaa2py._cli.exits import UsageError
+from drmaa2py._cli.parser import Arguments, Parser, with_option_name
 
 
 def whole_number(text: str) -> int:
@@ -82,6 +80,7 @@ _FLAGS = {option.field: option.flag for option in (*_RESOURCES, *_COMMAND)}
 
 def add_resources(parser: Parser) -> None:
     parser.usage = "%(prog)s [OPTION...]"
+    parser.set_defaults(flags=_FLAGS)
     group = parser.add_argument_group("what the job needs")
     group.add_argument(
         "--template", metavar="FILE", help="JobTemplate fields in TOML or JSON; options override them"
@@ -113,10 +112,7 @@ def _add(group: "argparse._ArgumentGroup", options: tuple[_Option, ...]) -> None
 
 def template(arguments: Arguments, command: list[str]) -> JobTemplate:
     """The file's fields, overridden by the options, and by the command if there is one."""
-    fields: dict[str, Any] = {}
-    if arguments.template is not None:
-        with within(arguments.template):
-            fields = read_template(read_document(arguments.template)).to_dict()
+    fields = {} if arguments.template is None else tools.read_template(arguments.template).to_dict()
     for field in _FLAGS:
         if (value := getattr(arguments, field, None)) is not None:
             fields[field] = _merged(field, fields.get(field), value)
@@ -125,10 +121,9 @@ def template(arguments: Arguments, command: list[str]) -> JobTemplate:
     if command:
         fields |= {"remote_command": command[0], "args": command[1:]}
     try:
-        with naming_options(arguments):
-            return JobTemplate.from_dict(fields)
+        return JobTemplate.from_dict(fields)
     except InvalidArgumentException as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(with_option_name(str(error), arguments)) from None
 
 
 def given_resources(arguments: Arguments) -> list[str]:
@@ -162,15 +157,3 @@ def _merged(field: str, from_file: Any, value: Any) -> Any:
             options.setdefault(scheduler, []).append(option)
         return options
     return value
-
-
-@contextlib.contextmanager
-def naming_options(arguments: Arguments) -> Iterator[None]:
-    """The library's messages begin with a field's name, where the user has typed an option's."""
-    try:
-        yield
-    except Drmaa2Exception as error:
-        field, colon, rest = str(error).partition(": ")
-        if colon and field in _FLAGS and getattr(arguments, field, None) is not None:
-            error.args = (f"{_FLAGS[field]}: {rest}",)
-        raise

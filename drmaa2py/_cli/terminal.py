@@ -5,13 +5,13 @@ import functools
 import os
 import re
 import sys
+import textwrap
+import unicodedata
 from typing import TextIO
-
-from drmaa2py._cli.endings import Failure, UsageError
 
 
 def printable(text: str) -> str:
-    """With control characters spelled as escapes, so that nobody's job name can steer the terminal."""
+    """With control characters written as escapes, so that nobody's job name can steer the terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -37,8 +37,6 @@ def discard(stream: TextIO) -> None:
 
 def wrapped(text: str, room: int, indent: int) -> str:
     """Paths and options stay whole, so that they can be copied."""
-    import textwrap
-
     return textwrap.fill(
         text, room, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
     )
@@ -53,17 +51,6 @@ def without_command(message: str) -> str:
     return re.sub(r"(?s)(?<!no message) \(exit status -?\d+ from: .*\)(?=\]?$)", "", message)
 
 
-def complain(error: BaseException) -> None:
-    from drmaa2py._model.errors import Drmaa2Exception
-
-    if isinstance(error, Drmaa2Exception | Failure | UsageError):
-        say(without_command(str(error)))
-    elif isinstance(error, OSError) and error.strerror:
-        say(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
-    else:
-        say(f"internal error: {error!r}; --verbose shows where")
-
-
 def columns(stream: TextIO) -> int | None:
     """None for a file or a pipe, where nothing is cut short."""
     try:
@@ -75,8 +62,6 @@ def columns(stream: TextIO) -> int | None:
 def width(text: str) -> int:
     if text.isascii():
         return len(text)
-    import unicodedata
-
     wide = sum(unicodedata.east_asian_width(each) in "WF" for each in text)
     return len(text) + wide - sum(unicodedata.category(each) in ("Mn", "Me") for each in text)
 

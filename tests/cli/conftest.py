@@ -7,7 +7,7 @@ import drmaa2py as drmaa2
 
 
 @pytest.fixture(autouse=True)
-def desk(monkeypatch, tmp_path, tmp_path_factory, isolated_settings):
+def workspace(monkeypatch, tmp_path, tmp_path_factory, isolated_settings):
     """An empty folder, a capable terminal type and a pool of two slots. Jobs that are left over are ended."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DRMAA2PY_CONTACT", "local?slots=2")

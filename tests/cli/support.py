@@ -8,14 +8,14 @@ import sys
 import pexpect
 
 COMMAND = [sys.executable, "-m", "drmaa2py"]
-PATIENCE = 120
+TIMEOUT = 120
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 
 
 def drmaa2py(*words, status=0, **options):
     """The finished process, which has exited with `status`."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    done = subprocess.run([*COMMAND, *map(str, words)], stdin=subprocess.DEVNULL, timeout=PATIENCE, **options)
+    done = subprocess.run([*COMMAND, *map(str, words)], stdin=subprocess.DEVNULL, timeout=TIMEOUT, **options)
     assert done.returncode == status, done.stderr
     return done
 
@@ -30,7 +30,7 @@ def listed(*words):
     return json.loads(drmaa2py(*words, "--format", "json").stdout)
 
 
-def complaint(*words, status=1):
+def error_line(*words, status=1):
     """The one line with which the command has failed."""
     done = drmaa2py(*words, status=status)
     assert done.stdout == "" and re.fullmatch(r"drmaa2py: .+\n", done.stderr)
@@ -39,11 +39,11 @@ def complaint(*words, status=1):
 
 def on_terminal(*words, columns=80):
     return pexpect.spawn(
-        COMMAND[0], [*COMMAND[1:], *words], dimensions=(24, columns), encoding="utf-8", timeout=PATIENCE
+        COMMAND[0], [*COMMAND[1:], *words], dimensions=(24, columns), encoding="utf-8", timeout=TIMEOUT
     )
 
 
-def last_words(child, status=0):
+def final_output(child, status=0):
     text = child.read()
     child.close()
     assert child.exitstatus == status, text

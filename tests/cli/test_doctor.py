@@ -9,10 +9,10 @@ import pytest
 
 import drmaa2py as drmaa2
 
-from .support import UNTIL_GO, complaint, drmaa2py
+from .support import UNTIL_GO, drmaa2py, error_line
 
 
-def diagnosis(*words, status):
+def doctor_output(*words, status):
     text = drmaa2py("doctor", *words, status=status).stdout
     assert all(
         len(line) <= 80 or " " not in line[21:] for line in text.splitlines()
@@ -21,7 +21,7 @@ def diagnosis(*words, status):
 
 
 def test_a_healthy_machine(state_dir):
-    said = diagnosis(status=0)
+    said = doctor_output(status=0)
     assert "contact local?slots=2, from DRMAA2PY_CONTACT" in said and f"can write to {state_dir}/jobs" in said
     assert drmaa2.get_job_session_names() == []
 
@@ -38,7 +38,7 @@ def test_a_healthy_machine(state_dir):
 def test_each_failure_comes_with_its_fix(monkeypatch, variable, value, words):
     Path("bad.toml").write_text("contact big\n")
     monkeypatch.setenv(f"DRMAA2PY_{variable}", value)
-    assert re.search(words, diagnosis(status=1))
+    assert re.search(words, doctor_output(status=1))
 
 
 def test_a_test_job_that_does_not_start_is_withdrawn(session):
@@ -46,14 +46,14 @@ def test_a_test_job_that_does_not_start_is_withdrawn(session):
         drmaa2.JobTemplate(remote_command="sh", args=["-c", UNTIL_GO], min_slots=2)
     ).wait_started()
     assert re.search(
-        "FAIL test job .* still QUEUED .* fix .*--timeout", diagnosis("--timeout", 0.5, status=1)
+        "FAIL test job .* still QUEUED .* fix .*--timeout", doctor_output("--timeout", 0.5, status=1)
     )
     with drmaa2.open_monitoring_session() as monitor:
         assert monitor.get_all_jobs(drmaa2.JobInfo(job_state="QUEUED")) == []
 
 
 def test_slurm_is_found_and_its_nodes_can_write(slurm):
-    said = diagnosis(status=0)
+    said = doctor_output(status=0)
     assert re.search(r"contact slurm, since .* slurm: configured, with \S*/sbatch.* n\d can write to", said)
 
 
@@ -63,19 +63,19 @@ def test_execution_hosts_that_do_not_see_the_job_folder(slurm, state_dir, monkey
     Path("site.toml").write_text(f"[contacts.slurm]\ncommands.sbatch = '{Path.cwd()}/sbatch'")
     monkeypatch.setenv("DRMAA2PY_CONFIG", "site.toml")
     monkeypatch.setenv("DRMAA2PY_GRACE_PERIOD", "8")
-    assert re.search(f"FAIL job folder .*{state_dir}/jobs.* fix Set job_dir", diagnosis(status=1))
+    assert re.search(f"FAIL job folder .*{state_dir}/jobs.* fix Set job_dir", doctor_output(status=1))
 
 
 def test_a_site_that_hides_its_machines_is_well(cluster, monkeypatch):
     monkeypatch.delenv("DRMAA2PY_CONTACT")
     cluster("slurm-strict")
-    assert re.search("machines not shown to you.* ok test job .* All is well. Try", diagnosis(status=0))
+    assert re.search("machines not shown to you.* ok test job .* All is well. Try", doctor_output(status=0))
 
 
 def test_a_filter_that_wants_a_time_limit(private_cluster, monkeypatch):
     monkeypatch.delenv("DRMAA2PY_CONTACT")
     private_cluster("slurm-bare", settings={"JobSubmitPlugins": "require_timelimit"})
-    assert re.search("FAIL test job .*Time limit .* fix .*--time", diagnosis(status=1))
+    assert re.search("FAIL test job .*Time limit .* fix .*--time", doctor_output(status=1))
     said = drmaa2py("doctor", "--time", "5m").stdout
     assert said.endswith("All is well for jobs with these options. Try: drmaa2py run --time 5m -- hostname\n")
 
@@ -84,7 +84,7 @@ def test_a_wrapper_that_refuses_ordinary_jobs(slurm, monkeypatch):
     rule = 'case "$*" in *--time*) exec sbatch "$@";; esac; echo "Our rule: give a time limit" >&2; exit 1'
     Path("site.toml").write_text(f"[contacts.slurm]\ncommands.sbatch = {['sh', '-c', rule, 'sh']}")
     monkeypatch.setenv("DRMAA2PY_CONFIG", "site.toml")
-    assert re.search("FAIL test job .*Our rule: give a time limit.* fix ", diagnosis(status=1))
+    assert re.search("FAIL test job .*Our rule: give a time limit.* fix ", doctor_output(status=1))
 
 
 def test_hwinfo(monkeypatch, tmp_path):
@@ -108,4 +108,4 @@ def test_hwinfo(monkeypatch, tmp_path):
     ]
     assert facts["sockets"] * facts["cores_per_socket"] * facts["threads_per_core"] >= os.cpu_count()
     assert f" {facts['phys_memory']} kB" in Path("/proc/meminfo").read_text()
-    assert "gone/hw.txt: No such file" in complaint("hwinfo", "--output", "gone/hw.txt")
+    assert "gone/hw.txt: No such file" in error_line("hwinfo", "--output", "gone/hw.txt")

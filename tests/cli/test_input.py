@@ -7,9 +7,9 @@ import pytest
 
 from drmaa2py import Container, InvalidArgumentException, JobTemplate
 from drmaa2py._cli import parser, templates
-from drmaa2py._cli.endings import UsageError
+from drmaa2py._cli.exits import UsageError
 
-from .support import complaint, drmaa2py
+from .support import drmaa2py, error_line
 
 VERBS = (
     *("run", "submit", "jobs", "info", "wait", "logs", "cancel", "hold", "release", "suspend", "resume"),
@@ -20,7 +20,7 @@ TOML = 'remote_command = "écho"\nargs = ["世界"]\n[job_environment]\nA = "fil
 
 
 def template(*words):
-    return templates.job_template(parser.parse(["submit", *words])[1])
+    return templates.job_template(parser.parse(["submit", *words]))
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -30,7 +30,7 @@ def test_each_verb_takes_a_contact_and_has_help_that_fits(verb, capsys, monkeypa
         with pytest.raises(SystemExit, match="0"):
             parser.parse(words)
         text = capsys.readouterr().out
-        assert f" {verb} " in text and "--contact" in text and max(map(len, text.splitlines())) <= 80
+        assert verb in text.split() and "--contact" in text and max(map(len, text.splitlines())) <= 80
 
 
 def test_options_become_fields():
@@ -148,13 +148,13 @@ def test_a_bad_file_is_explained(name, text, words):
 )
 def test_a_bad_command_line_is_explained(line, words):
     with pytest.raises(UsageError, match=words):
-        verb, arguments = parser.parse(line.split())
-        verb(arguments)
+        arguments = parser.parse(line.split())
+        arguments.verb(arguments)
 
 
 def test_usage_errors_exit_2_and_others_1():
-    assert "--format" in complaint("jobs", "--format", "xml", status=2)
-    assert "gone.toml: cannot read it" in complaint("submit", "--template", "gone.toml")
-    assert "--slots: 3 slots" in complaint("submit", "--slots", 3, "true")
+    assert "--format" in error_line("jobs", "--format", "xml", status=2)
+    assert "gone.toml: cannot read it" in error_line("submit", "--template", "gone.toml")
+    assert "--slots: 3 slots" in error_line("submit", "--slots", 3, "true")
     with open("/dev/full", "w") as full:
         assert drmaa2py("queues", stdout=full, status=1).stderr == "drmaa2py: No space left on device\n"

@@ -6,7 +6,17 @@ from pathlib import Path
 import drmaa2py as drmaa2
 from drmaa2py import JobState, JobTemplate
 
-from .support import COMMAND, PATIENCE, UNTIL_GO, complaint, drmaa2py, last_words, listed, on_terminal, submit
+from .support import (
+    COMMAND,
+    TIMEOUT,
+    UNTIL_GO,
+    drmaa2py,
+    error_line,
+    final_output,
+    listed,
+    on_terminal,
+    submit,
+)
 
 GATED = JobTemplate(remote_command="sh", args=["-c", UNTIL_GO])
 
@@ -36,14 +46,15 @@ def test_a_key_submits_once():
     drmaa2py("wait", "--all", "--session", "mine", status=1)
     second = submit("--key", "k", "--session", "mine", "--retry-failed", "true")
     assert [info["job_id"] for info in listed("jobs", "--session", "mine")] == [first, second]
-    assert listed("sessions") == [{"session_name": "mine", "kind": "job", "contact": "local?slots=2"}]
+    [stored] = listed("sessions")
+    assert (stored["session_name"], stored["kind"], stored["contact"]) == ("mine", "job", "local?slots=2")
     drmaa2py("sessions", "--destroy", "mine")
     assert drmaa2.get_job_session_names() == []
 
 
 def test_each_control_verb_reaches_a_programs_job(session):
     running, held = session.run_job(GATED), session.run_job(GATED.replace(min_slots=2))
-    running.wait_started(PATIENCE)
+    running.wait_started(TIMEOUT)
     for verb, job, state in [
         ("hold", held, "QUEUED_HELD"),
         ("suspend", running, "SUSPENDED"),
@@ -55,11 +66,11 @@ def test_each_control_verb_reaches_a_programs_job(session):
             assert job.job_id in [
                 each.job_id for each in monitor.get_all_jobs(drmaa2.JobInfo(job_state=state))
             ]
-    assert "there is no job '999999'" in complaint("cancel", "999999", held.job_id)
-    assert held.wait_terminated(PATIENCE).termination_reason.name == "CANCELLED"
-    assert "1 running" in complaint("wait", "--timeout", "0.1", running.job_id, status=124)
+    assert "there is no job '999999'" in error_line("cancel", "999999", held.job_id)
+    assert held.wait_terminated(TIMEOUT).termination_reason.name == "CANCELLED"
+    assert "1 running" in error_line("wait", "--timeout", "0.1", running.job_id, status=124)
     drmaa2py("cancel", "--all", "--session", "program")
-    assert running.wait_terminated(PATIENCE).termination_reason.name == "CANCELLED"
+    assert running.wait_terminated(TIMEOUT).termination_reason.name == "CANCELLED"
 
 
 def test_logs_are_followed_to_the_end(session):
@@ -68,7 +79,7 @@ def test_logs_are_followed_to_the_end(session):
     with subprocess.Popen([*COMMAND, "logs", "-f", job.job_id], **pipes) as process:
         assert process.stdout.readline() == b"first\n"
         Path("go").touch()
-        assert (process.communicate(timeout=PATIENCE), process.returncode) == ((b"", b"last\n"), 0)
+        assert (process.communicate(timeout=TIMEOUT), process.returncode) == ((b"", b"last\n"), 0)
 
 
 def test_ctrl_c_ends_a_wait_and_leaves_the_job(session):
@@ -76,15 +87,15 @@ def test_ctrl_c_ends_a_wait_and_leaves_the_job(session):
     child = on_terminal("wait", job.job_id)
     child.expect_exact("1 running")
     child.sendintr()
-    assert "Traceback" not in last_words(child, 130)
+    assert "Traceback" not in final_output(child, 130)
     Path("go").touch()
-    assert job.wait_terminated(PATIENCE).job_state is JobState.DONE
+    assert job.wait_terminated(TIMEOUT).job_state is JobState.DONE
 
 
 def test_a_prerequisite_may_be_in_any_session(session):
     first = session.run_job(JobTemplate(remote_command="false"))
-    assert first.wait_terminated(PATIENCE).job_state is JobState.FAILED
-    assert "prerequisite" in complaint("run", "--after-success", first.job_id, "touch", "ran")
+    assert first.wait_terminated(TIMEOUT).job_state is JobState.FAILED
+    assert "prerequisite" in error_line("run", "--after-success", first.job_id, "touch", "ran")
     assert not Path("ran").exists()
 
 

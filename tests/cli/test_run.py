@@ -8,24 +8,24 @@ import pytest
 import drmaa2py as drmaa2
 from drmaa2py import TerminationReason
 
-from .support import COMMAND, PATIENCE, UNTIL_GO, complaint, drmaa2py, last_words, on_terminal
+from .support import COMMAND, TIMEOUT, UNTIL_GO, drmaa2py, error_line, final_output, on_terminal
 
 
-def litter(state_dir):
+def leftover_files(state_dir):
     return [path for folder in ("sessions", "journals", "jobs") for path in (state_dir / folder).glob("*")]
 
 
 def only_job():
     with drmaa2.open_monitoring_session() as monitor:
         [job] = monitor.get_all_jobs()
-        return job.wait_terminated(PATIENCE)
+        return job.wait_terminated(TIMEOUT)
 
 
 def test_bytes_reach_the_right_streams_and_the_status_is_the_jobs(state_dir):
     script = r"""printf 'out\377\0%s' "$DRMAA2PY_SLOTS $*"; printf 'err\r\376' >&2; exit 7"""
     done = drmaa2py("run", "--slots", 2, "sh", "-c", script, "sh", "--", "--slots", status=7, text=False)
     assert (done.stdout, done.stderr) == (b"out\xff\x002 -- --slots", b"err\r\xfe")
-    assert litter(state_dir) == []
+    assert leftover_files(state_dir) == []
 
 
 def test_streams_that_share_a_file_stay_in_order():
@@ -40,7 +40,7 @@ def test_a_redirected_stream_goes_only_to_its_file():
 
 
 def test_a_signal_gives_the_status_that_a_shell_would():
-    assert "killed by SIGKILL" in complaint("run", "sh", "-c", "kill -9 $$", status=137)
+    assert "killed by SIGKILL" in error_line("run", "sh", "-c", "kill -9 $$", status=137)
 
 
 def test_a_job_that_exits_0_at_its_time_limit_is_no_success():
@@ -52,17 +52,17 @@ def test_a_job_that_exits_0_at_its_time_limit_is_no_success():
 
 
 def test_a_missing_command_is_named():
-    assert "no-such-program" in complaint("run", "no-such-program")
+    assert "no-such-program" in error_line("run", "no-such-program")
 
 
-def test_ctrl_c_cancels_the_job_and_shows_its_last_words(state_dir):
+def test_ctrl_c_cancels_the_job_and_shows_its_last_output(state_dir):
     child = on_terminal("run", "sh", "-c", f"trap 'echo saved; exit' TERM; printf begun; {UNTIL_GO}")
     child.expect_exact("begun")  # with no line end, and while the job runs
     child.sendintr()
-    said = last_words(child, 130)
+    said = final_output(child, 130)
     assert "cancelling job" in said and "saved" in said and "Traceback" not in said
     assert only_job().termination_reason is TerminationReason.CANCELLED
-    assert litter(state_dir) == []
+    assert leftover_files(state_dir) == []
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
@@ -72,7 +72,7 @@ def test_other_signals_cancel_it_too(number):
     ) as process:
         process.stdout.readline()
         process.send_signal(number)
-        assert process.wait(PATIENCE) == 128 + number
+        assert process.wait(TIMEOUT) == 128 + number
     assert only_job().termination_reason is TerminationReason.CANCELLED
 
 
@@ -83,14 +83,14 @@ def test_a_closed_pipe_ends_the_job_quietly(state_dir):
     os.close(writer)
     assert done.stderr == ""
     assert only_job().termination_reason is TerminationReason.CANCELLED
-    assert litter(state_dir) == []
+    assert leftover_files(state_dir) == []
 
 
 def test_a_dry_run_runs_and_keeps_nothing(state_dir):
     assert "touch" in drmaa2py("submit", "--dry-run", "touch", "ran").stdout
     with drmaa2.open_monitoring_session() as monitor:
         assert monitor.get_all_jobs() == []
-    assert litter(state_dir) == []
+    assert leftover_files(state_dir) == []
 
 
 def test_a_shell_follows_the_window_and_gives_its_machines_back(monkeypatch, state_dir):
@@ -102,6 +102,6 @@ def test_a_shell_follows_the_window_and_gives_its_machines_back(monkeypatch, sta
     child.expect_exact("24 91")
     child.setwinsize(30, 100)
     child.sendline("until [ \"$(stty size)\" = '30 100' ]; do sleep 0.05; done; echo re''sized; exit 5")
-    assert "resized" in last_words(child, 5)
+    assert "resized" in final_output(child, 5)
     assert only_job().termination_reason is TerminationReason.CANCELLED
-    assert litter(state_dir) == []
+    assert leftover_files(state_dir) == []

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from ..clusters.base import wait_until
-from .support import complaint, drmaa2py, last_words, listed, on_terminal, submit
+from .support import drmaa2py, error_line, final_output, listed, on_terminal, submit
 
 
 def test_run(slurm):
@@ -12,7 +12,7 @@ def test_run(slurm):
         "run", "--slots", 2, "sh", "-c", "echo $SLURM_CPUS_PER_TASK; echo err >&2; exit 3", status=3
     )
     assert (done.stdout, done.stderr) == ("2\n", "err\n")
-    refusal = complaint("run", "--queue", "bach", "true")
+    refusal = error_line("run", "--queue", "bach", "true")
     assert "--queue: there is no queue 'bach'" in refusal and "--parsable" not in refusal
 
 
@@ -31,7 +31,7 @@ def test_jobs_from_outside_are_controlled_and_their_names_are_harmless(slurm):
     try:
         table = drmaa2py("jobs", "--all-users").stdout
         assert r"a\x1b[2Jb" in table and "\x1b" not in table
-        assert "streams are unknown" in complaint("logs", f"{array}_1")
+        assert "streams are unknown" in error_line("logs", f"{array}_1")
         drmaa2py("cancel", array)
         wait_until(lambda: not subprocess.check_output(["squeue", "-h", "-j", array]), "the array's end")
     finally:
@@ -48,7 +48,7 @@ def test_shell(slurm):
     child = on_terminal(
         "shell", "--queue", "gpu", "sh", "-c", 'echo "on $SLURMD_NODENAME"; stty size; exit 4'
     )
-    assert "on n3\n24 80\n" in last_words(child, 4).replace("\r", "")
+    assert "on n3\n24 80\n" in final_output(child, 4).replace("\r", "")
 
 
 def test_a_job_that_has_left_the_listing_is_found_in_the_accounting(slurm, monkeypatch):
@@ -58,7 +58,7 @@ def test_a_job_that_has_left_the_listing_is_found_in_the_accounting(slurm, monke
     forgetful = ["sh", "-c", 'squeue "$@" | sed 1q', "sh"]  # only the header is left
     Path("site.toml").write_text(f"[contacts.slurm]\ncommands.squeue = {forgetful}")
     monkeypatch.setenv("DRMAA2PY_CONFIG", "site.toml")
-    assert complaint("wait", job) == f"drmaa2py: job {job} failed, exit status 3\n"
+    assert error_line("wait", job) == f"drmaa2py: job {job} failed, exit status 3\n"
 
 
 def test_over_ssh(sshd, ssh_slurm, monkeypatch):

@@ -7,14 +7,13 @@ import sys
 from collections.abc import Iterator
 
 import drmaa2py as drmaa2
-from drmaa2py import JobTemplate, Placement
-from drmaa2py._cli import inside, output, spelling, templates
-from drmaa2py._cli.endings import FAILURE, UsageError
-from drmaa2py._cli.finding import Finder, passing_session
+from drmaa2py import JobTemplate, Placement, tools
+from drmaa2py._cli import formatting, options, output, templates
+from drmaa2py._cli.exits import FAILURE, UsageError
+from drmaa2py._cli.lookup import JobLookup, temporary_session
 from drmaa2py._cli.output import Column
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say, without_command
-from drmaa2py._cli.waiting import add_timeout
 
 
 def submit_options(parser: Parser) -> None:
@@ -67,11 +66,11 @@ def submit(arguments: Arguments) -> None:
     if arguments.dry_run:
         if arguments.array:
             say("this shows a single job; an array adds its indices to the command")
-        contacts = (each.contact for each in inside.stored_sessions() if each.name == arguments.session)
-        return dry_run(arguments, arguments.contact or next(contacts, None), template)
+        contacts = (each.contact for each in drmaa2.list_sessions() if each.session_name == arguments.session)
+        return dry_run(arguments.contact or next(contacts, None), template)
     once = {"key": arguments.key, "retry_failed": arguments.retry_failed}
-    with Finder(arguments.contact, arguments.session) as finder, templates.naming_options(arguments):
-        session = finder.session_for_submitting(arguments.key)
+    with JobLookup(arguments.contact, arguments.session) as lookup:
+        session = lookup.session_for_submitting(arguments.key)
         with opened_prerequisites(session.contact, template):
             if arguments.array:
                 first, last, step = arguments.array
@@ -85,23 +84,22 @@ def submit(arguments: Arguments) -> None:
 @contextlib.contextmanager
 def opened_prerequisites(contact: str | None, template: JobTemplate) -> Iterator[None]:
     """The library reads a prerequisite's true outcome only if its session is open."""
-    with Finder(contact) as finder:
+    with JobLookup(contact) as lookup:
         for ids in (template.after_success, template.after_failure, template.after_any):
             for each in ids or ():
-                finder.in_sessions(each)
+                lookup.in_sessions(each)
         yield
 
 
-def dry_run(arguments: Arguments, contact: str | None, template: JobTemplate) -> None:
-    with passing_session(contact) as session, templates.naming_options(arguments):  # noqa: SIM117
-        with opened_prerequisites(contact, template):
-            print(str(session.render(template)).rstrip("\n"))
+def dry_run(contact: str | None, template: JobTemplate) -> None:
+    with temporary_session(contact) as session, opened_prerequisites(contact, template):
+        print(str(session.render(template)).rstrip("\n"))
 
 
 def estimate_options(parser: Parser) -> None:
     parser.add_argument("--contact", action="append", help="a scheduler to ask; repeat it to compare several")
-    add_timeout(parser, "how long a scheduler may take to answer; 30s by default", default=30)
-    parser.add_format()
+    options.add_timeout(parser, "how long a scheduler may take to answer; 30s by default", default=30)
+    options.add_format(parser)
     templates.add_job(parser)
     parser.usage = "%(prog)s [OPTION...] [[--] COMMAND [ARGUMENT...]]"
     parser.epilog = "Nothing is submitted. The exit status is 1 if no contact can take the job."
@@ -110,7 +108,7 @@ def estimate_options(parser: Parser) -> None:
 def estimate(arguments: Arguments) -> int:
     template = templates.template(arguments, arguments.command)
     template = template.replace(remote_command=template.remote_command or "true")
-    contacts = arguments.contact or [inside.contact_named(None).name]
+    contacts = arguments.contact or [tools.get_contact(None).name]
     placements = drmaa2.rank_contacts(template, contacts, timeout=arguments.timeout)
     shown: list[Column[Placement]] = [
         Column("CONTACT", lambda each: each.contact),
@@ -128,5 +126,5 @@ def estimate(arguments: Arguments) -> int:
 def _start(placement: Placement) -> str:
     if placement.start_time is None:
         return "ruled out" if placement.problem else "the scheduler does not say"
-    when = spelling.from_now(placement.start_time)
-    return when if when == "now" else f"{when}, at {spelling.moment(placement.start_time)}"
+    when = formatting.from_now(placement.start_time)
+    return when if when == "now" else f"{when}, at {formatting.local_time(placement.start_time)}"

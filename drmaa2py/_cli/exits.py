@@ -38,13 +38,13 @@ def interrupted_by_signals() -> Iterator[None]:
         raise Interrupted(number)
 
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    heeded = [each for each in numbers if signal.getsignal(each) is not signal.SIG_IGN]  # as under nohup
-    for number in heeded:
+    handled = [each for each in numbers if signal.getsignal(each) is not signal.SIG_IGN]  # as under nohup
+    for number in handled:
         signal.signal(number, interrupt)
     try:
         yield
     finally:
-        for number in heeded:
+        for number in handled:
             signal.signal(number, signal.SIG_DFL)
 
 

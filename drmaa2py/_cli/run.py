@@ -8,9 +8,9 @@ from typing import TextIO
 
 import drmaa2py as drmaa2
 from drmaa2py import Drmaa2Exception, Job, JobInfo, JobSession, JobState, JobTemplate, TerminationReason
-from drmaa2py._cli import logs, spelling, submitting, templates
-from drmaa2py._cli.endings import FAILURE, Interrupted, by_signal
-from drmaa2py._cli.inside import Stream
+from drmaa2py._cli import formatting, logs, submit, templates
+from drmaa2py._cli.exits import FAILURE, Interrupted, by_signal
+from drmaa2py._cli.logs import Stream
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say
 
@@ -19,14 +19,14 @@ _CANCEL_WAIT = 60
 
 
 def run_options(parser: Parser) -> None:
-    submitting.add_dry_run(parser)
+    submit.add_dry_run(parser)
     templates.add_job(parser)
 
 
 def run(arguments: Arguments) -> int:
     template = templates.job_template(arguments)
     if arguments.dry_run:
-        submitting.dry_run(arguments, arguments.contact, template)
+        submit.dry_run(arguments.contact, template)
         return 0
     if _share_a_file(sys.stdout, sys.stderr) and not (template.output_path or template.error_path):
         template = template.replace(join_files=True)  # which keeps their lines in order
@@ -34,14 +34,11 @@ def run(arguments: Arguments) -> int:
     with drmaa2.create_job_session(contact=arguments.contact) as session:
         copier = None
         try:
-            with (
-                templates.naming_options(arguments),
-                submitting.opened_prerequisites(session.contact, template),
-            ):
+            with submit.opened_prerequisites(session.contact, template):
                 job = session.run_job(template)
             copier = logs.Copier(job, _shown_streams(job, template))
             copier.start()
-            _tell_of_a_wait(job, copier)
+            _report_waiting(job, copier)
             copier.finish()
             info = job.wait_terminated()
         except BaseException as error:
@@ -50,7 +47,7 @@ def run(arguments: Arguments) -> int:
             raise
         if info.job_state is not JobState.UNDETERMINED:  # a lost job's files are all that may yet explain it
             drmaa2.destroy_session(session)
-    return _conclude(info)
+    return _exit_status(info)
 
 
 def _share_a_file(first: TextIO, second: TextIO) -> bool:
@@ -63,16 +60,16 @@ def _shown_streams(job: Job, template: JobTemplate) -> list[Stream]:
     return [stream for stream in logs.distinct_streams(job) if not redirected[stream]]
 
 
-def _tell_of_a_wait(job: Job, copier: logs.Copier) -> None:
+def _report_waiting(job: Job, copier: logs.Copier) -> None:
     if not sys.stderr.isatty() or copier.finish(_QUIET_WAIT):
         return
     if (info := job.last_info).job_state in (JobState.QUEUED, JobState.QUEUED_HELD):
-        why = spelling.delay(info)
+        why = formatting.wait_reason(info)
         say(f"job {info.job_id} is waiting{f' ({why})' if why else ''}; Ctrl-C cancels it")
 
 
 def _cancel(session: JobSession, copier: logs.Copier | None) -> bool:
-    """Whether nothing is left running. With a copier, the job's last words are shown."""
+    """Whether nothing is left running. With a copier, the job's last output is shown."""
     jobs = []
     try:
         if not (jobs := [job for job in session.get_jobs() if job.last_info.termination_reason is None]):
@@ -92,12 +89,12 @@ def _cancel(session: JobSession, copier: logs.Copier | None) -> bool:
     return True
 
 
-def _conclude(info: JobInfo) -> int:
+def _exit_status(info: JobInfo) -> int:
     """The job's status as a shell would give it, and never 0 for a job that is not DONE."""
     if info.job_state is JobState.DONE:
         return 0
     if info.termination_reason is not TerminationReason.EXITED or not info.exit_status:
-        say(spelling.outcome(info))
+        say(formatting.outcome(info))
     if number := signal.Signals.__members__.get(info.terminating_signal or ""):
         return by_signal(number)
     return info.exit_status if info.exit_status and 0 < info.exit_status < 256 else FAILURE

@@ -1,6 +1,6 @@
 """`wait`, and its progress bar."""
 
-import argparse
+import concurrent.futures
 import contextlib
 import sys
 import time
@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from drmaa2py import DrmCommunicationException, Job, JobState
-from drmaa2py._cli import finding, spelling, terminal
-from drmaa2py._cli.endings import FAILURE, TIMED_OUT
+from drmaa2py._cli import formatting, options, terminal
+from drmaa2py._cli.exits import FAILURE, TIMED_OUT
+from drmaa2py._cli.lookup import JobLookup
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say
-from drmaa2py._model import values
 
 _MOST_FAILURES = 10
 _GROUPS = {
@@ -25,20 +25,9 @@ _GROUPS = {
 _STYLES = {"done": "green", "failed": "red", "running": "cyan", "queued": "yellow"}
 
 
-def add_timeout(parser: Parser, help: str, default: float | None = None) -> None:
-    parser.add_argument("--timeout", type=_seconds, default=default, metavar="SPAN", help=help)
-
-
-def _seconds(text: str) -> float:
-    try:
-        return values.duration(text).total_seconds()
-    except (ValueError, OverflowError) as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
 def wait_options(parser: Parser) -> None:
-    finding.add_ids(parser, or_all=True)
-    add_timeout(parser, "give up after this long, such as 30s or 2h")
+    options.add_ids(parser, or_all=True)
+    options.add_timeout(parser, "give up after this long, such as 30s or 2h")
     parser.epilog = (
         f"The exit status is 0 if all are DONE, 1 if one is not, and {TIMED_OUT} after the timeout. "
         "The jobs go on after that, and after Ctrl-C."
@@ -46,17 +35,17 @@ def wait_options(parser: Parser) -> None:
 
 
 def wait(arguments: Arguments) -> int:
-    finding.check_ids(arguments)
-    with finding.Finder(arguments.contact, arguments.session) as finder:
-        named = (job for wanted in arguments.ids for job in finder.jobs(wanted))
-        jobs = finder.all_jobs() if arguments.all else list(dict.fromkeys(named))
+    options.check_ids(arguments)
+    with JobLookup(arguments.contact, arguments.session) as lookup:
+        named = (job for wanted in arguments.ids for job in lookup.jobs(wanted))
+        jobs = lookup.all_jobs() if arguments.all else list(dict.fromkeys(named))
         if not jobs:
             say("there are no jobs to wait for")
         _await(jobs, arguments.timeout)
         infos = [job.last_info for job in jobs]
     failed = [info for info in infos if _group(info.job_state) == "failed"]
     for info in failed[:_MOST_FAILURES]:
-        say(spelling.outcome(info))
+        say(formatting.outcome(info))
     if len(failed) > _MOST_FAILURES:
         say(f"and {len(failed) - _MOST_FAILURES:,} more; 'drmaa2py jobs --state failed' lists them")
     counts = Counter(_group(info.job_state) for info in infos)
@@ -67,8 +56,6 @@ def wait(arguments: Arguments) -> int:
 
 
 def _await(jobs: Sequence[Job], timeout: float | None) -> None:
-    import concurrent.futures
-
     deadline = None if timeout is None else time.monotonic() + timeout
     pending = {job.as_future(): job for job in jobs}
     ended: Counter[str] = Counter()

@@ -38,7 +38,7 @@ def size(kib: int | None) -> str | None:
     return f"{amount:.{int(amount < 100)}f}".removesuffix(".0") + "KMGTP"[power]
 
 
-def span(time: timedelta | None) -> str | None:
+def duration(time: timedelta | None) -> str | None:
     """Its two largest units, as `--time` takes them."""
     if time is None:
         return None
@@ -51,14 +51,13 @@ def span(time: timedelta | None) -> str | None:
     return (f"{minutes}m{seconds}s" if seconds else f"{minutes}m") if minutes else f"{seconds}s"
 
 
-def moment(time: datetime | None) -> str | None:
-    """In the local zone."""
+def local_time(time: datetime | None) -> str | None:
     return None if time is None else time.astimezone().strftime("%Y-%m-%d %H:%M")
 
 
 def from_now(time: datetime) -> str:
     ahead = time - datetime.now(time.tzinfo)
-    return f"in {span(ahead)}" if ahead.total_seconds() >= 5 else "now"
+    return f"in {duration(ahead)}" if ahead.total_seconds() >= 5 else "now"
 
 
 def machines(slots: Sequence[SlotInfo] | None) -> str | None:
@@ -74,7 +73,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def ending(info: JobInfo) -> str:
+def end_reason(info: JobInfo) -> str:
     """Why a job that is not DONE has ended."""
     if info.termination_reason in _REASONS:
         why = _REASONS[info.termination_reason]
@@ -86,10 +85,10 @@ def ending(info: JobInfo) -> str:
 
 
 def outcome(info: JobInfo) -> str:
-    return f"job {info.job_id} {'failed' if info.job_state is JobState.FAILED else 'is lost'}, {ending(info)}"
+    return f"job {info.job_id} {'failed' if info.job_state is JobState.FAILED else 'is lost'}, {end_reason(info)}"
 
 
-def delay(info: JobInfo) -> str | None:
+def wait_reason(info: JobInfo) -> str | None:
     """What the scheduler says of a job that has not started."""
     start = f"starts {from_now(info.expected_start_time)}" if info.expected_start_time else None
     return ", ".join(filter(None, (info.annotation, start))) or None
