@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from ..clusters.base import wait_until
-from .support import drmaa2py, error_line, final_output, listed, on_terminal, submit
+from .support import COMMAND, drmaa2py, error_line, final_output, listed, on_terminal, submit
 
 
 def test_run(slurm):
@@ -36,6 +36,27 @@ def test_jobs_from_outside_are_controlled_and_their_names_are_harmless(slurm):
         wait_until(lambda: not subprocess.check_output(["squeue", "-h", "-j", array]), "the array's end")
     finally:
         subprocess.run(["scancel", array])
+
+
+def test_what_the_site_says_of_a_job_is_shown(cluster):
+    contact = cluster("slurm-strict").contact
+    done = drmaa2py("run", "--contact", contact, "--time", "8d", "echo", "ran")
+    assert done.stdout == "ran\n" and done.stderr.count("The time limit was cut to 7 days") == 1
+    refusal = error_line("submit", "--contact", contact, "--account", "closed", "true")
+    assert "The project 'closed' has ended" in refusal and "--parsable" not in refusal
+
+
+def test_a_wait_says_once_why_a_job_is_blocked(private_cluster, monkeypatch):
+    slurm = private_cluster("slurm-bare")
+    monkeypatch.setenv("DRMAA2PY_CONTACT", slurm.contact)
+    job = submit("--hold", "--queue", "short", "--time", "4m", "true")
+    slurm.admin(["scontrol", "update", "PartitionName=short", "MaxTime=1"])
+    drmaa2py("release", job)
+    with subprocess.Popen([*COMMAND, "wait", job], stderr=subprocess.PIPE, text=True) as process:
+        warning = process.stderr.readline()
+        slurm.admin(["scontrol", "update", "PartitionName=short", "MaxTime=5"])
+        assert (process.stderr.read(), process.wait()) == ("", 0)
+    assert warning.startswith("drmaa2py: ") and job in warning and "PartitionTimeLimit" in warning
 
 
 def test_queues_and_machines(slurm):
