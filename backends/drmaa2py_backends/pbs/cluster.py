@@ -1,12 +1,30 @@
-"""Reading `qstat -Q -f -w` and `pbsnodes -av`."""
+"""Queues and machines, from `qstat -Q -f -w` and `pbsnodes -av`."""
 
 import re
 from collections.abc import Iterable
 
 from attrs import frozen
 
-from drmaa2py.backend import Gpu, MachineInfo, QueueInfo, parse_clock, parse_count, parse_rows, parse_system
-from drmaa2py_backends.pbs.records import Record, parse_memory, parse_records, parse_tally
+from drmaa2py.backend import (
+    DeniedByDrmsException,
+    DrmCommunicationException,
+    Gpu,
+    InvalidArgumentException,
+    JobTemplate,
+    MachineInfo,
+    QueueInfo,
+    parse_clock,
+    parse_count,
+    parse_rows,
+    parse_system,
+    plain_word,
+    suggest,
+    suitable_machines,
+)
+from drmaa2py_backends.pbs.client import PbsClient, Record, parse_memory, parse_records
+
+CHUNK_RESOURCES = ("ncpus", "mem", "vmem", "ngpus", "mpiprocs", "ompthreads", "host", "vnode", "arch")
+"""The usual ones that belong inside `-l select`."""
 
 _OFFERED = "resources_available."
 _USABLE = {"free", "busy", "job-busy", "job-exclusive", "job-sharing", "resv-exclusive", "sleep"}
@@ -21,6 +39,55 @@ class GpuResources:
 
     count: str = "ngpus"
     type: str | None = None
+
+
+class Cluster:
+    """What the server has. A site may hide its machines."""
+
+    def __init__(self, client: PbsClient) -> None:
+        self._client, options = client, client.site.options
+        self.gpus = GpuResources(options.get("gpu_resource", "ngpus"), options.get("gpu_type_resource"))
+
+    def queues(self) -> list[QueueInfo]:
+        queues = self._queues()
+        try:
+            vnodes = self._vnodes()
+        except (DeniedByDrmsException, DrmCommunicationException):
+            vnodes = []
+        return queue_infos(queues, vnodes, self._client.server.default_queue, self.gpus)
+
+    def machines(self, *, with_queues: bool = True) -> list[MachineInfo]:
+        return machines(self._vnodes(), self._queues() if with_queues else [], self.gpus)
+
+    def visible_machines(self, *, with_queues: bool = True) -> list[MachineInfo]:
+        """An empty list if they cannot be listed."""
+        try:
+            return self.machines(with_queues=with_queues)
+        except (DeniedByDrmsException, DrmCommunicationException):
+            return []
+
+    def best_candidates(self, template: JobTemplate) -> list[str]:
+        """PBS cannot be given a choice. The best candidates serve the queue, are up, and are the emptiest."""
+        names, queue, wanted = template.candidate_machines or (), template.queue_name, template.nodes or 1
+        if not names:
+            return []
+        listed = self.visible_machines() or [MachineInfo(name=name) for name in names]
+        if not (candidates := [machine for machine in listed if machine.name in names]):
+            hint = suggest(names[0], [machine.name or "" for machine in listed])
+            raise InvalidArgumentException(f"candidate_machines: there is no machine {names[0]!r}{hint}")
+
+        def rank(machine: MachineInfo) -> tuple[bool, bool, int]:
+            serves = not queue or queue in (machine.queues or ())
+            return not serves, not machine.available, -(machine.free_slots or 0)
+
+        best = sorted(suitable_machines(template, candidates), key=rank)[:wanted]
+        return [plain_word("candidate_machines", machine.name or "") for machine in best]
+
+    def _queues(self) -> list[Record]:
+        return parse_queues(self._client.read(["qstat", "-Q", "-f", "-w"]).stdout)
+
+    def _vnodes(self) -> list[Record]:
+        return parse_vnodes(self._client.read(["pbsnodes", "-av"], "Server has no node list").stdout)
 
 
 def parse_queues(text: str) -> list[Record]:
@@ -50,7 +117,9 @@ def queue_infos(
     queues: list[Record], vnodes: list[Record], default: str | None, gpus: GpuResources
 ) -> list[QueueInfo]:
     members = _members(queues, vnodes)
-    return parse_rows(queues, lambda queue: _queue(queue, members[queue["id"]], default, gpus))
+    infos = parse_rows(queues, lambda queue: _queue(queue, members[queue["id"]], default, gpus))
+    unknown = {"machines": None, "total_slots": None, "free_slots": None, "total_gpus": None}
+    return infos if vnodes else [info.replace(**unknown) for info in infos]
 
 
 def _machine(host: str, vnodes: list[Record], queues: list[str], gpus: GpuResources) -> MachineInfo:
@@ -79,7 +148,9 @@ def _machine(host: str, vnodes: list[Record], queues: list[str], gpus: GpuResour
 
 def _queue(queue: Record, vnodes: list[Record], default: str | None, gpus: GpuResources) -> QueueInfo:
     hosts = _by_host(vnodes)
-    jobs = parse_tally(queue.get("state_count"))
+    jobs = {
+        state: int(count) for state, count in re.findall(r"(\w+):([0-9]{1,9})", queue.get("state_count", ""))
+    }
     largest = max(filter(None, map(_memory, hosts.values())), default=None)
     caps = filter(None, (largest, parse_memory(queue.get("resources_max.mem"))))
     return QueueInfo(

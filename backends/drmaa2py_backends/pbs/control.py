@@ -2,150 +2,137 @@
 
 import logging
 from collections.abc import Sequence
-
-from attrs import frozen
+from datetime import timedelta
 
 from drmaa2py.backend import (
     Action,
+    DeniedByDrmsException,
+    Drmaa2Exception,
     DrmCommunicationException,
-    InvalidStateException,
+    Handle,
     Target,
     UnsupportedOperationException,
     batches,
+    parse_ctime,
+    runs,
 )
-from drmaa2py_backends.pbs import dependencies, ids, repair, stops
-from drmaa2py_backends.pbs.client import Client
-from drmaa2py_backends.pbs.errors import GONE, WRONG_STATE
-from drmaa2py_backends.pbs.jobs import machines, queued_indices, tag
-from drmaa2py_backends.pbs.records import Record
+from drmaa2py_backends.pbs import dependencies, status, suspension
+from drmaa2py_backends.pbs.client import GONE, IDS, WRONG_STATE, PbsClient, Record
 
 log = logging.getLogger("drmaa2py")
 
+COMMANDS = {
+    Action.HOLD: ["qhold"],
+    Action.RELEASE: ["qrls"],
+    Action.SUSPEND: suspension.SUSPEND,
+    Action.RESUME: suspension.RESUME,
+    Action.TERMINATE: ["qdel"],
+}
+_CLOCK_DRIFT = timedelta(minutes=5)
+_SUBMIT_TIME = timedelta(seconds=5)
 
-def act(client: Client, action: Action, targets: Sequence[Target]) -> None:
+
+def control(
+    client: PbsClient, repair: dependencies.Repair, action: Action, targets: Sequence[Target]
+) -> None:
+    job_ids = [IDS.checked(target.handle.job_id) for target in targets]
     if action is Action.TERMINATE:
-        _terminate(client, targets)
-    elif action is Action.SUSPEND:
-        _suspend(client, targets)
-    elif action is Action.RESUME:
-        _resume(client, targets)
+        _terminate(client, repair, targets)
+    elif action in (Action.HOLD, Action.RELEASE):
+        _check_whole(client, action, targets)
+        client.change_each(COMMANDS[action], job_ids, size=suspension.IDS_PER_CALL)
     else:
-        _hold(client, action, targets)
+        records = client.stat(job_ids, subjobs=True)
+        act = suspension.suspend if action is Action.SUSPEND else suspension.resume
+        act(client, _own(client, targets, records), records)
 
 
-def _terminate(client: Client, targets: Sequence[Target]) -> None:
-    """Delete jobs, and see that their dependants outlive them and stop waiting."""
-    records = client.stat(target.handle.job_id for target in targets)
-    _wake(client, [target for target in targets if stops.is_marked(records.get(target.handle.job_id, {}))])
-    unstarted = {i for i, job in records.items() if dependencies.is_waiting(job) and "[" not in i}
-    survivors = _dependants(client, unstarted, {t.handle.job_id for t in targets if t.indices is None})
-    for job_id in sorted(unstarted & {i for job in survivors.values() for i in dependencies.awaited(job)}):
-        if dependencies.is_blocked(records[job_id]):
-            client.run(dependencies.withdrawal(job_id))  # Should this fail, qdel still ends it.
-    for batch in batches(list(dict.fromkeys(i for target in targets for i in ids.spell_ranges(target)))):
-        client.read(["qdel", *batch], *GONE, WRONG_STATE)
-    try:
-        repair.mend(client, [job_id for job_id, job in survivors.items() if _is_ours(job)], survivors)
-    except DrmCommunicationException as error:
-        log.info("the next query must free the dependants of the deleted jobs: %s", error)
-
-
-def _dependants(client: Client, prerequisites: set[str], doomed: set[str]) -> dict[str, Record]:
-    """The user's other jobs that wait for these. A job's own list of them is cached, and lacks late ones."""
-    if not prerequisites:
-        return {}
-    held = client.stat(
-        job_id for job_id in client.select("-u", client.user, "-s", "H") if job_id not in doomed
-    )
-    return {
-        job_id: job for job_id, job in held.items() if prerequisites.intersection(dependencies.awaited(job))
-    }
-
-
-def _is_ours(record: Record) -> bool:
-    return tag(record) is not None or dependencies.is_latch(record)
-
-
-def _wake(client: Client, targets: Sequence[Target]) -> None:
-    """A stopped job would sit out the queue's kill delay, and get no chance to clean up."""
-    stopped = [job["id"] for group in _groups(client, targets) for job in group.meant if job in group.stopped]
-    client.each(["qsig", "-s", "SIGCONT"], stopped, *GONE, WRONG_STATE)
-
-
-def _hold(client: Client, action: Action, targets: Sequence[Target]) -> None:
-    """Set or lift the user's hold."""
-    _check_whole(client, action, targets)
-    job_ids = [ids.checked(target.handle.job_id) for target in targets]
-    client.each(["qhold" if action is Action.HOLD else "qrls"], job_ids)
-
-
-def _suspend(client: Client, targets: Sequence[Target]) -> None:
-    groups = _groups(client, targets)
-    if client.user in client.server.operators:
-        client.each(["qsig", "-s", "suspend"], [job["id"] for group in groups for job in group.meant])
-        return
-    if wide := [job["id"] for group in groups for job in group.meant if len(machines(job)) > 1]:
-        raise UnsupportedOperationException(
-            f"only an operator can suspend {wide[0]}: a user's signal reaches just the first of its machines"
-        )
-    for group in groups:
-        # The mark comes first, since a resume mends a job that is marked but runs, and not the reverse.
-        others = [job for job in group.stopped if job not in group.meant]
-        _mark(client, group.holder, [*others, *group.meant])
-        try:
-            client.each(["qsig", "-s", "SIGSTOP"], [job["id"] for job in group.meant], *GONE)
-        except InvalidStateException:
-            _continue(client, group.holder, group.meant, others)
-            raise
-
-
-def _resume(client: Client, targets: Sequence[Target]) -> None:
-    for group in _groups(client, targets):
-        if stopped := [job for job in group.meant if job in group.stopped]:
-            _continue(client, group.holder, stopped, [job for job in group.stopped if job not in stopped])
-        client.each(["qsig", "-s", "resume"], [job["id"] for job in group.meant if job["job_state"] != "R"])
-
-
-@frozen
-class _Group:
-    """A plain job or an array."""
-
-    holder: Record
-    meant: list[Record]
-    """Its started jobs among the targets."""
-    stopped: list[Record]
-    """All of its jobs that are marked as stopped."""
-
-
-def _groups(client: Client, targets: Sequence[Target]) -> list[_Group]:
-    records = client.stat((target.handle.job_id for target in targets), subjobs=True)
-    started: dict[str, list[Record]] = {}
-    for job_id, record in records.items():
-        if record.get("job_state") in ("R", "S", "U") and (own := ids.parse_id(job_id)):
-            started.setdefault(own.handle.job_id, []).append(record)
-    groups = []
-    for target in targets:
-        if holder := records.get(target.handle.job_id):
-            jobs, named = started.get(holder["id"], []), set(ids.spell(target))
-            meant = [job for job in jobs if target.indices is None or job["id"] in named]
-            groups.append(_Group(holder, meant, [job for job in jobs if stops.is_stopped(job, holder)]))
-    return groups
-
-
-def _mark(client: Client, holder: Record, stopped: Sequence[Record]) -> None:
-    client.read(["qalter", "-N", stops.name_for(holder, stopped), holder["id"]], *GONE)
-
-
-def _continue(client: Client, holder: Record, jobs: Sequence[Record], others: Sequence[Record]) -> None:
-    client.each(["qsig", "-s", "SIGCONT"], [job["id"] for job in jobs], *GONE, WRONG_STATE)
-    _mark(client, holder, others)
-
-
-def _check_whole(client: Client, action: Action, targets: Sequence[Target]) -> None:
+def _check_whole(client: PbsClient, action: Action, targets: Sequence[Target]) -> None:
     """A hold belongs to the whole array, so it is right only if it is meant for every waiting subjob."""
     partial = {target.handle.job_id: set(target.indices) for target in targets if target.indices is not None}
     for array_id, array in client.stat(partial).items():
-        if not all(partial[array_id].issuperset(run) for run in queued_indices(array)):
+        if not all(partial[array_id].issuperset(run) for run in status.queued_indices(array)):
             raise UnsupportedOperationException(
                 f"PBS cannot {action.value} single jobs of an array: {action.value} all of {array_id}"
             )
+
+
+def _own(client: PbsClient, targets: Sequence[Target], records: dict[str, Record]) -> list[Target]:
+    """The targets, less those whose id is by now another job's. PBS's commands take no filter but the id."""
+    return [t for t in targets if not _is_another(t.handle, records.get(t.handle.job_id), client.host.user)]
+
+
+def _is_another(handle: Handle, record: Record | None, user: str) -> bool:
+    if not (handle.tag and record):
+        return False
+    if tag := status.tag(record):
+        return tag != handle.tag
+    if status.owner(record) != user:
+        return True
+    # It may be ours at a site that rewrites tags.
+    if not (handle.submitted and (created := parse_ctime(record.get("ctime")))):
+        return False
+    if handle.name in (None, status.name(record)):
+        return created < handle.submitted - _CLOCK_DRIFT
+    return abs(created - handle.submitted) > _SUBMIT_TIME
+
+
+def _terminate(client: PbsClient, repair: dependencies.Repair, targets: Sequence[Target]) -> None:
+    """Delete jobs, even if their status cannot be read, and see that their dependants stop waiting."""
+    dependants: dict[str, list[str]] = {}
+    try:
+        records = client.stat(target.handle.job_id for target in targets)
+        targets = _own(client, targets, records)
+        suspension.wake(client, targets, records)
+        dependants = _spare_dependants(client, targets, records)
+    except Drmaa2Exception as error:
+        log.info("deleting jobs without a look at them: %s", error)
+    for result in [client.run(["qdel", *words]) for words in _qdel_arguments(targets)]:
+        client.check(result, *GONE, WRONG_STATE)
+    try:
+        repair.free(dependants)
+    except (DrmCommunicationException, DeniedByDrmsException) as error:
+        log.info("a later poll must free the dependants of the deleted jobs: %s", error)
+
+
+def _qdel_arguments(targets: Sequence[Target]) -> list[Sequence[str]]:
+    """For each call of qdel, its ids. Each array has a call of its own, in which a subjob is spelled as a range.
+
+    The server answers and frees a request once those of its ids are dealt with that it has a job for. If it
+    then reads on, it crashes (seen on 23.06), and it has no job for a waiting subjob or a forgotten id.
+    """
+    subjobs: dict[str, set[int]] = {}
+    whole = {target.handle.job_id: None for target in targets if target.indices is None}
+    for target in targets:
+        if target.handle.job_id not in whole:
+            subjobs.setdefault(target.handle.job_id, set()).update(target.indices or ())
+    calls = [*batches([i for i in whole if "[" not in i]), *([i] for i in whole if "[" in i)]
+    for array_id, indices in subjobs.items():
+        spans = [
+            f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}-{run[0] + 1}:2" for run in runs(indices)
+        ]
+        calls += batches([IDS.of_task(array_id, span) for span in spans])
+    return calls
+
+
+def _spare_dependants(
+    client: PbsClient, targets: Sequence[Target], records: dict[str, Record]
+) -> dict[str, list[str]]:
+    """Keep qdel from taking the targets' dependants along. Returns ours, with all that they wait for."""
+    deleted = {target.handle.job_id for target in targets if target.indices is None}
+    unstarted = {i for i in deleted if "[" not in i and dependencies.is_waiting(records.get(i, {}))}
+    if not unstarted:
+        return {}
+    # A job's own list of its dependants is cached, and lacks late ones.
+    held = client.stat(job_id for job_id in client.select("-s", "H") if job_id not in deleted)
+    dependants = {
+        i: awaited for i, job in held.items() if unstarted & set(awaited := dependencies.awaited(job))
+    }
+    for job_id in sorted(unstarted & {i for awaited in dependants.values() for i in awaited}):
+        if dependencies.has_prerequisites(records[job_id]):
+            client.run(dependencies.withdrawal(job_id))  # Should this fail, qdel still ends it.
+    return {
+        i: awaited
+        for i, awaited in dependants.items()
+        if status.tag(held[i]) or dependencies.is_helper(held[i])
+    }

@@ -1,8 +1,8 @@
-"""Building `pbs_rsub`, and reading its answer and `pbs_rstat -f`."""
+"""Advance reservations: `pbs_rsub`, `pbs_rstat` and `pbs_rdel`."""
 
 import re
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from drmaa2py.backend import (
     Booking,
@@ -11,34 +11,49 @@ from drmaa2py.backend import (
     ReservationInfo,
     Result,
     TryLaterException,
+    format_time,
     parse_count,
+    parse_ctime,
     parse_rows,
+    plain_word,
+    sum_slots,
 )
-from drmaa2py_backends.pbs.errors import submit_error
-from drmaa2py_backends.pbs.records import Record, format_time, parse_records, parse_time, sum_slots
+from drmaa2py_backends.pbs.client import PbsClient, Record, parse_records, refusal
 
 _ID = r"[RSM][0-9]+(?:\.[\w.-]+)?"
+_UNKNOWN = "Unknown Reservation Id"
 _LEAD = timedelta(seconds=3)  # One that starts in the current second is never confirmed.
 _PATIENCE = 30
 _MAX_TRIES = 8
 _NOT_HELD = ("RESV_UNCONFIRMED", "RESV_FINISHED", "RESV_BEING_DELETED", "RESV_DELETED", "RESV_DELETING_JOBS")
 
 
-def checked(reservation_id: str) -> str:
-    if not re.fullmatch(_ID, reservation_id, re.ASCII):
-        raise InvalidArgumentException(
-            f"reservation_id: {reservation_id!r} is no PBS id, such as 'R12.server'"
-        )
-    return reservation_id
-
-
 def queue_of(reservation_id: str) -> str:
-    return checked(reservation_id).partition(".")[0]
+    return plain_word("reservation_id", reservation_id, _ID).partition(".")[0]
+
+
+def reserve(client: PbsClient, booking: Booking, machines: Sequence[MachineInfo]) -> str:
+    """`machines` is empty if the site hides them."""
+    for select in selections(booking, machines):
+        result = client.run(command(booking, select, datetime.now(timezone.utc)))
+        if reservation_id := _parse_grant(result):
+            return reservation_id
+    raise result.error(default=InvalidArgumentException)
+
+
+def delete(client: PbsClient, reservation_id: str) -> None:
+    client.change(["pbs_rdel", plain_word("reservation_id", reservation_id, _ID)], _UNKNOWN)
+    # One that is deleted just as its job ends stays in RESV_BEING_DELETED until it is deleted again.
+    if _parse_listing(client.read(["pbs_rstat", "-f", reservation_id], _UNKNOWN).stdout):
+        raise TryLaterException(f"reservation {reservation_id} is still ending its jobs")
 
 
 def selections(booking: Booking, machines: Sequence[MachineInfo]) -> list[str]:
     """Ways to ask for the slots, best first. PBS can name a chunk's host, but not give a choice of hosts."""
     slots = booking.min_slots
+    if not machines:
+        hosts = [f":host={plain_word('candidate_machines', name)}" for name in booking.machines or ()]
+        return [f"{slots}:ncpus=1{host}" for host in hosts[:_MAX_TRIES] or [""]]
     candidates = [m for m in machines if booking.machines is None or m.name in booking.machines]
     usable = sorted((m for m in candidates if m.available), key=lambda m: -(m.free_slots or 0))
     chunks, missing = [], slots
@@ -58,33 +73,27 @@ def command(booking: Booking, select: str, now: datetime) -> list[str]:
     start = max(booking.start or now, now + _LEAD)
     argv = ["pbs_rsub", "-N", booking.name, "-R", format_time(start), "-E", format_time(booking.end)]
     if booking.users:
-        argv += ["-U", ",".join(map(_user, booking.users))]
+        argv += ["-U", ",".join(plain_word("users_acl", user, r"\w[\w.@$-]*") for user in booking.users)]
     # With a negative wait, the server deletes a request that the scheduler has not decided by then.
     return [*argv, "-l", f"select={select}", "-m", "n", "-I", str(-_PATIENCE)]
 
 
-def _user(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.@$-]*", name):
-        raise InvalidArgumentException(f"users_acl: {name!r} is no user's name")
-    return name
-
-
-def parse_grant(result: Result) -> str | None:
+def _parse_grant(result: Result) -> str | None:
     """The id, or None if there is no room. `pbs_rsub` exits with 0 whatever the verdict."""
     match = re.search(rf"^({_ID}) (CONFIRMED|DENIED|UNCONFIRMED|delete)\b", result.stdout, re.MULTILINE)
     if not match:
-        raise submit_error(result)
+        raise refusal(result)
     if match[2] in ("UNCONFIRMED", "delete"):  # "delete, wait period expired"
         raise result.error(default=TryLaterException)
     return match[1] if match[2] == "CONFIRMED" else None
 
 
-def parse_listing(text: str) -> list[Record]:
+def _parse_listing(text: str) -> list[Record]:
     return list(parse_records(text, r"Resv ID: (\S+)"))
 
 
 def parse_reservations(text: str) -> list[ReservationInfo]:
-    return parse_rows(parse_listing(text), _reservation)
+    return parse_rows(_parse_listing(text), _reservation)
 
 
 def _reservation(record: Record) -> ReservationInfo | None:
@@ -98,9 +107,9 @@ def _reservation(record: Record) -> ReservationInfo | None:
     return ReservationInfo(
         reservation_id=record["id"],
         reservation_name=None if name == "NULL" else name,
-        reserved_start_time=parse_time(record.get("reserve_start")),
-        reserved_end_time=parse_time(record.get("reserve_end")),
+        reserved_start_time=parse_ctime(record.get("reserve_start")),
+        reserved_end_time=parse_ctime(record.get("reserve_end")),
         users_acl=list(dict.fromkeys(users)),
         reserved_slots=parse_count(record.get("Resource_List.ncpus")),
-        reserved_machines=sum_slots(chunks),
+        reserved_machines=sum_slots((name, int(count)) for name, count in chunks),
     )

@@ -1,29 +1,54 @@
-"""Building `qsub`."""
+"""From a request to qsub's command."""
 
 import re
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
-
-from attrs import frozen
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from drmaa2py.backend import (
+    Command,
     InvalidArgumentException,
     JobTemplate,
+    NativeOptions,
     Option,
     Request,
+    Result,
+    UnsupportedOperationException,
+    flag,
     format_range,
-    merge_options,
+    format_time,
+    plain_word,
     slots_per_machine,
+    without,
+    words_of,
 )
 from drmaa2py_backends.pbs import dependencies, reservations
-from drmaa2py_backends.pbs.cluster import GpuResources
-from drmaa2py_backends.pbs.records import format_time
+from drmaa2py_backends.pbs.client import HOOK_REJECTED, IDS, PbsClient
+from drmaa2py_backends.pbs.cluster import CHUNK_RESOURCES, Cluster, GpuResources
 
-_STREAMS = "use output_path, error_path and join_files"
+
+def _priority(priority: int) -> int:
+    if not -1024 <= priority <= 1023:
+        raise InvalidArgumentException(f"priority: PBS takes -1024 to 1023, not {priority}")
+    return priority
+
+
+def _walltime(seconds: int) -> str:
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+OPTIONS_FOR = {
+    "submit_as_hold": flag("-h"),
+    "time_limit": flag("-l", "walltime={}", spell=_walltime),
+    "start_time": flag("-a", spell=partial(format_time, up=True)),
+    "priority": flag("-p", spell=_priority),
+    "accounting_id": flag("-A"),
+    "email": flag("-M", pattern=r"[^\s,]+"),
+}
+
 _REFUSED = {
     **dict.fromkeys(("-I", "-X", "-G", "-W block"), "it would make qsub wait for the job"),
     **dict.fromkeys(("-J", "-W max_run_subjobs"), "use run_bulk_jobs"),
-    **dict.fromkeys(("-o", "-e", "-j", "-k", "-R"), _STREAMS),
+    **dict.fromkeys(("-o", "-e", "-j", "-k", "-R"), "use output_path, error_path and join_files"),
     "-h": "use submit_as_hold",
     "-r": "use rerunnable",
     "-z": "it hides the job's id",
@@ -34,138 +59,174 @@ _REFUSED = {
 _TAKES_A_VALUE = "aAcCejJklmMNopPqrRSuvW"
 _FLAGS = "fGhIVXz"
 _SELECT = ("-l select", "-l nodes")
-_FAMILIES = [_SELECT, ("-l walltime", "-l min_walltime", "-l max_walltime")]
 # `a=1,b="x,y"` has two settings, and so has `depend=afterok:1,afterany:2,umask=22`.
 _SETTING = re.compile(r"""(?:"[^"]*"|'[^']*'|,(?!\s*[\w.-]+\s*=)|[^,])+""")
+# A hook's words for it. Others, such as "[ncpus] must be in the -lselect", are about what `select` holds.
+_FORBIDS_SELECT = re.compile(
+    r"(not|n't) (support|allow|permit|accept)( the use of)?\W+(-l ?)?select\b(?!=)"
+    r"|select\W+((and|or)\W+(-l ?)?nodes\W+)?(is |are )?(not (supported|allowed|permitted)|unsupported|forbidden)",
+    re.IGNORECASE,
+)
 
 
-@frozen
-class Conventions:
-    """What differs between sites."""
-
-    gpus: GpuResources
-    tag_in_name: bool
-
-
-def command(
-    request: Request, conventions: Conventions, hosts: Sequence[str] = (), after: Sequence[str] = ()
-) -> list[str]:
-    """The argv for a job that must run on `hosts`, if any, and wait for the ids in `after`."""
-    generated = [
-        *_identity(request, conventions),
-        *_scheduling(request),
-        *_resources(request, conventions.gpus, hosts),
-        *_mail(request.template),
-        *([dependencies.option(after)] if after else []),
-    ]
-    refused = dict(_REFUSED)
-    if conventions.tag_in_name:
-        refused["-N"] = "with the site option tag=name, the name is how a job is found again"
-    else:
-        refused["-l software"] = "it is how a job is found again; set the site option tag=name to free it"
-    native = _split_options(request.native_options)
-    options = merge_options(generated, native, key=_key, families=_FAMILIES, refused=refused)
+def command(client: PbsClient, request: Request, options: Sequence[Option]) -> Command:
+    """PBS has no working directory but PBS_O_WORKDIR, the one that qsub runs in, which a site's hooks may judge."""
+    variables = client.qsub_environment()
+    if not request.template.start_time:  # The job would see our zone as PBS_O_TZ.
+        zone = {name: value for name, value in client.host.environment().items() if name == "TZ"}
+        variables = without(variables, ["TZ"]) | zone
     # Without -f a background process may still submit the job after qsub was killed. A script on standard
     # input would run under a login shell, whose death on TERM has the job killed before it leaves a record.
     interpreter = request.script.partition("\n")[0].removeprefix("#!").split()
-    return ["qsub", "-f", *options, "--", *interpreter, "-c", request.script]
+    argv = ["qsub", "-f", *words_of(options), "--", *interpreter, "-c", request.script]
+    return Command(argv, environment=variables, directory=request.directory)
 
 
-def _identity(request: Request, conventions: Conventions) -> Iterator[Option]:
-    if conventions.tag_in_name:
+def prerequisites(request: Request) -> list[str]:
+    """PBS cannot wait for a subjob, so its whole array stands in: later than need be, but never early."""
+    return list(dict.fromkeys(IDS.checked(target.handle.job_id) for target in request.after_any))
+
+
+def options(request: Request, *, tag_in_name: bool) -> Iterator[Option]:
+    """All but those of `OPTIONS_FOR` and `Resources`."""
+    template = request.template
+    if tag_in_name:
         yield ["-N", request.tag]
     else:
-        yield ["-N", request.name]
-        yield ["-l", f"software={request.tag}"]
-    yield ["-o", "/dev/null"]
-    yield ["-e", "/dev/null"]
-    if account := request.template.accounting_id:
-        yield ["-A", account]
-
-
-def _scheduling(request: Request) -> Iterator[Option]:
-    template = request.template
+        yield from (["-N", request.name], ["-l", f"software={request.tag}"])
+    yield from (["-j", "oe"], ["-o", _messages(request)])
     # An array must be rerunnable. The script keeps a subjob from running twice unless the template allows it.
     yield ["-r", "y" if template.rerunnable or request.indices else "n"]
     if request.indices:
         throttle = f"%{request.max_parallel}" if request.max_parallel else ""
         yield ["-J", format_range(request.indices) + throttle]
-    if request.hold:
-        yield ["-h"]
-    if template.reservation_id:
-        yield ["-q", reservations.queue_of(template.reservation_id)]
-    elif template.queue_name:
-        yield ["-q", _word("queue_name", template.queue_name)]
-    if template.start_time:
-        yield ["-a", format_time(template.start_time + timedelta(microseconds=999_999))]
-    if template.priority is not None:
-        if not -1024 <= template.priority <= 1023:
-            raise InvalidArgumentException(f"priority: PBS takes -1024 to 1023, not {template.priority}")
-        yield ["-p", str(template.priority)]
-
-
-def _resources(request: Request, gpus: GpuResources, hosts: Sequence[str]) -> Iterator[Option]:
-    template = request.template
-    nodes, cpus = template.nodes or 1, slots_per_machine(template)
-    chunk = [f"ncpus={cpus}"]
-    if tasks := template.tasks_per_node:
-        chunk += [f"mpiprocs={tasks}", f"ompthreads={cpus // tasks}"]
-    if template.min_phys_memory:
-        chunk.append(f"mem={template.min_phys_memory}kb")
-    if template.gpus:
-        chunk.append(f"{gpus.count}={template.gpus}")
-    if template.gpu_type:
-        chunk.append(f"{gpus.type}={_word('gpu_type', template.gpu_type)}")
-    chunk += [f"{_word('features', feature)}=True" for feature in template.features or ()]
-    each = ":".join(chunk)
-    yield ["-l", "select=" + ("+".join(f"1:{each}:host={host}" for host in hosts) or f"{nodes}:{each}")]
-    if place := ["scatter"] * (nodes > 1) + ["exclhost"] * bool(template.exclusive):
-        yield ["-l", "place=" + ":".join(place)]
-    if request.time_limit:
-        minutes, seconds = divmod(request.time_limit, 60)
-        yield ["-l", f"walltime={minutes // 60:02}:{minutes % 60:02}:{seconds:02}"]
-
-
-def _mail(template: JobTemplate) -> Iterator[Option]:
+    if queue := _queue(template):
+        yield ["-q", queue]
     points = "b" * bool(template.email_on_started) + "ae" * bool(template.email_on_terminated)
     yield ["-m", points if template.email and points else "n"]
-    if template.email:
-        if bad := [address for address in template.email if re.search(r"[\s,]", address)]:
-            raise InvalidArgumentException(f"email: {bad[0]!r} is not one address")
-        yield ["-M", ",".join(template.email)]
+    if after := prerequisites(request):
+        yield dependencies.option(after)
 
 
-def _word(field: str, text: str) -> str:
-    """Text that cannot be read as more resources, or as another server."""
-    if not re.fullmatch(r"[\w.-]+", text, re.ASCII):
-        hint = "; the site option server= chooses another server" if "@" in text else ""
-        raise InvalidArgumentException(f"{field}: PBS has no name like {text!r}{hint}")
-    return text
+def _messages(request: Request) -> str:
+    """PBS copies its file there at the end: with cp if the host is `localhost`, and else with scp.
+
+    Subjobs would overwrite each other's, and qsub takes only printable ASCII. Writing directly, with `-k oed`,
+    would turn a job folder that a machine cannot see into a hold that only an administrator can lift.
+    """
+    usable = not request.indices and re.fullmatch(r"(?!/dev/null$)[ -~]+", request.messages)
+    return f"localhost:{request.messages}" if usable else "/dev/null"
 
 
-def _split_options(words: Sequence[str]) -> list[Option]:
+def _queue(template: JobTemplate) -> str | None:
+    if template.reservation_id:
+        return reservations.queue_of(template.reservation_id)
+    if "@" in (template.queue_name or ""):
+        raise InvalidArgumentException("queue_name: only the site option server= chooses another server")
+    return template.queue_name and plain_word("queue_name", template.queue_name)
+
+
+class Resources:
+    """Asks for resources in chunks with `-l select`, or where that cannot be used for the whole job.
+
+    Some sites demand the one form and some the other, and PBS refuses a mixture.
+    """
+
+    def __init__(self, cluster: Cluster, *, select: bool) -> None:
+        self._cluster, self._select = cluster, select
+        self._queues_without_select: set[str | None] = set()
+        self._chunk_keys = _chunk_keys(cluster.gpus)
+
+    def learn(self, request: Request, result: Result) -> bool:
+        """Note it if the answer of qsub is a refusal of `-l select`, and return whether it is."""
+        if result.status == HOOK_REJECTED and _FORBIDS_SELECT.search(result.stderr):
+            self._queues_without_select.add(request.template.queue_name)
+            return True
+        if mixed := re.search(r'with "select" or "place", resource is: (\S+)', result.stderr):
+            self._chunk_keys.add(f"-l {mixed[1].lower()}")  # one that the site has defined
+        return bool(result.status and mixed)
+
+    def options(self, request: Request) -> list[Option]:
+        template, native = request.template, set(map(_key, _split(request.native_options)))
+        if not native.isdisjoint(_SELECT):
+            return _place(template)
+        hosts = self._cluster.best_candidates(template)
+        if not self._select or template.queue_name in self._queues_without_select:
+            needs_select = {"exclusive": template.exclusive, "candidate_machines": len(hosts) > 1}
+            return self._job_wide(template, hosts, needs_select, "this site does not allow it")
+        if mixed := sorted(native & self._chunk_keys):
+            needs_select = {"exclusive": template.exclusive, "nodes": (template.nodes or 1) > 1}
+            return self._job_wide(template, hosts, needs_select, f"the native option {mixed[0]} rules it out")
+        chunk = ":".join(self._settings(template, machines=1))
+        chunks = "+".join(f"1:{chunk}:host={host}" for host in hosts) or f"{template.nodes or 1}:{chunk}"
+        return [["-l", f"select={chunks}"], *_place(template)]
+
+    def _job_wide(
+        self, template: JobTemplate, hosts: Sequence[str], needs_select: Mapping[str, object], why: str
+    ) -> list[Option]:
+        """A site without `select` derives the number of machines from the totals."""
+        if field := next((field for field, needs in needs_select.items() if needs), None):
+            raise UnsupportedOperationException(f"{field}: PBS needs -l select for this, and {why}")
+        settings = [*self._settings(template, template.nodes or 1), *(f"host={host}" for host in hosts)]
+        return [["-l", setting] for setting in settings]
+
+    def _settings(self, template: JobTemplate, machines: int) -> Iterator[str]:
+        """What the job needs on so many of its machines together."""
+        cpus, gpus = slots_per_machine(template), self._cluster.gpus
+        yield f"ncpus={cpus * machines}"
+        if tasks := template.tasks_per_node:
+            yield from (f"mpiprocs={tasks * machines}", f"ompthreads={cpus // tasks}")
+        if template.min_phys_memory:
+            yield f"mem={template.min_phys_memory * machines}kb"
+        if template.gpus:
+            yield f"{gpus.count}={template.gpus * machines}"
+        if template.gpu_type:
+            yield f"{gpus.type}={plain_word('gpu_type', template.gpu_type)}"
+        yield from (f"{plain_word('features', feature)}=True" for feature in template.features or ())
+
+
+def _place(template: JobTemplate) -> list[Option]:
+    place = ["scatter"] * ((template.nodes or 1) > 1) + ["exclhost"] * bool(template.exclusive)
+    return [["-l", "place=" + ":".join(place)]] if place else []
+
+
+def _chunk_keys(gpus: GpuResources) -> set[str]:
+    return {f"-l {name.lower()}" for name in (*CHUNK_RESOURCES, gpus.count, gpus.type) if name}
+
+
+def native_options(gpus: GpuResources, *, tag_in_name: bool) -> NativeOptions:
+    if tag_in_name:
+        tag = {"-N": "with the site option tag=name, the name is how a job is found again"}
+    else:
+        tag = {"-l software": "it is how a job is found again; set the site option tag=name to free it"}
+    return NativeOptions(
+        split=_split,
+        key=_key,
+        families=[("-l walltime", "-l min_walltime", "-l max_walltime")],
+        refused=_REFUSED | tag,
+        resources={*_SELECT, *_chunk_keys(gpus)},
+    )
+
+
+def _split(words: Sequence[str]) -> list[Option]:
     """Options as `qsub` reads them, with each setting of `-l` and `-W` apart."""
-    options: list[Option] = []
+    found: list[Option] = []
     rest = iter(words)
     for word in rest:
         if not re.fullmatch(f"-(?:[{_FLAGS}]+|[{_FLAGS}]*[{_TAKES_A_VALUE}].*)", word, re.DOTALL):
             raise InvalidArgumentException(f"native_options: {word!r} is no option of qsub")
         tail = word[1:].lstrip(_FLAGS)
-        options += [[f"-{flag}"] for flag in word[1 : len(word) - len(tail)]]
+        found += [[f"-{letter}"] for letter in word[1 : len(word) - len(tail)]]
         if tail:
             name, value = f"-{tail[0]}", tail[1:] or next(rest, "")
             if not value:
                 raise InvalidArgumentException(f"native_options: {name!r} needs a value")
             values = _SETTING.findall(value) if name in ("-l", "-W") else [value]
-            options += [[name, setting] for setting in values]
-    return options
+            found += [[name, setting] for setting in values]
+    return found
 
 
 def _key(option: Option) -> str:
     if option[0] in ("-l", "-W"):
         return f"{option[0]} {option[1].partition('=')[0].strip().lower()}"
     return option[0]
-
-
-def replaces_select(native_options: Sequence[str]) -> bool:
-    return any(_key(option) in _SELECT for option in _split_options(native_options))

@@ -13,7 +13,10 @@ from ..transcripts import ReplayHost, load, pick, public_sample
 NOW = datetime(2026, 12, 25, 15, 0, tzinfo=timezone.utc)
 TAG = "d2p0123456789abcdef01.0.0"
 SCRIPT = "#!/bin/sh\n. /jobs/1.sh\n"
+# NCI's refusal, as its users report it.
+NO_SELECT = """Error: The system doesn't support the use of "-l select". Please use "-l ncpus" and "-l mem" instead."""
 STATES = load(__file__, "states")
+SITES = load(__file__, "sites")
 VERSION = load(__file__, "identify")[0]
 HISTORY_ON = pick(STATES, "History is on")
 HISTORY_OFF = pick(STATES, "History is off")

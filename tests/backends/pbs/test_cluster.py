@@ -6,24 +6,17 @@ import pytest
 from attrs import evolve
 
 from drmaa2py.backend import (
-    DrmCommunicationException,
     Gpu,
-    InvalidArgumentException,
     OperatingSystem,
-    Site,
-    UnsupportedOperationException,
 )
-from drmaa2py_backends.pbs import PbsBackend, cluster
-from drmaa2py_backends.pbs.records import parse_memory
+from drmaa2py_backends.pbs import cluster
+from drmaa2py_backends.pbs.client import parse_memory
 
-from ..transcripts import ReplayHost, load, pick
+from ..transcripts import load, pick
 from .support import (
-    HISTORY_OFF,
-    HISTORY_ON,
     MACHINE,
     QUEUES,
     STATES,
-    VERSION,
     altered,
     backend,
     request,
@@ -32,11 +25,6 @@ from .support import (
 )
 
 CLUSTER = load(__file__, "cluster")
-# As Torque's source prints them: it has not been run.
-TORQUES = [
-    says("qstat --version", stderr="Version: 6.1.3\nCommit: 34ff845\n"),
-    says("qstat --version", stderr="version: 2.5.13\n"),
-]
 
 
 def test_queues_leave_out_that_of_a_reservation():
@@ -97,6 +85,15 @@ def test_a_machine_that_is_tied_to_a_queue_serves_no_other():
     assert [queue.machines for queue in queues] == [["pbshost"], ["fast"], ["fast"]]
 
 
+def test_hidden_machines_stop_no_job_and_hide_no_queue():
+    made = backend(QUEUES, says("pbsnodes", stderr="pbsnodes: Unauthorized Request", status=1))
+    argv = made.command(request({"min_slots": 99, "candidate_machines": ["a", "b"]}))
+    assert "select=1:ncpus=99:host=a" in argv
+    assert {queue.name: queue.total_slots for queue in made.queues(None)} == dict.fromkeys(
+        ["workq", "short", "router"]
+    )
+
+
 def test_a_server_without_machines():
     assert (
         backend(QUEUES, says("pbsnodes", stderr="pbsnodes: Server has no node list\n", status=1)).machines(
@@ -124,61 +121,3 @@ def test_queues_of_pbs_professional():
 def test_sizes():
     sizes = {"0kb": 0, "1": 1, "2048b": 2, "3MB": 3072, "1gb": 2**20, "1kw": 8, "1.5gb": None, "@a[0]": None}
     assert {text: parse_memory(text) for text in sizes} == sizes
-
-
-def test_the_traits_follow_the_server():
-    traits = backend(described=HISTORY_OFF).describe()
-    assert (traits.version, traits.max_array_size, traits.reserves) == ("23.06.06", 10_000, True)
-    assert traits.cluster == "pbshost"
-    assert "gpu_type" not in traits.fields
-    assert "gpu_type" in backend(gpu_type_resource="gpu_model").describe().fields
-    assert (
-        not backend(described=altered(HISTORY_ON, "resv_enable = True", "resv_enable = False"))
-        .describe()
-        .reserves
-    )
-
-
-@pytest.mark.parametrize(
-    ("version", "throttles"),
-    [("20.0.1", False), ("22.05.11", True), ("2020.1.4", False), ("2022.1.7.20241004133957", True)],
-)
-def test_older_servers_cannot_throttle_arrays(version, throttles):
-    assert (
-        backend(described=altered(HISTORY_ON, "23.06.06", version)).describe().throttles_arrays is throttles
-    )
-
-
-@pytest.mark.parametrize(
-    ("answer", "kind", "message"),
-    [
-        (TORQUES[0], UnsupportedOperationException, "Torque 6.1.3, which is not supported"),
-        (TORQUES[1], UnsupportedOperationException, "Torque 2.5.13, which is not supported"),
-        (altered(VERSION, "23.06.06", "PBSPro_13.1.1.162303"), UnsupportedOperationException, "too old"),
-        (says("qstat", stderr="error: invalid option", status=1), DrmCommunicationException, "not that of"),
-    ],
-)
-def test_another_product_is_refused_and_never_driven(answer, kind, message):
-    made = PbsBackend(Site(host=ReplayHost(answer), options={}, state_dir="/state"))
-    for call in (made.describe, made.reservations, lambda: made.submit(request()), lambda: made.find("tag")):
-        with pytest.raises(kind, match=message):
-            call()
-    assert made.host.calls == [["qstat", "--version"]] * 4
-
-
-def test_detection(tmp_path):
-    def detects(*records):
-        return PbsBackend.detect(ReplayHost(*records, environment={"PBS_CONF_FILE": str(tmp_path / "conf")}))
-
-    assert not detects(VERSION, MACHINE), "it is not configured"
-    assert detects(TORQUES[0], MACHINE), "it must be refused, not passed over"
-    (tmp_path / "conf").write_text("PBS_SERVER=pbshost\n")
-    assert detects(VERSION, MACHINE)
-    assert not detects()
-    assert not detects(VERSION)
-    assert not detects(says("qstat", stderr="error: invalid option", status=1), MACHINE)
-
-
-def test_a_bad_option_is_named():
-    with pytest.raises(InvalidArgumentException, match="tag is software or name, not 'comment'"):
-        backend(tag="comment")

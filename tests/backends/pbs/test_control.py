@@ -1,10 +1,12 @@
 """Polling and control calls, on recorded answers."""
 
+from datetime import timedelta
+
 import pytest
+from attrs import evolve
 
 from drmaa2py.backend import (
     Action,
-    DrmCommunicationException,
     Handle,
     InvalidArgumentException,
     JobInfo,
@@ -12,10 +14,10 @@ from drmaa2py.backend import (
     Target,
     UnsupportedOperationException,
 )
-from drmaa2py_backends.pbs import jobs
+from drmaa2py_backends.pbs import client, status
 
 from ..transcripts import load, pick
-from .support import HISTORY_OFF, HISTORY_ON, NOW, STATES, altered, backend, id_in, listing, says
+from .support import HISTORY_OFF, HISTORY_ON, NOW, STATES, TAG, altered, backend, id_in, listing, says
 
 QUERIES = load(__file__, "query")
 RUNNING = pick(STATES, "running on 4 CPUs")
@@ -46,7 +48,7 @@ def test_no_ids_run_nothing():
 @pytest.mark.parametrize("action", Action)
 def test_a_word_that_is_no_id_reaches_no_command(action):
     made = backend()
-    with pytest.raises(InvalidArgumentException, match="no PBS job id"):
+    with pytest.raises(InvalidArgumentException, match="no job id"):
         made.control(action, [Target(Handle("workq"))])
     assert made.host.calls == []
 
@@ -64,11 +66,6 @@ def test_history_that_is_turned_off_hides_no_live_job():
     made = backend(says("qstat -x", stderr=refusal.stderr), says("qstat -E", RUNNING.stdout))
     assert [report.state for _ in range(2) for report in made.query([JOB])] == [JobState.RUNNING] * 2
     assert [argv[1] for argv in made.host.calls] == ["-x", "-E", "-E"]
-
-
-def test_silence_is_not_taken_for_absence():
-    with pytest.raises(DrmCommunicationException):
-        backend(says("qstat -x")).query([JOB])
 
 
 def test_of_a_large_array_only_the_active_subjobs_are_read():
@@ -100,11 +97,48 @@ def test_a_listing_asks_for_no_more_than_its_filter_needs(filter, first):
     assert made.host.calls[0] == first.split()
 
 
-def test_terminate_is_one_qdel_and_passes_over_ended_jobs():
+def test_terminate_passes_over_ended_jobs_and_never_mixes_an_array_with_others():
     gone = pick(load(__file__, "errors"), "Ids are unknown, running, finished")
     made = backend(listing(RUNNING, ARRAY), gone)
-    made.control(Action.TERMINATE, [Target(JOB), Target(Handle("9[].pbshost"), (1, 2, 3, 7))])
-    assert changes(made) == [f"qdel {JOB.job_id} 9[1-3].pbshost 9[7].pbshost"]
+    some, plain = Handle("9[].pbshost"), Handle("8.pbshost")
+    targets = [Target(some, (1, 2)), Target(JOB), Target(TASKS, (7,)), Target(TASKS), Target(some, (3, 7))]
+    made.control(Action.TERMINATE, [*targets, Target(plain)])
+    assert changes(made) == [
+        f"qdel {JOB.job_id} 8.pbshost",
+        f"qdel {TASKS.job_id}",
+        "qdel 9[1-3].pbshost 9[7-8:2].pbshost",
+    ]
+
+
+def test_terminate_needs_no_status():
+    made = backend(says("qstat -x", status=139), says("qdel"))
+    made.control(Action.TERMINATE, [Target(evolve(JOB, tag=TAG))])
+    assert changes(made) == [f"qdel {JOB.job_id}"]
+
+
+CREATED = status.parse_reports(client.parse_jobs(RUNNING.stdout), NOW, has_history=True)[0].submitted
+TAGGED = altered(RUNNING, "    substate", f"    Resource_List.software = {TAG}\n    substate")
+
+
+@pytest.mark.parametrize("action", [Action.TERMINATE, Action.SUSPEND])
+@pytest.mark.parametrize(
+    ("record", "ours", "acts"),
+    [
+        (TAGGED, {"name": "renamed", "submitted": NOW}, True),
+        (TAGGED, {"tag": TAG.replace("0123", "ffff")}, False),
+        # From here on the job has no tag, as where a site rewrites it.
+        (RUNNING, {}, True),
+        (RUNNING, {"name": "renamed"}, True),
+        (altered(RUNNING, "Job_Owner = hpcuser", "Job_Owner = other"), {}, False),
+        (RUNNING, {"submitted": CREATED + timedelta(hours=1)}, False),
+        (RUNNING, {"name": "align", "submitted": CREATED - timedelta(minutes=1)}, False),
+    ],
+)
+def test_a_job_that_has_come_by_our_id_is_left_alone(record, ours, acts, action):
+    made = backend(record, says("qdel"), says("qsig"))
+    handle = evolve(JOB, **{"tag": TAG, "name": "STDIN", "submitted": CREATED, **ours})
+    made.control(action, [Target(handle)])
+    assert len(changes(made)) == acts
 
 
 @pytest.mark.parametrize(("action", "command"), [(Action.HOLD, "qhold"), (Action.RELEASE, "qrls")])
@@ -144,12 +178,20 @@ def test_a_users_stop_shows_in_any_process_until_it_is_lifted(record, target):
     made.control(Action.RESUME, [target])
     made.control(Action.TERMINATE, [target])
     wake = f"qsig -s SIGCONT {job_id}"
-    assert changes(made) == [wake, f"qalter -N STDIN {target.handle.job_id}", wake, f"qdel {job_id}"]
+    assert changes(made) == [
+        wake,
+        f"qalter -N STDIN {target.handle.job_id}",
+        wake,
+        f"qdel {job_id.replace('[5]', '[5-6:2]')}",
+    ]
 
 
 def test_a_stop_does_not_outlast_a_rerun():
     rerun = altered(stopped(RUNNING, Target(JOB))[0], " 2026\n", " 2027\n")
-    assert [report.state for report in jobs.reports(jobs.parse_jobs(rerun.stdout), NOW)] == [JobState.RUNNING]
+    assert [
+        report.state
+        for report in status.parse_reports(client.parse_jobs(rerun.stdout), NOW, has_history=True)
+    ] == [JobState.RUNNING]
 
 
 def test_a_user_cannot_suspend_a_job_on_two_machines():

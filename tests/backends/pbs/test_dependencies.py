@@ -1,11 +1,15 @@
 """No dependant is dropped or left waiting for a job that has ended. The answers are recorded ones."""
 
-import pytest
+import re
 
-from drmaa2py.backend import Action, Handle, OutcomeUnknown, Target, TerminationReason
+import pytest
+from attrs import evolve
+
+from drmaa2py.backend import Action, Handle, OutcomeUnknown, Target
+from drmaa2py_backends.pbs import dependencies
 
 from ..transcripts import load, pick
-from .support import STATES, TAG, altered, backend, id_in, listing, request, says
+from .support import SITES, STATES, TAG, altered, backend, id_in, listing, request, says
 
 
 def tagged(record):
@@ -20,7 +24,7 @@ FIRST_DELETED = pick(STATES, "deleted while held")
 RUNNING = pick(STATES, "running on 4 CPUs")
 ONE, TWO, THREE, OTHER = map(id_in, (FIRST, SECOND, THIRD, RUNNING))
 HELD = says("qselect", f"{ONE}\n{TWO}\n{THREE}\n")
-LATCH = "9[].pbshost"
+HELPER = "9[].pbshost"
 AFTER_ONE = request(after_any=[Target(Handle(ONE))])
 
 
@@ -28,6 +32,11 @@ def changes(made):
     """The commands that change something, with only the dependency of a qsub."""
     calls = [argv for argv in made.host.calls if argv[0] not in ("qstat", "qselect")]
     return [" ".join(["qsub", *(w for w in a if "depend=" in w)] if a[0] == "qsub" else a) for a in calls]
+
+
+def poll(made, *job_ids):
+    """What the core does with its own jobs."""
+    return made.maintain(made.query([Handle(job_id, tag=TAG) for job_id in job_ids]))
 
 
 def exiting(substate):
@@ -84,14 +93,14 @@ def test_deleting_a_job_that_never_ran_frees_each_dependant_although_it_lists_on
 
 
 def test_deleting_a_blocked_job_spares_its_dependants_even_without_history():
-    made = backend(listing(SECOND), listing(THIRD), HELD, says("qdel"), says("qalter"), says("qsub", LATCH))
+    made = backend(listing(SECOND), listing(THIRD), HELD, says("qdel"), says("qalter"), says("qsub", HELPER))
     made.control(Action.TERMINATE, [Target(Handle(TWO))])
     assert changes(made) == [
         f"qalter -W depend=beforeany:{TWO.replace('.', '[].')} {TWO}",
         f"qdel {TWO}",
         "qsub",
-        f"qalter -W depend=afterany:{LATCH} {THREE}",
-        f"qdel {LATCH}",
+        f"qalter -W depend=afterany:{HELPER} {THREE}",
+        f"qdel {HELPER}",
     ]
 
 
@@ -101,41 +110,61 @@ def test_deleting_a_whole_chain_frees_nothing():
     assert changes(made) == [f"qdel {ONE} {TWO} {THREE}"]
 
 
-def test_a_query_frees_only_our_own_stranded_jobs():
+def test_a_query_changes_nothing_and_maintenance_frees_a_stranded_job():
     made = backend(listing(FIRST_DELETED, SECOND), says("qalter"))
-    made.query([Handle(TWO)])
+    reports = made.query([Handle(TWO, tag=TAG)])
     assert changes(made) == []
-    made.query([Handle(TWO, tag=TAG)])
+    assert made.maintain(reports) == []
     assert changes(made) == [f"qalter -W depend=afterany:{ONE} {TWO}"]
 
 
-def test_a_query_of_a_sound_chain_is_one_command():
+def test_a_poll_of_a_sound_chain_is_one_command():
     made = backend(listing(FIRST, SECOND, THIRD))
-    made.query([Handle(job_id, tag=TAG) for job_id in (ONE, TWO, THREE)])
+    poll(made, ONE, TWO, THREE)
     assert len(made.host.calls) == 1
 
 
-def test_a_latch_waits_for_the_prerequisite_that_still_runs():
+def test_a_helper_waits_for_the_prerequisite_that_still_runs():
     both = altered(SECOND, f"afterany:{ONE}@pbshost", f"afterany:{ONE}@pbshost:{OTHER}@pbshost")
-    answers = (says("qsub", LATCH), says("qselect", f"{OTHER}\n{LATCH}\n"), says("qalter"))
+    answers = (says("qsub", HELPER), says("qselect", f"{OTHER}\n{HELPER}\n"), says("qalter"))
     made = backend(listing(both, RUNNING), *answers)
-    made.query([Handle(TWO, tag=TAG)])
+    poll(made, TWO)
     submitted, joined, opened = changes(made)
     assert (submitted, joined) == (
         f"qsub depend=afterany:{OTHER}",
-        f"qalter -W depend=afterany:{LATCH} {TWO}",
+        f"qalter -W depend=afterany:{HELPER} {TWO}",
     )
-    assert opened.startswith("qalter -a ") and opened.endswith(LATCH)
+    assert opened.startswith("qalter -a ") and opened.endswith(HELPER)
 
 
-@pytest.mark.parametrize(
-    ("refusal", "reason"),
-    [
-        (pick(STATES, "hook refuses"), TerminationReason.DEPENDENCY),
-        (pick(load(__file__, "errors"), "server-wide limit"), None),
-    ],
-)
-def test_a_job_that_cannot_be_freed_fails_unless_the_refusal_passes(refusal, reason):
-    (report,) = backend(listing(SECOND), refusal).query([Handle(TWO, tag=TAG)])
-    assert report.reason is reason
-    assert ONE in report.annotation
+def test_a_job_that_the_site_will_not_let_be_freed_is_kept_and_the_site_is_not_pestered():
+    made = backend(listing(SECOND), pick(STATES, "hook refuses"))
+    for _ in range(3):
+        (report,) = poll(made, TWO)
+        assert (report.blocked, report.reason) == (True, None)
+        assert ONE in report.annotation
+    assert changes(made) == ["qsub", "qsub"]
+
+
+def test_a_full_queue_only_delays_the_repair():
+    made = backend(listing(SECOND), pick(load(__file__, "errors"), "server-wide limit"))
+    assert poll(made, TWO) == poll(made, TWO) == []
+    assert changes(made) == ["qsub", "qsub"]
+
+
+def test_the_helper_asks_for_what_its_dependant_did_but_first_for_little():
+    stranded = pick(SITES, "deleted and forgotten")
+    refusal = evolve(pick(STATES, "hook refuses"), argv=["qsub"])
+    made = backend(stranded, refusal, says("qsub", HELPER), says("qalter"), says("qdel"))
+    poll(made, stranded.argv[-2])
+    small, full = (argv[argv.index("-a") + 2 : -2] for argv in made.host.calls if argv[0] == "qsub")
+    assert small == ["-q", "short", "-l", "filesystems=home", "-l", "walltime=60", "-A", "lab 7"]
+    assert full == [*small[:2], "-l", "select=1:ncpus=8:mem=1gb", *small[2:]]
+
+
+def test_no_piece_of_a_list_of_prerequisites_ends_at_the_size_of_pbss_buffer():
+    for length in range(1, 30):
+        job_ids = [f"{number}.{'a' * length}" for number in range(1000, 1400)]
+        text = dependencies.option(job_ids)[1].removeprefix("depend=")
+        assert dependencies.awaited({"depend": text}) == job_ids
+        assert 2040 not in [piece.end() for piece in re.finditer("[:,]|[^:,]+", text)]

@@ -1,6 +1,6 @@
 """The conformance suite's own tests, through the public API, against recordings of OpenPBS 23.06.06.
 
-To renew one, run those tests live as hpcuser with `--record FILE`, and then:
+To renew one, run those tests live as drmaa2test with `--record FILE`, and then:
 
     python -m tests.backends.pbs.test_replay FILE tests/backends/pbs/data/history-on.jsonl
 """
@@ -37,14 +37,15 @@ _UNREAD = re.compile(
 
 
 def _without_script(argv):
-    """A recording stays good when the core changes the script."""
-    return argv[: argv.index("--")] if "--" in argv else argv
+    """A recording stays good when the core changes the script, or the place of its files."""
+    options = argv[: argv.index("--")] if "--" in argv else argv
+    return [re.sub("^localhost:/.*", "localhost:MESSAGES", word) for word in options]
 
 
 class _Host(machinery.RecordedHost):
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
-        self.user = "hpcuser"
+        self.user = "drmaa2test"
 
     def run(self, argv, **options):
         return super().run(_without_script(argv), **{**options, "stdin": argv[-1] if "--" in argv else None})

@@ -68,6 +68,11 @@ def test_candidates_are_tried_singly_and_then_together():
         ways(13)
 
 
+def test_hidden_machines_stop_no_reservation():
+    made = backend(says("pbsnodes", status=1), pick(RECORDS, "starting in 8 s"))
+    assert made.reserve(BOOKING) == "R142.pbshost"
+
+
 def test_the_listing():
     running, unnamed, _ = backend(pick(RECORDS, "One reservation is running")).reservations()
     assert (running.reservation_id, running.reservation_name) == ("R142.pbshost", "myresv")

@@ -1,15 +1,23 @@
 """Building and running qsub."""
 
+import itertools
 import re
 from datetime import datetime, timedelta, timezone
 
 import pytest
 from attrs import evolve
 
-from drmaa2py.backend import Handle, InvalidArgumentException, OutcomeUnknown, Target
+from drmaa2py.backend import (
+    DeniedByDrmsException,
+    Handle,
+    InvalidArgumentException,
+    OutcomeUnknown,
+    Target,
+    UnsupportedOperationException,
+)
 
 from ..transcripts import load, pick
-from .support import HISTORY_ON, MACHINE, QUEUES, SCRIPT, TAG, altered, backend, request, says
+from .support import HISTORY_ON, MACHINE, QUEUES, SCRIPT, SITES, TAG, altered, backend, request, says
 
 TOKYO = timezone(timedelta(hours=9))
 
@@ -17,7 +25,7 @@ TOKYO = timezone(timedelta(hours=9))
 def options(template=None, *, site=None, machines=MACHINE, **fields):
     argv = backend(machines, QUEUES, **site or {}).command(request(template, **fields))
     assert (argv[:2], argv[-4:]) == (["qsub", "-f"], ["--", "/bin/sh", "-c", SCRIPT])
-    return " ".join(argv[2:-4]) + " "
+    return f" {' '.join(argv[2:-4])} "
 
 
 def hosts(**free):
@@ -34,9 +42,7 @@ def hosts(**free):
 def test_a_plain_job_costs_one_command():
     made = backend(says("qsub", "7.pbshost\n"))
     assert made.submit(request()) == Handle("7.pbshost")
-    expected = (
-        f"qsub -f -N align -l software={TAG} -o /dev/null -e /dev/null -r n -l select=1:ncpus=1 -m n --"
-    )
+    expected = f"qsub -f -N align -l software={TAG} -j oe -o /dev/null -r n -m n -l select=1:ncpus=1 --"
     assert made.host.calls == [[*expected.split(), "/bin/sh", "-c", SCRIPT]]
 
 
@@ -61,12 +67,16 @@ def test_a_plain_job_costs_one_command():
             "-l select=1:ncpus=1:host=b+1:ncpus=1:host=c -l place=scatter",
         ),
         ({"queue_name": "short"}, {}, "-q short"),
-        ({"queue_name": "short", "reservation_id": "R12.pbshost"}, {}, "-r n -q R12 -l"),
+        ({"queue_name": "short", "reservation_id": "R12.pbshost"}, {}, "-r n -q R12 -m"),
         ({"start_time": datetime(2030, 1, 1, 12, 0, 0, 1, TOKYO)}, {}, "-a 203001010300.01"),
         ({"priority": -5}, {}, "-p -5"),
         ({"accounting_id": "lab7"}, {}, "-A lab7"),
         ({"rerunnable": True}, {}, "-r y"),
-        ({"email": ["a@x.org", "b"], "email_on_terminated": True}, {}, "-m ae -M a@x.org,b"),
+        ({"email": ["a@x.org", "b"], "email_on_terminated": True}, {}, "-m ae"),
+        ({"email": ["a@x.org", "b"]}, {}, "-M a@x.org,b"),
+        ({}, {"messages": "/jobs/a:b c.log"}, "-j oe -o localhost:/jobs/a:b c.log"),
+        ({}, {"messages": "/jobs/\u00e9.log"}, "-o /dev/null"),
+        ({}, {"messages": "/jobs/1.log", "indices": range(1, 3)}, "-o /dev/null"),
         ({"email_on_started": True}, {}, "-m n"),
         (
             {"min_slots": 16, "nodes": 2, "tasks_per_node": 2},
@@ -96,7 +106,7 @@ def test_fields(template, fields, expected):
 def test_site_options():
     site = {"gpu_type_resource": "gpu_model", "tag": "name"}
     spelled = options({"gpus": 1, "gpu_type": "a100"}, site=site, native_options=["-l", "software=matlab"])
-    assert spelled.startswith(f"-N {TAG} -o")
+    assert spelled.startswith(f" -N {TAG} -j")
     assert ":ngpus=1:gpu_model=a100 " in spelled
     assert ":ncpus=99:cards=9 " in options(
         {"min_slots": 99, "gpus": 9}, site={"elastic": "true", "gpu_resource": "cards"}
@@ -140,7 +150,7 @@ def test_machines_are_listed_again_only_before_a_refusal():
 def test_native_options_replace_their_family_and_keep_the_tag():
     native = ["-lnodes=9:ppn=99,walltime=5", "-N", "mine", "-W", "group_list=a,b,umask=22", "-v", "A=1,B=2"]
     assert options({"min_slots": 99}, time_limit=60, native_options=native) == (
-        f"-l software={TAG} -o /dev/null -e /dev/null -r n -m n "
+        f" -l software={TAG} -j oe -o /dev/null -r n -m n "
         "-l nodes=9:ppn=99 -l walltime=5 -N mine -W group_list=a,b -W umask=22 -v A=1,B=2 "
     )
 
@@ -164,32 +174,96 @@ def test_native_options_that_break_a_promise_are_refused(native):
         ("Quota: 12.5GB of 20.0\nPBS 23.06.06\n7.pbshost\n42\n", "7.pbshost"),
         ("Submitted job 7.pbshost.example.org.\n", "7.pbshost.example.org"),
         ("7.pbshost@pbshost\n", "7.pbshost"),
-        # For these the tag decides.
-        ("8\n", "8.pbshost"),
-        ("", "8.pbshost"),
-        ("Your last job was 7.pbshost\n8.pbshost\n", "8.pbshost"),
     ],
 )
 def test_the_id_among_a_wrappers_words(printed, job_id):
-    assert backend(says("qsub", printed), says("qselect", "8.pbshost\n")).submit(request()) == Handle(job_id)
+    assert backend(says("qsub", printed)).submit(request()) == Handle(job_id)
+
+
+def test_a_wrappers_other_words_are_the_notice():
+    handle = backend(says("qsub", "7.pbshost\n", "Your limit was cut to 1 minute\n")).submit(request())
+    assert handle.notice == "Your limit was cut to 1 minute"
+
+
+def test_a_hooks_refusal_is_one_whatever_jobs_it_names():
+    with pytest.raises(DeniedByDrmsException, match="Wait for 7"):
+        backend(says("qsub", stderr="qsub: Wait for 7.pbshost", status=32)).submit(request())
 
 
 def test_the_plain_answer_names_the_job_that_submit_returns():
-    plain = backend().describe().plain_answer
-    real = [record.stdout for record in load(__file__, "history-on") if record.argv[0] == "qsub"]
-    accepted = [*filter(None, real), "7.pbshost.example.org\n"]
+    recorded = load(__file__, "history-on")
+    server = next(record for record in recorded if record.argv[:2] == ["qstat", "-B"])
+    name = server.stdout.split()[1]
+    plain = backend(described=server).describe().plain_answer
+    real = [record.stdout for record in recorded if record.argv[0] == "qsub"]
+    accepted = [*filter(None, real), f"7.{name}.example.org\n"]
     assert any("[]" in printed for printed in accepted)
     for printed in accepted:
         assert (
-            re.fullmatch(f"{plain}\n", printed)[1] == backend(says("qsub", printed)).submit(request()).job_id
+            re.fullmatch(f"{plain}\n", printed)[1]
+            == backend(says("qsub", printed), described=server).submit(request()).job_id
         )
-    for printed in ("7\n", "7.other\n", "7.pbshost2\n", "7.pbshost\n8.pbshost\n", "7[1].pbshost\n"):
+    for printed in ("7\n", "7.other\n", f"7.{name}2\n", f"7.{name}\n8.{name}\n", f"7[1].{name}\n"):
         assert not re.fullmatch(f"{plain}\n", printed)
 
 
-def test_no_id_and_no_job_leaves_the_outcome_open():
-    with pytest.raises(OutcomeUnknown, match="Thanks"):
-        backend(says("qsub", "Thanks"), says("qselect")).submit(request())
+@pytest.mark.parametrize("printed", ["Thanks", "8\n", "", "Your last job was 7.pbshost\n8.pbshost\n"])
+def test_without_one_id_the_outcome_is_open(printed):
+    with pytest.raises(OutcomeUnknown):
+        backend(says("qsub", printed)).submit(request())
+
+
+def refusing_once(truth):
+    return backend(evolve(pick(SITES, truth), argv=["qsub"]), says("qsub", "7.pbshost"), MACHINE)
+
+
+def resources(made):
+    """For each qsub, what it asked for."""
+    return [
+        " ".join(value for name, value in itertools.pairwise(argv) if name == "-l" and TAG not in value)
+        for argv in made.host.calls
+        if argv[0] == "qsub"
+    ]
+
+
+def test_a_site_that_forbids_select_is_asked_in_that_form_only_once():
+    made = refusing_once("forbids select")
+    for slots in (2, 3):
+        made.submit(request({"min_slots": slots, "min_phys_memory": "1M"}))
+    assert resources(made) == ["select=1:ncpus=2:mem=1024kb", "ncpus=2 mem=1024kb", "ncpus=3 mem=1024kb"]
+
+
+def test_a_site_that_wants_more_in_select_is_not_evaded():
+    made = refusing_once("wants more in select")
+    with pytest.raises(DeniedByDrmsException, match="must be in the -lselect"):
+        made.submit(request())
+    assert resources(made) == ["select=1:ncpus=1"]
+
+
+def test_without_select_a_job_asks_for_its_totals():
+    template = {"nodes": 2, "min_slots": 8, "min_phys_memory": "1M", "gpus": 1}
+    site = {"select": "false", "elastic": "true"}
+    assert options(template, site=site).endswith(" -m n -l ncpus=8 -l mem=2048kb -l ngpus=2 ")
+    with pytest.raises(UnsupportedOperationException, match=r"^exclusive: "):
+        options({"exclusive": True}, site=site)
+
+
+def test_a_native_resource_for_the_whole_job_rules_select_out():
+    template, native = {"min_slots": 2, "min_phys_memory": "1M"}, ["-l", "mem=1gb"]
+    assert options(template, native_options=native).endswith(" -m n -l ncpus=2 -l mem=1gb ")
+    with pytest.raises(UnsupportedOperationException, match=r"^nodes: .* -l mem rules it out"):
+        options({**template, "nodes": 2}, native_options=native)
+
+
+def test_a_native_resource_that_the_site_has_defined_for_chunks_rules_select_out():
+    made = refusing_once("for chunks")
+    for _ in range(2):
+        made.submit(request(native_options=["-l", "scratch=1gb"]))
+    assert resources(made) == ["select=1:ncpus=1 scratch=1gb", *["ncpus=1 scratch=1gb"] * 2]
+
+
+def test_qsub_runs_in_the_jobs_directory():
+    assert backend().prepare(request(directory="/project")).directory == "/project"
 
 
 def test_an_unknown_reservation_is_named():
@@ -204,23 +278,24 @@ def test_find():
     assert made.host.calls == [["qselect", "-x", "-u", "hpcuser", "-l", f"software.eq.{TAG}"]]
 
 
-def test_commands_get_utc_and_no_parent_job():
+def test_qsub_gets_no_parent_job_and_utc_only_for_a_start_time():
     user = {"TZ": "Asia/Tokyo", "PBS_JOBID": "1.s", "PBS_CONF_FILE": "/c", "TOKEN": "t"}
     made = backend(says("qsub", "7.pbshost"), environment=user)
-    made.submit(request())
-    assert made.host.environments[-1] == {"TZ": "UTC", "LC_ALL": "C", "PBS_CONF_FILE": "/c", "TOKEN": "t"}
+    for template, zone in (({"start_time": "2040-01-01T00:00"}, "UTC"), ({}, "Asia/Tokyo")):
+        made.submit(request(template))
+        assert made.host.environments[-1] == {"TZ": zone, "LC_ALL": "C", "PBS_CONF_FILE": "/c", "TOKEN": "t"}
 
 
 def test_a_default_of_dash_v_publishes_nothing():
     site = altered(HISTORY_ON, "    resv_enable", "    default_qsub_arguments = -r n -V\n    resv_enable")
     made = backend(says("qsub", "7.pbshost"), described=site, environment={"TOKEN": "t", "PATH": "/bin"})
     made.submit(request())
-    assert made.host.environments[-1] == {"PATH": "/bin", "TZ": "UTC", "LC_ALL": "C"}
+    assert made.host.environments[-1] == {"PATH": "/bin", "LC_ALL": "C"}
 
 
-def test_a_job_inherits_nothing_of_a_parent_job():
-    own = {"TMPDIR": "/scratch", "OMP_NUM_THREADS": "4", "PBS_CONF_FILE": "/c"}
-    assert backend().inheritable(own) == own
+def test_a_job_inherits_neither_tmpdir_nor_what_describes_a_parent_job():
+    own = {"OMP_NUM_THREADS": "4", "PBS_CONF_FILE": "/c"}
+    assert backend().inheritable({**own, "TMPDIR": "/scratch"}) == own
     parent = {"PBS_JOBID": "1[2].s", "PBS_ARRAY_INDEX": "2", "PBS_O_WORKDIR": "/w", "NCPUS": "4"}
     assert backend().inheritable({**own, **parent}) == {"PBS_CONF_FILE": "/c"}
 

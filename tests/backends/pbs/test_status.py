@@ -6,22 +6,26 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from drmaa2py.backend import Drmaa2Exception, DrmCommunicationException, SlotInfo
-from drmaa2py_backends.pbs import cluster, jobs, reservations, server
+from drmaa2py_backends.pbs import client, cluster, reservations, status
 
 from ..transcripts import load, pick
-from .support import NOW, STATES, TAG, altered, sample_as_listing
+from .support import NOW, SITES, STATES, TAG, altered, sample_as_listing
 
 QUERIES = load(__file__, "query")
 ESTIMATES = load(__file__, "estimates")
+UNLESS_IT_RAN = "FAILED CANCELLED if unstarted"
 
 
-def read(text, now=NOW, **options):
-    return jobs.reports(jobs.parse_jobs(text), now, **options)
+def read(text, now=NOW, has_history=True):
+    return status.parse_reports(client.parse_jobs(text), now, has_history=has_history)
 
 
 def words(report):
     parts = (report.state and report.state.name, report.reason and report.reason.name)
-    return " ".join(str(part) for part in (*parts, report.exit_status, report.signal) if part is not None)
+    marks = ["blocked"] * report.blocked + ["if unstarted"] * report.only_if_unstarted
+    return " ".join(
+        str(part) for part in (*parts, report.exit_status, report.signal, *marks) if part is not None
+    )
 
 
 def by_index(reports):
@@ -45,12 +49,12 @@ def by_index(reports):
         ("deleted while held", "FAILED CANCELLED"),
         ("dropped unrun", "FAILED DEPENDENCY"),
         ("waits for its start time", "QUEUED"),
-        ("The job asks for 99 CPUs", "QUEUED START_FAILURE"),
+        ("The job asks for 99 CPUs", "QUEUED blocked"),
         ("has suspended the job", "SUSPENDED"),
         ("requeued after one run", "REQUEUED"),
         ("requeued and then held", "REQUEUED_HELD"),
         ("requeued and then deleted", "FAILED CANCELLED"),
-        ("The job could not be started 21 times", "REQUEUED_HELD START_FAILURE"),
+        ("The job could not be started 21 times", "REQUEUED_HELD blocked"),
         ("machine is offline", "QUEUED"),
         ("waits while the only machine is down", "QUEUED"),
         ("machine of the job went down", "FAILED NODE_FAILURE"),
@@ -65,9 +69,9 @@ def test_a_job(truth, expected):
 @pytest.mark.parametrize(
     ("truth", "expected"),
     [
-        ("Array 1-3 asks for 99", dict.fromkeys((1, 2, 3), "QUEUED START_FAILURE")),
+        ("Array 1-3 asks for 99", dict.fromkeys((1, 2, 3), "QUEUED blocked")),
         ("deleted before any subjob ran", dict.fromkeys((1, 2, 3), "FAILED CANCELLED")),
-        ("subjob 1 could not be started", {1: "REQUEUED_HELD START_FAILURE", 2: "QUEUED_HELD START_FAILURE"}),
+        ("subjob 1 could not be started", {1: "REQUEUED_HELD blocked", 2: "QUEUED_HELD blocked"}),
         (
             "History on. Array",
             {1: "DONE EXITED 0", 3: "FAILED EXITED 3", 5: "RUNNING", 7: "QUEUED", 9: "QUEUED"},
@@ -76,15 +80,22 @@ def test_a_job(truth, expected):
             "held while 5 runs",
             {1: "DONE EXITED 0", 3: "FAILED EXITED 3", 5: "RUNNING", 7: "QUEUED_HELD", 9: "QUEUED_HELD"},
         ),
+        ("subjob 1 was deleted", {1: "FAILED CANCELLED", 2: "QUEUED_HELD"}),
+        ("deleted singly", dict.fromkeys((1, 2), "FAILED CANCELLED")),
+        ("Array 1-2 was dropped", dict.fromkeys((1, 2), "FAILED DEPENDENCY")),
+        ("after 1 had exited 0", {1: UNLESS_IT_RAN, 2: "FAILED CANCELLED SIGTERM", 3: UNLESS_IT_RAN}),
         ("Array 1-2 is over", {1: "FAILED EXITED 1", 2: "DONE EXITED 0"}),
         # In these two, the other subjobs show the array's exit status, 1, which none of them had.
         ("History off. Array", {5: "RUNNING", 7: "QUEUED", 9: "QUEUED"}),
-        ("deleted while 5 ran", {5: "FAILED CANCELLED SIGTERM"}),
+        (
+            "deleted while 5 ran",
+            {**dict.fromkeys((1, 3, 7, 9), UNLESS_IT_RAN), 5: "FAILED CANCELLED SIGTERM"},
+        ),
     ],
 )
 def test_a_subjob_is_never_judged_by_its_array(truth, expected):
-    record = pick(STATES, truth)
-    reports = read(record.stdout)
+    record = pick([*STATES, *SITES], truth)
+    reports = read(record.stdout, has_history="History off" not in truth)
     assert by_index(reports) == expected
     assert {report.job_id for report in reports} == {record.argv[-1]}
 
@@ -142,14 +153,18 @@ def test_odd_text_in_a_value_makes_no_other_job():
     assert [[words(report) for report in read(r.stdout)] for r in odd] == [["QUEUED_HELD"]] * 3
 
 
-def test_a_job_may_wait_for_machines_at_an_elastic_site():
-    (report,) = read(pick(STATES, "The job asks for 99 CPUs").stdout, elastic=True)
-    assert words(report) == "QUEUED"
-    assert "Insufficient amount of resource: ncpus" in report.annotation
+def test_a_job_that_can_never_run_for_now_is_blocked_and_says_why():
+    (report,) = read(pick(SITES, "waits for a licence").stdout)
+    assert words(report) == "QUEUED blocked"
+    assert "Insufficient amount of server resource: licence" in report.annotation
+
+
+def test_a_subjob_that_was_deleted_before_its_array_began_needs_no_array():
+    assert by_index(read(pick(SITES, "One subjob is asked for").stdout)) == {1: "FAILED CANCELLED"}
 
 
 @pytest.mark.parametrize(
-    ("status", "expected"),
+    ("code", "expected"),
     [
         (-27, "FAILED MEMORY_LIMIT"),
         (-28, "FAILED TIME_LIMIT"),
@@ -158,8 +173,8 @@ def test_a_job_may_wait_for_machines_at_an_elastic_site():
         (271, "FAILED TIME_LIMIT SIGTERM"),  # as before 22.05
     ],
 )
-def test_other_codes_in_the_place_of_the_walltime_one(status, expected):
-    record = altered(pick(STATES, "killed at its walltime"), "Exit_status = -29", f"Exit_status = {status}")
+def test_other_codes_in_the_place_of_the_walltime_one(code, expected):
+    record = altered(pick(STATES, "killed at its walltime"), "Exit_status = -29", f"Exit_status = {code}")
     assert [words(report) for report in read(record.stdout)] == [expected]
 
 
@@ -196,7 +211,7 @@ def read_as_everything(text):
     queues, vnodes = cluster.parse_queues(text), cluster.parse_vnodes(text)
     cluster.queue_infos(queues, vnodes, None, cluster.GpuResources())
     cluster.machines(vnodes, queues, cluster.GpuResources())
-    server.parse_server(text)
+    client.parse_server(text)
 
 
 def test_damaged_answers_raise_only_our_own_errors():

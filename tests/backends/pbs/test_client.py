@@ -3,11 +3,12 @@
 import pytest
 
 import drmaa2py.backend as kinds
-from drmaa2py_backends.pbs.errors import GONE, check, submit_error
+from drmaa2py_backends.pbs.client import GONE, refusal
 
 from ..transcripts import load, pick
-from .support import STATES, says
+from .support import SITES, STATES, backend, id_in, says
 
+check = backend().client.check
 ERRORS = [*load(__file__, "errors"), *(record for record in STATES if record.status)]
 INVALID, DENIED = kinds.InvalidArgumentException, kinds.DeniedByDrmsException
 KINDS = {
@@ -54,7 +55,7 @@ def test_kind_and_words(record):
     (kind,) = [kind for truth, kind in KINDS.items() if truth in record.truth]
     with pytest.raises(kind) as raised:
         if record.argv[0] in ("qsub", "pbs_rsub"):
-            raise submit_error(record)
+            raise refusal(record)
         check(record)
     assert type(raised.value) is kind
     assert record.stderr.splitlines()[0].strip() in str(raised.value)
@@ -62,10 +63,24 @@ def test_kind_and_words(record):
 
 
 def test_an_unforeseen_failure_leaves_the_outcome_open():
-    assert type(submit_error(says("qsub", stderr="qsub: End of File", status=1))) is kinds.OutcomeUnknown
+    assert type(refusal(says("qsub", stderr="qsub: End of File", status=1))) is kinds.OutcomeUnknown
     for silent in (says("qstat", status=139), says("pbs_rstat", stderr="pbs_rstat: End of File")):
         with pytest.raises(kinds.OutcomeUnknown):
             check(silent, *GONE)
+
+
+@pytest.mark.parametrize("silent", [says("qstat -x", status=139), says("qstat -x")])
+def test_a_failed_or_silent_question_is_an_outage(silent):
+    with pytest.raises(kinds.DrmCommunicationException):
+        backend(silent).query([kinds.Handle("7.pbshost")])
+
+
+def test_silence_about_another_users_hidden_job_is_absence():
+    hidden, site = pick(SITES, "another user's, and hidden"), pick(SITES, "only their own")
+    handle = kinds.Handle(id_in(hidden))
+    assert backend(hidden, says("qselect"), described=site).query([handle]) == []
+    with pytest.raises(kinds.DrmCommunicationException):
+        backend(hidden, says("qselect", handle.job_id), described=site).query([handle])
 
 
 def test_harmless_complaints_hide_no_other():
