@@ -111,10 +111,14 @@ class SgeClient(Client):
         return self._defaults(f"{common_folder(self.host.environment())}/{name}", *own)
 
     def _read_defaults(self, *paths: str) -> list[list[str]]:
+        return [parse_defaults(content) for content in self.readable(paths) if content]
+
+    def readable(self, paths: Sequence[str]) -> list[bytes | None]:
+        """Whole files, with None also for those that Grid Engine's commands could not read either."""
         try:
-            return [parse_defaults(content) for content in self.host.read(paths) if content]
-        except (PermissionError, IsADirectoryError):  # The command cannot read them either.
-            return [words for path in paths for words in self._read_defaults(path)] if len(paths) > 1 else []
+            return self.host.read(paths)
+        except (PermissionError, IsADirectoryError):
+            return [self.readable([path])[0] for path in paths] if len(paths) > 1 else [None]
 
     def show(self, *arguments: str) -> str:
         """Part of the configuration. It is empty if there is no such thing, or if the site hides it or qconf."""
@@ -125,7 +129,8 @@ class SgeClient(Client):
                 raise
             return ""
         error = result.error(ERRORS)
-        if result.status and (isinstance(error, DrmCommunicationException) or not error.output):
+        is_refusal = result.status > 0 and error.output and not isinstance(error, DrmCommunicationException)
+        if result.status and not is_refusal:
             raise result.error(default=DrmCommunicationException)
         return "" if result.status else result.stdout
 

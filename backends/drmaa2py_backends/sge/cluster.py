@@ -140,9 +140,8 @@ class Cell:
         self._client = client
 
     def name(self) -> str:
-        host = self._client.host
-        variables = host.environment()
-        files = host.read([f"{common_folder(variables)}/{name}" for name in _NAME_FILES])
+        variables = self._client.host.environment()
+        files = self._client.readable([f"{common_folder(variables)}/{name}" for name in _NAME_FILES])
         return parse_name(files, variables.get("SGE_QMASTER_PORT") or "6444")
 
     @cached

@@ -256,4 +256,5 @@ def test_a_cell_keeps_its_name_when_a_shadow_master_takes_over(cluster, private_
     write_defaults(cell, "act_qmaster", cell.admin(["hostname"]).stdout)  # the master's other name
     assert backend_on().describe().cluster == name
     write_defaults(cell, "cluster_name", "hydra\n")
+    cell.admin(["chmod", "0", "default/common/shadow_masters"])
     assert backend_on().describe().cluster == "hydra"

@@ -60,7 +60,7 @@ def test_a_job_in_the_error_state_keeps_its_place(private_cluster):
         [report] = wait_until(lambda: [r for r in query(backend, handles) if r.blocked], "the prolog to fail")
         assert (report.state, report.reason) == (JobState.QUEUED, None)
         assert "exit_status of prolog = 100" in report.annotation
-        wait_until(lambda: job.get_state()[0] is not JobState.RUNNING, "a poll")
+        wait_until(lambda: job.get_info().annotation == report.annotation, "a poll")
         cell.admin(["touch", "mended"])
         cell.admin(["qmod", "-cj", job.job_id], check=False)
         assert job.wait_terminated(PATIENCE).job_state is JobState.DONE
@@ -89,6 +89,17 @@ def test_a_verification_script_judges_the_working_directory_and_refuses_once(clu
         assert Path("asked").read_text() == "\n"
         job = session.run_job(sh("true", working_directory="allowed"))
         assert job.wait_terminated(PATIENCE).job_state is JobState.DONE
+
+
+def test_a_wrapper_refuses_once(cluster, wrap):
+    cluster("sge")
+    wrap("qsub", "echo >> asked; echo 'Your allocation has expired' >&2; exit 3")
+    with (
+        drmaa2.create_job_session(contact="sge") as session,
+        pytest.raises(DeniedByDrmsException, match="has expired"),
+    ):
+        session.run_job(sh("true"))
+    assert Path("asked").read_text() == "\n"
 
 
 def test_what_a_verification_script_says_is_the_jobs_notice(cluster):
