@@ -230,12 +230,14 @@ def refusal(result: Result) -> Drmaa2Exception:
     return result.error(ERRORS if result.status else (), default)
 
 
-def parse_records(text: str, heading: str, attribute: re.Pattern[str] = _ATTRIBUTE) -> Iterator[Record]:
+def parse_records(
+    program: str, text: str, heading: str, attribute: re.Pattern[str] = _ATTRIBUTE
+) -> Iterator[Record]:
     """The records whose first line matches `heading`, of which the one group is the id."""
     _, *pieces = re.split(f"\n{heading}(?=\n|$)", "\n" + text.replace("\n\t", ""))
     # A blank line closes every record, so an answer that was cut short shows.
     if pieces and "\n\n" not in pieces[-1]:
-        raise DrmCommunicationException(f"PBS's answer ends in the middle of {pieces[-2]!r}")
+        raise DrmCommunicationException(f"{program}'s answer ends in the middle of {pieces[-2]!r}")
     for name, body in zip(pieces[::2], pieces[1::2], strict=True):
         # The first of a key counts: before 20.0 a later value may hold lines that look like attributes.
         yield {**dict(reversed(attribute.findall(body))), "id": name}
@@ -243,7 +245,7 @@ def parse_records(text: str, heading: str, attribute: re.Pattern[str] = _ATTRIBU
 
 def parse_jobs(text: str) -> dict[str, Record]:
     """From `qstat -f -w`: the records by id."""
-    return {record["id"]: record for record in parse_records(text, r"Job Id: (\S+)", _JOB_ATTRIBUTE)}
+    return {record["id"]: record for record in parse_records("qstat", text, r"Job Id: (\S+)", _JOB_ATTRIBUTE)}
 
 
 def parse_memory(text: str | None) -> int | None:
@@ -257,7 +259,7 @@ def parse_memory(text: str | None) -> int | None:
 
 def parse_server(text: str) -> Server:
     """From `qstat -B -f -w`."""
-    for record in parse_records(text, r"Server: (\S+)"):
+    for record in parse_records("qstat", text, r"Server: (\S+)"):
         operators = f"{record.get('operators', '')},{record.get('managers', '')}".split(",")
         return Server(
             name=record["id"],

@@ -94,13 +94,13 @@ def parse_queues(text: str) -> list[Record]:
     """The queues, less the one that each reservation brings."""
     return [
         queue
-        for queue in parse_records(text, r"Queue: (\S+)")
+        for queue in parse_records("qstat", text, r"Queue: (\S+)")
         if not (re.fullmatch(r"[RSM][0-9]+", queue["id"]) and queue.get("acl_user_enable") == "True")
     ]
 
 
 def parse_vnodes(text: str) -> list[Record]:
-    return list(parse_records(text, r"(\S+)(?=\n +\S+ = )"))
+    return list(parse_records("pbsnodes", text, r"(\S+)(?=\n +\S+ = )"))
 
 
 def machines(vnodes: list[Record], queues: list[Record], gpus: GpuResources) -> list[MachineInfo]:

@@ -98,8 +98,8 @@ def _terminate(client: PbsClient, repair: dependencies.Repair, targets: Sequence
 def _qdel_arguments(targets: Sequence[Target]) -> list[Sequence[str]]:
     """For each call of qdel, its ids. Each array has a call of its own, in which a subjob is spelled as a range.
 
-    The server answers and frees a request once those of its ids are dealt with that it has a job for. If it
-    then reads on, it crashes (seen on 23.06), and it has no job for a waiting subjob or a forgotten id.
+    The server closes a request once it has dealt with each id for which it has a job, and it has none for a
+    waiting subjob or a forgotten id. It then skips the remaining ids, or reads on and crashes (seen on 23.06).
     """
     subjobs: dict[str, set[int]] = {}
     whole = {target.handle.job_id: None for target in targets if target.indices is None}

@@ -89,7 +89,7 @@ def _parse_grant(result: Result) -> str | None:
 
 
 def _parse_listing(text: str) -> list[Record]:
-    return list(parse_records(text, r"Resv ID: (\S+)"))
+    return list(parse_records("pbs_rstat", text, r"Resv ID: (\S+)"))
 
 
 def parse_reservations(text: str) -> list[ReservationInfo]:

@@ -1,15 +1,20 @@
 """What the PBS tests share."""
 
 import json
+import subprocess
 from datetime import datetime, timezone
 
 from attrs import evolve
 
+import drmaa2py as drmaa2
 from drmaa2py.backend import JobTemplate, Request, Result, Site
+from drmaa2py.testing._lab import outcome
 from drmaa2py_backends.pbs import PbsBackend
 
 from ..transcripts import ReplayHost, load, pick, public_sample
 
+PATIENCE = 120
+FLAVOURS = ["pbs", "pbs-bare"]
 NOW = datetime(2026, 12, 25, 15, 0, tzinfo=timezone.utc)
 TAG = "d2p0123456789abcdef01.0.0"
 SCRIPT = "#!/bin/sh\n. /jobs/1.sh\n"
@@ -67,3 +72,20 @@ def sample_as_listing(name, section, heading):
             text += "".join(f"    {attribute}{sub and '.'}{sub} = {item}\n" for sub, item in pairs)
         text += "\n"
     return text
+
+
+def session(contact="pbs"):
+    return drmaa2.create_job_session(contact=contact)
+
+
+def run(*argv):
+    return subprocess.run(argv, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def attribute(job_id, name):
+    return run("qstat", "-x", "-f", "-w", job_id).partition(f" {name} = ")[2].partition("\n")[0]
+
+
+def end(job):
+    job.wait_terminated(PATIENCE)
+    return outcome(job.get_info())

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,20 +11,13 @@ import drmaa2py as drmaa2
 from drmaa2py import DeniedByDrmsException, JobState, UnsupportedOperationException
 from drmaa2py._site.this_host import ThisHost
 from drmaa2py.backend import Action, Handle, Site, Target
-from drmaa2py.testing._lab import outcome, sh
+from drmaa2py.testing._lab import sh
 from drmaa2py_backends.pbs import PbsBackend
 
 from ...clusters.base import wait_until
-from .support import NO_SELECT, TAG, request
+from .support import FLAVOURS, NO_SELECT, TAG, attribute, end, request, run, session
 
-PATIENCE = 120
-FLAVOURS = ["pbs", "pbs-bare"]
-
-
-@pytest.fixture(autouse=True)
-def brisk_polls(isolated_settings, monkeypatch, tmp_path):
-    monkeypatch.setenv("DRMAA2PY_POLL_INTERVAL", "1")
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("brisk_polls")
 
 
 @pytest.fixture
@@ -38,10 +30,6 @@ def wrap(monkeypatch, tmp_path):
         monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
 
     return wrap
-
-
-def session(contact="pbs"):
-    return drmaa2.create_job_session(contact=contact)
 
 
 def backend():
@@ -62,21 +50,8 @@ def hook(cluster, body, event="queuejob"):
     return lambda: len(calls.read_text())
 
 
-def run(*argv):
-    return subprocess.run(argv, capture_output=True, text=True, check=True).stdout.strip()
-
-
 def plain_job(*options):
     return run("qsub", "-f", "-o", "/dev/null", "-e", "/dev/null", *options, "--", "/bin/true")
-
-
-def attribute(job_id, name):
-    return run("qstat", "-x", "-f", "-w", job_id).partition(f" {name} = ")[2].partition("\n")[0]
-
-
-def end(job):
-    job.wait_terminated(PATIENCE)
-    return outcome(job.get_info())
 
 
 def state(job):
