@@ -44,8 +44,8 @@ def collect(point, job):
     info = job.last_info
     row = {"size": point[0], "openness": point[1], "job_id": job.job_id}
     if info.job_state is not drmaa2.JobState.DONE:
-        last_words = info.annotation or job.read_error().strip().rpartition("\n")[2]
-        return row | {"problem": f"{info.termination_reason.name}: {last_words}"}
+        last_line = info.annotation or job.read_error().strip().rpartition("\n")[2]
+        return row | {"problem": f"{info.termination_reason.name}: {last_line}"}
     try:
         return row | {"percolates": float(job.read_output())}
     except ValueError as error:

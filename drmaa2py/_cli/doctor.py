@@ -31,7 +31,7 @@ _PROBE = 'echo written > "$1/probe" && cat "$1/probe"'
 
 
 class _CheckFailed(Exception):
-    """A check has failed, and has said so."""
+    """Its arguments are the check's subject, the problem, and what to do about it."""
 
 
 def doctor_options(parser: Parser) -> None:
@@ -49,8 +49,11 @@ def doctor(arguments: Arguments) -> int:
         with _check_scheduler(contact) as monitor:
             _check_machines(monitor)
         with _checking("job folder", _JOB_DIR_FIX), temporary_session(contact.name) as session:
-            _check_job(session, template, arguments)
-    except _CheckFailed:
+            _check_job(session, template, arguments.timeout)
+    except _CheckFailed as failure:
+        subject, problem, fix = failure.args
+        _line("FAIL", subject, with_option_name(str(problem), arguments))
+        _line("fix", "", fix)
         return FAILURE
     resources = templates.given_resources(arguments)
     contact_option = ["--contact", arguments.contact] if arguments.contact else []
@@ -65,12 +68,6 @@ def _line(mark: str, subject: str, text: str) -> None:
     print(terminal.paint(mark, _STYLES[mark]) + line.removeprefix(mark), flush=True)
 
 
-def _fail(subject: str, problem: object, fix: str) -> _CheckFailed:
-    _line("FAIL", subject, str(problem))
-    _line("fix", "", fix)
-    return _CheckFailed()
-
-
 @contextlib.contextmanager
 def _checking(subject: str, fix: str) -> Iterator[None]:
     try:
@@ -78,7 +75,7 @@ def _checking(subject: str, fix: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (Drmaa2Exception, OSError) as error:
-        raise _fail(subject, error, fix) from None
+        raise _CheckFailed(subject, error, fix) from None
 
 
 def _check_configuration() -> None:
@@ -119,7 +116,7 @@ def _check_state_folder() -> None:
             file.write(b"written")
     except OSError as error:
         fix = "Make room there, or set state_dir (or DRMAA2PY_STATE_DIR) to a folder that you can write to."
-        raise _fail("state folder", f"cannot write to {folder}: {error.strerror}", fix) from None
+        raise _CheckFailed("state folder", f"cannot write to {folder}: {error.strerror}", fix) from None
     _line("ok", "state folder", folder)
 
 
@@ -127,34 +124,31 @@ def _check_scheduler(contact: tools.Contact) -> MonitoringSession:
     try:
         monitor = drmaa2.open_monitoring_session(contact.name)
     except drmaa2.InvalidArgumentException as error:
-        fix = (
-            f"Correct the contact. These schedulers are known: local, {', '.join(tools.detect_schedulers())}."
-        )
-        raise _fail("scheduler", error, fix) from None
+        known = ", ".join(["local", *tools.detect_schedulers()])
+        fix = f"Correct the contact. These schedulers are known: {known}."
+        raise _CheckFailed("scheduler", error, fix) from None
     except Drmaa2Exception as error:
         login = "that ssh logs you in there, and " if "://" in contact.url else ""
         fix = (
             f"Check {login}that the scheduler's own commands work in your shell; they may need a 'module load'. "
             "If they fail too, it is down: tell its administrator."
         )
-        raise _fail("scheduler", error, fix) from None
+        raise _CheckFailed("scheduler", error, fix) from None
     _line("ok", "scheduler", f"{monitor.drms_name} {monitor.drms_version or ''}".strip())
     return monitor
 
 
 def _check_machines(monitor: MonitoringSession) -> None:
     """None of this is a failure: a site may hide its machines, and a cloud's appear only once a job waits."""
-    try:
-        machines = monitor.get_all_machines() if monitor.supports("get_all_machines") else []
-    except Drmaa2Exception as error:
-        _line("", "machines", f"not shown to you, which jobs do not need: {error.output or error}")
+    machines = []
+    with contextlib.suppress(Drmaa2Exception):
+        machines = monitor.get_all_machines()
+    if not machines:
+        _line("", "machines", "not shown to you, which jobs do not need")
         return
     usable = [machine for machine in machines if machine.available is not False]
     free = formatting.counted(sum(machine.free_slots or 0 for machine in usable), "free slot")
-    text = f"{len(usable):,} of {len(machines):,} available, with {free}"
-    _line(
-        "ok" if usable else "", "machines", text if machines else "not shown to you, which jobs do not need"
-    )
+    _line("ok" if usable else "", "machines", f"{len(usable):,} of {len(machines):,} available, with {free}")
 
 
 _JOB_DIR_FIX = (
@@ -167,36 +161,32 @@ _REQUEST_FIX = (
 )
 
 
-def _check_job(session: JobSession, template: JobTemplate, arguments: Arguments) -> None:
+def _check_job(session: JobSession, template: JobTemplate, timeout: float) -> None:
     """It asks for nothing that the user has not, since a site may refuse only the jobs that lack it."""
     folder, began = session.get_files_folder(), time.monotonic()
     template = template.replace(remote_command="/bin/sh", args=["-c", _PROBE, "sh", folder])
     template = template.replace(job_name=template.job_name or "doctor", output_path=None)
     try:
-        job = _submit(session, template, arguments)
-        info = _await(job, arguments.timeout)
+        with _checking("test job", _REQUEST_FIX):
+            job = session.run_job(template)
+        info = _await(job, timeout)
     finally:
         with contextlib.suppress(Drmaa2Exception):
             session.terminate_all()
             session.wait_all_terminated(session.get_jobs(), 10)
     job_dir, problem = folder.rsplit("/", 2)[0], formatting.outcome(info)
     if "job_dir" in (info.annotation or "") or info.termination_reason is drmaa2.TerminationReason.LOST:
-        raise _fail("job folder", f"the job left no record in {job_dir}: {problem}", _JOB_DIR_FIX)
+        raise _CheckFailed("job folder", f"the job left no record in {job_dir}: {problem}", _JOB_DIR_FIX)
     if info.termination_reason is drmaa2.TerminationReason.EXITED and job.read_output() != "written\n":
-        raise _fail("job folder", f"the job could not write to {job_dir}: {job.read_error()}", _JOB_DIR_FIX)
+        raise _CheckFailed(
+            "job folder", f"the job could not write to {job_dir}: {job.read_error()}", _JOB_DIR_FIX
+        )
     if info.job_state is not JobState.DONE:
         fix = "Check the contact's 'template', and that execution hosts see this folder. " + _REQUEST_FIX
-        raise _fail("test job", problem, fix)
+        raise _CheckFailed("test job", problem, fix)
     machine = formatting.machines(info.allocated_machines) or "an execution host"
     _line("ok", "test job", f"job {job.job_id} ran on {machine}, in {time.monotonic() - began:.1f}s")
     _line("ok", "job folder", f"{machine} can write to {job_dir}")
-
-
-def _submit(session: JobSession, template: JobTemplate, arguments: Arguments) -> Job:
-    try:
-        return session.run_job(template)
-    except Drmaa2Exception as error:
-        raise _fail("test job", with_option_name(str(error), arguments), _REQUEST_FIX) from None
 
 
 def _await(job: Job, timeout: float) -> JobInfo:
@@ -213,4 +203,4 @@ def _await(job: Job, timeout: float) -> JobInfo:
         "The cluster may just be busy. Choose an idle --queue from 'drmaa2py queues', a short --time that "
         "fits its gaps, or a longer --timeout."
     )
-    raise _fail("test job", problem, fix)
+    raise _CheckFailed("test job", problem, fix)

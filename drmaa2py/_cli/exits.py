@@ -29,7 +29,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def interrupted_by_signals() -> Iterator[None]:
-    """Afterwards they simply kill: there is nothing left to tidy, and no one to catch an exception."""
+    """Afterwards they simply kill: there is nothing left to clean up, and no one to catch an exception."""
 
     def interrupt(number: int, _: object) -> NoReturn:
         if number == signal.SIGINT and os.isatty(2):

@@ -29,7 +29,7 @@ _VERBS = {
     "reservations": ("listings", "list present and future reservations"),
     "sessions": ("listings", "list the stored sessions, or destroy one"),
     "hwinfo": ("hwinfo", "describe this machine's processors, memory and GPUs"),
-    "doctor": ("doctor", "check the setup with a tiny job, and say how to mend it"),
+    "doctor": ("doctor", "check the setup with a tiny job, and say how to fix it"),
 }
 
 

@@ -141,20 +141,20 @@ def duration(value: Duration) -> timedelta:
 
 
 def _seconds(value: str) -> float:
-    spelled = value.strip().lower()
-    if re.fullmatch(_NUMBER, spelled):
-        return float(spelled)
-    if match := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d(?:\.\d+)?)", spelled):
+    lowered = value.strip().lower()
+    if re.fullmatch(_NUMBER, lowered):
+        return float(lowered)
+    if match := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d(?:\.\d+)?)", lowered):
         return int(match[1] or 0) * 86400 + int(match[2]) * 3600 + int(match[3]) * 60 + float(match[4])
-    if match := re.fullmatch(r"(\d+):(\d+)", spelled):
+    if match := re.fullmatch(r"(\d+):(\d+)", lowered):
         first, second = int(match[1]), int(match[2])
         raise ValueError(
             f"{value!r} is ambiguous: write '{first}h{second}m' for hours and minutes, "
             f"or '{first}m{second}s' for minutes and seconds"
         )
     term = rf"{_NUMBER}\s*([a-z]+)\s*"
-    terms = re.findall(term, spelled)
-    if terms and not re.sub(term, "", spelled) and all(unit in _SECONDS for _, unit in terms):
+    terms = re.findall(term, lowered)
+    if terms and not re.sub(term, "", lowered) and all(unit in _SECONDS for _, unit in terms):
         return sum(float(amount) * _SECONDS[unit] for amount, unit in terms)
     raise ValueError(f"cannot read {value!r} as a duration; write seconds, '90m', '1:30:00' or '2-00:00:00'")
 

@@ -65,10 +65,10 @@ def _read(given: Mapping[str, Any], name: str, parse: Callable[[str], T]) -> T |
         raise _denied(f"{name}: {error}") from None
 
 
-def _without_host(name: str, spelled: str) -> str:
-    host, colon, path = spelled.partition(":")
+def _without_host(name: str, value: str) -> str:
+    host, colon, path = value.partition(":")
     if not colon or "/" in host:
-        text = f"{name}: expected [host]:path, such as {':' + spelled!r}, got {spelled!r}"
+        text = f"{name}: expected [host]:path, such as {':' + value!r}, got {value!r}"
         raise v1_error(errors.InvalidArgumentException, text)
     return path
 
@@ -77,8 +77,7 @@ def _scheduling(given: Mapping[str, Any]) -> Fields:
     """The soft limits are left out: they are hints, which no scheduler needs."""
     now = datetime.now().astimezone()
     fields: Fields = {
-        field: _read(given, name, lambda spelled: _values.instant(spelled, now))
-        for name, field in _TIMES.items()
+        field: _read(given, name, lambda text: _values.instant(text, now)) for name, field in _TIMES.items()
     }
     limits = (given.get("hardWallclockTimeLimit"), given.get("hardRunDurationLimit"))
     fields["time_limit"] = min(filter(None, limits), default=None)

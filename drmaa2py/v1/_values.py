@@ -54,15 +54,15 @@ def seconds(value: object) -> int:
         value = value.total_seconds()
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    if not re.fullmatch(r"\d+(:\d+){0,2}", spelled := word(value).strip()):
+    if not re.fullmatch(r"\d+(:\d+){0,2}", given := word(value).strip()):
         raise ValueError(f"expected whole seconds or [[h:]m:]s, got {value!r}")
-    return sum(int(part) * unit for part, unit in zip(spelled.split(":")[::-1], (1, 60, 3600), strict=False))
+    return sum(int(part) * unit for part, unit in zip(given.split(":")[::-1], (1, 60, 3600), strict=False))
 
 
-def instant(spelled: str, now: datetime) -> datetime:
+def instant(given: str, now: datetime) -> datetime:
     """Where the date is not complete, the next such moment. The present minute still counts."""
-    if not (match := _INSTANT.fullmatch(spelled.strip())):
-        raise ValueError(f"expected [[[[CC]YY/]MM/]DD] hh:mm[:ss] [{{-|+}}UU:uu], got {spelled!r}")
+    if not (match := _INSTANT.fullmatch(given.strip())):
+        raise ValueError(f"expected [[[[CC]YY/]MM/]DD] hh:mm[:ss] [{{-|+}}UU:uu], got {given!r}")
     parts = {name: int(part) for name, part in match.groupdict().items() if part and name != "sign"}
     zone = None
     if match["sign"]:
@@ -75,7 +75,7 @@ def instant(spelled: str, now: datetime) -> datetime:
     for day in _days(now.astimezone(zone).date(), parts.get("month"), parts.get("day")):
         if (moment := datetime.combine(day, clock).astimezone()) >= now.replace(second=0, microsecond=0):
             return moment
-    raise ValueError(f"no year has the date {spelled!r}")
+    raise ValueError(f"no year has the date {given!r}")
 
 
 def _days(today: date, month: int | None, day: int | None) -> Iterator[date]:

@@ -18,7 +18,7 @@ from .support import (
     submit,
 )
 
-GATED = JobTemplate(remote_command="sh", args=["-c", UNTIL_GO])
+WAITING = JobTemplate(remote_command="sh", args=["-c", UNTIL_GO])
 
 
 def test_an_array_from_submission_to_its_logs():
@@ -53,7 +53,7 @@ def test_a_key_submits_once():
 
 
 def test_each_control_verb_reaches_a_programs_job(session):
-    running, held = session.run_job(GATED), session.run_job(GATED.replace(min_slots=2))
+    running, held = session.run_job(WAITING), session.run_job(WAITING.replace(min_slots=2))
     running.wait_started(TIMEOUT)
     for verb, job, state in [
         ("hold", held, "QUEUED_HELD"),
@@ -74,7 +74,7 @@ def test_each_control_verb_reaches_a_programs_job(session):
 
 
 def test_logs_are_followed_to_the_end(session):
-    job = session.run_job(GATED.replace(args=["-c", f"echo first; {UNTIL_GO}; echo last >&2"]))
+    job = session.run_job(WAITING.replace(args=["-c", f"echo first; {UNTIL_GO}; echo last >&2"]))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*COMMAND, "logs", "-f", job.job_id], **pipes) as process:
         assert process.stdout.readline() == b"first\n"
@@ -83,7 +83,7 @@ def test_logs_are_followed_to_the_end(session):
 
 
 def test_ctrl_c_ends_a_wait_and_leaves_the_job(session):
-    job = session.run_job(GATED)
+    job = session.run_job(WAITING)
     child = on_terminal("wait", job.job_id)
     child.expect_exact("1 running")
     child.sendintr()

@@ -75,14 +75,14 @@ def test_destroying_the_session_ends_the_wait():
 
 
 def test_a_done_callback_that_hangs_stalls_no_wait(session):
-    gate, job = threading.Event(), session.run_job(HELD)
-    job.as_future().add_done_callback(lambda _: gate.wait())
+    go, job = threading.Event(), session.run_job(HELD)
+    job.as_future().add_done_callback(lambda _: go.wait())
     job.release()
     try:
         job.wait_terminated(LONG)
         assert session.run_job(TRUE).wait_terminated(LONG).job_state is JobState.DONE
     finally:
-        gate.set()
+        go.set()
 
 
 MANY = """

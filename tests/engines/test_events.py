@@ -41,7 +41,7 @@ def unregistered():
 
 
 @pytest.fixture
-def gate():
+def go():
     event = threading.Event()
     yield event
     event.set()
@@ -116,13 +116,13 @@ def test_a_job_that_ended_while_no_process_looked_is_heard_of_on_opening(tmp_pat
         assert wait_until(heard.ends, "the event") == [(session.get_jobs()[0].job_id, JobState.DONE)]
 
 
-def test_a_hanging_callback_stalls_nothing_and_loses_nothing(session, gate):
-    heard = Listener(lambda _: gate.wait())
+def test_a_hanging_callback_stalls_nothing_and_loses_nothing(session, go):
+    heard = Listener(lambda _: go.wait())
     jobs = [session.run_job(TRUE) for _ in range(5)]
     assert {info.job_state for info in session.wait_all_terminated(jobs, LONG)} == {JobState.DONE}
     assert session.run_job(FALSE).as_future().result(LONG).exit_status == 1
     assert wait_until(lambda: len(heard), "the first call") == 1
-    gate.set()
+    go.set()
     wait_until(lambda: len(heard.ends()) == 6, "the deferred events")
 
 
@@ -158,26 +158,26 @@ def test_a_callback_may_submit_and_wait_and_is_never_nested(session):
     assert set(depths) == {1}
 
 
-def test_a_new_callback_takes_over_what_a_hanging_one_has_not_had(session, gate):
-    old = Listener(lambda _: gate.wait())
+def test_a_new_callback_takes_over_what_a_hanging_one_has_not_had(session, go):
+    old = Listener(lambda _: go.wait())
     jobs = session.run_bulk_jobs(TRUE, 1, 5).jobs
     session.wait_all_terminated(jobs, LONG)
     wait_until(lambda: old, "the first call")
     new = Listener()
     new.await_end(last := session.run_job(TRUE))
-    gate.set()
+    go.set()
     assert len(old) == 1
     assert sorted(old.ends() + new.ends()) == sorted((job.job_id, JobState.DONE) for job in (*jobs, last))
 
 
-def test_nothing_arrives_after_removal(session, gate):
+def test_nothing_arrives_after_removal(session, go):
     register_event_notification(None)  # harmless with none
-    old = Listener(lambda _: gate.wait())
+    old = Listener(lambda _: go.wait())
     session.run_job(TRUE).wait_terminated(LONG)
     session.run_job(TRUE).wait_terminated(LONG)
     wait_until(lambda: old, "the first call")
     register_event_notification(None)
-    gate.set()
+    go.set()
     session.run_job(TRUE).wait_terminated(LONG)
     new = Listener()
     new.await_end(last := session.run_job(TRUE))

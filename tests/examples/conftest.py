@@ -38,7 +38,7 @@ class Program:
 
 @pytest.fixture
 def start(tmp_path, tmp_path_factory, monkeypatch):
-    """`start(name, *args)` runs an example in `tmp_path`. A job that waits for the file `gate` ends with the test."""
+    """`start(name, *args)` runs an example in `tmp_path`. A job that waits for the file `go` ends with the test."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DRMAA2PY_CONTACT", "local?slots=2")
     monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path_factory.getbasetemp() / "matplotlib"))
@@ -49,7 +49,7 @@ def start(tmp_path, tmp_path_factory, monkeypatch):
         return programs[-1]
 
     yield start
-    (tmp_path / "gate").touch()
+    (tmp_path / "go").touch()
     for program in programs:
         program.kill()
 

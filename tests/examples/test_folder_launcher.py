@@ -26,7 +26,7 @@ def describe(name, then="", **fields):
 def test_each_runs_once_through_a_kill_and_beside_a_second_launcher(start, cluster, contact):
     if contact == "slurm":
         cluster("slurm")
-    describe("slow", "until [ -e gate ]; do sleep 0.1; done")
+    describe("slow", "until [ -e go ]; do sleep 0.1; done")
     describe("failing", "exit 3")
     first = start("folder_launcher", ".", "--watch", "--contact", contact)
     first.hear("FAILED: EXITED 3")
@@ -35,7 +35,7 @@ def test_each_runs_once_through_a_kill_and_beside_a_second_launcher(start, clust
 
     describe("late")
     rivals = [start("folder_launcher", ".", "--contact", contact) for _ in range(2)]
-    Path("gate").touch()
+    Path("go").touch()
     assert [rival.finish() for rival in rivals] == [1, 1]
     assert [rival.said.count(" DONE\n") for rival in rivals] == [2, 2]
     assert lines("runs") == ["failing", "late", "slow"]

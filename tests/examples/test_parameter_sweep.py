@@ -30,7 +30,7 @@ def table():
 def test_a_killed_sweep_goes_on_and_repeats_only_what_failed(start, cluster, tmp_path, contact):
     if contact == "slurm":
         cluster("slurm")
-    faults = '"1 0.6") mkdir failed-once && exit 3;; "2 0.6") until [ -e gate ]; do sleep 0.1; done;'
+    faults = '"1 0.6") mkdir failed-once && exit 3;; "2 0.6") until [ -e go ]; do sleep 0.1; done;'
     args = *SMALL, "--contact", contact, "--python", interpreter(tmp_path, faults)
 
     first = start("parameter_sweep", *args)
@@ -39,7 +39,7 @@ def test_a_killed_sweep_goes_on_and_repeats_only_what_failed(start, cluster, tmp
     assert first.process.returncode == -signal.SIGKILL and not Path("percolation.csv").exists()
 
     second = start("parameter_sweep", *args)
-    Path("gate").touch()
+    Path("go").touch()
     assert second.finish() == 0
     assert "4/4 0 failed" in second.said and "4 of 4 runs succeeded" in second.said
     assert lines("runs") == sorted([*POINTS, "1 0.6"])

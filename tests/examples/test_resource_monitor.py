@@ -14,7 +14,7 @@ from tests.clusters import wait_until
 from .conftest import lines, script
 
 TOKEN = "open-sesame"
-GATED = {"remote_command": "sh", "args": ["-c", "echo run >> runs; until [ -e gate ]; do sleep 0.1; done"]}
+WAITING = {"remote_command": "sh", "args": ["-c", "echo run >> runs; until [ -e go ]; do sleep 0.1; done"]}
 CONFIG = """\
 [contacts.one]
 url = "local?slots=1"
@@ -47,7 +47,7 @@ class Monitor:
         return answer
 
     def submit(self, query="", **fields):
-        status, answer = self.ask("POST", f"/jobs{query}", GATED | fields)
+        status, answer = self.ask("POST", f"/jobs{query}", WAITING | fields)
         assert status == 201, answer
         return answer["id"]
 
@@ -81,7 +81,7 @@ def test_only_the_token_opens_it_and_jobs_never_see_that(serve):
     for method, path in calls:
         assert schema["paths"][path][method]["security"] == [{"HTTPBearer": []}]
         for token in None, TOKEN[:-1], "größer":
-            assert monitor.ask(method.upper(), path, GATED, token)[0] == 401
+            assert monitor.ask(method.upper(), path, WAITING, token)[0] == 401
 
     job = monitor.submit(args=["-c", "env"])
     variables = Path(monitor.reach(job, "DONE")["output_path"]).read_text()
@@ -111,15 +111,15 @@ def test_jobs_go_where_they_start_soonest_and_outlive_the_server(serve, monkeypa
         (("GET", f"/jobs/two:{waiting[4:]}/allocation"), 404, "has no job"),
         (("GET", "/nodes/two:absent"), 404, "has no node 'absent'"),
         (("POST", "/jobs", {"min_slot": 1}), 422, "did you mean 'min_slots'"),
-        (("POST", "/jobs", GATED | {"min_slots": 3}), 422, "3 slots are more than the 2"),
-        (("POST", "/jobs?contact=one", GATED | {"features": ["big"]}), 422, "features"),
-        (("POST", "/jobs?contact=local", GATED), 422, "choose from one, two"),
+        (("POST", "/jobs", WAITING | {"min_slots": 3}), 422, "3 slots are more than the 2"),
+        (("POST", "/jobs?contact=one", WAITING | {"features": ["big"]}), 422, "features"),
+        (("POST", "/jobs?contact=local", WAITING), 422, "choose from one, two"),
     ]:
         answer = monitor.ask(*request)
         assert answer[0] == status and words in str(answer[1]["detail"]), (request, answer)
 
     monitor.program.kill()
-    Path("gate").touch()
+    Path("go").touch()
     monkeypatch.delenv("MONITOR_TOKEN")
     monitor = serve("two", "one")
     assert monitor.ask("GET", "/jobs")[0] == 401
@@ -140,7 +140,7 @@ def test_slurm_is_served_once_it_answers_and_spoils_nothing_until_then(serve, cl
     cluster("slurm")
     (tmp_path / "bin").mkdir()
     outage = (
-        'while [ -e hung ] && [ ! -e gate ]; do sleep 0.1; done\n[ -e up ] || { echo "slurm_load_ctl_conf error: '
+        'while [ -e hung ] && [ ! -e go ]; do sleep 0.1; done\n[ -e up ] || { echo "slurm_load_ctl_conf error: '
         'Unable to contact slurm controller (connect failure)" >&2; exit 1; }\n'
         f'PATH="{os.environ["PATH"]}" exec "${{0##*/}}" "$@"'
     )
@@ -155,8 +155,8 @@ def test_slurm_is_served_once_it_answers_and_spoils_nothing_until_then(serve, cl
         answer = monitor.get(f"/{what}")
         assert [each["contact"] for each in answer[what]] == ["one"]
         assert "Unable to contact slurm controller" in answer["problems"]["slurm"]
-    assert monitor.ask("POST", "/jobs?contact=slurm", GATED)[0] == 503
-    assert monitor.ask("POST", "/jobs", GATED | {"min_slots": 2})[0] == 503
+    assert monitor.ask("POST", "/jobs?contact=slurm", WAITING)[0] == 503
+    assert monitor.ask("POST", "/jobs", WAITING | {"min_slots": 2})[0] == 503
 
     Path("hung").touch()
     answer = wait_until(lambda: (listing := hasty.get("/nodes"))["nodes"] and listing, "the local machine")

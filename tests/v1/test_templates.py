@@ -24,7 +24,7 @@ def berlin():
 
 
 @pytest.mark.parametrize(
-    ("spelled", "expected"),
+    ("given", "expected"),
     [
         ("12:00", "2025-12-31T12:00+01:00"),
         ("11:30", "2025-12-31T11:30+01:00"),
@@ -38,17 +38,17 @@ def berlin():
         ("07:30 -03:30", "2025-12-31T07:30-03:30"),
     ],
 )
-def test_times(spelled, expected, berlin):
-    assert instant(spelled, NOW) == datetime.fromisoformat(expected)
+def test_times(given, expected, berlin):
+    assert instant(given, NOW) == datetime.fromisoformat(expected)
 
 
-@pytest.mark.parametrize("spelled", ["soon", "24:00", "10:60", "02/30 10:00", "13/01 10:00", "10:00 +25:00"])
-def test_a_bad_time_is_refused_by_name(spelled):
+@pytest.mark.parametrize("given", ["soon", "24:00", "10:60", "02/30 10:00", "13/01 10:00", "10:00 +25:00"])
+def test_a_bad_time_is_refused_by_name(given):
     with pytest.raises(drmaa.DeniedByDrmException, match=r"^code 17: deadlineTime: "):
-        translate({"remoteCommand": "x", "deadlineTime": spelled}, "slurm", None)
+        translate({"remoteCommand": "x", "deadlineTime": given}, "slurm", None)
 
 
-def test_limits_take_every_spelling(use):
+def test_limits_take_every_form(use):
     use("local")
     drmaa.Session.initialize()
     for value in (3723, 3723.0, "3723", b"3723", "1:02:03", b"62:03", timedelta(seconds=3723)):
