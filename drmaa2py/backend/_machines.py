@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from drmaa2py._model.errors import (
@@ -17,6 +18,7 @@ PLAIN_NAME = re.compile(r"[\w.-]+")
 """Anything else may be a list, a pattern or a group, which only the scheduler can resolve."""
 
 _Test = Callable[[MachineInfo], bool]
+_AFTER_A_FAILURE = 60  # seconds in which a site that hides its machines is not asked again
 _NEEDS = ("min_phys_memory", "gpus", "gpu_type", "features", "candidate_machines", "excluded_machines")
 
 
@@ -27,6 +29,7 @@ class ResourceCheck:
         self._machines_for = machines_for
         self._known: dict[str | None, list[MachineInfo]] = {}
         self._last_fit: object = None
+        self._skipped_until = -math.inf
 
     def problem(self, template: JobTemplate, queue: str | None) -> str | None:
         """Why no machine could hold the job. Only a fresh list says so, and a check that cannot be made is skipped."""
@@ -36,9 +39,12 @@ class ResourceCheck:
         if question == self._last_fit or not (any(needs) or (template.min_slots or template.nodes or 1) > 1):
             return None
         if queue not in self._known or _problem(template, self._known[queue]):
+            if time.monotonic() < self._skipped_until:
+                return None
             try:
                 self._known[queue] = self._machines_for(queue)
             except (DeniedByDrmsException, DrmCommunicationException):
+                self._skipped_until = time.monotonic() + _AFTER_A_FAILURE
                 return None
             if problem := _problem(template, self._known[queue]):
                 return f"{problem} (in the queue {queue!r})" if queue else problem

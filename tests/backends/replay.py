@@ -116,7 +116,9 @@ class RecordedHost(ThisHost):
             return None
         self._stage += 1
         record = self._stages[self._stage][0]
-        recorded, present = (_TOKEN.findall(" ".join(words)) for words in (record["argv"], argv))
+        recorded, present = (
+            _TOKEN.findall(_SCRATCH.sub("", " ".join(words))) for words in (record["argv"], argv)
+        )
         self._tokens.update(zip(recorded, present, strict=True))
         return record
 

@@ -220,10 +220,10 @@ def test_only_a_fresh_list_of_machines_refuses_a_job():
 
 @pytest.mark.parametrize("words", ["not yours", "cannot connect"])
 def test_a_check_that_cannot_be_made_is_skipped(words):
-    assert example(Result(["exhosts"], 1, "", words)).command(request({"min_slots": 9})) == [
-        "exsub",
-        "--slots=9",
-    ]
+    backend = example(Result(["exhosts"], 1, "", words))
+    for slots in (8, 9):
+        assert backend.command(request({"min_slots": slots})) == ["exsub", f"--slots={slots}"]
+    assert len(backend.host.calls) == 1
 
 
 def test_ids():
