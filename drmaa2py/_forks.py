@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -49,11 +48,3 @@ def _instances() -> "weakref.WeakSet[ForkSafe]":
 
     os.register_at_fork(after_in_child=reset_all)
     return instances
-
-
-@functools.cache
-def no_fork() -> "threading.Lock":
-    """Hold it while starting a command: a child forked then would inherit the pipe that `Popen` waits on."""
-    lock = threading.Lock()
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-    return lock

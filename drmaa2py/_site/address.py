@@ -2,13 +2,12 @@
 
 import re
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from drmaa2py._model.errors import InvalidArgumentException
 
 # No part starts with a dash or holds shell syntax: ssh would take it for an option, or pass it to a ProxyCommand.
-_DESTINATION = re.compile(
-    r"(?:(?P<user>\w[\w.@+-]*)@)?(?:(?P<name>\w[\w.+-]*)|\[(?P<number>[0-9A-Fa-f:.]+)\])(?::(?P<port>[0-9]{1,5}))?/?"
-)
+_PLAIN = re.compile(r"\w[\w.@+-]*|[0-9A-Fa-f:.]+")
 _PASSWORD = re.compile(r"[^?]*://[^:?\[]*:(?![0-9]+/?\?\w+=).*@")
 
 
@@ -41,10 +40,19 @@ def parse_url(url: str) -> Address:
     backend, _, transport = scheme.rpartition("+")
     if not backend or transport != "ssh":
         raise InvalidArgumentException(f"contact: write a remote one as SCHEDULER+ssh://HOST, not {place!r}")
-    match = _DESTINATION.fullmatch(rest)
-    if not match or not 0 < int(match["port"] or 22) < 1 << 16:
+    try:
+        return Address(backend, _destination(rest), options)
+    except ValueError:
         raise InvalidArgumentException(
             f"contact: expected [USER@]HOST[:PORT] after {scheme}://, got {rest!r}"
-        )
-    port = int(match["port"]) if match["port"] else None
-    return Address(backend, Destination(match["name"] or match["number"], match["user"], port), options)
+        ) from None
+
+
+def _destination(text: str) -> Destination:
+    parts = urlsplit(f"//{text}")
+    start = text.rfind("@") + 1 + ("[" in text)
+    host = text[start : start + len(parts.hostname or "")]  # an alias keeps its case
+    names = [host] if parts.username is None else [host, parts.username]
+    if parts.netloc != text.removesuffix("/") or parts.port == 0 or not all(map(_PLAIN.fullmatch, names)):
+        raise ValueError(text)
+    return Destination(host, parts.username, parts.port)

@@ -1,5 +1,6 @@
 """Reading the files that people write by hand: configurations and templates. Errors name the place."""
 
+import json
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 import attrs
 
 from drmaa2py._model import values
-from drmaa2py._model.errors import InvalidArgumentException
+from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.templates import Container, JobTemplate
 
 
@@ -47,19 +48,16 @@ def _read_text(path: str) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read()
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ValueError(f"cannot read it: {error.strerror}") from None
-    try:
-        # Windows PowerShell's `>` writes UTF-16.
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line}: this is not UTF-8; save the file in that encoding") from None
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def _parse_toml(text: str) -> Any:
-    if sys.version_info >= (3, 11):
+    if sys.version_info >= (3, 11):  # loaded late, since most programs have no configuration
         import tomllib
     else:
         import tomli as tomllib
@@ -75,8 +73,6 @@ def _parse_toml(text: str) -> Any:
 
 
 def _parse_json(text: str) -> Any:
-    import json
-
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -96,16 +92,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def check_keys(table: Any, known: Collection[str]) -> None:
     for key, _ in values.pairs(table):
         if key not in known:
-            hint = f"; did you mean {_nearest(key, known)!r}?" if known else ""
-            raise ValueError(f"unknown key {key!r}{hint}")
-
-
-def _nearest(key: str, known: Collection[str]) -> str:
-    """A key is as often cut short as misspelt, as `memory` is for `min_phys_memory`."""
-    from difflib import SequenceMatcher
-
-    word = key.lower().replace("-", "_")
-    return max(known, key=lambda name: SequenceMatcher(None, word, name).ratio() + (word in name) / 2)
+            raise ValueError(f"unknown key {key!r}{suggest(key, known)}")
 
 
 def read_template(table: Any) -> JobTemplate:

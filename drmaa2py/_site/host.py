@@ -13,7 +13,6 @@ from drmaa2py.backend import Host, Result
 if TYPE_CHECKING:
     import pexpect
 
-MAX_OUTPUT = 1 << 30
 _command_log = logging.getLogger("drmaa2py.commands")
 
 
@@ -61,7 +60,7 @@ def logged(result: Result) -> Result:
 
 
 def on_terminal(argv: Sequence[str], options: Mapping[str, Any]) -> "pexpect.spawn[Any]":
-    import pexpect
+    import pexpect  # few programs need a terminal
 
     try:
         return pexpect.spawn(argv[0], list(argv[1:]), **options)

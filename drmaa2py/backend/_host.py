@@ -59,12 +59,13 @@ class Result:
     def error(
         self, table: ErrorTable = (), default: type[Drmaa2Exception] = ImplementationSpecificException
     ) -> Drmaa2Exception:
-        """The exception for this failure, with the command and its own words."""
+        """The exception for this failure, in the command's own words."""
         said = f"{self.stderr.strip()}\n{self.stdout.strip()}".strip()
         known = next((kind for piece, kind in table if piece in said), None)
         kind = known or default
-        command = _shorten(shlex.join(self.argv), 400)
-        error = kind(f"{_shorten(said, 1000) or 'no message'} (exit status {self.status} from: {command})")
+        origin = f"exit status {self.status} from: {_shorten(shlex.join(self.argv), 400)}"
+        error = kind(_shorten(said, 1000) or f"no message ({origin})")
+        vars(error)["__notes__"] = [origin]  # tracebacks show it from Python 3.11
         error.command, error.output = self.argv, said
         if isinstance(error, ImplementationSpecificException):
             error.code = self.status

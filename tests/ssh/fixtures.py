@@ -9,7 +9,7 @@ from ..clusters.remote import RemoteCluster, RemoteSshd
 from ..clusters.sshd import ALIAS, in_front_of
 
 # A time that is written or read in the wrong zone is then hours off.
-FAR_AWAY = "export TZ=FAR-5:30"
+OTHER_TIME_ZONE = "export TZ=FAR-5:30"
 _enrolled = set()
 
 
@@ -29,7 +29,7 @@ def sshd(monkeypatch):
 
     Other tests use it at the same time, so leave its connections and its user's profile alone.
     """
-    return lambda name="slurm": _serve(RemoteSshd.shared, name, monkeypatch, profile=FAR_AWAY)
+    return lambda name="slurm": _serve(RemoteSshd.shared, name, monkeypatch, profile=OTHER_TIME_ZONE)
 
 
 @pytest.fixture

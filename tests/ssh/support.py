@@ -43,13 +43,13 @@ def wrap(server, command, script):
     server.as_user('cat > "bin/$1" && chmod +x "bin/$1"', command, input=text.encode())
 
 
-def far_text(server, path):
-    """A file of the far user's, or nothing if it is missing."""
+def remote_text(server, path):
+    """A file of the remote user's, or nothing if it is missing."""
     return server.as_user('cat "$1"', path, check=False).decode()
 
 
 def await_text(server, path):
-    return wait_until(lambda: far_text(server, path), f"{path} to be written", PATIENCE)
+    return wait_until(lambda: remote_text(server, path), f"{path} to be written", PATIENCE)
 
 
 def python(program, *args):

@@ -1,4 +1,4 @@
-"""Whatever archive the far side leaves, DONE means that all results are here, and nothing else is written."""
+"""Whatever archive the remote host leaves, DONE means that all results are here, and nothing else is written."""
 
 import io
 import os

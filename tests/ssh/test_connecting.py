@@ -115,13 +115,13 @@ def test_a_missing_ssh_is_named(monkeypatch, tmp_path):
     assert "cannot run ssh" in refusal()
 
 
-def test_a_scheduler_that_the_far_side_lacks_is_named(sshd):
+def test_a_scheduler_that_the_remote_host_lacks_is_named(sshd):
     sshd()
     said = refusal("lsf+ssh://login")
     assert "cannot run" in said and "on login" in said
 
 
-def test_a_configured_contact_has_its_own_ssh_and_far_folders(sshd, connect, monkeypatch, tmp_path):
+def test_a_configured_contact_has_its_own_ssh_and_remote_folders(sshd, connect, monkeypatch, tmp_path):
     server, folder = sshd(), f"configured-{tmp_path.parent.name}"
     server.as_user('mkdir -p "$1/work"', folder)
     (tmp_path / "config.toml").write_text(f"""

@@ -10,7 +10,7 @@ from drmaa2py._site.ssh.shell import Dropped, Shell
 from drmaa2py.testing._lab import outcome, sh
 
 from ..clusters import wait_until
-from .support import PATIENCE, far_text, output
+from .support import PATIENCE, output, remote_text
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_a_step_runs_once_whichever_request_is_lost(private_sshd, connect, cut):
             assert output(allocation.run(sh(f"echo {n} >> runs; echo done"))) == "done\n"
             assert len(lost) == 3
         assert server.as_user('cat $(find . -name "*.notes")').count(b"drmaa2py step") == len(cases)
-    assert far_text(server, "runs") == "0\n1\n2\n"
+    assert remote_text(server, "runs") == "0\n1\n2\n"
 
 
 def test_a_verdict_waits_for_the_history_that_a_drop_withheld(private_sshd, connect, cut, monkeypatch):
@@ -63,7 +63,7 @@ def test_the_draft_of_a_lost_upload_does_not_spoil_the_input(ssh_slurm, connect,
     write = session._scheduler.host.write
 
     def after_a_silent_drop(files):
-        """The far shell of the first try still waits for the rest."""
+        """The remote shell of the first try still waits for the rest."""
         write(files | {f"{path}.123.tmp": data[:1000] for path, data in files.items()})
 
     monkeypatch.setattr(session._scheduler.host, "write", after_a_silent_drop)

@@ -18,10 +18,10 @@ from .support import (
     UNTIL_GO,
     await_text,
     eventually,
-    far_text,
     output,
     python,
     reaches_slurm,
+    remote_text,
     run_python,
     wrap,
 )
@@ -39,7 +39,7 @@ def test_an_idle_connection_that_was_dropped_costs_no_error(private_sshd, connec
     server.drop_connections()
     assert eventually(reaches_slurm)
     assert output(session.run_job(COUNTED)) == ""
-    assert (far_text(server, "runs"), server.logins()) == ("ran\n", 2)
+    assert (remote_text(server, "runs"), server.logins()) == ("ran\n", 2)
 
 
 def test_jobs_that_end_during_an_outage_keep_their_outcomes(private_sshd, connect, monkeypatch, caplog):
@@ -49,7 +49,7 @@ def test_jobs_that_end_during_an_outage_keep_their_outcomes(private_sshd, connec
     futures = [job.as_future() for job in jobs]
     server.go_down()
     server.as_user(": > go")
-    wait_until(lambda: far_text(server, "ended") == "\n\n", "the jobs to end")
+    wait_until(lambda: remote_text(server, "ended") == "\n\n", "the jobs to end")
     wait_until(lambda: "cannot follow jobs" in caplog.text, "a warning of the outage")
     with pytest.raises(drmaa2.DrmCommunicationException):
         jobs[0].get_state()
@@ -69,7 +69,7 @@ def test_a_submission_during_an_outage_fails_and_never_runs(private_sshd, connec
         session.run_job(COUNTED, key="k")
     server.come_back()
     output(eventually(lambda: session.run_job(COUNTED, key="k")))
-    assert far_text(server, "runs") == "ran\n"
+    assert remote_text(server, "runs") == "ran\n"
 
 
 def test_tail_goes_on_across_an_outage(private_sshd, connect):
@@ -133,7 +133,7 @@ def test_a_drop_in_the_middle_of_a_submission_gives_one_job(private_sshd, connec
     assert first.exception() or first.result().job_id == job.job_id
     later = 'squeue -h -o %A -u "$(id -un)" | awk "\\$1 > $1"'
     wait_until(lambda: not server.as_user(later, earlier.job_id), "any twin to end")
-    assert far_text(server, "runs") == "ran\n"
+    assert remote_text(server, "runs") == "ran\n"
     assert len(session.get_jobs()) == 2
 
 
@@ -170,7 +170,7 @@ def test_a_step_goes_on_across_a_drop(private_sshd, connect):
         server.as_user(": > go")
         info = step.wait_terminated(PATIENCE)
         assert (outcome(info), info.exit_status, step.read_output()) == ("FAILED EXITED", 3, "done\n")
-    assert far_text(server, "runs") == "ran\n"
+    assert remote_text(server, "runs") == "ran\n"
 
 
 def test_results_that_were_cut_off_are_fetched_again(private_sshd, connect):
@@ -198,7 +198,7 @@ def test_results_that_were_cut_off_are_fetched_again(private_sshd, connect):
     assert subprocess.check_output("cksum < back/out", shell=True, text=True) == checksum
 
 
-def test_ctrl_c_ends_the_far_command_and_spares_the_connection(private_sshd):
+def test_ctrl_c_ends_the_remote_command_and_spares_the_connection(private_sshd):
     server = private_sshd()
     wrap(server, "sbatch", 'if [ -e ~/hung ]; then real "$@"; else echo $$ > ~/hung; sleep 600; fi')
     program = f"""
@@ -214,5 +214,5 @@ except KeyboardInterrupt:
         pid = await_text(server, "hung").strip()
         os.killpg(caller.pid, signal.SIGINT)
         assert caller.communicate(timeout=PATIENCE)[0] == "DONE\n"
-    wait_until(lambda: has_ended(server, pid), "the far command to end")
+    wait_until(lambda: has_ended(server, pid), "the remote command to end")
     assert server.logins() == 1

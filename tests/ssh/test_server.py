@@ -12,14 +12,14 @@ def ssh(command, *options):
     return subprocess.run(["ssh", *options, "login", command], capture_output=True, text=True)
 
 
-def test_the_far_user_is_another_whose_files_are_closed(sshd):
-    far = sshd().far
-    assert ssh("echo; id -un; pwd").stdout.split()[-2:] == [far.user, far.home]
+def test_the_remote_user_is_another_whose_files_are_closed(sshd):
+    remote = sshd().far
+    assert ssh("echo; id -un; pwd").stdout.split()[-2:] == [remote.user, remote.home]
     with pytest.raises(PermissionError):
-        os.listdir(far.home)
+        os.listdir(remote.home)
 
 
-def test_only_the_far_login_shell_has_the_scheduler(sshd):
+def test_only_the_remote_login_shell_has_the_scheduler(sshd):
     sshd()
     assert "SLURM_CONF" not in os.environ
     plain, login = ssh("echo; printenv SLURM_CONF || command -v sbatch"), ssh("bash -lc sinfo")

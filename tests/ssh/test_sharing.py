@@ -71,7 +71,7 @@ echo("after")
 
 
 @pytest.mark.parametrize("ending", ["pass", "os._exit(0)"])
-def test_an_interpreter_exits_at_once_and_leaves_no_far_shell(private_sshd, ending):
+def test_an_interpreter_exits_at_once_and_leaves_no_remote_shell(private_sshd, ending):
     server = private_sshd()
     program = f"""
 job = drmaa2.create_job_session("test", {CONTACT!r}).run_job(
@@ -84,4 +84,4 @@ print(job.job_id, flush=True)
     job_id = run_python(program).strip()
     assert server.as_user('squeue -h -o %T -j "$1"; scancel "$1"', job_id) == b"PENDING\n"
     listing = 'ps -u "$(id -u)" -o stat=,comm= | grep -v "^Z"'
-    wait_until(lambda: b"bash" not in server.as_user(listing), "the far shells to end")
+    wait_until(lambda: b"bash" not in server.as_user(listing), "the remote shells to end")

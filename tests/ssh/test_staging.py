@@ -12,14 +12,14 @@ from .support import CONTACT, PATIENCE, output, run_python
 
 
 @pytest.fixture
-def far_folder(sshd):
+def remote_folder(sshd):
     return sshd().as_user('mktemp -d -p "$HOME"').decode().strip()
 
 
 @pytest.fixture
-def session(far_folder, connect, monkeypatch):
-    monkeypatch.setenv("DRMAA2PY_JOB_DIR", f"{far_folder}/jobs")
-    return connect(f"{CONTACT}?directory={far_folder}")
+def session(remote_folder, connect, monkeypatch):
+    monkeypatch.setenv("DRMAA2PY_JOB_DIR", f"{remote_folder}/jobs")
+    return connect(f"{CONTACT}?directory={remote_folder}")
 
 
 def test_any_bytes_go_both_ways(session, tmp_path):
@@ -48,7 +48,7 @@ def test_linked_and_overlapping_sources_arrive(session, tmp_path):
     assert output(job) == "text\n" * 7
 
 
-def test_a_read_only_source_arrives_and_goes_with_the_session(sshd, far_folder, session, tmp_path):
+def test_a_read_only_source_arrives_and_goes_with_the_session(sshd, remote_folder, session, tmp_path):
     (tmp_path / "data/deep").mkdir(parents=True)
     (tmp_path / "data/deep/file").write_text("text\n")
     for path in ("data/deep/file", "data/deep", "data"):
@@ -58,7 +58,7 @@ def test_a_read_only_source_arrives_and_goes_with_the_session(sshd, far_folder, 
     )
     assert output(job) == "text\n" * 2
     job.reap()
-    assert sshd().as_user('find "$1/jobs" -name file', far_folder) == b""
+    assert sshd().as_user('find "$1/jobs" -name file', remote_folder) == b""
 
 
 def test_an_unreadable_source_is_named_at_once(session, tmp_path):

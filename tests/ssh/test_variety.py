@@ -1,4 +1,4 @@
-"""Less usual configurations of ssh, callers and far sides."""
+"""Less usual configurations of ssh, callers and remote hosts."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import pytest
 import drmaa2py as drmaa2
 from drmaa2py._site.prompt import LoginRefused
 from drmaa2py._site.ssh.dialogue import converse
-from drmaa2py._site.ssh.host import _content
+from drmaa2py._site.ssh.requests import content
 from drmaa2py._site.ssh.shell import Field
 from drmaa2py.testing._lab import sh
 
@@ -63,7 +63,7 @@ print("opened")
     assert server.logins() == 2
 
 
-def test_a_far_side_without_bash_runs_jobs_and_steps_that_stage_files(private_sshd, connect):
+def test_a_remote_host_without_bash_runs_jobs_and_steps_that_stage_files(private_sshd, connect):
     server = private_sshd(shell="dash", settings={"ForceCommand": WITHOUT_BASH})
     server.as_user("mkdir tools && ln -s /usr/bin/env tools")
     session = connect()
@@ -90,7 +90,7 @@ def test_a_far_side_without_bash_runs_jobs_and_steps_that_stage_files(private_ss
     ids=["bash", "dash", "busybox"],
 )
 def test_each_shells_words_for_a_missing_file_are_known(said):
-    assert _content("/a/b", Field(said, 1)) is None
+    assert content("/a/b", Field(said, 1)) is None
 
 
 def test_a_login_that_nobody_confirms_gets_the_long_pause():

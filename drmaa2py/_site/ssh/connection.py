@@ -1,11 +1,13 @@
-"""A process's few far shells: lending them to threads, and replacing them after an outage."""
+"""A process's few remote shells: lending them to threads, and replacing them after an outage."""
 
+import contextlib
 import logging
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from drmaa2py._backoff import attempts
 from drmaa2py._forks import ForkSafe
 from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
 from drmaa2py._site import prompt
@@ -21,6 +23,8 @@ log = logging.getLogger("drmaa2py.ssh")
 _MOST_SHELLS = 4
 _MOST_IDLE = 2
 _MOST_LANES = 64
+_GIVING_WAY = 1.0
+"""For how many seconds a transfer waits for other requests to get their shells."""
 _NO_MORE_SESSIONS = re.compile("Session open refused|session request failed")
 
 
@@ -37,15 +41,19 @@ class Connection(ForkSafe):
         for shell in self._shells:
             shell.disown()
         self._shells, self._idle = [], list[Shell]()
-        self._changed = threading.Condition()
-        """Guards the lists and `_opening`. It is never held during I/O."""
-        self._opening, self._most = False, _MOST_SHELLS
+        self._opening = threading.RLock()
+        """Nobody waits on it. The lists need no lock, so a signal handler can ask whatever its thread was doing."""
+        self._users: list[int] = []
+        """The threads that have a shell or want one."""
+        self._waiting: list[int] = []
+        self._most = _MOST_SHELLS
         self._pause = _Pause()
         self._barren = 0
         """How many new connections in a row have granted no session."""
 
     def connect(self, timeout: float) -> None:
-        self._give_back(self._borrow(timeout))
+        with self._lent(timeout):
+            pass
 
     def login(self, timeout: float) -> Login:
         if self.known is None:
@@ -54,80 +62,92 @@ class Connection(ForkSafe):
         return self.known
 
     def ask(
-        self, what: str, script: str, timeout: float, *, repeatable: bool = True, payload: bytes = b""
+        self,
+        what: str,
+        script: str,
+        timeout: float,
+        *,
+        repeatable: bool = True,
+        payload: bytes = b"",
+        bulk: bool = False,
     ) -> Answer:
-        """One round trip. Raises `OutcomeUnknown` if the script may have run."""
-        shell = self._borrow(timeout)
-        log.debug("%s: %s", self.name, what)
+        """One round trip. Raises `OutcomeUnknown` if the script may have run. A `bulk` one lets others go first."""
+        for _ in attempts(0.005, 0.05, timeout=_GIVING_WAY if bulk else 0):
+            if not self._waiting:
+                break
         try:
-            answer = shell.ask(script, timeout, payload)
-        except BaseException as error:
-            self._discard(shell)
+            with self._lent(timeout) as shell:
+                log.debug("%s: %s", self.name, what)
+                return shell.ask(script, timeout, payload)
+        except OutcomeUnknown as error:
             if isinstance(error, Dropped) and repeatable:  # a connection often dies unseen, while it is idle
                 return self.ask(what, script, timeout, repeatable=False, payload=payload)
-            if isinstance(error, OutcomeUnknown):
-                raise type(error)(f"{what} on {self.name}: {error}") from None
-            raise
-        if answer.is_last:
-            self._discard(shell)
-        else:
-            self._give_back(shell)
-        return answer
+            raise type(error)(f"{what} on {self.name}: {error}") from None
 
-    def _borrow(self, timeout: float) -> Shell:
-        deadline = time.monotonic() + timeout
-        while True:
-            with self._changed:
-                if not self._changed.wait_for(self._has_room, deadline - time.monotonic()):
-                    raise HostUnreachable(f"the connection to {self.name} is busy")
-                if not (shell := self._idle.pop() if self._idle else None):
-                    self._opening = True
-            if shell := shell or self._add_shell(timeout):
-                if shell.is_alive:
-                    return shell
+    @contextlib.contextmanager
+    def _lent(self, timeout: float) -> Iterator[Shell]:
+        # A thread that is here already has been interrupted by a signal handler, which cannot wait for it.
+        nested = threading.get_ident() in self._users
+        with _listed_in(self._users):
+            with _listed_in(self._waiting):
+                shell = self._borrow(timeout, nested)
+            try:
+                yield shell
+            finally:
+                if shell.is_ready and len(self._idle) < _MOST_IDLE:
+                    self._idle.append(shell)
+                else:
+                    self._discard(shell)
+
+    def _borrow(self, timeout: float, nested: bool) -> Shell:
+        for _ in attempts(0.001, 0.02, timeout=timeout):
+            if shell := self._idle_shell() or self._new_shell(timeout, nested):
+                return shell
+        raise HostUnreachable(f"the connection to {self.name} is busy")
+
+    def _idle_shell(self) -> Shell | None:
+        with contextlib.suppress(IndexError):
+            while not (shell := self._idle.pop()).is_alive:
                 self._discard(shell)
-
-    def _has_room(self) -> bool:
-        return bool(self._idle) or (not self._opening and len(self._shells) < self._most)
-
-    def _give_back(self, shell: Shell) -> None:
-        with self._changed:
-            if len(self._idle) < _MOST_IDLE:
-                self._idle.append(shell)
-                self._changed.notify()
-                return
-        self._discard(shell)
+            return shell
+        return None
 
     def _discard(self, shell: Shell) -> None:
-        with self._changed:
+        with contextlib.suppress(ValueError):  # it was the parent's, if a signal handler has forked
             self._shells.remove(shell)
-            self._changed.notify()
-        shell.close()
+            shell.close()
 
-    def _add_shell(self, timeout: float) -> Shell | None:
-        """None if the server has no session to spare, and another way is worth a try."""
+    def _new_shell(self, timeout: float, nested: bool) -> Shell | None:
+        """None if there are enough, or if another thread is opening one."""
+        if not self._opening.acquire(blocking=False):
+            return None
         try:
-            self._pause.check()
-            try:
-                shell = self._open(timeout)
-            except DrmCommunicationException as error:
-                if _NO_MORE_SESSIONS.search(str(error)) and self._make_do(error):
-                    return None
-                raise self._pause.begin(
-                    f"cannot reach {self.name} over ssh: {error}", error
-                ) from error.__cause__
-            self._pause, self._barren = _Pause(), 0
-            self._shells.append(shell)
-            return shell
+            while nested or len(self._shells) < self._most:
+                if shell := self._add_shell(timeout, nested):
+                    return shell
+            return None
         finally:
-            with self._changed:
-                self._opening = False
-                self._changed.notify_all()
+            self._opening.release()
 
-    def _make_do(self, refusal: Exception) -> bool:
-        """With the shells that there are, or else with another connection."""
-        self._most = len(self._shells) or _MOST_SHELLS
-        self.master.lane += not self._shells
+    def _add_shell(self, timeout: float, nested: bool) -> Shell | None:
+        """None if the server has no session to spare, and another way is worth a try."""
+        self._pause.check()
+        try:
+            shell = self._open(timeout, nested)
+        except DrmCommunicationException as error:
+            if _NO_MORE_SESSIONS.search(str(error)) and self._make_do(
+                error, 0 if nested else len(self._shells)
+            ):
+                return None
+            raise self._pause.begin(f"cannot reach {self.name} over ssh: {error}", error) from error.__cause__
+        self._pause, self._barren = _Pause(), 0
+        self._shells.append(shell)
+        return shell
+
+    def _make_do(self, refusal: Exception, usable: int) -> bool:
+        """With the shells that are usable, or else with another connection."""
+        self._most = usable or _MOST_SHELLS
+        self.master.lane += not usable
         # A new connection's first session may go to another process, but not time after time.
         self._barren += not isinstance(refusal, Dropped)
         if self.master.lane < _MOST_LANES and self._barren < 3:
@@ -135,8 +155,8 @@ class Connection(ForkSafe):
         self.master.lane = self._barren = 0
         return False
 
-    def _open(self, timeout: float) -> Shell:
-        connection = self.master.ensure(timeout)
+    def _open(self, timeout: float, nested: bool) -> Shell:
+        connection = self.master.ensure(timeout, in_turn=not nested)
         if connection != self._known_for:  # tickets and agents belong to one connection
             self.known = log_in(lambda *remote: Session(self.master.command(*remote)), timeout)
             self._known_for = connection
@@ -147,6 +167,15 @@ class Connection(ForkSafe):
             shell.close()
             raise
         return shell
+
+
+@contextlib.contextmanager
+def _listed_in(threads: list[int]) -> Iterator[None]:
+    threads.append(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        threads.remove(thread)
 
 
 class _Pause:

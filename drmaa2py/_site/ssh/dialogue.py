@@ -2,9 +2,11 @@
 
 import atexit
 import contextlib
+import fcntl
 import getpass
 import os
 import re
+import selectors
 import signal
 import sys
 import termios
@@ -13,66 +15,89 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import pexpect
-
+from drmaa2py import _files
 from drmaa2py._forks import ForkSafe
 from drmaa2py._model.errors import DrmCommunicationException
+from drmaa2py._site import processes
 from drmaa2py._site.prompt import LoginRefused, Prompter, can_ask
 
 _MOST_QUESTIONS = 8
 _QUIET_SECONDS = 0.1
 
 
-class _Floor(ForkSafe):
+class _Asking(ForkSafe):
     """Held while a question is out, so that several connections ask one after another."""
 
     def _reset(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
 
 
-_floor = _Floor()
+_asking = _Asking()
+
+
+class _Terminal:
+    """A process on a terminal of its own. Not by pexpect, whose `spawn` hangs under gevent."""
+
+    def __init__(self, argv: Sequence[str], stack: contextlib.ExitStack) -> None:
+        self._ours, self._its = os.openpty()
+        for fd in (self._ours, self._its):
+            stack.callback(os.close, fd)
+        streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), self._its)
+        self.process = stack.enter_context(
+            processes.start(argv, cwd="/", start_new_session=False, preexec_fn=_take_terminal, **streams)
+        )
+        stack.callback(self.process.kill)  # first, or ssh would read the terminal's end as empty passwords
+        # macOS cannot poll a terminal.
+        selector = selectors.PollSelector() if sys.platform == "linux" else selectors.SelectSelector()
+        self._selector = stack.enter_context(selector)
+        selector.register(self._ours, selectors.EVENT_READ)
+
+    def read(self, patience: float) -> str | None:
+        """None if it has been quiet for that long."""
+        if not self._selector.select(patience):
+            return None
+        return os.read(self._ours, 4096).decode(errors="replace").replace("\r", "")
+
+    def echoes(self) -> bool:
+        return bool(termios.tcgetattr(self._its)[3] & termios.ECHO)
+
+    def send(self, line: str) -> None:
+        _files.write_all(self._ours, f"{line}\n".encode())
+
+
+def _take_terminal() -> None:
+    os.setsid()  # here, since gevent's `Popen` would do it only afterwards
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a jump host's ssh must outlive this terminal
 
 
 def converse(argv: Sequence[str], callback: Prompter | None, timeout: float) -> None:
-    """Run ssh to its end on a terminal of its own. The time that an answer takes does not count."""
-    try:
-        # A jump host's ssh must outlive this terminal. macOS cannot poll one.
-        child: Any = pexpect.spawn(
-            argv[0], list(argv[1:]), cwd="/", ignore_sighup=True, use_poll=sys.platform == "linux"
-        )
-    except pexpect.ExceptionPexpect as error:
-        raise DrmCommunicationException(f"cannot run {argv[0]}: {error}") from error
-    child.delaybeforesend, child.ptyproc.delayafterclose = None, 0
-    try:
-        said, asked = _answer_all(child, callback, timeout)
-        status = child.wait()
-    finally:
-        child.kill(signal.SIGKILL)  # first, or ssh would read the terminal's end as empty passwords
-        child.wait()
-        child.close()
-    if status != 0:
+    """Run ssh to its end, and answer its questions. The time that an answer takes does not count."""
+    with contextlib.ExitStack() as stack:
+        terminal = _Terminal(argv, stack)
+        said, asked = _answer_all(terminal, callback, timeout)
+    if terminal.process.returncode != 0:
         refused = asked or re.search("Permission denied|authentication failures", said)
         raise (LoginRefused if refused else DrmCommunicationException)(_brief(said) or "ssh failed")
 
 
-def _answer_all(child: "pexpect.spawn[bytes]", callback: Prompter | None, timeout: float) -> tuple[str, int]:
+def _answer_all(terminal: _Terminal, callback: Prompter | None, timeout: float) -> tuple[str, int]:
     """Returns what ssh said last, and how often it asked."""
-    said, asked, deadline = "", 0, time.monotonic() + timeout
+    said, asked, deadline, is_echo = "", 0, time.monotonic() + timeout, False
     while time.monotonic() < deadline:
-        try:
-            said += child.read_nonblocking(4096, _QUIET_SECONDS).decode(errors="replace").replace("\r", "")
-        except pexpect.EOF:
+        has_ended = terminal.process.poll() is not None
+        if (more := terminal.read(0 if has_ended else _QUIET_SECONDS)) is not None:
+            if is_echo:  # the rest of the line is the answer itself
+                _, line_end, more = more.partition("\n")
+                is_echo = not line_end
+            said += more
+        elif has_ended:
             return said, asked
-        except pexpect.TIMEOUT:
-            secret = not child.getecho()
-            if not re.search(r"[^\n]\Z" if secret else r"[:?>\]] *\Z", said):
-                continue
+        elif re.search(r"[^\n]\Z" if (secret := not terminal.echoes()) else r"[:?>\]] *\Z", said):
             if (asked := asked + 1) > _MOST_QUESTIONS:
-                raise LoginRefused(f"ssh keeps asking: {_brief(said)}") from None
-            child.sendline(_answer(said.lstrip("\n"), secret, callback).encode())
-            child.expect([b"\n", pexpect.EOF, pexpect.TIMEOUT], timeout)  # drops the answer's echo
-            said, deadline = child.buffer.decode(errors="replace"), time.monotonic() + timeout
-            child.buffer = b""
+                raise LoginRefused(f"ssh keeps asking: {_brief(said)}")
+            terminal.send(_answer(said.lstrip("\n"), secret, callback))
+            said, deadline, is_echo = "", time.monotonic() + timeout, True
     kind = LoginRefused if asked else DrmCommunicationException  # as when nobody confirms on their phone
     raise kind(f"no connection within {timeout:g} seconds. {_brief(said)}".strip())
 
@@ -81,7 +106,7 @@ def _answer(prompt: str, secret: bool, callback: Prompter | None) -> str:
     if not can_ask():
         raise LoginRefused(f"ssh asks {_brief(prompt)!r}; open the session again to answer")
     try:
-        with _floor.lock:
+        with _asking.lock:
             answer = callback(prompt) if callback else _ask_terminal(prompt, secret)
     except Exception as error:  # its message might hold the answer
         raise LoginRefused(f"answering ssh's question raised {type(error).__name__}") from error

@@ -5,13 +5,14 @@ import fcntl
 import hashlib
 import os
 import stat
-import time
 from collections.abc import Iterator, Sequence
 
+from drmaa2py._backoff import attempts
 from drmaa2py._forks import cached
 from drmaa2py._model.errors import DrmCommunicationException
 from drmaa2py._site import prompt
 from drmaa2py._site.address import Destination
+from drmaa2py._site.ssh.dialogue import converse
 from drmaa2py._site.this_host import ThisHost
 
 # Where the user has chosen none. Without the second, a connection that is cut off would hang for hours.
@@ -55,13 +56,14 @@ class Master:
         mode = ["-tt", "-e", "none"] if terminal else ["-T"]
         return self._argv([*mode, "-oLogLevel=ERROR", "-oControlMaster=no", "-oProxyCommand=false"], *remote)
 
-    def ensure(self, timeout: float) -> str:
-        """Connect unless some process has. Returns text that differs from one connection to the next."""
+    def ensure(self, timeout: float, *, in_turn: bool) -> str:
+        """Connect unless some process has. Returns text that differs from one connection to the next.
+
+        `in_turn` waits for a login that is under way, which a signal handler must not do for its own thread's.
+        """
         if running := self._running(timeout):
             return running
-        from drmaa2py._site.ssh.dialogue import converse  # pexpect loads only for a new connection
-
-        with _locked(f"{self._own_path()}.lock", timeout):
+        with _locked(f"{self._own_path()}.lock", timeout) if in_turn else contextlib.nullcontext():
             if not self._running(timeout):
                 options = [
                     f"-o{k}={v}" for k, v in _DEFAULTS.items() if self.settings.get(k.lower()) in _UNSET
@@ -109,15 +111,13 @@ def _private_folder() -> str:
 @contextlib.contextmanager
 def _locked(path: str, timeout: float) -> Iterator[None]:
     """So that of many processes only one logs in."""
-    deadline = time.monotonic() + timeout
     with open(path, "wb") as file:
-        while True:
+        for _ in attempts(0.01, 0.1, timeout=timeout):
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
-            if time.monotonic() > deadline:
-                raise DrmCommunicationException("another process is still logging in")
-            time.sleep(0.05)
+        else:
+            raise DrmCommunicationException("another process is still logging in")
         try:
             yield
         finally:

@@ -9,10 +9,10 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from drmaa2py._forks import no_fork
-from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
+from drmaa2py._model.errors import OutcomeUnknown
 from drmaa2py._shell import fragment, quote
-from drmaa2py._site.host import MAX_OUTPUT, HostUnreachable
+from drmaa2py._site import processes
+from drmaa2py._site.host import HostUnreachable
 
 _LOOP = 'while IFS= read -r request; do eval "$request"; done'
 _LONGEST_LINE = 1000
@@ -30,8 +30,6 @@ class Field(NamedTuple):
 class Answer(NamedTuple):
     fields: list[Field]
     stderr: bytes
-    is_last: bool
-    """The session is not to be asked again."""
 
 
 class Dropped(OutcomeUnknown, HostUnreachable):
@@ -43,14 +41,10 @@ class Session:
 
     def __init__(self, argv: Sequence[str]) -> None:
         self.mark = f"d2{os.urandom(12).hex()}x"
-        try:
-            with no_fork():
-                pipe = subprocess.PIPE
-                self._process = subprocess.Popen(
-                    argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, cwd="/", start_new_session=True
-                )
-        except OSError as error:
-            raise DrmCommunicationException(f"cannot run {argv[0]}: {error.strerror}") from error
+        self.is_ready = True
+        """It has answered all that it was asked, and may be asked again."""
+        pipe = subprocess.PIPE
+        self._process = processes.start(argv, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/")
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._streams = self._process.stdin, self._process.stdout, self._process.stderr
         os.set_blocking(self._process.stdin.fileno(), False)
@@ -60,7 +54,7 @@ class Session:
         return self._process.poll() is None
 
     def close(self, patience: float = 0) -> None:
-        """The far side sees the end of its input, and kills whatever it runs."""
+        """The remote host sees the end of its input, and kills whatever it runs."""
         self.disown()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(patience)
@@ -74,43 +68,49 @@ class Session:
 
     def exchange(self, request: bytes, timeout: float, *, only: bool = False) -> Answer:
         """The `only` request is followed by the end of the input, and its answer is on stdout alone."""
-        stdin, stdout, stderr = self._streams
+        self.is_ready = False
         begin, end = f"{self.mark}B".encode(), f"{self.mark}E".encode()
-        received = {stdout: bytearray(), stderr: bytearray()}
-        awaited = {stdout} if only else {stdout, stderr}
-        unsent, deadline = memoryview(request), time.monotonic() + timeout
-        with selectors.PollSelector() as selector:
-            selector.register(stdin, selectors.EVENT_WRITE)
-            for stream in received:
-                selector.register(stream, selectors.EVENT_READ)
-            while awaited:
-                if not received.keys() & {key.fileobj for key in selector.get_map().values()}:
-                    raise Dropped(_last_words(received[stderr].rpartition(begin)[2]))
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise OutcomeUnknown(f"no answer within {timeout:g} seconds")
-                ready = {key.fileobj for key, _ in selector.select(left)}
-                if stdin in ready and not (unsent := _send(stdin.fileno(), unsent)):
-                    selector.unregister(stdin)
-                    if only:
-                        stdin.close()
-                for stream in received.keys() & ready:
-                    data = received[stream]
-                    if not (piece := os.read(stream.fileno(), 1 << 18)):
-                        selector.unregister(stream)
-                    data += piece
-                    if end in data[-len(piece) - len(end) :]:
-                        awaited.discard(stream)
-                    if len(data) > MAX_OUTPUT:
-                        raise OutcomeUnknown(f"more than {MAX_OUTPUT >> 20} MiB of output")
-        out, err = (bytes(data).partition(begin)[2].partition(end)[0] for data in received.values())
+        streams = self._transfer(memoryview(request), time.monotonic() + timeout, only)
+        if streams is None:
+            raise OutcomeUnknown(f"no answer within {timeout:g} seconds")
+        out, err = (bytes(data).partition(begin)[2].partition(end)[0] for data in streams)
         pieces = re.split(self.mark.encode() + rb"(\d+)F", out)
         fields = [Field(*pair) for pair in zip(pieces[::2], map(int, pieces[1::2]), strict=False)]
-        err, last, _ = err.partition(f"{self.mark}L".encode())
-        return Answer(fields, err, bool(last))
+        err, is_last, _ = err.partition(f"{self.mark}L".encode())
+        self.is_ready = not is_last
+        return Answer(fields, err)
+
+    def _transfer(self, unsent: memoryview, deadline: float, only: bool) -> list[bytearray] | None:
+        """What came on stdout and stderr, up to the end mark. None if the time ran out."""
+        stdin, stdout, stderr = (stream.fileno() for stream in self._streams)
+        received = {stdout: bytearray(), stderr: bytearray()}
+        awaited = {stdout} if only else {stdout, stderr}
+        with selectors.PollSelector() as selector:
+            selector.register(stdin, selectors.EVENT_WRITE)
+            for fd in received:
+                selector.register(fd, selectors.EVENT_READ)
+            while awaited:
+                if not received.keys() & selector.get_map().keys():
+                    raise Dropped(_last_words(received[stderr].rpartition(f"{self.mark}B".encode())[2]))
+                left = deadline - time.monotonic()
+                if not (ready := {key.fd for key, _ in selector.select(left)}) and left <= 0:
+                    return None
+                if stdin in ready and not (unsent := _send(stdin, unsent)):
+                    selector.unregister(stdin)
+                    if only:
+                        self._streams[0].close()
+                awaited -= {fd for fd in received.keys() & ready if self._receive(selector, fd, received[fd])}
+        return list(received.values())
+
+    def _receive(self, selector: selectors.BaseSelector, fd: int, data: bytearray) -> bool:
+        """Whether the end mark has come."""
+        end, known = f"{self.mark}E".encode(), len(data)
+        processes.read_on(selector, fd, data, "it")
+        return end in data[max(known - len(end), 0) :]
 
 
 class Shell(Session):
-    """A far shell that serves one request at a time, with the functions of `far_side.sh`."""
+    """A remote shell that serves one request at a time, with the functions of `remote.sh`."""
 
     COMMAND = f"exec /bin/sh -c {quote(_LOOP)}"
     """The user's own shell reads this, so it suits csh and fish too."""
@@ -118,7 +118,7 @@ class Shell(Session):
     def begin(self, timeout: float) -> None:
         again = f"-c {quote(_LOOP)} drmaa2py"
         clean = f'b=$(command -v bash) && exec env -i "$b" --norc {again}; exec env -i /bin/sh {again}\n'
-        lesson = f"_d2_mark={self.mark}\n{fragment(__package__, 'far_side')}"
+        lesson = f"_d2_mark={self.mark}\n{fragment(__package__, 'remote')}"
         self.exchange(clean.encode() + _framed(f"{lesson}\n{self._marked(':')}"), timeout)
 
     def ask(self, script: str, timeout: float, payload: bytes = b"") -> Answer:

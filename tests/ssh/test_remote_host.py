@@ -1,4 +1,4 @@
-"""Jobs belong to the far side: its login shell, its variables, its home and its files."""
+"""Jobs belong to the remote host: its login shell, its variables, its home and its files."""
 
 import logging
 import random
@@ -9,7 +9,7 @@ import pytest
 import drmaa2py as drmaa2
 from drmaa2py.testing._lab import sh
 
-from .support import CONTACT, far_text, output, reaches_slurm, wrap
+from .support import CONTACT, output, reaches_slurm, remote_text, wrap
 
 ODD = 'it\'s "$HOME" `a` !b \\ * é\nsecond line'
 
@@ -46,9 +46,11 @@ def test_a_profile_that_throws_the_user_out_is_quoted(private_sshd):
         reaches_slurm()
 
 
-def test_a_job_has_the_far_environment_and_home_and_none_of_the_callers(private_sshd, connect, monkeypatch):
+def test_a_job_has_the_remote_environment_and_home_and_none_of_the_callers(
+    private_sshd, connect, monkeypatch
+):
     secret = secrets.token_hex()
-    server = private_sshd(profile=f"export FAR={secret} BOTH=far; umask 027; echo >> ~/logins")
+    server = private_sshd(profile=f"export FAR={secret} BOTH=remote; umask 027; echo >> ~/logins")
     # Each command line that there is while the submission is under way.
     wrap(server, "sbatch", 'cat /proc/[0-9]*/cmdline >> ~/commands 2>/dev/null; real "$@"')
     monkeypatch.setenv("NEAR", "near")
@@ -56,11 +58,11 @@ def test_a_job_has_the_far_environment_and_home_and_none_of_the_callers(private_
     session = connect()
     job = session.run_job(sh('echo "$FAR $BOTH ${NEAR-unset} $HOME $PWD $(id -un) $(umask)"'))
     home = server.far.home
-    assert output(job) == f"{secret} far unset {home} {home} {server.far.user} 0027\n"
+    assert output(job) == f"{secret} remote unset {home} {home} {server.far.user} 0027\n"
     assert job.get_info().output_path.startswith(f"{home}/.local/state/drmaa2py/jobs/")
     commands = server.as_user("cat commands")
     assert b"sbatch" in commands and secret.encode() not in commands
-    assert far_text(server, "logins") == "\n"
+    assert remote_text(server, "logins") == "\n"
 
 
 def test_large_and_binary_output_arrives_whole(sshd, connect):
@@ -79,7 +81,7 @@ def test_an_unwritable_job_folder_is_named(ssh_slurm, connect, monkeypatch):
         connect().run_job(sh())
 
 
-def test_destroying_a_session_removes_its_far_files(private_sshd):
+def test_destroying_a_session_removes_its_remote_files(private_sshd):
     server, search = private_sshd(), "find .local/state/drmaa2py/jobs ! -type d"
     output(drmaa2.create_job_session("test", CONTACT).run_job(sh("echo some")))
     assert server.as_user(search)
@@ -99,7 +101,7 @@ def test_a_submission_is_one_request(ssh_slurm, connect, caplog):
     assert [each.getMessage() for each in ours] == ["login: sbatch"] * 3
 
 
-def test_a_far_side_without_bash_works(private_sshd, connect):
+def test_a_remote_host_without_bash_works(private_sshd, connect):
     server = private_sshd(shell="dash")
     server.admin(["rm", server.folder / "tools/bash"])
     jobs = (

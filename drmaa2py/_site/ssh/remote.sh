@@ -1,4 +1,4 @@
-# What a far shell is taught first. POSIX syntax, in an empty environment, and in bash where there is one.
+# What a remote shell is taught first. POSIX syntax, in an empty environment, and in bash where there is one.
 #
 # An answer is a run of fields. Each function below prints one and fails if it failed, so that calls can be
 # chained with &&. A field ends with the secret mark and a status; that of a failure holds the cause.

@@ -1,0 +1,99 @@
+"""The remote host's files."""
+
+import posixpath
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from drmaa2py._model.errors import OutcomeUnknown
+from drmaa2py._site.host import HostUnreachable, SiteHost
+from drmaa2py._site.ssh.connection import Connection
+from drmaa2py._site.ssh.requests import call, check_stored, content, storing
+from drmaa2py._site.ssh.shell import Field, is_short
+from drmaa2py.backend import Claim, batches
+
+_LARGE = 1 << 18
+_SMALLEST_SLICE, _LARGEST_SLICE = 1 << 16, 1 << 22
+_SLICE_SECONDS = 0.5
+
+
+class SshFiles(SiteHost):
+    """The half of `SshHost` whose requests are all safe to repeat."""
+
+    def __init__(self, connection: Connection, timeout: float, commands: Mapping[str, Sequence[str]]) -> None:
+        super().__init__(timeout, commands)
+        self._connection, self._slice_size = connection, _LARGE
+
+    def read(self, paths: Sequence[str]) -> list[bytes | None]:
+        if len(paths) == 1:  # it may be a job's output, of any size
+            found = self.read_from(paths[0], 0, sys.maxsize)
+            return [found[0] if found else None]
+        contents: list[bytes | None] = []
+        for batch in batches(paths):
+            steps = [call("_d2_with", path, "_d2_pour") for path in batch]
+            contents += map(content, batch, self._ask(f"reading {batch[0]}", ["; ".join(steps)]))
+        return contents
+
+    def read_from(self, path: str, offset: int, limit: int) -> tuple[bytes, int] | None:
+        """In slices, since other requests share the line, and wait behind whatever is on its way."""
+        if (found := self._slice(path, offset, min(limit, self._slice_size, _LARGE))) is None:
+            return None
+        data, size = bytearray(found[0]), found[1]
+        while found and found[0] and (left := min(limit, size - offset) - len(data)) > 0:
+            began = time.monotonic()
+            if found := self._slice(path, offset + len(data), min(left, self._slice_size), bulk=True):
+                data += found[0]
+                self._adapt(len(found[0]), time.monotonic() - began)
+        return bytes(data), size
+
+    def _slice(self, path: str, offset: int, limit: int, *, bulk: bool = False) -> tuple[bytes, int] | None:
+        step = call("_d2_with", path, "_d2_slice", str(offset), str(limit))
+        if (answer := content(path, *self._ask(f"reading {path}", [step], bulk=bulk))) is None:
+            return None
+        size, _, data = answer.partition(b"\n")
+        return data, int(size)
+
+    def _adapt(self, received: int, seconds: float) -> None:
+        if seconds > 2 * _SLICE_SECONDS:
+            self._slice_size = max(self._slice_size // 2, _SMALLEST_SLICE)
+        elif seconds < _SLICE_SECONDS and received == self._slice_size:
+            self._slice_size = min(self._slice_size * 2, _LARGEST_SLICE)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        rest = dict(files)
+        for path, data in files.items():
+            # A shell parses a few megabytes a second, so a large file goes past it.
+            if len(data) > _LARGE and is_short(step := call("_d2_receive", path, str(len(data)))):
+                check_stored([path], self._ask(f"writing {path}", [step], rest.pop(path), bulk=True))
+        self._store(storing(rest))
+
+    def make_folder(self, path: str) -> None:
+        self._store(storing({}, path))
+
+    def prepare(self, claim: Claim) -> None:
+        self._store(storing(claim.files, posixpath.dirname(claim.path)))
+        claim.files = {}
+
+    def claim(self, path: str, text: str | None) -> str | None:
+        (field,) = self._store({path: call("_d2_claim", path, text or "")})
+        return field.text.removesuffix("\n") or None
+
+    def remove(self, paths: Iterable[str]) -> None:
+        if steps := [call("_d2_remove", *batch) for batch in batches(list(paths), 200)]:
+            self._ask("removing files", steps)
+
+    def _store(self, steps: Mapping[str, str]) -> list[Field]:
+        fields = self._ask(f"writing {next(iter(steps))}", steps.values()) if steps else []
+        check_stored(steps, fields)
+        return fields
+
+    def _ask(
+        self, what: str, steps: Iterable[str], payload: bytes = b"", *, bulk: bool = False
+    ) -> list[Field]:
+        """For requests that are quick and safe to repeat, so that silence is only an outage."""
+        try:
+            return self._connection.ask(
+                what, " && ".join(steps), self._timeout, payload=payload, bulk=bulk
+            ).fields
+        except OutcomeUnknown as error:
+            raise HostUnreachable(*error.args) from None

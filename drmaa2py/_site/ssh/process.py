@@ -1,0 +1,47 @@
+"""A command that runs on the remote host with no time limit."""
+
+import contextlib
+from collections.abc import Callable
+
+from drmaa2py._model.errors import DrmCommunicationException, OutOfResourceException
+from drmaa2py._site.host import HostUnreachable
+from drmaa2py._site.ssh.requests import call
+from drmaa2py._site.ssh.shell import Field
+
+_CANNOT_START = 127
+
+
+class RemoteProcess:
+    """It goes on when the connection drops, and is found again by the files beside its output."""
+
+    def __init__(
+        self, ask: Callable[[str, list[str]], list[Field]], output: str, launch: Callable[[], None]
+    ) -> None:
+        """`launch` is repeated until it is answered. The remote host obeys only one such request."""
+        self._ask, self._output, self._launch, self._is_confirmed = ask, output, launch, False
+        with contextlib.suppress(HostUnreachable):  # it may be running, so this is no failure to start
+            self._confirm()
+
+    def _confirm(self) -> None:
+        if not self._is_confirmed:
+            self._launch()
+            self._is_confirmed = True
+
+    def poll(self) -> int | None:
+        try:
+            self._confirm()
+        except HostUnreachable:
+            raise
+        except (DrmCommunicationException, OutOfResourceException):
+            return _CANNOT_START
+        alive, status = self._signal("0", call("_d2_with", f"{self._output}.status", "_d2_pour"))
+        if not status.status and status.data.endswith(b"\n"):
+            return int(status.data)
+        return -9 if alive.status else None
+
+    def terminate(self) -> None:
+        self._signal("TERM")
+
+    def _signal(self, name: str, *then: str) -> list[Field]:
+        steps = [call("_d2_signal", self._output, name), *then]
+        return self._ask(f"looking after {self._output}", ["; ".join(steps)])

@@ -1,0 +1,38 @@
+"""A command on a terminal of the remote host. A script keeps its variables off the command line."""
+
+import os
+from typing import Any
+
+import pexpect
+
+from drmaa2py._model.errors import DrmCommunicationException
+from drmaa2py._shell import exports, quote
+from drmaa2py._site.host import on_terminal
+from drmaa2py._site.ssh.connection import Connection
+from drmaa2py._site.ssh.requests import call
+from drmaa2py.backend import Command, without
+
+_BEGIN = "drmaa2py-terminal-begins"
+
+
+def script(command: Command, umask: str) -> bytes:
+    """It removes itself."""
+    lines = [
+        '[ -n "${BASH_VERSION-}" ] || ! command -v bash >/dev/null || exec bash "$0"\n',
+        f'rm -f "$0"; cd {quote(command.directory or "/")} || exit; umask {umask}\n',
+        *exports(without(dict(command.environment or {}), ["TERM"])),
+        f"printf {_BEGIN}\n",
+        call("exec", *command.argv),
+    ]
+    return os.fsencode("".join(lines))
+
+
+def run(connection: Connection, path: str, options: dict[str, Any], timeout: float) -> "pexpect.spawn[Any]":
+    """Start the script at `path`, and read past the banners."""
+    remote = f'exec env -i "TERM=$TERM" /bin/sh {quote(path)}'
+    child = on_terminal(connection.master.command(remote, terminal=True), options)
+    if child.expect_exact([_BEGIN, pexpect.EOF, pexpect.TIMEOUT], timeout):
+        child.close(force=True)
+        said = os.fsdecode(child.before or "").strip()[-500:]
+        raise DrmCommunicationException(f"cannot open a terminal on {connection.name}: {said}")
+    return child
