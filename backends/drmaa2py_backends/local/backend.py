@@ -36,15 +36,15 @@ from drmaa2py.backend import (
 )
 
 from . import gpus, machine, steps, submit
+from .client import Client
 from .environment import DEVICES, as_utf8, for_supervisor, inheritable, umask
 from .errors import ERRORS
-from .jobs import Reader, Row, instant, is_lost, noted_rows
-from .link import Link
-from .neighbours import Neighbours
 from .options import Options, parse_options, socket_address
+from .other_pools import OtherPools
 from .reservations import build_booking, parse_booking
-from .supervisor import attributes, spawn, wire
-from .supervisor.planner import shortfall
+from .status import Reader, Row, instant, is_lost, recorded_rows
+from .supervisor import attributes, protocol, spawn
+from .supervisor.scheduler import why_too_large
 
 MAX_ARRAY_SIZE = 1_000_000
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(*sys.argv[2:])"
@@ -65,10 +65,10 @@ class LocalBackend(Backend):
         self._pool = self._options.pool_name(self._machine)
         root = os.path.join(os.path.realpath(site.state_dir), "local")
         self._folder = os.path.join(root, self._pool)
-        self._neighbours = Neighbours(self.host, root, self._pool)
+        self._other_pools = OtherPools(self.host, root, self._pool)
         self._reader = Reader(self._pool, self.host.user)
         address = socket_address(self._folder)
-        self._link = Link(
+        self._client = Client(
             address, partial(_start_supervisor, self.host, self._folder, address, self._options)
         )
 
@@ -77,7 +77,7 @@ class LocalBackend(Backend):
         slots = f"${{{spawn.SLOTS_VARIABLE}}}"
         return Traits(
             drms_name="local",
-            version=f"{wire.PROTOCOL}.0",
+            version=f"{protocol.PROTOCOL}.0",
             shell=ShellWords(job_id=job, array_id=job, index=task, task_id=f"{job}.{task}", slots=slots),
             fields=submit.FIELDS,
             actions=frozenset(Action),
@@ -99,7 +99,7 @@ class LocalBackend(Backend):
 
     def command(self, request: Request) -> list[str]:
         """There is no submit command, so this is what the supervisor would start."""
-        if problem := shortfall(self._spec(request), *self._size):
+        if problem := why_too_large(self._spec(request), *self._size):
             raise InvalidArgumentException(problem)
         return submit.build_argv(request)
 
@@ -112,16 +112,16 @@ class LocalBackend(Backend):
     def _submit(self, spec: dict[str, Any], variables: dict[str, str]) -> str:
         spec = as_utf8(spec) | {"umask": umask(), "attributes": attributes.current()}
         for _ in range(_LAUNCHER_ATTEMPTS):
-            if job_id := self._link.submit(spec, as_utf8(variables)):
+            if job_id := self._client.submit(spec, as_utf8(variables)):
                 return job_id
-            _start_process(self.host, _LAUNCH_LAUNCHER, self._link.address)
+            _start_process(self.host, _LAUNCH_LAUNCHER, self._client.address)
         raise DeniedByDrmsException(
             "the local pool cannot give a job this process's niceness, limits and groups"
         )
 
     def estimate(self, request: Request) -> datetime | None:
         if self._is_used():
-            return instant(self._link.call("estimate", as_utf8(self._spec(request))))
+            return instant(self._client.call("estimate", as_utf8(self._spec(request))))
         self.command(request)
         if reservation := request.template.reservation_id:
             raise InvalidArgumentException(f"reservation_id: there is no reservation {reservation!r}")
@@ -133,7 +133,7 @@ class LocalBackend(Backend):
         spec = submit.build_spec(request)
         if "after" in spec:
             handles = [target.handle for _, target in submit.prerequisites(request)]
-            self._neighbours.refuse_unfinished(handles, "be waited for")
+            self._other_pools.refuse_unfinished(handles, "be waited for")
         if template.gpus is not None or template.gpu_type:
             count = 1 if template.gpus is None else template.gpus
             callers = self.inheritable(self.host.environment()).get(DEVICES)
@@ -143,23 +143,23 @@ class LocalBackend(Backend):
         return spec
 
     def find(self, tag: str) -> list[Handle]:
-        return [Handle(job_id, self._pool) for job_id in self._ask("find", tag)] + self._neighbours.find(tag)
+        return [Handle(job_id, self._pool) for job_id in self._ask("find", tag)] + self._other_pools.find(tag)
 
     def query(self, handles: Sequence[Handle]) -> list[Report]:
         own = [handle for handle in handles if handle.cluster in ("", self._pool)]
         rows = self._ask("query", [handle.job_id for handle in own]) if own else []
-        return self._reader.reports(rows) + self._neighbours.query(handles, {row["id"] for row in rows})
+        return self._reader.reports(rows) + self._other_pools.query(handles, {row["id"] for row in rows})
 
     def changes(self, timeout: float) -> list[Report]:
-        rows = self._link.news(timeout)
+        rows = self._client.changes(timeout)
         if any(map(is_lost, rows)):  # Only a query can say that a job is absent.
-            self._link.expect_query()
+            self._client.expect_query()
         return self._reader.reports(rows)
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
         reports = []
         for target in targets:
-            rows = noted_rows(self.host, target.handle)
+            rows = recorded_rows(self.host, target.handle)
             if target.indices is not None:
                 rows = _concerning(rows, set(target.indices))
             pool = target.handle.cluster or self._pool
@@ -167,21 +167,21 @@ class LocalBackend(Backend):
         return reports
 
     def control(self, action: Action, targets: Sequence[Target]) -> None:
-        self._neighbours.refuse_unfinished([target.handle for target in targets], "be controlled")
+        self._other_pools.refuse_unfinished([target.handle for target in targets], "be controlled")
         self._ask("control", action.value, [(target.handle.job_id, target.indices) for target in targets])
 
     def _ask(self, name: str, *arguments: Any) -> Any:
-        return self._link.call(name, *arguments) if self._is_used() else []
+        return self._client.call(name, *arguments) if self._is_used() else []
 
     def _is_used(self) -> bool:
         """A pool that has never had a job or a reservation needs no supervisor to say so."""
-        return os.path.isdir(self._folder) or os.path.exists(self._link.address)
+        return os.path.isdir(self._folder) or os.path.exists(self._client.address)
 
     # Steps
 
     def start_step(self, request: StepRequest) -> StartedStep:
         step_id = self._submit(steps.build_spec(request), dict(request.environment))
-        return steps.PoolStep(self.host, self._reader, self._link.call, step_id, request.notes)
+        return steps.PoolStep(self.host, self._reader, self._client.call, step_id, request.notes)
 
     def terminal(self, job: Handle, machine: str, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         variables = self.inheritable(self.host.environment())
@@ -202,7 +202,7 @@ class LocalBackend(Backend):
         )
 
     def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
-        usage = self._link.call("usage")
+        usage = self._client.call("usage")
         queue = QueueInfo(
             name=submit.QUEUE,
             available=True,
@@ -218,7 +218,7 @@ class LocalBackend(Backend):
         return [queue]
 
     def machines(self, names: Sequence[str] | None) -> list[MachineInfo]:
-        usage = self._link.call("usage")
+        usage = self._client.call("usage")
         info = machine.describe(self.host).replace(
             available=True,
             state="busy" if usage["running"] else "idle",
@@ -248,13 +248,13 @@ class LocalBackend(Backend):
     # Reservations
 
     def reserve(self, booking: Booking) -> str:
-        return str(self._link.call_once("reserve", build_booking(booking, self._machine, self.host.user)))
+        return str(self._client.call_once("reserve", build_booking(booking, self._machine, self.host.user)))
 
     def reservations(self) -> list[ReservationInfo]:
         return [parse_booking(booking, self._machine) for booking in self._ask("reservations")]
 
     def unreserve(self, reservation_id: str) -> None:
-        self._link.call_once("unreserve", reservation_id)
+        self._client.call_once("unreserve", reservation_id)
 
 
 def _concerning(rows: list[Row], indices: set[int]) -> list[Row]:

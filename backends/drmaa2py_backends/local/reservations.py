@@ -4,7 +4,7 @@ from typing import Any
 
 from drmaa2py.backend import Booking, ReservationInfo, SlotInfo
 
-from .jobs import instant
+from .status import instant
 from .submit import check_candidates, check_queue
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from drmaa2py.backend import Handle, Host, JobState, Report, StepRequest
 
-from .jobs import Reader, noted_rows
+from .status import Reader, recorded_rows
 
 TAG_PREFIX = "step."
 _ASK_EVERY = 2.0
@@ -25,7 +25,7 @@ def build_spec(request: StepRequest) -> dict[str, Any]:
 
 
 class PoolStep:
-    """Its end is read from its notes. A query now and then brings back a supervisor that has died."""
+    """Its end is read from its exit record. A query now and then brings back a supervisor that has died."""
 
     def __init__(self, host: Host, reader: Reader, call: Callable[..., Any], step_id: str, path: str) -> None:
         self._host, self._reader, self._call, self._id, self._notes = host, reader, call, step_id, path
@@ -35,7 +35,7 @@ class PoolStep:
         known = True
         if time.monotonic() - self._asked_at > _ASK_EVERY:
             self._asked_at, known = time.monotonic(), bool(self._call("query", [self._id]))
-        rows = noted_rows(self._host, Handle(self._id, notes=self._notes))
+        rows = recorded_rows(self._host, Handle(self._id, notes=self._notes))
         if known and not rows:
             return None
         return next(iter(self._reader.reports(rows)), Report(job_id=self._id, state=JobState.UNDETERMINED))

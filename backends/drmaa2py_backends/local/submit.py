@@ -6,7 +6,7 @@ from typing import Any
 from drmaa2py.backend import InvalidArgumentException, JobTemplate, Request, Target, suggest
 
 from .environment import ALL_DEVICES, CALLERS_DEVICES, DEVICES
-from .supervisor.spawn import AROUND_SCRIPT
+from .supervisor.spawn import SCRIPT_WRAPPER
 
 QUEUE = "local"
 FIELDS = frozenset(
@@ -22,7 +22,7 @@ def build_argv(request: Request) -> list[str]:
     if request.direct:
         return list(request.direct.argv)
     shebang = request.script.partition("\n")[0].removeprefix("#!")
-    return [*shebang.split(None, 1), "-c", AROUND_SCRIPT, "drmaa2py", request.notes, request.script]
+    return [*shebang.split(None, 1), "-c", SCRIPT_WRAPPER, "drmaa2py", request.notes, request.script]
 
 
 def build_spec(request: Request) -> dict[str, Any]:

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from .harness import Client
+from .support import Caller
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def connect(tmp_path):
     clients = []
 
     def make(slots=2, **options):
-        clients.append(Client(tmp_path, **({"slots": slots} if slots else {}), **options))
+        clients.append(Caller(tmp_path, **({"slots": slots} if slots else {}), **options))
         return clients[-1]
 
     yield make

@@ -10,7 +10,7 @@ import pytest
 
 from drmaa2py.backend import Action, Handle, JobState, TerminationReason
 
-from .harness import GATE, process_state, until
+from .support import GATE, process_state, until
 
 SHOW = (
     "nice; umask; grep -v 'file locks' /proc/self/limits; grep Cpus_allowed_list /proc/self/status;"
@@ -26,8 +26,8 @@ PREFIXES = {
     "umask": ["sh", "-c", 'umask 027; exec "$@"', "sh"],
 }
 CALLER = """\
-import sys; from tests.backends.local.harness import Client
-pool = Client(sys.argv[1], slots=2)
+import sys; from tests.backends.local.support import Caller
+pool = Caller(sys.argv[1], slots=2)
 for command in (["sh", "-c", sys.argv[2]], sys.argv[2])[: int(sys.argv[3])]:
     job = pool.submit(command, hold=sys.argv[4] == "True")
     print(job.job_id, job.notes)

@@ -7,7 +7,7 @@ import pytest
 from drmaa2py.backend import Action, InvalidStateException, JobState, TerminationReason
 from drmaa2py_backends.local.supervisor import processes
 
-from .harness import POLITE, TREE, process_state, until
+from .support import POLITE, TREE, process_state, until
 
 
 def soon(seconds):
@@ -24,12 +24,12 @@ def test_a_terminated_job_ends_only_once_all_its_processes_have(pool, prelude):
 
 
 def test_terminating_spares_other_jobs(pool):
-    doomed = pool.submit(TREE)
+    cancelled = pool.submit(TREE)
     pool.pids(4)
     spared = pool.submit(TREE)
     pids = pool.pids(8)[4:]
-    pool.control(Action.TERMINATE, doomed)
-    pool.wait(doomed)
+    pool.control(Action.TERMINATE, cancelled)
+    pool.wait(cancelled)
     assert all(map(process_state, pids))
     assert pool.state(spared) is JobState.RUNNING
 

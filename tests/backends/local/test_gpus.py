@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from drmaa2py.backend import Gpu, InvalidArgumentException, JobState
 from drmaa2py_backends.local import gpus
 
-from .harness import GATE, until
+from .support import GATE, until
 
 LISTING = """\
 0, GPU-aaaa1111-0000-0000-0000-000000000000, NVIDIA A100-SXM4-80GB, 81920 MiB, 8.0

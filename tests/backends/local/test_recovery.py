@@ -25,7 +25,7 @@ from drmaa2py.backend import (
 from drmaa2py_backends.local import backend, machine
 from drmaa2py_backends.local.supervisor import processes
 
-from .harness import ENDED, GATE, NAP, PATIENCE, POLITE, TREE, process_state, until
+from .support import ENDED, GATE, NAP, PATIENCE, POLITE, TREE, process_state, until
 
 
 def log_of(pool):
@@ -269,18 +269,18 @@ def test_another_machine_can_read_jobs_but_not_control_them_or_miss_them(pool, c
     array = pool.submit("true", indices=range(1, 4), hold=True)
     pool.control(Action.TERMINATE, array, (2,))
     monkeypatch.setattr(machine, "name", lambda: "another-login-node")
-    afar = connect()
-    assert afar.submit(["true"]).job_id not in (job.job_id, array.job_id)
-    assert afar.backend.find(job.tag) == [Handle(job.job_id, job.cluster)]
+    elsewhere = connect()
+    assert elsewhere.submit(["true"]).job_id not in (job.job_id, array.job_id)
+    assert elsewhere.backend.find(job.tag) == [Handle(job.job_id, job.cluster)]
     for handle in (job, Handle(job.job_id)):
-        assert [report.state for report in afar.backend.query([handle])] == [None]
-    assert afar.states(array) == {1: None, 2: JobState.FAILED, 3: None}
+        assert [report.state for report in elsewhere.backend.query([handle])] == [None]
+    assert elsewhere.states(array) == {1: None, 2: JobState.FAILED, 3: None}
     with pytest.raises(DeniedByDrmsException, match=os.uname().nodename):
-        afar.control(Action.TERMINATE, job)
+        elsewhere.control(Action.TERMINATE, job)
     with pytest.raises(DeniedByDrmsException):
-        afar.submit(["true"], after_any=[Target(job)])
+        elsewhere.submit(["true"], after_any=[Target(job)])
     pool.open()
-    assert afar.wait(job) == pool.wait(job)
+    assert elsewhere.wait(job) == pool.wait(job)
 
 
 def test_changes_raises_when_the_supervisor_dies_and_when_a_job_goes_absent(pool):

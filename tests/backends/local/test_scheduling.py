@@ -15,7 +15,7 @@ from drmaa2py.backend import (
     TerminationReason,
 )
 
-from .harness import until
+from .support import until
 
 RUNNING, QUEUED, DONE = JobState.RUNNING, JobState.QUEUED, JobState.DONE
 

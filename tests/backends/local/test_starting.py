@@ -11,7 +11,7 @@ import pytest
 from drmaa2py.backend import Action, JobState, TerminationReason
 from drmaa2py_backends.local import backend
 
-from .harness import process_state, until
+from .support import process_state, until
 
 
 @pytest.mark.parametrize(
@@ -159,8 +159,8 @@ def test_what_a_job_leaves_in_the_background_ends_with_it(pool):
 
 def test_a_caller_whose_locale_is_not_utf8_passes_on_its_own_bytes(pool):
     program = (
-        "import sys; from tests.backends.local.harness import Client\n"
-        "pool = Client(sys.argv[1], slots=2)\n"
+        "import sys; from tests.backends.local.support import Caller\n"
+        "pool = Caller(sys.argv[1], slots=2)\n"
         "sys.stdout.buffer.write(pool.output(pool.submit(['echo', sys.argv[2]])))"
     )
     ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}

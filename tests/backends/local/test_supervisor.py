@@ -14,20 +14,20 @@ from drmaa2py.backend import Action, DeniedByDrmsException, JobState, OutcomeUnk
 from drmaa2py_backends.local import backend
 from drmaa2py_backends.local.options import socket_address
 
-from .harness import ENDED, process_state, until
+from .support import ENDED, process_state, until
 
-PROLOGUE = "import os, sys; from tests.backends.local.harness import *; pool = Client(sys.argv[1], slots=2)\n"
-
-
-def run_caller(pool, program, **options):
-    argv = [sys.executable, "-c", PROLOGUE + program, pool.folder]
-    return subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
+PROLOGUE = "import os, sys; from tests.backends.local.support import *; pool = Caller(sys.argv[1], slots=2)\n"
 
 
-def news_until_the_end(pool):
-    news = []
-    until(lambda: news.extend(pool.backend.changes(1)) or (news and news[-1].state in ENDED))
-    return [(report.job_id, report.state.name) for report in news]
+def run_caller(pool, program, first="", **options):
+    argv = [sys.executable, "-c", first + PROLOGUE + program, pool.folder]
+    return subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=True, timeout=120, **options).stdout
+
+
+def changes_until_the_end(pool):
+    changes = []
+    until(lambda: changes.extend(pool.backend.changes(1)) or (changes and changes[-1].state in ENDED))
+    return [(report.job_id, report.state.name) for report in changes]
 
 
 def test_changes_are_pushed_in_order_to_those_who_submitted_or_asked(connect):
@@ -36,8 +36,8 @@ def test_changes_are_pushed_in_order_to_those_who_submitted_or_asked(connect):
     asker.state(job)
     stranger.control(Action.RELEASE, job)
     expected = [(job.job_id, state) for state in ("QUEUED_HELD", "QUEUED", "RUNNING", "DONE")]
-    assert news_until_the_end(owner) == expected
-    assert news_until_the_end(asker) == expected[1:]
+    assert changes_until_the_end(owner) == expected
+    assert changes_until_the_end(asker) == expected[1:]
     assert stranger.backend.changes(0) == []
 
 
@@ -89,6 +89,23 @@ def test_a_forked_child_has_its_own_connections(pool):
     assert run_caller(pool, program) == "0\n"
 
 
+def test_a_signal_handler_can_cancel_while_its_thread_waits_for_an_answer(pool):
+    def cancel(number, frame):
+        os.kill(supervisor, signal.SIGCONT)
+        pool.control(Action.TERMINATE, job)
+
+    job, supervisor = pool.block(), pool.supervisor()
+    before = signal.signal(signal.SIGUSR1, cancel)
+    os.kill(supervisor, signal.SIGSTOP)
+    try:
+        with subprocess.Popen(["sh", "-c", "sleep 0.2; kill -USR1 $PPID"]):
+            interrupted = pool.submit(["echo", "fine"])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert pool.wait(job).state is JobState.FAILED
+    assert pool.output(interrupted) == b"fine\n"
+
+
 def test_an_interrupted_call_leaves_the_next_in_step(pool):
     def interrupt(number, frame):
         raise KeyboardInterrupt
@@ -108,7 +125,7 @@ def test_an_interrupted_call_leaves_the_next_in_step(pool):
 def test_a_submission_that_is_never_answered_has_an_unknown_outcome(pool):
     supervisor = pool.supervisor()
     os.kill(supervisor, signal.SIGSTOP)
-    pool.backend._link._calls.socket.settimeout(0.1)
+    pool.backend._client._calls.socket.settimeout(0.1)
     request = pool.request(["true"], hold=True)
     try:
         with pytest.raises(OutcomeUnknown):
@@ -118,19 +135,19 @@ def test_a_submission_that_is_never_answered_has_an_unknown_outcome(pool):
     assert len(pool.backend.find(request.tag)) == 1
 
 
-def test_it_leaves_when_idle_and_its_clients_carry_on(pool):
+def test_it_exits_when_idle_and_its_clients_carry_on(pool):
     first, supervisor = pool.submit(["true"]), pool.supervisor()
-    news_until_the_end(pool)
+    changes_until_the_end(pool)
     until(lambda: process_state(supervisor) is None)
-    address = Path(pool.backend._link.address)
+    address = Path(pool.backend._client.address)
     assert list(address.parent.glob(f"{address.name}*")) == []
     assert pool.backend.changes(0) == []
     second = pool.submit(["true"])
-    assert news_until_the_end(pool)[-1] == (second.job_id, "DONE")
+    assert changes_until_the_end(pool)[-1] == (second.job_id, "DONE")
     assert int(second.job_id) == int(first.job_id) + 1
 
 
-def test_it_leaves_when_its_state_folder_is_deleted_but_not_before_its_jobs(pool):
+def test_it_exits_when_its_state_folder_is_deleted_but_not_before_its_jobs(pool):
     job, supervisor = pool.block(), pool.supervisor()
     pool.submit(["true"], hold=True)
     shutil.rmtree(pool.folder / "state")
@@ -143,7 +160,7 @@ def test_it_leaves_when_its_state_folder_is_deleted_but_not_before_its_jobs(pool
 
 def test_it_outlasts_a_cleaner_of_tmp(pool, connect):
     pool.block()
-    supervisor, address = pool.supervisor(), pool.backend._link.address
+    supervisor, address = pool.supervisor(), pool.backend._client.address
     os.unlink(address)
     os.unlink(f"{address}.lock")
     assert connect().supervisor() == supervisor

@@ -9,7 +9,7 @@ import os
 import resource
 import sys
 
-from .wire import Record
+from .protocol import Record
 
 _UNLIMITED = resource.RLIM_INFINITY
 _NO_LIMIT = [_UNLIMITED, _UNLIMITED]

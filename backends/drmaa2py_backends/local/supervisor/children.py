@@ -6,7 +6,7 @@ import resource
 import signal
 import sys
 
-from .wire import Record
+from .protocol import Record
 
 _RSS_UNIT = 1024 if sys.platform == "darwin" else 1
 _RSS_SLACK = 1024

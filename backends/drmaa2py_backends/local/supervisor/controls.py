@@ -5,7 +5,7 @@ import time
 from . import steps
 from .job import HELD, QUEUED, Run, Selection, runs_of
 from .pool import Pool
-from .wire import Record, Refusal
+from .protocol import Record, Refusal
 
 
 def hold(pool: Pool, selection: Selection) -> None:
@@ -22,10 +22,10 @@ def release(pool: Pool, selection: Selection) -> None:
 def _move(pool: Pool, selection: Selection, old: int, new: int) -> None:
     for job, positions in selection:
         if spans := job.spans(bytes([old]), positions):
-            pool.roster.mark(job, spans, new)
-            job.expected = {}  # The row below wipes out what clients know, so the forecast must tell it anew.
-            pool.offer(job, time.time())
-            pool.roster.announce(job, job.row(spans, new))
+            pool.table.set_state(job, spans, new)
+            job.expected = {}  # The row below wipes out what clients know, so the estimates must be sent anew.
+            pool.enqueue(job, time.time())
+            pool.table.publish(job, job.row(spans, new))
 
 
 def suspend(pool: Pool, selection: Selection) -> None:
@@ -34,7 +34,7 @@ def suspend(pool: Pool, selection: Selection) -> None:
     now = time.time()
     for run in runs:
         run.paused_at = now
-        pool.roster.changed(run, now)
+        pool.table.changed(run, now)
     pool.reconsider()
 
 
@@ -44,13 +44,13 @@ def resume(pool: Pool, selection: Selection) -> None:
     for run in runs:
         run.paused_for += now - (run.paused_at or now)
         run.paused_at = None
-        pool.roster.changed(run, now)
+        pool.table.changed(run, now)
     pool.reconsider()
 
 
 def _with_steps(pool: Pool, selection: Selection) -> list[Run]:
     runs = runs_of(selection)
-    return [run for run in dict.fromkeys(runs + steps.of(runs, pool.planner.runs)) if not run.verdict]
+    return [run for run in dict.fromkeys(runs + steps.of(runs, pool.scheduler.runs)) if not run.termination]
 
 
 def terminate(pool: Pool, selection: Selection) -> None:
@@ -60,22 +60,22 @@ def terminate(pool: Pool, selection: Selection) -> None:
 ACTIONS = {action.__name__: action for action in (hold, release, suspend, resume, terminate)}
 
 
-def reserve(pool: Pool, wish: Record) -> str:
-    bookings = pool.planner.bookings
-    booking = {**bookings.grant(wish, pool.planner.runs, time.time()), "id": pool.spool.new_id()}
-    _set_bookings(pool, {**bookings.by_id, booking["id"]: booking})
-    return str(booking["id"])
+def reserve(pool: Pool, request: Record) -> str:
+    reservations = pool.scheduler.reservations
+    reservation = {**reservations.grant(request, pool.scheduler.runs, time.time()), "id": pool.spool.new_id()}
+    _set_reservations(pool, {**reservations.by_id, reservation["id"]: reservation})
+    return str(reservation["id"])
 
 
 def unreserve(pool: Pool, reservation_id: str) -> None:
-    by_id = pool.planner.bookings.by_id
+    by_id = pool.scheduler.reservations.by_id
     if reservation_id not in by_id:
         raise Refusal("invalid", f"there is no reservation {reservation_id!r}")
-    _set_bookings(pool, {key: booking for key, booking in by_id.items() if key != reservation_id})
+    _set_reservations(pool, {key: reservation for key, reservation in by_id.items() if key != reservation_id})
     pool.terminate(pool.inside(reservation_id), "CANCELLED", "its reservation was terminated")
 
 
-def _set_bookings(pool: Pool, by_id: dict[str, Record]) -> None:
+def _set_reservations(pool: Pool, by_id: dict[str, Record]) -> None:
     pool.spool.commit_or_forget("bookings", by_id, sync=True)
-    pool.planner.bookings.by_id = by_id
+    pool.scheduler.reservations.by_id = by_id
     pool.reconsider()

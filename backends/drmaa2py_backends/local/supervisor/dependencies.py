@@ -2,20 +2,20 @@
 
 from collections.abc import Container, Iterator, Mapping
 
-from . import notes
+from . import exit_records
 from .job import DONE, ENDINGS, FAILED, HELD, LOST, QUEUED, RUNNING, Job, Span, Wait
-from .wire import Record
+from .protocol import Record
 
 
-def enlist(job: Job, live: Mapping[str, Job]) -> Iterator[tuple[Wait, int]]:
+def register(job: Job, live: Mapping[str, Job]) -> Iterator[tuple[Wait, int]]:
     """Put a job on the lists of its unfinished prerequisites, and yield how the others ended."""
-    noted: dict[str, dict[int | None, int]] = {}
+    recorded: dict[str, dict[int | None, int]] = {}
     for wait, target in list(job.waits.items()):
         _, job_id, index = wait
         if job_id not in live:
-            if job_id not in noted:
-                noted[job_id] = noted_endings(target.get("notes"), job_id, target.get("size", 1))
-            yield wait, noted[job_id].get(index, LOST)
+            if job_id not in recorded:
+                recorded[job_id] = recorded_ends(target.get("notes"), job_id, target.get("size", 1))
+            yield wait, recorded[job_id].get(index, LOST)
             continue
         prerequisite = live[job_id]
         positions = prerequisite.positions(None if index is None else [index])
@@ -39,7 +39,7 @@ def released(job: Job, spans: list[Span], state: int) -> Iterator[tuple[Job, Wai
             yield dependant, wait, overall
 
 
-def settle(job: Job, wait: Wait, state: int) -> str | None:
+def resolve(job: Job, wait: Wait, state: int) -> str | None:
     """Strike a prerequisite off, and return why the job can now never run, if that is so."""
     kind, job_id, index = wait
     job.waits.pop(wait, None)
@@ -53,10 +53,10 @@ def settle(job: Job, wait: Wait, state: int) -> str | None:
     return None
 
 
-def noted_endings(path: str | None, job_id: str, size: int) -> dict[int | None, int]:
-    """How each task of a job ended, by its notes. The key None stands for the whole."""
+def recorded_ends(path: str | None, job_id: str, size: int) -> dict[int | None, int]:
+    """How each task of a job ended, by its exit records. The key None stands for the whole."""
     endings: dict[int | None, int] = {}
-    for row in notes.parse(notes.read(path), job_id):
+    for row in exit_records.parse(exit_records.read(path), job_id):
         if row.get("state") in ENDINGS:
             endings.update(dict.fromkeys(_indices(row), ENDINGS[row["state"]]))
     endings[None] = _overall({*endings.values(), DONE if len(endings) >= size else LOST})

@@ -7,11 +7,11 @@ import math
 import re
 from collections.abc import Iterable
 
+from .protocol import Record
 from .spool import Environment
-from .wire import Record
 
 Span = tuple[int, int]
-"""Neighbouring tasks: the position of the first in its array, and that of the one after the last."""
+"""Consecutive tasks: the position of the first in its array, and that of the one after the last."""
 Wait = tuple[str, str, int | None]
 """A prerequisite: "any", "success" or "failure", a job's id, and one task's index or None for all."""
 
@@ -43,10 +43,10 @@ class Job:
         self.runs: dict[int, Run] = {}
         self.reservation: str | None = spec.get("reservation")
         self.environment: Environment | None = None
-        self.kept = False
+        self.stored = False
         """It is on stable storage, so a later supervisor would run it."""
-        self.in_line = False
-        self.obstacle: str | None = None
+        self.in_queue = False
+        self.pending_reason: str | None = None
         self.waits: dict[Wait, Record] = {
             (kind, target["id"], index): target
             for kind, target in spec.get("after", ())
@@ -54,19 +54,19 @@ class Job:
         }
         self.lacks_failure = any(kind == "failure" for kind, _, _ in self.waits)
         self.dependants: dict[int | None, list[tuple[Job, Wait]]] = {}
-        self.watchers: set[str] = set()
+        self.subscribers: set[str] = set()
         self.expected: dict[int, float] = {}
-        """When some of its waiting tasks should start, by position; see `forecast.py`."""
+        """When some of its waiting tasks should start, by position; see `estimates.py`."""
         self._first_queued = 0
 
     def copy(self) -> Job:
         """One whose tasks can be started and ended without touching this one's."""
-        twin = copy.copy(self)
-        twin.states, twin.in_line = self.states.copy(), False
-        twin.runs = {position: copy.copy(run) for position, run in self.runs.items()}
-        for run in twin.runs.values():
-            run.job = twin
-        return twin
+        clone = copy.copy(self)
+        clone.states, clone.in_queue = self.states.copy(), False
+        clone.runs = {position: copy.copy(run) for position, run in self.runs.items()}
+        for run in clone.runs.values():
+            run.job = clone
+        return clone
 
     def hold_environment(self, environment: Environment | None) -> None:
         self.environment = environment
@@ -79,7 +79,7 @@ class Job:
             self.environment.users -= 1
             self.environment = None
 
-    def mark(self, spans: Iterable[Span], state: int) -> None:
+    def set_state(self, spans: Iterable[Span], state: int) -> None:
         for start, stop in spans:
             old, size = self.states[start:stop], stop - start
             queued, held = old.count(QUEUED), old.count(HELD)
@@ -156,15 +156,15 @@ class Job:
     def _why_queued(self) -> str:
         if self.waits:
             return "waiting for its prerequisites"
-        if self.in_line:
-            return self.obstacle or "waiting for resources"
+        if self.in_queue:
+            return self.pending_reason or "waiting for resources"
         return "waiting for its other tasks" if self.runs else "waiting for its start time"
 
 
 class Run:
     """A task that holds resources."""
 
-    _STORED = ("slots", "devices", "started", "boot", "pid", "paused_at", "paused_for", "verdict")
+    _STORED = ("slots", "devices", "started", "boot", "pid", "paused_at", "paused_for")
 
     def __init__(self, job: Job, position: int, slots: int, devices: list[str], started: float) -> None:
         self.job = job
@@ -177,7 +177,7 @@ class Run:
         self.pid = 0
         self.paused_at: float | None = None
         self.paused_for = 0.0
-        self.verdict: tuple[str, str] | None = None
+        self.termination: tuple[str, str] | None = None
         """Why it is being ended: a termination reason and an annotation."""
         self.is_child = True
         """This supervisor spawned it, and so will learn how it ends."""
@@ -192,10 +192,12 @@ class Run:
     def restore(cls, job: Job, position: int, stored: Record) -> Run:
         run = cls(job, position, 0, [], 0)
         vars(run).update(stored, is_child=False)
+        run.termination = stored.get("verdict")
         return run
 
     def record(self) -> tuple[str, str, int, Record]:
-        return "run", self.job.id, self.position, {name: getattr(self, name) for name in self._STORED}
+        stored = {name: getattr(self, name) for name in self._STORED} | {"verdict": self.termination}
+        return "run", self.job.id, self.position, stored
 
     @property
     def mark(self) -> int:

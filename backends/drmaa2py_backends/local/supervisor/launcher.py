@@ -8,10 +8,10 @@ import select
 import socket
 from typing import Any
 
-from . import attributes, children, spawn, wire
-from .wire import Record
+from . import attributes, children, protocol, spawn
+from .protocol import Record
 
-_PATIENCE = 60.0
+_TIMEOUT = 60.0
 _LOCKS = 2
 
 
@@ -25,12 +25,12 @@ class Launcher:
         """The process id and result of each job whose end the supervisor has yet to act on."""
         self.is_gone = False
         self._inbox = bytearray()
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_TIMEOUT)
 
     def spawn(self, command: Record) -> int | None:
         """As `spawn.spawn`. None if the launcher had gone, and 0 if it went and may have started the job."""
         try:
-            self.socket.sendall(wire.encode(command))
+            self.socket.sendall(protocol.encode(command))
         except OSError:
             self.is_gone = True
             return None
@@ -49,16 +49,16 @@ class Launcher:
             data = b""
         self.is_gone |= not data
         self._inbox += data
-        messages = wire.decode(self._inbox)
+        messages = protocol.decode(self._inbox)
         self.ended += [value for kind, value in messages if kind == "ended"]
         return [message for message in messages if message[0] != "ended"]
 
 
 def join(address: str) -> socket.socket | None:
     """Offer this process to the supervisor. None if there is none, or it has no need."""
-    if not (connection := wire.connect(address, _PATIENCE)):
+    if not (connection := protocol.connect(address, _TIMEOUT)):
         return None
-    connection.sendall(wire.encode(("launcher", attributes.current())))
+    connection.sendall(protocol.encode(("launcher", attributes.current())))
     # While it holds the supervisor's locks, no successor can take a job that it is starting for unstarted.
     is_wanted, locks, _, _ = socket.recv_fds(connection, 1, _LOCKS)
     if not is_wanted:
@@ -76,13 +76,13 @@ def serve(connection: socket.socket) -> None:
         if signals in ready:
             os.read(signals, 4096)
             for end in children.reap():
-                connection.sendall(wire.encode(("ended", end)))
+                connection.sendall(protocol.encode(("ended", end)))
         if connection.fileno() in ready:
             if not (data := connection.recv(1 << 16)):
                 return
             inbox += data
-            for command in wire.decode(inbox):
-                connection.sendall(wire.encode(_start(command)))
+            for command in protocol.decode(inbox):
+                connection.sendall(protocol.encode(_start(command)))
 
 
 def _start(command: Record) -> tuple[str, Any]:

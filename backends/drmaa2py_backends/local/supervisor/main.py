@@ -8,20 +8,20 @@ import sys
 import time
 from collections.abc import Iterator
 
-from . import attributes, launcher, processes, recovery, wire
+from . import attributes, launcher, processes, protocol, recovery
 from .pool import Pool
+from .protocol import Refusal
 from .server import Server
 from .spawn import PRIVATE
-from .wire import Refusal
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 
 def main(folder: str, address: str, slots: str, memory: str) -> None:
     """Exit once a supervisor listens at `address`. If none can, print a refusal's kind and message."""
     with _detaching():
         try:
-            server = _take_office(folder, address, int(slots), int(memory))
+            server = _become_supervisor(folder, address, int(slots), int(memory))
         except Refusal as refusal:
             sys.exit(f"{refusal.kind}: {refusal}")
         except OSError as error:
@@ -45,7 +45,7 @@ def main_of_launcher(address: str) -> None:
 @contextlib.contextmanager
 def _detaching() -> Iterator[None]:
     """Go on in a child. The caller waits for the parent, which exits when the block ends."""
-    _forget_caller()
+    _reset_process()
     ready, tell = os.pipe()
     if os.fork():
         os.close(tell)
@@ -61,7 +61,7 @@ def _detaching() -> Iterator[None]:
     os.close(tell)
 
 
-def _forget_caller() -> None:
+def _reset_process() -> None:
     """Jobs inherit all this, and the first caller is not special."""
     os.umask(PRIVATE)
     processes.set_mark(None)
@@ -72,15 +72,15 @@ def _forget_caller() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _take_office(folder: str, address: str, slots: int, memory: int) -> Server | None:
+def _become_supervisor(folder: str, address: str, slots: int, memory: int) -> Server | None:
     """None if another supervisor listens already."""
     os.makedirs(folder, 0o700, exist_ok=True)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     locks = []
     # The second lock holds where the first cannot: after /tmp was cleaned, and in another /tmp.
     for path in (f"{address}.lock", os.path.join(folder, "lock")):
         while (lock := _lock(path)) is None:
-            if connection := wire.connect(address, 0):
+            if connection := protocol.connect(address, 0):
                 connection.close()
                 return None
             if time.monotonic() > deadline:

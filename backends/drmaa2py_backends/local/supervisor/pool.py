@@ -6,15 +6,15 @@ import math
 import time
 
 from . import dependencies, processes, steps
-from .forecast import Forecast
+from .estimates import Estimates
 from .job import FAILED, QUEUED, WAITING, Job, Run, Selection, Wait, runs_of
-from .outcomes import already_noted, outcome
-from .planner import Planner, shortfall
-from .roster import Roster
+from .outcomes import outcome, recorded_end
+from .protocol import Record, Refusal
 from .runner import Runner
+from .scheduler import Scheduler, why_too_large
 from .spawn import Overloaded, StartFailure
 from .spool import Environment, Spool
-from .wire import Record, Refusal
+from .table import JobTable
 
 _STARTS_PER_TURN = 32
 _RETRY_DELAY = 1.0
@@ -23,152 +23,152 @@ _RETRY_DELAY = 1.0
 class Pool:
     def __init__(self, folder: str, slots: int, memory: int) -> None:
         self.spool = Spool(folder)
-        self.roster = Roster(self.spool)
-        self.planner = Planner(slots, memory)
+        self.table = JobTable(self.spool)
+        self.scheduler = Scheduler(slots, memory)
         self.runner = Runner()
         self.boot = processes.boot_id()
-        self._forecast = Forecast(self.planner, self.roster)
-        self._alarms: list[tuple[float, str]] = []
-        self._plan_at = self._limit_at = self._bookings_at = math.inf
+        self._estimates = Estimates(self.scheduler, self.table)
+        self._timers: list[tuple[float, str]] = []
+        self._plan_at = self._limit_at = self._reservations_at = math.inf
 
     # Submitting
 
-    def submit(self, spec: Record, environment: Environment, watcher: str) -> str:
+    def submit(self, spec: Record, environment: Environment, subscriber: str) -> str:
         """By the time this returns, the job has either started or is on stable storage."""
-        now = self._vet(spec)
+        now = self._validate(spec)
         spec.update(id=self.spool.new_id(), submitted=now, mark=processes.new_mark())
         job = Job(spec)
         if "inside" in spec:
-            steps.lend(spec, self.roster.jobs, self.planner.runs)
+            steps.assign_devices(spec, self.table.jobs, self.scheduler.runs)
         else:
-            job.watchers.add(watcher)
-        self.roster.enter(job, environment)
+            job.subscribers.add(subscriber)
+        self.table.enter(job, environment)
         self.admit(job, now)
         try:
-            self._start_or_keep(job, now)
+            self._start_or_store(job, now)
         except OSError:
-            self.roster.mark(job, [(0, len(job.states))], FAILED)
+            self.table.set_state(job, [(0, len(job.states))], FAILED)
             raise
         return job.id
 
     def estimate(self, spec: Record) -> float | None:
         """When a job would start, if that can be known."""
-        return self._forecast.start_of(spec, self._vet(spec))
+        return self._estimates.start_of(spec, self._validate(spec))
 
-    def _vet(self, spec: Record) -> float:
+    def _validate(self, spec: Record) -> float:
         """Bring the pool up to the present, which is returned, and refuse a job that could never run."""
-        if problem := shortfall(spec, self.planner.slots, self.planner.memory):
+        if problem := why_too_large(spec, self.scheduler.slots, self.scheduler.memory):
             raise Refusal("invalid", problem)
         if self.next_due() <= (now := time.time()):
             self.advance()
         if spec.get("exclusive"):
-            spec["slots"] = spec["max_slots"] = self.planner.slots
+            spec["slots"] = spec["max_slots"] = self.scheduler.slots
         if "reservation" in spec:
-            self.planner.bookings.check_job(spec)
+            self.scheduler.reservations.check_job(spec)
         return now
 
-    def _start_or_keep(self, job: Job, now: float) -> None:
-        run = None if job.indices else self.planner.choose(now)
+    def _start_or_store(self, job: Job, now: float) -> None:
+        run = None if job.indices else self.scheduler.choose(now)
         if "inside" in job.spec:
             run = Run(job, 0, 0, [], now)
         if run and run.job is job:  # It is spared the sync, as nothing could start it a second time.
             self._record_start(run)
             self._start(run)
         else:
-            self.roster.keep(job)
+            self.table.store(job)
             for row in job.waiting_rows():
-                self.roster.announce(job, row)
+                self.table.publish(job, row)
 
     # The passing of time
 
     def has_work(self) -> bool:
         """Whether anything would happen without a further request."""
-        return bool(self.planner.runs or self.roster.unwritten) or any(
+        return bool(self.scheduler.runs or self.table.unwritten) or any(
             (job.queued and not job.waits) or "deadline" in job.spec or job.reservation
-            for job in self.roster.jobs.values()
+            for job in self.table.jobs.values()
         )
 
     def next_due(self) -> float:
         """When `advance` next has something to do."""
-        alarm = self._alarms[0][0] if self._alarms else math.inf
-        timers = (self._plan_at, self._limit_at, self._bookings_at, self._forecast.due_at)
-        return min(alarm, self.runner.next_look, *timers)
+        first = self._timers[0][0] if self._timers else math.inf
+        others = (self._plan_at, self._limit_at, self._reservations_at, self._estimates.due_at)
+        return min(first, self.runner.next_check, *others)
 
     def reconsider(self) -> None:
         """Time limits or reservations have changed."""
-        self._limit_at = self._bookings_at = 0
+        self._limit_at = self._reservations_at = 0
 
     def advance(self) -> None:
         now = time.time()
-        if now >= self.runner.next_look:
+        if now >= self.runner.next_check:
             for run in self.runner.collect(now):
                 self.finish(run, now)
-        while self._alarms and self._alarms[0][0] <= now:
-            self._ring(heapq.heappop(self._alarms)[1], now)
+        while self._timers and self._timers[0][0] <= now:
+            self._on_timer(heapq.heappop(self._timers)[1], now)
         if now >= self._limit_at:
             self._enforce_limits(now)
-        if now >= self._bookings_at:
-            self._turn_bookings(now)
-        while self.roster.settled:  # a list of work, since a failure may run down a chain of any length
-            self._settle(*self.roster.settled.popleft(), now)
+        if now >= self._reservations_at:
+            self._update_reservations(now)
+        while self.table.to_resolve:  # a list of work, since a failure may run down a chain of any length
+            self._resolve(*self.table.to_resolve.popleft(), now)
         if now >= self._plan_at:
             self._plan(now)
-            self._forecast.outdate()
-        if now >= self._forecast.due_at:
-            self._forecast.renew(time.time())
+            self._estimates.outdate()
+        if now >= self._estimates.due_at:
+            self._estimates.renew(time.time())
         with contextlib.suppress(OSError):  # The records stay pending until the disk has room.
             self.spool.commit()
 
-    def _ring(self, job_id: str, now: float) -> None:
-        job = self.roster.jobs.get(job_id)
+    def _on_timer(self, job_id: str, now: float) -> None:
+        job = self.table.jobs.get(job_id)
         if job and now >= job.spec.get("deadline", math.inf):
             self.terminate([(job, None)], "DEADLINE", "its deadline passed")
         elif job:
-            self.offer(job, now)
+            self.enqueue(job, now)
 
     def _enforce_limits(self, now: float) -> None:
-        runs = [run for run in self.planner.runs if not run.verdict]
+        runs = [run for run in self.scheduler.runs if not run.termination]
         self._end_runs([run for run in runs if run.limit_at() <= now], "TIME_LIMIT", "its time ran out", now)
-        self._limit_at = min((run.limit_at() for run in runs if not run.verdict), default=math.inf)
+        self._limit_at = min((run.limit_at() for run in runs if not run.termination), default=math.inf)
 
-    def _turn_bookings(self, now: float) -> None:
-        for expired in self.planner.bookings.expire(now):
+    def _update_reservations(self, now: float) -> None:
+        for expired in self.scheduler.reservations.expire(now):
             self.terminate(self.inside(expired), "TIME_LIMIT", "its reservation ended")
-        self.planner.reconsider(now)
-        self._bookings_at, self._plan_at = self.planner.bookings.next_change(now), 0
+        self.scheduler.reconsider(now)
+        self._reservations_at, self._plan_at = self.scheduler.reservations.next_change(now), 0
 
     def inside(self, reservation_id: str) -> Selection:
-        return [(job, None) for job in self.roster.jobs.values() if job.reservation == reservation_id]
+        return [(job, None) for job in self.table.jobs.values() if job.reservation == reservation_id]
 
     # From waiting to running
 
     def admit(self, job: Job, now: float) -> None:
         for name in ("start", "deadline"):
             if name in job.spec:
-                heapq.heappush(self._alarms, (job.spec[name], job.id))
+                heapq.heappush(self._timers, (job.spec[name], job.id))
         if job.waits and job.waiting:
-            ended = dependencies.enlist(job, self.roster.jobs)
-            self.roster.settled += [(job, wait, state) for wait, state in ended]
-        self.offer(job, now)
+            ended = dependencies.register(job, self.table.jobs)
+            self.table.to_resolve += [(job, wait, state) for wait, state in ended]
+        self.enqueue(job, now)
 
-    def _settle(self, job: Job, wait: Wait, state: int, now: float) -> None:
+    def _resolve(self, job: Job, wait: Wait, state: int, now: float) -> None:
         if not job.waiting:
             return
-        if problem := dependencies.settle(job, wait, state):
+        if problem := dependencies.resolve(job, wait, state):
             self.fail_waiting([(job, None)], "DEPENDENCY", problem, now)
         else:
             self.spool.add("met", job.id, wait, job.lacks_failure)
-            self.offer(job, now)
+            self.enqueue(job, now)
 
-    def offer(self, job: Job, now: float) -> None:
-        self.planner.offer(job, now)
+    def enqueue(self, job: Job, now: float) -> None:
+        self.scheduler.enqueue(job, now)
         self._plan_at = 0
 
     def _plan(self, now: float) -> None:
         for _ in range(_STARTS_PER_TURN):  # Requests get their turn while a large array fails to start.
-            run = self.planner.choose(now)
+            run = self.scheduler.choose(now)
             if run is None:
-                self._plan_at = 0 if self.roster.settled else math.inf
+                self._plan_at = 0 if self.table.to_resolve else math.inf
                 return
             try:
                 self._record_start(run)
@@ -180,7 +180,7 @@ class Pool:
                 return
 
     def _record_start(self, run: Run) -> None:
-        if run.job.kept:
+        if run.job.stored:
             self.spool.commit_or_forget("intent", run.job.id, run.position, self.boot, sync=True)
         run.started, run.boot = time.time(), self.boot
         self.spool.commit_or_forget(*run.record())
@@ -190,19 +190,19 @@ class Pool:
         try:
             self.runner.start(run, run.job.environment.variables)
         except StartFailure as failure:
-            if isinstance(failure, Overloaded) and self.planner.runs:  # Their ends may make room.
+            if isinstance(failure, Overloaded) and self.scheduler.runs:  # Their ends may make room.
                 self._postpone(run)
             else:
-                self.roster.fail(run.job, run.spans, "START_FAILURE", str(failure), run.started)
+                self.table.fail(run.job, run.spans, "START_FAILURE", str(failure), run.started)
             return
-        self.roster.started(run)
-        self.planner.take(run)
+        self.table.started(run)
+        self.scheduler.take(run)
         self._limit_at = min(self._limit_at, run.limit_at())
 
     def _postpone(self, run: Run) -> None:
-        self.roster.mark(run.job, run.spans, QUEUED)
+        self.table.set_state(run.job, run.spans, QUEUED)
         with contextlib.suppress(OSError):
-            self.roster.keep(run.job)
+            self.table.store(run.job)
         self._plan_at = time.time() + _RETRY_DELAY
 
     # Ending
@@ -215,13 +215,15 @@ class Pool:
     def fail_waiting(self, selection: Selection, reason: str, why: str, now: float) -> None:
         for job, positions in selection:
             if job.waiting and (spans := job.spans(WAITING, positions)):
-                self.roster.fail(job, spans, reason, why, now)
+                self.table.fail(job, spans, reason, why, now)
                 self._plan_at = 0
 
     def _end_runs(self, runs: list[Run], reason: str, why: str, now: float) -> None:
-        runs = [run for run in dict.fromkeys(runs + steps.of(runs, self.planner.runs)) if not run.verdict]
+        runs = [
+            run for run in dict.fromkeys(runs + steps.of(runs, self.scheduler.runs)) if not run.termination
+        ]
         for run in runs:
-            run.verdict = (reason, why)
+            run.termination = (reason, why)
             self.spool.add(*run.record())
         with contextlib.suppress(OSError):  # A successor must know that an exit with 0 is no success.
             self.spool.commit()
@@ -236,11 +238,11 @@ class Pool:
         """Its processes are gone."""
         job = run.job
         del job.runs[run.position]
-        self.planner.give_back(run)
-        if left := steps.of([run], self.planner.runs):
+        self.scheduler.release(run)
+        if left := steps.of([run], self.scheduler.runs):
             self._end_runs(left, "CANCELLED", "its allocation ended", now)
-        if not run.is_child and (noted := already_noted(run)):  # The last supervisor got that far.
-            self.roster.conclude(job, run.spans, noted)
+        if not run.is_child and (recorded := recorded_end(run)):  # The last supervisor got that far.
+            self.table.conclude(job, run.spans, recorded)
         else:
-            self.roster.end(job, run.spans, *outcome(run, now))
-        self.offer(job, now)
+            self.table.end(job, run.spans, *outcome(run, now))
+        self.enqueue(job, now)

@@ -16,7 +16,7 @@ from .job import Run
 
 _RLIMIT_LOCKS = 10
 _HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
-_BIRTH_TOLERANCE = 3.0
+_START_TOLERANCE = 3.0
 
 
 class Process:
@@ -38,7 +38,7 @@ class Process:
             return False
         if self.mark is not None:
             return self.mark == run.mark
-        return bool(run.pid) and abs(self.started - run.started) < _BIRTH_TOLERANCE
+        return bool(run.pid) and abs(self.started - run.started) < _START_TOLERANCE
 
 
 def new_mark() -> int:

@@ -5,48 +5,48 @@ import os
 import time
 from typing import Any
 
-from . import notes, processes
+from . import exit_records, processes
 from .job import QUEUED, Job, Run
-from .outcomes import already_noted
-from .planner import shortfall
+from .outcomes import recorded_end
 from .pool import Pool
 from .replay import Replay, job_records
+from .scheduler import why_too_large
 from .spool import read_log
 
 
-def save(pool: Pool, *, leaving: bool = False) -> None:
+def save(pool: Pool, *, exiting: bool = False) -> None:
     """Replace the log with the pool's present state."""
-    records: list[Any] = [("bookings", pool.planner.bookings.by_id)]
-    records += [record for job in pool.roster.jobs.values() for record in job_records(job)]
-    if leaving:  # After a crash there is no telling which of them were used.
+    records: list[Any] = [("bookings", pool.scheduler.reservations.by_id)]
+    records += [record for job in pool.table.jobs.values() for record in job_records(job)]
+    if exiting:  # After a crash there is no telling which of them were used.
         records.append(("ids", pool.spool.spare_ids.start, pool.spool.spare_ids.stop))
     pool.spool.rewrite(records)
 
 
 def recover(pool: Pool) -> None:
     """Carry on where the last supervisor stopped."""
-    replay, now, jobs = Replay(read_log(pool.spool.folder), pool.boot), time.time(), pool.roster.jobs
+    replay, now, jobs = Replay(read_log(pool.spool.folder), pool.boot), time.time(), pool.table.jobs
     pool.spool.spare_ids = replay.spare_ids
-    pool.planner.bookings.by_id = replay.bookings
+    pool.scheduler.reservations.by_id = replay.reservations
     for run in [run for job in replay.jobs.values() for run in job.runs.values()]:
         if _was_never_spawned(run, pool.boot):
-            _take_back(run)
+            _roll_back(run)
     # A job that was neither stored nor started was never confirmed to its client.
-    jobs.update((job.id, job) for job in replay.jobs.values() if job.kept or job.runs)
+    jobs.update((job.id, job) for job in replay.jobs.values() if job.stored or job.runs)
     for job in jobs.values():
         if job.waiting and (name := replay.environments.get(job.id)):
             job.hold_environment(pool.spool.load(name))
     save(pool)
-    pool.spool.remove_stray_environments()
+    pool.spool.remove_orphaned_environments()
     runs = [run for job in jobs.values() for run in job.runs.values()]
     for run in runs:
-        pool.planner.take(run)
-        if holder := jobs.get(run.job.spec.get("inside", "")):
-            holder.spec["has_steps"] = True
+        pool.scheduler.take(run)
+        if parent := jobs.get(run.job.spec.get("inside", "")):
+            parent.spec["has_steps"] = True
     for run in pool.runner.adopt(runs, now):
         pool.finish(run, now)
     for job in list(jobs.values()):
-        if problem := _new_obstacle(pool, job):
+        if problem := _why_unrunnable(pool, job):
             pool.fail_waiting([(job, None)], "START_FAILURE", problem, now)
         pool.admit(job, now)
     pool.reconsider()
@@ -58,29 +58,29 @@ def _was_never_spawned(run: Run, boot: str | None) -> bool:
     The evidence is not synced, so it holds only until the machine restarts.
     """
     spec = run.job.spec
-    if run.pid or run.verdict or boot is None or run.boot != boot or "inside" in spec:
+    if run.pid or run.termination or boot is None or run.boot != boot or "inside" in spec:
         return False
     if "direct" in spec:
         return os.path.isdir(os.path.dirname(spec["notes"])) and not os.path.lexists(spec["notes"])
     if not processes.can_mark() or any(process.leads(run) for process in processes.living()):
         return False
-    return notes.script_status(spec["notes"], run.job.id, run.index) is None and not already_noted(run)
+    return exit_records.script_status(spec["notes"], run.job.id, run.index) is None and not recorded_end(run)
 
 
-def _take_back(run: Run) -> None:
+def _roll_back(run: Run) -> None:
     """A stored job waits again. Any other is forgotten, and its client, who got no answer, submits it anew."""
     job = run.job
     del job.runs[run.position]
-    job.mark(run.spans, QUEUED)
-    if not job.kept and (direct := job.spec.get("direct")):
+    job.set_state(run.spans, QUEUED)
+    if not job.stored and (direct := job.spec.get("direct")):
         with contextlib.suppress(OSError):
             if os.readlink(direct["claim"]) == f"1:{job.id}":
                 os.unlink(direct["claim"])
 
 
-def _new_obstacle(pool: Pool, job: Job) -> str | None:
+def _why_unrunnable(pool: Pool, job: Job) -> str | None:
     if job.environment is None:
         return "its stored environment is lost"
-    if job.reservation and job.reservation not in pool.planner.bookings.by_id:
+    if job.reservation and job.reservation not in pool.scheduler.reservations.by_id:
         return "its reservation has ended"
-    return shortfall(job.spec, pool.planner.slots, pool.planner.memory)
+    return why_too_large(job.spec, pool.scheduler.slots, pool.scheduler.memory)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .job import QUEUED, RUNNING, Job, Run
-from .wire import Record
+from .protocol import Record
 
 
 def job_records(job: Job) -> Iterator[tuple[Any, ...]]:
     yield "job", job.spec
-    if job.kept:
+    if job.stored:
         yield "keep", job.id, job.environment.name if job.environment else None
     for state in set(job.states):
         yield "mark", job.id, job.spans(bytes([state])), state
@@ -26,7 +26,7 @@ class Replay:
     def __init__(self, records: Iterable[list[Any]], boot: str | None) -> None:
         self.jobs: dict[str, Job] = {}
         self.environments: dict[str, str | None] = {}
-        self.bookings: dict[str, Record] = {}
+        self.reservations: dict[str, Record] = {}
         self.spare_ids = range(0)
         self._boot = boot
         for kind, *fields in records:
@@ -38,12 +38,12 @@ class Replay:
         self.jobs[spec["id"]] = Job(spec)
 
     def _read_keep(self, job_id: str, environment: str | None) -> None:
-        self.jobs[job_id].kept = True
+        self.jobs[job_id].stored = True
         self.environments[job_id] = environment
 
     def _read_mark(self, job_id: str, spans: list[tuple[int, int]], state: int) -> None:
         job = self.jobs[job_id]
-        job.mark(spans, state)
+        job.set_state(spans, state)
         if len(spans) == 1 and state != RUNNING:
             job.runs.pop(spans[0][0], None)
         if not job.unfinished:
@@ -58,7 +58,7 @@ class Replay:
     def _read_run(self, job_id: str, position: int, stored: Record) -> None:
         job = self.jobs[job_id]
         job.runs[position] = run = Run.restore(job, position, stored)
-        job.mark(run.spans, RUNNING)
+        job.set_state(run.spans, RUNNING)
 
     def _read_pid(self, job_id: str, position: int, pid: int) -> None:
         if position not in self.jobs[job_id].runs:  # Its start's own line is damaged.
@@ -75,8 +75,8 @@ class Replay:
         del job.waits[wait[0], wait[1], wait[2]]
         job.lacks_failure = lacks_failure
 
-    def _read_bookings(self, bookings: dict[str, Record]) -> None:
-        self.bookings = bookings
+    def _read_bookings(self, reservations: dict[str, Record]) -> None:
+        self.reservations = reservations
 
     def _read_ids(self, start: int, stop: int) -> None:
         self.spare_ids = range(start, stop)

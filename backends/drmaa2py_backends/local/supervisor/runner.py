@@ -7,7 +7,7 @@ from collections.abc import Collection
 from . import attributes, children, processes, spawn
 from .job import Run
 from .launcher import Launcher
-from .wire import Record
+from .protocol import Record
 
 KILL_DELAY = 3.0
 """The seconds between SIGTERM and SIGKILL."""
@@ -22,7 +22,7 @@ class Runner:
         self._adopted: set[Run] = set()
         self._dying: set[Run] = set()
         self._pause = _SHORTEST_PAUSE
-        self.next_look = math.inf
+        self.next_check = math.inf
 
     def add_launcher(self, launcher: Launcher) -> None:
         self._children[launcher] = {}
@@ -50,7 +50,7 @@ class Runner:
             parent, pid, run.annotation = None, spawn.spawn(command), _NEAREST
         run.pid, self._children[parent][pid] = pid, run
 
-    def launchers_have_news(self) -> bool:
+    def launchers_have_ends(self) -> bool:
         return any(parent and (parent.ended or parent.is_gone) for parent in self._children)
 
     def adopt(self, runs: Collection[Run], now: float) -> list[Run]:
@@ -63,10 +63,10 @@ class Runner:
                 self._adopted.add(run)
             else:
                 run.result = {}
-                if not run.verdict:
+                if not run.termination:
                     gone.append(run)
-        self.end([run for run in runs if run.verdict and run not in self._dying], now)
-        self._look_soon(now)
+        self.end([run for run in runs if run.termination and run not in self._dying], now)
+        self._check_soon(now)
         return gone
 
     def suspend(self, runs: Collection[Run]) -> None:
@@ -89,7 +89,7 @@ class Runner:
             processes.send(pids, signal.SIGCONT)
             run.kill_at = now + KILL_DELAY
         self._dying.update(runs)
-        self._look_soon(now)
+        self._check_soon(now)
 
     def reap(self, now: float) -> list[Run]:
         """The runs that have ended by themselves."""
@@ -106,21 +106,21 @@ class Runner:
     def _ended(self, runs: dict[int, Run], pid: int, result: Record, now: float) -> list[Run]:
         run = runs.pop(pid)
         run.result = result
-        if run.verdict:
-            self._look_soon(now)
+        if run.termination:
+            self._check_soon(now)
             return []
-        _end_stragglers(run)
+        _kill_leftovers(run)
         return [run]
 
     def collect(self, now: float) -> list[Run]:
         """The runs whose end no signal tells of: those that were adopted, and those that are being ended."""
         ended = self._collect_adopted() + self._collect_dying(now)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-        self.next_look = now + self._pause if self._adopted or self._dying else math.inf
+        self.next_check = now + self._pause if self._adopted or self._dying else math.inf
         return ended
 
-    def _look_soon(self, now: float) -> None:
-        self._pause, self.next_look = _SHORTEST_PAUSE, now
+    def _check_soon(self, now: float) -> None:
+        self._pause, self.next_check = _SHORTEST_PAUSE, now
 
     def _collect_adopted(self) -> list[Run]:
         if not self._adopted:
@@ -130,7 +130,7 @@ class Runner:
         for run in gone:
             self._adopted.remove(run)
             run.result = {}
-        return [run for run in gone if not run.verdict]
+        return [run for run in gone if not run.termination]
 
     def _collect_dying(self, now: float) -> list[Run]:
         ended = list(self._dying)
@@ -146,6 +146,6 @@ class Runner:
         return ended
 
 
-def _end_stragglers(run: Run) -> None:
+def _kill_leftovers(run: Run) -> None:
     """What a job leaves in the background would use slots that are no longer its own."""
     processes.send_once(run.pid, (), signal.SIGKILL)

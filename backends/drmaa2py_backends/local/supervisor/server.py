@@ -11,17 +11,17 @@ import socket
 import time
 from typing import Any
 
-from . import children, controls, recovery, wire
+from . import children, controls, protocol, recovery
 from .job import Job
 from .launcher import Launcher
 from .pool import Pool
+from .protocol import Record, Refusal
 from .spool import Environment
-from .wire import Record, Refusal
 
 IDLE_TIME = 5.0
 _TICK = 1.0
-_NEWS_DELAY = 0.005
-"""News of a live job waits this long, so that a short job wakes its client only once."""
+_CHANGES_DELAY = 0.005
+"""A change of a live job waits this long, so that a short job wakes its client only once."""
 _MAX_BACKLOG = 64 << 20
 
 
@@ -33,50 +33,50 @@ class Connection:
         self.is_blocked = False
         self.token = ""
         self.environment = Environment({})
-        self.news: list[Record] = []
+        self.changes: list[Record] = []
 
 
 class Server:
     def __init__(self, pool: Pool, address: str, locks: list[int]) -> None:
-        self._pool, self._jobs = pool, pool.roster.jobs
+        self._pool, self._jobs = pool, pool.table.jobs
         self._address, self._locks = address, locks
         self._selector = selectors.DefaultSelector()
         self._connections: set[Connection] = set()
         self._listeners: dict[str, Connection] = {}
-        self._with_news: set[Connection] = set()
-        self._news_at = math.inf
+        self._with_changes: set[Connection] = set()
+        self._changes_at = math.inf
         self._busy_at = time.monotonic()
-        self._is_leaving = False
-        self._door = self._open_door()
+        self._is_exiting = False
+        self._socket = self._open_socket()
         self._signals = children.signal_pipe()
         self._selector.register(self._signals, selectors.EVENT_READ)
-        pool.roster.announce = self._announce
+        pool.table.publish = self._publish
 
     def run(self) -> None:
         tick_at = time.monotonic() + _TICK
-        while not self._is_leaving:
-            pause = min(self._pool.next_due(), self._news_at) - time.time()
+        while not self._is_exiting:
+            pause = min(self._pool.next_due(), self._changes_at) - time.time()
             self._serve(max(0.0, min(pause, _TICK)))
             self._pool.advance()
-            if time.time() >= self._news_at:
-                self._push_news()
+            if time.time() >= self._changes_at:
+                self._push_changes()
             if time.monotonic() >= tick_at:
                 self._tick()
                 tick_at = time.monotonic() + _TICK
-        self._leave()
+        self._exit()
 
     def _serve(self, timeout: float) -> None:
-        has_ends = self._pool.runner.launchers_have_news()
+        has_ends = self._pool.runner.launchers_have_ends()
         ready = self._selector.select(0 if has_ends else timeout)
         # Ends come first, so that no request acts on a process that has already exited.
         if any([has_ends, *(self._read_ends(key) for key, _ in ready)]):
             self._pool.reap()
-            if not self._news_at:
-                self._push_news()
+            if not self._changes_at:
+                self._push_changes()
         for key, events in ready:
-            if key.fileobj is self._door:
+            if key.fileobj is self._socket:
                 self._accept()
-            elif key.data in self._connections and not self._is_leaving:
+            elif key.data in self._connections and not self._is_exiting:
                 (self._flush if events & selectors.EVENT_WRITE else self._receive)(key.data)
 
     def _read_ends(self, key: selectors.SelectorKey) -> bool:
@@ -92,57 +92,57 @@ class Server:
 
     def _tick(self) -> None:
         pool = self._pool
-        self._tidy()
+        self._clean_up()
         if not os.path.exists(self._address):  # Cleaners of /tmp remove sockets that are in use.
-            self._selector.unregister(self._door)
-            self._door.close()
-            self._door = self._open_door()
-        if pool.has_work() or any(not j.watchers.isdisjoint(self._listeners) for j in self._jobs.values()):
+            self._selector.unregister(self._socket)
+            self._socket.close()
+            self._socket = self._open_socket()
+        if pool.has_work() or any(not j.subscribers.isdisjoint(self._listeners) for j in self._jobs.values()):
             self._busy_at = time.monotonic()
-        if time.monotonic() - self._busy_at > IDLE_TIME or self._is_abandoned():
-            self._is_leaving = True
+        if time.monotonic() - self._busy_at > IDLE_TIME or self._is_deleted():
+            self._is_exiting = True
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         self._pool.spool.remove_unused_environments()
-        self._pool.roster.retry_notes()
+        self._pool.table.retry_records()
         if self._pool.spool.is_bloated():
             with contextlib.suppress(OSError):
                 recovery.save(self._pool)
 
-    def _is_abandoned(self) -> bool:
-        return not self._pool.planner.runs and self._pool.spool.is_deleted()
+    def _is_deleted(self) -> bool:
+        return not self._pool.scheduler.runs and self._pool.spool.is_deleted()
 
-    def _leave(self) -> None:
+    def _exit(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._address)
-        self._tidy()
+        self._clean_up()
         if not self._pool.spool.is_deleted():
             with contextlib.suppress(OSError):
-                recovery.save(self._pool, leaving=True)
-        self._push_news()
+                recovery.save(self._pool, exiting=True)
+        self._push_changes()
         while self._accept():
             pass
-        # Those who watch a job that is dropped with its state folder must learn that they missed something.
-        bereft = {self._listeners.get(token) for job in self._jobs.values() for token in job.watchers}
-        for connection in self._connections - bereft:
-            self._send(connection, wire.GOODBYE)
+        # Those who follow a job that is dropped with its state folder must learn that they missed something.
+        dropped = {self._listeners.get(token) for job in self._jobs.values() for token in job.subscribers}
+        for connection in self._connections - dropped:
+            self._send(connection, protocol.GOODBYE)
 
     # Connections
 
-    def _open_door(self) -> socket.socket:
-        wire.secure_folder(os.path.dirname(self._address))
+    def _open_socket(self) -> socket.socket:
+        protocol.secure_folder(os.path.dirname(self._address))
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._address)
-        door = socket.socket(socket.AF_UNIX)
-        door.bind(self._address)
-        door.listen(socket.SOMAXCONN)
-        door.setblocking(False)
-        self._selector.register(door, selectors.EVENT_READ)
-        return door
+        listening = socket.socket(socket.AF_UNIX)
+        listening.bind(self._address)
+        listening.listen(socket.SOMAXCONN)
+        listening.setblocking(False)
+        self._selector.register(listening, selectors.EVENT_READ)
+        return listening
 
     def _accept(self) -> bool:
         try:
-            connection = Connection(self._door.accept()[0])
+            connection = Connection(self._socket.accept()[0])
         except (BlockingIOError, ConnectionError):
             return False
         except OSError:  # Out of descriptors: the caller stays in the backlog until another has left.
@@ -171,9 +171,9 @@ class Server:
             self._close(connection)
             return
         connection.inbox += data
-        for name, *arguments in wire.decode(connection.inbox):
-            if name in ("hello", "submit", "reserve") and self._is_abandoned():
-                self._is_leaving = True  # The client starts a successor, which makes the folder anew.
+        for name, *arguments in protocol.decode(connection.inbox):
+            if name in ("hello", "submit", "reserve") and self._is_deleted():
+                self._is_exiting = True  # The client starts a successor, which makes the folder anew.
                 return
             if name == "launcher":
                 self._add_launcher(connection, *arguments)
@@ -206,7 +206,7 @@ class Server:
         if len(connection.outbox) > _MAX_BACKLOG:  # It will notice the loss, and ask.
             self._close(connection)
             return
-        connection.outbox += wire.encode(message)
+        connection.outbox += protocol.encode(message)
         if not connection.is_blocked:
             self._flush(connection)
 
@@ -223,27 +223,29 @@ class Server:
             events = selectors.EVENT_WRITE if connection.is_blocked else selectors.EVENT_READ
             self._selector.modify(connection.socket, events, connection)
 
-    # News
+    # Changes
 
-    def _announce(self, job: Job, row: Record) -> None:
-        for token in job.watchers:
+    def _publish(self, job: Job, row: Record) -> None:
+        for token in job.subscribers:
             if listener := self._listeners.get(token):
-                listener.news.append(row)
-                self._with_news.add(listener)
-                self._news_at = 0 if "finished" in row else min(self._news_at, time.time() + _NEWS_DELAY)
+                listener.changes.append(row)
+                self._with_changes.add(listener)
+                self._changes_at = (
+                    0 if "finished" in row else min(self._changes_at, time.time() + _CHANGES_DELAY)
+                )
 
-    def _push_news(self) -> None:
-        for listener in self._with_news:
-            self._send(listener, listener.news)
-            listener.news = []
-        self._with_news.clear()
-        self._news_at = math.inf
+    def _push_changes(self) -> None:
+        for listener in self._with_changes:
+            self._send(listener, listener.changes)
+            listener.changes = []
+        self._with_changes.clear()
+        self._changes_at = math.inf
 
     # Requests
 
-    def _on_hello(self, connection: Connection, protocol: int, token: str) -> bool:
+    def _on_hello(self, connection: Connection, version: int, token: str) -> bool:
         """Whether this client's listening connection leads here already."""
-        if protocol != wire.PROTOCOL:
+        if version != protocol.PROTOCOL:
             raise Refusal(
                 "unreachable", "another release of drmaa2py runs this pool until its jobs have ended"
             )
@@ -269,25 +271,23 @@ class Server:
         return self._pool.estimate(spec)
 
     def _restore_folder(self) -> None:
-        if self._pool.planner.runs and self._pool.spool.is_deleted():
+        if self._pool.scheduler.runs and self._pool.spool.is_deleted():
             recovery.save(self._pool)
 
     def _on_query(self, connection: Connection, job_ids: list[str]) -> list[Record]:
-        self._push_news()
+        self._push_changes()
         wanted = set(job_ids)
         jobs = [self._jobs[job_id] for job_id in wanted if job_id in self._jobs]
         for job in jobs:
-            job.watchers.add(connection.token)
-        return [row for row in self._pool.roster.recent if row["id"] in wanted] + _live_rows(jobs)
+            job.subscribers.add(connection.token)
+        return [row for row in self._pool.table.recent if row["id"] in wanted] + _live_rows(jobs)
 
     def _on_list(self, connection: Connection) -> list[Record]:
-        return [*self._pool.roster.recent, *_live_rows(list(self._jobs.values()))]
+        return [*self._pool.table.recent, *_live_rows(list(self._jobs.values()))]
 
     def _on_find(self, connection: Connection, tag: str) -> list[str]:
         found = {job.id for job in self._jobs.values() if job.spec["tag"] == tag}
-        return sorted(
-            found.union(row["id"] for row in self._pool.roster.recent if row["tag"] == tag), key=int
-        )
+        return sorted(found.union(row["id"] for row in self._pool.table.recent if row["tag"] == tag), key=int)
 
     def _on_control(self, connection: Connection, action: str, targets: list[tuple[str, Any]]) -> None:
         jobs = self._jobs
@@ -298,26 +298,26 @@ class Server:
             with contextlib.suppress(OSError):  # A full disk must not keep anyone from ending a job.
                 self._pool.spool.commit(sync=True)
             self._pool.advance()
-            self._push_news()
+            self._push_changes()
 
     def _on_usage(self, connection: Connection) -> Record:
-        planner, now = self._pool.planner, time.time()
+        scheduler, now = self._pool.scheduler, time.time()
         return {
-            "slots": planner.slots,
-            "memory": planner.memory,
-            "free_slots": max(0, planner.bookings.room(now, now, planner.runs)),
+            "slots": scheduler.slots,
+            "memory": scheduler.memory,
+            "free_slots": max(0, scheduler.reservations.room(now, now, scheduler.runs)),
             "queued": sum(job.waiting for job in self._jobs.values()),
-            "running": len(planner.runs),
+            "running": len(scheduler.runs),
             "pid": os.getpid(),
         }
 
-    def _on_reserve(self, connection: Connection, booking: Record) -> str:
+    def _on_reserve(self, connection: Connection, reservation: Record) -> str:
         self._restore_folder()
-        return controls.reserve(self._pool, booking)
+        return controls.reserve(self._pool, reservation)
 
     def _on_reservations(self, connection: Connection) -> list[Record]:
         self._pool.advance()
-        return list(self._pool.planner.bookings.by_id.values())
+        return list(self._pool.scheduler.reservations.by_id.values())
 
     def _on_unreserve(self, connection: Connection, reservation_id: str) -> None:
         controls.unreserve(self._pool, reservation_id)

@@ -8,13 +8,13 @@ from typing import Any
 
 from . import attributes, processes
 from .job import Run
-from .wire import Record
+from .protocol import Record
 
 JOB_VARIABLE = "DRMAA2PY_LOCAL_JOB"
 TASK_VARIABLE = "DRMAA2PY_LOCAL_TASK"
 SLOTS_VARIABLE = "DRMAA2PY_LOCAL_SLOTS"
 PRIVATE = 0o077
-AROUND_SCRIPT = f"""\
+SCRIPT_WRAPPER = f"""\
 trap : HUP INT QUIT TERM USR1 USR2
 (eval "$2")
 set -- "$1" "$?"
@@ -22,7 +22,7 @@ umask 077
 printf '\\nexit %s %s;' "${JOB_VARIABLE}.${TASK_VARIABLE}" "$2" >>"$1"
 exit "$2"
 """
-"""It runs the script in $2, and notes its status in the file $1 for a successor of this supervisor."""
+"""It runs the script in $2, and records its status in the file $1 for a successor of this supervisor."""
 
 _SHELL = "/bin/sh"
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT

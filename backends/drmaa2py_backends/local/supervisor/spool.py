@@ -6,8 +6,8 @@ import resource
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from .notes import parse_lines, to_json, write_all
-from .wire import Refusal
+from .exit_records import parse_lines, to_json, write_all
+from .protocol import Refusal
 
 FORMAT = 1
 LOG = "log"
@@ -123,7 +123,7 @@ class Spool:
             self._stored.pop(name).name = None
         _remove(self._environments, unused)
 
-    def remove_stray_environments(self) -> None:
+    def remove_orphaned_environments(self) -> None:
         _remove(self._environments, set(os.listdir(self._environments)) - self._stored.keys())
 
 
@@ -137,7 +137,7 @@ def _take_ids(folder: str) -> range:
         except FileExistsError:
             continue
         blocks = _blocks(folder)
-        if block == max(blocks):  # Otherwise its earlier owner's link may just have been tidied away.
+        if block == max(blocks):  # Otherwise its earlier owner's link may just have been removed.
             _sync_folder(folder)
             _remove(folder, [str(old) for old in blocks if old < block])
             return range(block * _ID_BLOCK + 1, (block + 1) * _ID_BLOCK + 1)

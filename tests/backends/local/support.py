@@ -51,7 +51,7 @@ def process_state(pid):
     return None if state in "ZX" else state
 
 
-class Client:
+class Caller:
     """One user of the pool whose state and jobs are in `folder`."""
 
     def __init__(self, folder, **options):
@@ -130,7 +130,7 @@ class Client:
         return [int(line) for line in self.lines("pids")]
 
     def supervisor(self):
-        return self.backend._link.call("usage")["pid"]
+        return self.backend._client.call("usage")["pid"]
 
     def kill_supervisor(self):
         os.kill(pid := self.supervisor(), signal.SIGKILL)

@@ -6,7 +6,7 @@ import pytest
 
 from drmaa2py.backend import Action, Booking, InvalidArgumentException, JobState
 
-from .harness import until
+from .support import until
 
 HOUR = timedelta(hours=1)
 

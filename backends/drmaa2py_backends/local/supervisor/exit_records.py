@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .wire import Record
+from .protocol import Record
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -35,7 +35,7 @@ def append(path: str, row: Record) -> None:
 
 
 def parse(data: bytes, job_id: str) -> list[Record]:
-    """One job's rows. A twin that lost the claim writes to the same file."""
+    """One job's rows. A duplicate that lost the claim writes to the same file."""
     return [row for row in parse_lines(data) if _is_row(row) and row["id"] == job_id]
 
 
@@ -55,6 +55,6 @@ def read(path: str | None) -> bytes:
 
 
 def script_status(path: str, job_id: str, index: int | None) -> int | None:
-    """What the shell around a task's script has noted; see `spawn.AROUND_SCRIPT`."""
+    """What the shell around a task's script has recorded; see `spawn.SCRIPT_WRAPPER`."""
     match = re.search(rf"^exit {job_id}\.{index or ''} (\d+);".encode(), read(path), re.MULTILINE)
     return int(match[1]) if match else None

@@ -6,12 +6,12 @@ from typing import Any
 
 from drmaa2py.backend import DeniedByDrmsException, DrmCommunicationException, Handle, Host, Report, runs
 
-from .jobs import Reader, noted_rows
-from .supervisor import spool, wire
+from .status import Reader, recorded_rows
+from .supervisor import protocol, spool
 from .supervisor.replay import Replay
 
 
-class Neighbours:
+class OtherPools:
     """`root` holds the folders of all pools, and `own` names ours."""
 
     def __init__(self, host: Host, root: str, own: str) -> None:
@@ -39,7 +39,7 @@ class Neighbours:
                 if pool != self._own:
                     for job in Replay(spool.read_log(os.path.join(self._root, pool)), None).jobs.values():
                         yield pool, job.spec
-        except (OSError, wire.Refusal) as error:
+        except (OSError, protocol.Refusal) as error:
             raise DrmCommunicationException(f"cannot read the other local pools: {error}") from error
 
     def _placed(self, handles: Sequence[Handle], ours: set[str]) -> list[tuple[Handle, str]]:
@@ -50,8 +50,8 @@ class Neighbours:
         return [(handle, pool) for handle, pool in placed if pool != self._own]
 
     def _reports(self, handle: Handle, pool: str) -> list[Report]:
-        """A job that we cannot see is alive until its notes say otherwise."""
-        reports = Reader(pool, self._host.user).reports(noted_rows(self._host, handle))
+        """A job that we cannot see is alive until its exit records say otherwise."""
+        reports = Reader(pool, self._host.user).reports(recorded_rows(self._host, handle))
         ended = {index for report in reports for part in report.indices for index in part}
         left = runs(set(handle.indices or ()) - ended)
         if left or not reports:

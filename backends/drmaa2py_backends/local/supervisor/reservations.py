@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection
 
 from .job import Run
-from .wire import Record, Refusal
+from .protocol import Record, Refusal
 
 
-class Bookings:
+class Reservations:
     def __init__(self, slots: int) -> None:
         self._slots = slots
         self.by_id: dict[str, Record] = {}
@@ -25,33 +25,33 @@ class Bookings:
             for moment in moments
         )
 
-    def grant(self, wish: Record, runs: Collection[Run], now: float) -> Record:
-        """As many of the slots wished for as there is room for. The caller enters the booking."""
-        start = max(wish["start"] or now, now)
-        if wish["end"] <= start:
+    def grant(self, request: Record, runs: Collection[Run], now: float) -> Record:
+        """As many of the slots asked for as there is room for. The caller enters the reservation."""
+        start = max(request["start"] or now, now)
+        if request["end"] <= start:
             raise Refusal("invalid", "end_time: it has passed")
-        room, least = self.room(start, wish["end"], runs), wish["min_slots"]
+        room, least = self.room(start, request["end"], runs), request["min_slots"]
         if room < least:
             free = f"{max(room, 0)} of the local pool's {self._slots} slots"
             raise Refusal("invalid", f"min_slots: {least} wanted, but only {free} are free for that time")
-        return {**wish, "start": start, "slots": min(room, wish["max_slots"])}
+        return {**request, "start": start, "slots": min(room, request["max_slots"])}
 
     def check_job(self, spec: Record) -> None:
         """Refuse a job that could never run in its reservation."""
-        booking = self.by_id.get(spec["reservation"])
-        if booking is None:
+        reservation = self.by_id.get(spec["reservation"])
+        if reservation is None:
             raise Refusal("invalid", f"reservation_id: there is no reservation {spec['reservation']!r}")
-        if not booking["usable"]:
-            raise Refusal("denied", f"reservation_id: it is only for {', '.join(booking['users'])}")
-        if spec["slots"] > booking["slots"]:
+        if not reservation["usable"]:
+            raise Refusal("denied", f"reservation_id: it is only for {', '.join(reservation['users'])}")
+        if spec["slots"] > reservation["slots"]:
             field = "exclusive" if spec.get("exclusive") else "min_slots"
-            raise Refusal("invalid", f"{field}: the reservation has only {booking['slots']} slots")
-        if spec.get("start", 0) >= booking["end"]:
+            raise Refusal("invalid", f"{field}: the reservation has only {reservation['slots']} slots")
+        if spec.get("start", 0) >= reservation["end"]:
             raise Refusal("invalid", "start_time: the reservation ends before it")
 
     def expire(self, now: float) -> list[str]:
         """Drop those that have ended, and return their ids."""
-        expired = [key for key, booking in self.by_id.items() if booking["end"] <= now]
+        expired = [key for key, reservation in self.by_id.items() if reservation["end"] <= now]
         for key in expired:
             del self.by_id[key]
         return expired

@@ -16,7 +16,7 @@ from drmaa2py.backend import (
 )
 
 from .submit import QUEUE
-from .supervisor import notes
+from .supervisor import exit_records
 
 Row = dict[str, Any]
 
@@ -26,10 +26,10 @@ def is_lost(row: Row) -> bool:
     return bool(row["state"] == "LOST")
 
 
-def noted_rows(host: Host, handle: Handle) -> list[Row]:
+def recorded_rows(host: Host, handle: Handle) -> list[Row]:
     """The ends that a supervisor has written beside the job's other files."""
     data = host.read([handle.notes])[0] if handle.notes else None
-    return notes.parse(data or b"", handle.job_id)
+    return exit_records.parse(data or b"", handle.job_id)
 
 
 class Reader:
@@ -47,7 +47,7 @@ class Reader:
     def _report(self, row: Row) -> Report | None:
         try:
             return None if is_lost(row) else self._convert(row)
-        except (TypeError, OSError) as error:  # Notes are files, and so can be damaged.
+        except (TypeError, OSError) as error:  # Exit records are files, and so can be damaged.
             raise ValueError(error) from None
 
     def _convert(self, row: Row) -> Report:

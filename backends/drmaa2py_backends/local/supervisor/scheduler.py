@@ -1,21 +1,21 @@
 """Which task starts next, and with what.
 
 Jobs start by priority and then by age. One that must wait keeps what it needs from all that come after it,
-so a big job never starves. Jobs that need GPUs or a reservation stand in lines of their own, so that they
-hold up no others. The work per decision follows the number of lines, not of jobs.
+so a big job never starves. Jobs that need GPUs or a reservation wait in queues of their own, so that they
+hold up no others. The work per decision follows the number of queues, not of jobs.
 """
 
 import heapq
 import math
 
-from .bookings import Bookings
 from .job import Job, Run
-from .wire import Record
+from .protocol import Record
+from .reservations import Reservations
 
-Line = list[tuple[int, int, Job]]
+Queue = list[tuple[int, int, Job]]
 
 
-def shortfall(spec: Record, slots: int, memory: int) -> str | None:
+def why_too_large(spec: Record, slots: int, memory: int) -> str | None:
     """Why a pool of this size can never run a job."""
     if spec["slots"] > slots:
         return (
@@ -27,31 +27,31 @@ def shortfall(spec: Record, slots: int, memory: int) -> str | None:
     return None
 
 
-class Planner:
+class Scheduler:
     def __init__(self, slots: int, memory: int) -> None:
         self.slots = slots
         self.memory = memory
-        self.bookings = Bookings(slots)
+        self.reservations = Reservations(slots)
         self.runs: set[Run] = set()
         self.used_slots = 0
         self._used_memory = 0
         self._used_devices: set[str] = set()
-        self._lines: dict[tuple[str, ...], Line] = {}
-        self._set_aside: list[Job] = []
+        self._queues: dict[tuple[str, ...], Queue] = {}
+        self._blocked: list[Job] = []
 
-    def offer(self, job: Job, now: float) -> None:
-        """Put a job in line if it is ready. One that stops being ready drops out when its turn comes."""
-        if not job.in_line and job.is_ready(now):
-            job.in_line, job.obstacle = True, None
-            line = self._lines.setdefault((job.reservation or "", *job.spec.get("devices", ())), [])
-            heapq.heappush(line, (-job.spec.get("priority", 0), int(job.id), job))
+    def enqueue(self, job: Job, now: float) -> None:
+        """Put a job in its queue if it is ready. One that stops being ready drops out when its turn comes."""
+        if not job.in_queue and job.is_ready(now):
+            job.in_queue, job.pending_reason = True, None
+            queue = self._queues.setdefault((job.reservation or "", *job.spec.get("devices", ())), [])
+            heapq.heappush(queue, (-job.spec.get("priority", 0), int(job.id), job))
 
     def reconsider(self, now: float) -> None:
         """The reservations have changed, so look again at the jobs that they kept waiting."""
-        jobs, self._set_aside = self._set_aside, []
+        jobs, self._blocked = self._blocked, []
         for job in jobs:
-            job.in_line = False
-            self.offer(job, now)
+            job.in_queue = False
+            self.enqueue(job, now)
 
     def take(self, run: Run) -> None:
         self.runs.add(run)
@@ -59,7 +59,7 @@ class Planner:
         self._used_memory += run.job.spec.get("memory", 0)
         self._used_devices.update(run.devices)
 
-    def give_back(self, run: Run) -> None:
+    def release(self, run: Run) -> None:
         self.runs.remove(run)
         self.used_slots -= run.slots
         self._used_memory -= run.job.spec.get("memory", 0)
@@ -67,46 +67,46 @@ class Planner:
 
     def choose(self, now: float) -> Run | None:
         """The task that should start now, if any."""
-        kept_slots: dict[str | None, int] = {}
+        held_slots: dict[str | None, int] = {}
         memory, busy = self.memory - self._used_memory, self._used_devices
         for job in self._heads(now):
             spec = job.spec
-            slots = self._free_slots(job, now) - kept_slots.get(job.reservation, 0)
+            slots = self._free_slots(job, now) - held_slots.get(job.reservation, 0)
             devices = [name for name in spec.get("devices", ()) if name not in busy][: spec.get("gpus", 0)]
             enough_memory = "memory" not in spec or spec["memory"] <= memory
             if spec["slots"] <= slots and enough_memory and len(devices) == spec.get("gpus", 0):
                 granted: int = spec.get("max_slots") or spec["slots"]
                 return Run(job, job.next_task(), min(slots, granted), devices, now)
-            kept_slots[job.reservation] = kept_slots.get(job.reservation, 0) + spec["slots"]
+            held_slots[job.reservation] = held_slots.get(job.reservation, 0) + spec["slots"]
             memory -= spec.get("memory", 0)
             busy = busy.union(devices)
         return None
 
     def _heads(self, now: float) -> list[Job]:
-        """The first job of each line, those with a reservation foremost."""
-        for key, line in list(self._lines.items()):
-            while line and not self._stays(line[0][2], now):
-                heapq.heappop(line)
-            if not line:
-                del self._lines[key]
-        heads = sorted((not key[0], *line[0]) for key, line in self._lines.items())
+        """The first job of each queue, those with a reservation foremost."""
+        for key, queue in list(self._queues.items()):
+            while queue and not self._is_eligible(queue[0][2], now):
+                heapq.heappop(queue)
+            if not queue:
+                del self._queues[key]
+        heads = sorted((not key[0], *queue[0]) for key, queue in self._queues.items())
         return [head[3] for head in heads]
 
-    def _stays(self, job: Job, now: float) -> bool:
+    def _is_eligible(self, job: Job, now: float) -> bool:
         if not job.is_ready(now):
-            job.in_line = False
+            job.in_queue = False
             return False
-        job.obstacle = self._obstacle(job, now) if self.bookings.by_id else None
-        if job.obstacle:
-            self._set_aside.append(job)
-        return not job.obstacle
+        job.pending_reason = self._pending_reason(job, now) if self.reservations.by_id else None
+        if job.pending_reason:
+            self._blocked.append(job)
+        return not job.pending_reason
 
-    def _obstacle(self, job: Job, now: float) -> str | None:
+    def _pending_reason(self, job: Job, now: float) -> str | None:
         """Why the job could not start even in an empty pool."""
         if job.reservation:
-            has_begun = self.bookings.by_id[job.reservation]["start"] <= now
+            has_begun = self.reservations.by_id[job.reservation]["start"] <= now
             return None if has_begun else "waiting for its reservation to begin"
-        if self.bookings.room(now, now + job.spec.get("limit", math.inf)) < job.spec["slots"]:
+        if self.reservations.room(now, now + job.spec.get("limit", math.inf)) < job.spec["slots"]:
             return "the slots are reserved before its time_limit would end"
         return None
 
@@ -114,7 +114,7 @@ class Planner:
         free = self.slots - self.used_slots
         if job.reservation:
             inside = sum(run.slots for run in self.runs if run.job.reservation == job.reservation)
-            return min(free, int(self.bookings.by_id[job.reservation]["slots"]) - inside)
-        if self.bookings.by_id:
-            return min(free, self.bookings.room(now, now + job.spec.get("limit", math.inf), self.runs))
+            return min(free, int(self.reservations.by_id[job.reservation]["slots"]) - inside)
+        if self.reservations.by_id:
+            return min(free, self.reservations.room(now, now + job.spec.get("limit", math.inf), self.runs))
         return free
