@@ -1,6 +1,7 @@
 """Private scheduler clusters on loopback, for the live tests. `python -m tests.clusters` starts one."""
 
 from .base import Cluster, ClusterError, MissingPackages, wait_until
+from .lsf import Lsf
 from .pbs import BarePbs, Pbs
 from .sge import GridEngine
 from .slurm import BareSlurm, Slurm
@@ -21,5 +22,6 @@ FLAVOURS: dict[str, type[Cluster]] = {
     "sge": GridEngine,
     "pbs": Pbs,
     "pbs-bare": BarePbs,
+    "lsf": Lsf,
 }
 SERVERS: dict[str, type[Cluster]] = {**FLAVOURS, "slurm-federated": FederatedSlurm, "sshd": Sshd}

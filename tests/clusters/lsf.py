@@ -7,15 +7,11 @@ import socket
 from pathlib import Path
 from typing import ClassVar
 
-import pytest
-
-from .base import Cluster, ClusterError, MissingPackages, is_listening, wait_until
+from .base import Cluster, ClusterError, NotSetUp, is_listening, wait_until
 from .processes import processes_with
 
 VARIABLE = "DRMAA2TEST_LSF"
 PREFIX = os.environ.get(VARIABLE, "")
-#: No distribution packages an LSF, so its tests are skipped without one, in CI too.
-needs_lsf = pytest.mark.skipif(not PREFIX, reason=f"{VARIABLE} names no installed volclava")
 
 QUEUES = {"normal": {"PRIORITY": 30}, "short": {"PRIORITY": 40, "RUNLIMIT": 5}}
 PARAMETERS = {
@@ -59,7 +55,7 @@ class Lsf(Cluster):
 
     def _check_packages(self):
         if not PREFIX:
-            raise MissingPackages(f"the lsf test cluster needs an installed volclava's prefix in {VARIABLE}")
+            raise NotSetUp(f"the lsf test cluster needs an installed volclava's prefix in {VARIABLE}")
         super()._check_packages()
 
     def _boot(self):

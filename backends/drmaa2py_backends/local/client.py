@@ -182,9 +182,15 @@ class Client:
         is_open = True
         if timeout != changes.socket.gettimeout():
             changes.socket.settimeout(min(max(timeout, 0.0), _TIMEOUT))
-        with contextlib.suppress(TimeoutError, BlockingIOError):
+        try:
             while is_open and not changes.messages:
                 is_open = changes.receive()
+        except (TimeoutError, BlockingIOError):
+            pass
+        except OSError:  # gevent raises in a greenlet whose socket is shut down, or is closed after a fork
+            is_open = False
+        if changes is not self._changes:  # A greenlet, unlike a thread, lives on in a forked child.
+            return
         messages, changes.messages = changes.messages, []
         self._rows += [row for message in messages for row in message or ()]
         if not is_open or protocol.GOODBYE in messages:

@@ -37,6 +37,7 @@ class LsfBackend(Backend):
     """Also `History`, `Monitoring`, and on IBM's LSF `Reservations`."""
 
     options = frozenset({"submit_variables", "elastic"})
+    cluster_variables = ("LSF_ENVDIR",)
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -116,6 +117,7 @@ class LsfBackend(Backend):
             self.command(request),
             stdin=forgetting_ours(request.script),
             environment=for_bsub(self.host.environment(), kept, clean=clean),
+            directory=submit.submit_directory(request),
         )
         return submit.parse_submission(result)
 

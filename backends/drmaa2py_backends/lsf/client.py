@@ -50,8 +50,10 @@ class Client:
 
     @cached
     def facts(self) -> Facts:
-        parameters = parse_settings(self.output("bparams", "-a" if self.dialect.is_ibm else "-l"))
-        return gather_facts(self.dialect, self.settings | parameters)
+        result = self.ask("bparams", "-a" if self.dialect.is_ibm else "-l")
+        if result.status and "ermission denied" not in result.stderr:  # a site may hide them
+            raise result.error((), DrmCommunicationException)
+        return gather_facts(self.dialect, self.settings | parse_settings(result.stdout))
 
     def run(self, *argv: str) -> Result:
         return self._host.run(argv, environment=for_commands(self._host.environment()))
@@ -91,10 +93,10 @@ class Client:
         """What bjobs says of these very jobs."""
         job_ids = list(dict.fromkeys(ids.spell(Target(handle) for handle in handles)))
         answers = (self.bjobs(job_ids=batch) for batch in batches(job_ids, _IDS_PER_QUERY))
-        return jobs.belonging((report for answer in answers for report in answer), handles)
+        return jobs.informative((report for answer in answers for report in answer), handles)
 
     def bhist(self, targets: Sequence[Target], *options: str) -> list[Report]:
         """What bhist says of these very jobs. It leaves out unknown ids without a word."""
         results = [self.ask("bhist", *options, "-l", *batch) for batch in batches(ids.spell(targets))]
         reports = (report for result in results for report in jobs.parse_long(result, (), utc_now()))
-        return jobs.belonging(reports, (target.handle for target in targets))
+        return jobs.informative(reports, (target.handle for target in targets))

@@ -9,7 +9,6 @@ from drmaa2py.backend import (
     Drmaa2Exception,
     Handle,
     InvalidStateException,
-    JobState,
     OutcomeUnknown,
     Result,
     Target,
@@ -64,7 +63,7 @@ def _resume_if_started(client: Client, targets: Sequence[Target]) -> None:
     for report in client.query([target.handle for target in targets]):
         index = report.indices[0][0] if report.indices else None
         is_meant = (report.job_id, None) in meant or (report.job_id, index) in meant
-        if is_meant and report.state in (JobState.RUNNING, JobState.SUSPENDED):
+        if is_meant and report.sub_state in ("RUN", "USUSP", "SSUSP"):
             started.append(Target(Handle(report.job_id), None if index is None else (index,)))
     if started:
         act(client, Action.RESUME, started)

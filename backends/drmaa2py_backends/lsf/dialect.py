@@ -12,7 +12,7 @@ _PRODUCT = re.compile(
     r"^(?:(?P<lava>volclava|openlava)|(?:IBM )?(?:Spectrum|Platform) LSF)\D*(?P<version>\d+(?:\.\d+)*)",
     re.IGNORECASE | re.MULTILINE,
 )
-_SETTING = re.compile(r'^[ \t]*([A-Z][A-Z_0-9]*)[ \t]*=[ \t]*"?([^\s"#]*)', re.MULTILINE)
+_SETTING = re.compile(r'^[ \t]*([A-Z][A-Z_0-9]*)[ \t]*=[ \t]*(?:"([^"\n]*)|([^\s#]*))', re.MULTILINE)
 _MIB = 1024
 
 
@@ -51,7 +51,7 @@ def parse_dialect(lsid: str) -> Dialect | None:
 
 def parse_settings(text: str) -> dict[str, str]:
     """The `NAME = value` lines of lsf.conf or bparams."""
-    return dict(_SETTING.findall(text))
+    return {name: quoted or bare for name, quoted, bare in _SETTING.findall(text)}
 
 
 def is_on(settings: Mapping[str, str], *names: str) -> bool:
@@ -67,6 +67,10 @@ class Facts:
     max_priority: int | None = None
     reserves_per_task: bool = False
     """`rusage` and GPU counts are multiplied by the job's slots on a machine."""
+    multiplies_limit: bool = False
+    """Without `-hl`, cgroups enforce `-M` times the job's slots on a machine."""
+    sums_limit: bool = True
+    """`-M` may be compared with the memory of all the job's machines together."""
     limit_unit: int = _MIB
     """The KiB that a bare 1 means in `-M`."""
     usage_unit: int = _MIB
@@ -82,11 +86,14 @@ def gather_facts(dialect: Dialect, settings: Mapping[str, str]) -> Facts:
     if dialect.name == "volclava":  # 2.2 knows no unit below MB, and in rusage its GB is 1000 MB
         unit = max(unit or _MIB, _MIB)
         usage_unit = _MIB * 1000 ** round(math.log(unit / _MIB, 1024))
+    has_cgroups = dialect.is_ibm and "memory" in settings.get("LSB_RESOURCE_ENFORCE", "").lower()
     return Facts(
         dialect=dialect,
         max_array_size=parse_count(settings.get("MAX_JOB_ARRAY_SIZE")) or 1000,
         max_priority=parse_count(settings.get("MAX_USER_PRIORITY")) or None,
         reserves_per_task=is_on(settings, "RESOURCE_RESERVE_PER_TASK", "RESOURCE_RESERVE_PER_SLOT"),
+        multiplies_limit=has_cgroups,
+        sums_limit=not has_cgroups or is_on(settings, "LSB_JOB_MEMLIMIT", "LSB_MEMLIMIT_ENFORCE"),
         limit_unit=unit or 1,
         usage_unit=usage_unit,
         grows="LSB_RC_EXTERNAL_HOST_FLAG" in settings,

@@ -28,15 +28,23 @@ _REASONS = {
     "ORPHAN_SYSTEM": TerminationReason.DEPENDENCY,
 }
 _KEYWORD = re.compile(r"\bTERM_([A-Z_]+)")
+# These last until someone repairs the job or the site. After a failed start LSF tries again without end.
+_BLOCKING = re.compile(
+    r"never satisfied|pre-?exec|Unable to (?:access job file|set job's|determine|open job's)"
+    r"|initialization failed|no longer satisfies|no permission to run",
+    re.IGNORECASE,
+)
 # An EXIT that has lasted this long is not part of a requeue after all.
 _LONGEST_REQUEUE = timedelta(minutes=10)
 
 
 def note_pending(report: Report, why: str | None) -> None:
     report.annotation = why
-    # The owner of an outside job may yet requeue its prerequisite, so only ours are given up.
-    if report.tag and "never satisfied" in (why or ""):
-        report.reason = TerminationReason.DEPENDENCY
+    report.blocked = bool(_BLOCKING.search(why or ""))
+    # LSF's own hold reads as a user's. Only the memory that its attempts used tells them apart.
+    if report.state is JobState.QUEUED_HELD and report.max_memory and not report.blocked:
+        report.annotation = f"{why}; LSF holds a job so after many failures to start it, which bhist -l shows"
+        report.blocked = True
 
 
 def conclude(report: Report, why: str | None, now: datetime) -> None:
@@ -59,6 +67,15 @@ def _evident_reason(report: Report) -> TerminationReason:
         return TerminationReason.SIGNALED
     ran = report.started or report.exit_status is not None
     return TerminationReason.EXITED if ran else TerminationReason.CANCELLED
+
+
+def is_empty_exit(report: Report) -> bool:
+    """Whether one of our jobs ran and has EXIT with no code, signal or reason, which proves nothing.
+
+    volclava says so of every job under which sbatchd was restarted, even one that exits with 0.
+    """
+    is_bare = report.reason is TerminationReason.EXITED and report.exit_status is None
+    return bool(report.tag and is_bare and not report.annotation)
 
 
 def may_be_a_kill(report: Report) -> bool:

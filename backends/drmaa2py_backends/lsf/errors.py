@@ -12,6 +12,17 @@ from drmaa2py.backend import (
 
 # volclava 2.2 adds "Job not submitted" to a time-out, and then creates the job all the same.
 _UNKNOWN = ("Communication time", "LSF is processing your request")
+# These come from between the client and mbatchd, and so leave open what that has done.
+_BROKEN = (
+    "Failed in an LSF library call",
+    "XDR",
+    "protocol error",
+    "End of file",
+    "internal error",
+    "Cannot allocate memory",
+    "cannot fork",
+    "is not connected",
+)
 _LATER = (
     "Pending job threshold reached",
     "Pending job slots threshold reached",
@@ -79,8 +90,13 @@ ERRORS: ErrorTable = (
     *((piece, InvalidArgumentException) for piece in _INVALID),
     *((piece, InvalidStateException) for piece in _WRONG_STATE),
     *((piece, DrmCommunicationException) for piece in _UNREACHABLE),
+    *((piece, OutcomeUnknown) for piece in _BROKEN),
 )
 OUTAGES: ErrorTable = tuple((piece, DrmCommunicationException) for piece in (*_UNKNOWN, *_UNREACHABLE))
+IN_DOUBT: ErrorTable = tuple(
+    (piece, OutcomeUnknown) for piece in ("is submitted", *_UNKNOWN, *_UNREACHABLE, *_BROKEN)
+)
+"""With these words a failure of bsub is no refusal."""
 
 ACCEPTED = "Operation is in progress"
 """The usual answer, with exit status 255, when a whole array is killed, stopped or resumed."""

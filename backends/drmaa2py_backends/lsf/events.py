@@ -89,7 +89,7 @@ def _parse_job(block: str, now: datetime) -> Report:
     before, _, after = rest.partition("Command")
     status = _field("Status", before)
     labels = f"{_field('Job Description', after)} {name}"
-    tag = find_tag(labels)
+    tag = find_tag(labels) or find_tag(_field("Error File", body))  # an esub may replace the description
     report = Report(
         job_id=job_id,
         indices=[range(int(index), int(index) + 1)] if index and f"{tag}{SINGLE}" not in labels else (),
@@ -106,6 +106,8 @@ def _parse_job(block: str, now: datetime) -> Report:
     why = _follow_events(report, body, now)
     if status:
         report.state = endings.STATES.get(status)
+    if status == "RUN" and tag and not re.search("Execution ?Home", body):
+        report.state = report.started = None  # a pre-exec command runs, and may send the job back
     if report.state is not JobState.QUEUED:  # a held job will not start, whatever was estimated
         report.expected_start = None
     _measure(report, body, now)

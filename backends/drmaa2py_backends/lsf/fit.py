@@ -1,6 +1,13 @@
 """Refusing a job that no machine is large enough for, which LSF would accept and keep pending for ever."""
 
-from drmaa2py.backend import InvalidArgumentException, JobTemplate, MachineInfo, Request, suitable_machines
+from drmaa2py.backend import (
+    DrmCommunicationException,
+    InvalidArgumentException,
+    JobTemplate,
+    MachineInfo,
+    Request,
+    suitable_machines,
+)
 from drmaa2py_backends.lsf import survey
 from drmaa2py_backends.lsf.client import Client
 
@@ -22,7 +29,10 @@ class Fit:
         # Nor does any queue in a reservation, which brings its own machines.
         queue = None if template.reservation_id else template.queue_name
         if queue not in self._machines or _obstacle(template, self._machines[queue]):
-            self._machines[queue] = survey.reach(self._client, queue)  # only a fresh list may refuse a job
+            try:  # only a fresh list may refuse a job
+                self._machines[queue] = survey.reach(self._client, queue)
+            except DrmCommunicationException:  # a site may hide its machines
+                return
         if obstacle := _obstacle(template, self._machines[queue]):
             raise InvalidArgumentException(f"{obstacle} (in the queue {queue!r})" if queue else obstacle)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from drmaa2py.backend import (
     DrmCommunicationException,
@@ -24,7 +24,7 @@ from drmaa2py_backends.lsf.times import parse_duration, parse_future, parse_minu
 _FIELDS = (
     "jobid jobindex stat user queue job_name job_description exit_code exit_reason pend_reason from_host "
     "exec_host slots submit_time start_time estimated_start_time finish_time run_time runtimelimit cpu_used "
-    "max_mem"
+    "max_mem error_file"
 )
 _NOT_FOUND = re.compile(r"Job <(\d+)[^>]*> is not found")
 _NO_JOBS = re.compile(r"No (?:\w+ )?job found|No such queue|Unknown user")
@@ -49,7 +49,7 @@ def parse_row(row: Row, now: datetime) -> Report | None:
         state=endings.STATES.get(row["STAT"]),
         sub_state=row["STAT"],
         name=row.get("JOB_NAME", "").removesuffix(f"[{index}]") or None,
-        tag=find_tag(row.get("JOB_DESCRIPTION")),
+        tag=find_tag(row.get("JOB_DESCRIPTION")) or find_tag(row.get("ERROR_FILE")),
         owner=row.get("USER"),
         queue=row.get("QUEUE"),
         submission_machine=row.get("FROM_HOST"),
@@ -115,16 +115,7 @@ def _checked(
     return reports
 
 
-def belonging(reports: Iterable[Report], handles: Iterable[Handle]) -> list[Report]:
-    """The reports on these very jobs, and not on others that have had or have now the same ids."""
-    by_id = {handle.job_id: handle for handle in handles}
-    return [r for r in reports if r.job_id in by_id and _is_same_job(r, by_id[r.job_id])]
-
-
-def _is_same_job(report: Report, handle: Handle) -> bool:
-    if report.tag and handle.tag:
-        return report.tag == handle.tag
-    # A site's esub, or bmod, may have replaced the description.
-    if report.submitted and handle.submitted:
-        return abs(report.submitted - handle.submitted) < timedelta(hours=1)
-    return True
+def informative(reports: Iterable[Report], handles: Iterable[Handle]) -> list[Report]:
+    """Without the ends that say nothing. Such a job counts as absent, so its exit record decides."""
+    job_ids = {handle.job_id for handle in handles if handle.tag}
+    return [report for report in reports if not (report.job_id in job_ids and endings.is_empty_exit(report))]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from drmaa2py.backend import Option
 
 _SECTION = re.compile(r"\b([a-z]+)\[([^\[\]]*)\]")
+_TERM = re.compile(r"\w+(?:[<>!=]+[\w.'-]+)?")
 
 
 def _is_compound(requirement: str) -> bool:
@@ -28,7 +29,7 @@ def split(requirement: str) -> list[Option]:
 
 def key(section: str) -> str:
     """The same for two sections if one should replace the other. Selections and other resources add up."""
-    if re.match(r"rusage\[(.*\W)?mem *=", section):
+    if re.search(r"rusage\[(.*\W)?mem *=", section):
         return "-R mem"
     return "-R span" if section.startswith("span[") else f"-R {section}"
 
@@ -41,5 +42,6 @@ def join(sections: Sequence[str]) -> str:
     for name, content in _SECTION.findall(" ".join(sections)):
         parts.setdefault(name, []).append(content)
     if len(selections := parts.get("select", ())) > 1:
-        parts["select"] = [" && ".join(f"({selection})" for selection in selections)]
+        # A site's esub may look for `select[mem>`, so there are no needless brackets.
+        parts["select"] = [" && ".join(text if _TERM.fullmatch(text) else f"({text})" for text in selections)]
     return " ".join(f"{name}[{':'.join(contents)}]" for name, contents in parts.items())

@@ -57,14 +57,15 @@ def _memory(template: JobTemplate, facts: Facts) -> Iterator[Option]:
         return
     tasks, method = _per_machine(template, facts)
     reserved = template.min_phys_memory / tasks
-    limit = template.min_phys_memory * (template.nodes or 1)  # a site may sum it over the whole job
+    limit = template.min_phys_memory * ((template.nodes or 1) if facts.sums_limit else 1)
     if facts.dialect.has_fix_pack(2):
-        yield "-M", f"{math.ceil(limit / 1024)}MB"
-        yield "-R", f"rusage[mem={math.ceil(reserved / 1024)}MB{method}]"
+        most, least = (f"{math.ceil(size / 1024)}MB" for size in (limit, reserved))
     else:
-        yield "-M", str(math.ceil(limit / facts.limit_unit))
-        amount = math.ceil(reserved * 10**6 / facts.usage_unit) / 10**6
-        yield "-R", f"rusage[mem={f'{amount:f}'.rstrip('0').rstrip('.')}]"
+        most = str(math.ceil(limit / facts.limit_unit))
+        least = f"{math.ceil(reserved * 10**6 / facts.usage_unit) / 10**6:f}".rstrip("0").rstrip(".")
+    yield ("-M", most, "-hl") if facts.multiplies_limit else ("-M", most)
+    # The selection asks for nothing that the reservation does not, and some sites refuse a job without it.
+    yield "-R", f"select[mem>{least}] rusage[mem={least}{method}]"
 
 
 def _gpus(template: JobTemplate, facts: Facts) -> str:

@@ -17,7 +17,7 @@ from drmaa2py.backend import (
 )
 from drmaa2py_backends.lsf import requirements, resources
 from drmaa2py_backends.lsf.dialect import Dialect, Facts
-from drmaa2py_backends.lsf.errors import ERRORS
+from drmaa2py_backends.lsf.errors import ERRORS, IN_DOUBT, is_outage
 from drmaa2py_backends.lsf.ids import SINGLE, parse_id
 from drmaa2py_backends.lsf.times import next_minute
 
@@ -42,6 +42,7 @@ _IBM_FLAGS = {*_FLAGS, "-rn", "-Ne", "-ar", "-ti", "-ul", "-hl", "-datachk"}
 # volclava 2.2 reads an unknown option as a known one with a value: `-env all` writes errors to the file "nv".
 _LAVA_VALUED = {f"-{name}" for name in "a b c C D E Ep f F k L m M n p P q R S sp t u v W".split()}  # noqa: SIM905
 _SUBMITTED = re.compile(r"Job <(\d+)> is submitted")
+_ROUTINE = re.compile(r"^\d*$|^Job <\d+> is submitted|^Job will be (?:scheduled after|terminated by)")
 PLAIN_ANSWER = r"Job <([1-9][0-9]{0,17})> is submitted to (default )?queue <[A-Za-z0-9_.-]+>\."
 # Without a year, volclava takes a minute that has just passed for that minute of next year.
 _MARGIN = timedelta(seconds=5)
@@ -51,6 +52,7 @@ def bsub_command(request: Request, facts: Facts, now: datetime) -> list[str]:
     """The script goes on standard input."""
     generated = [
         ("-o", "/dev/null"),  # without it LSF mails the output
+        *_messages(request.messages),
         *_identity(request, facts.dialect),
         *_scheduling(request, facts, now),
         *_mail(request),
@@ -59,6 +61,12 @@ def bsub_command(request: Request, facts: Facts, now: datetime) -> list[str]:
     native = _split_native(request.native_options, facts.dialect)
     words = merge_options(generated, native, key=_key, families=[{"-r", "-rn"}], refused=_REFUSED)
     return ["bsub", *_with_one_requirement(words, facts.dialect)]
+
+
+def _messages(path: str) -> Iterator[Option]:
+    """Only the error stream: to the output LSF would add its report on every job."""
+    if path != "/dev/null" and path.isprintable() and not re.search("%[A-Z]", path):  # `%J` has no escape
+        yield "-e", path
 
 
 def _identity(request: Request, dialect: Dialect) -> Iterator[Option]:
@@ -175,11 +183,19 @@ def _with_one_requirement(words: Sequence[str], dialect: Dialect) -> Iterator[st
 
 def parse_submission(result: Result) -> Handle:
     """Only the id proves success: sites have seen exit status 0 with a refusal, and with no output."""
-    ids = set(_SUBMITTED.findall(f"{result.stdout}\n{result.stderr}"))
-    if not ids and result.status == 0 and "not submitted" not in result.stderr:
+    said = f"{result.stderr}\n{result.stdout}"
+    ids = set(_SUBMITTED.findall(said))
+    if not ids and result.status == 0 and "not submitted" not in said:
         ids = {result.stdout.strip()}  # a site's wrapper may print the bare id
     if len(ids) == 1 and (target := parse_id(ids.pop())) and target.indices is None:
-        return target.handle
+        lines = (line.strip() for line in said.split("\n"))
+        notice = "\n".join(line for line in lines if not (_ROUTINE.search(line) or is_outage(line)))
+        return Handle(target.handle.job_id, notice=notice)
     # A site's notices may hold any words, so only LSF's own verdict says that there is no job.
-    refused = "not submitted" in f"{result.stdout}{result.stderr}" or "Usage: bsub" in result.stderr
-    raise result.error(ERRORS if refused else (), OutcomeUnknown)
+    refused = "not submitted" in said or "Usage: bsub" in said
+    raise result.error(ERRORS if refused else IN_DOUBT, OutcomeUnknown)
+
+
+def submit_directory(request: Request) -> str:
+    """Where bsub runs, which an esub may judge. LSF writes it unescaped into its listings and its event log."""
+    return request.directory if request.directory.isprintable() else "/"

@@ -6,7 +6,7 @@ from attrs import evolve
 from drmaa2py.backend import InvalidArgumentException
 
 from ..transcripts import load
-from .support import answer, calls, ibm, recorded, request_for, volclava
+from .support import answer, calls, ibm, on, recorded, request_for, volclava
 
 # In the form of a public capture from IBM's LSF. The machine `big` has four GPUs.
 GPUS = "HOST_NAME gpu_id gpu_model gpu_driver gpu_factor numa_id\nbig" + " 0 TeslaV100 396.37 7.0 8\n" * 4
@@ -88,3 +88,9 @@ def test_a_plain_job_costs_one_command():
     backend.host.calls.clear()
     backend.submit(request_for({"queue_name": "normal"}, time_limit=60))
     assert [argv[0] for argv in backend.host.calls] == ["bsub"]
+
+
+def test_a_check_that_cannot_be_made_is_skipped():
+    denied = (answer(command, "", "User permission denied\n", 255) for command in ("bhosts", "bparams"))
+    backend = on(recorded("cluster", "Cluster volclava"), *denied)
+    assert fits(backend, {"min_slots": 33, "min_phys_memory": "1T"})

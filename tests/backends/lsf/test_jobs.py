@@ -226,13 +226,46 @@ def test_a_job_is_found_by_its_tag():
     assert on(answer("lsid", "openlava project 2.0, Jan 1 2016\n"), named).find(TAG) == [Handle("1")]
 
 
-def test_another_job_with_the_same_id_is_left_out():
-    tagged = volclava(recorded("requeue", "slots of lsfhost."))
-    assert len(tagged.query([Handle("50", tag=TAG)])) == 1
-    assert tagged.query([Handle("50", tag=TAG + "1")]) == []
-    untagged = report_of(recorded("live", "Running."))
-    assert jobs.belonging([untagged], [Handle("1", tag=TAG, submitted=untagged.submitted)]) == [untagged]
-    assert jobs.belonging([untagged], [Handle("1", tag=TAG, submitted=utc(2026, 11, 1))]) == []
+@pytest.mark.parametrize("command", ["bjobs", "bhist"])
+def test_a_report_says_whose_job_it_is(command):
+    record = recorded("sites", "sbatchd was restarted", command)
+    report = report_of(record, utc(2027, 1, 1))
+    assert (report.tag, report.owner, report.submitted) == (TAG, "drmaa2test", utc(2026, 12, 31, 20, 26, 26))
+    rewritten = record.stdout.replace(TAG, "lab7").replace(
+        "</dev/null>", f"</dev/null>, Error File </j/{TAG}.log>"
+    )
+    assert report_of(evolve(record, stdout=rewritten)).tag == TAG
+    assert ibm_report(STAT="RUN", JOB_DESCRIPTION="lab7", ERROR_FILE=f"/j/{TAG}.log").tag == TAG
+
+
+def test_an_exit_with_no_code_signal_or_reason_is_left_to_the_exit_record():
+    backend = volclava(*(recorded("sites", "sbatchd was restarted", name) for name in ("bjobs", "bhist")))
+    ours = Handle("2", tag=TAG)
+    assert backend.query([ours]) == backend.history([Target(ours)]) == []
+    assert [report.state for report in backend.query([Handle("2")])] == [JobState.FAILED]
+
+
+@pytest.mark.parametrize(
+    ("truth", "state", "words"),
+    [
+        ("pre-exec command failed", JobState.QUEUED, "pre-exec command exited with non-zero status"),
+        ("cannot be written", JobState.QUEUED, "Unable to determine job's home"),
+        ("Held by LSF itself", JobState.QUEUED_HELD, "after many failures to start it"),
+    ],
+)
+def test_a_job_that_fails_to_start_again_and_again_is_blocked(truth, state, words):
+    report = report_of(recorded("sites", truth))
+    assert (report.state, report.blocked, report.reason) == (state, True, None)
+    assert words in report.annotation
+
+
+def test_ordinary_waits_are_not_blocked():
+    assert not any(report_of(recorded("live", truth)).blocked for truth in ("Held, never", "Begin tomorrow"))
+
+
+def test_a_job_does_not_run_before_its_pre_exec_command_has_passed():
+    assert report_of(recorded("sites", "pre-exec command runs")).state is None
+    assert report_of(recorded("sites", "Running its script")).state is JobState.RUNNING
 
 
 def test_older_event_files_are_read_only_for_jobs_that_the_newest_lacks():
@@ -332,10 +365,10 @@ def test_the_estimators_field_is_asked_for_only_where_it_runs(tmp_path, setting,
     assert ("estimated_sim_start_time" in argv[3].split()) is asked
 
 
-def test_only_our_own_job_is_given_up_for_its_dependency():
-    stuck = {"STAT": "PEND", "PEND_REASON": "Dependency condition invalid or never satisfied;"}
-    assert ibm_report(**stuck, JOB_DESCRIPTION=TAG).reason is TerminationReason.DEPENDENCY
-    assert ibm_report(**stuck).reason is None
+def test_a_dependency_that_lsf_has_given_up_blocks_a_job_and_does_not_end_it():
+    why = "Dependency condition invalid or never satisfied"
+    report = ibm_report(STAT="PEND", PEND_REASON=f"{why};", JOB_DESCRIPTION=TAG)
+    assert (report.blocked, report.annotation, report.reason) == (True, why, None)
 
 
 def test_a_bad_row_spoils_no_other():

@@ -1,21 +1,17 @@
-"""What the conformance suite cannot provoke. These run only where an LSF is installed."""
+"""What the conformance suite cannot provoke. These run where DRMAA2TEST_LSF names an installed volclava."""
 
 import subprocess
 
 import pytest
 
-from drmaa2py._site.this_host import ThisHost
 from drmaa2py.testing._lab import AT_GATE, FOR_EVER, Topic, state
-from drmaa2py_backends.lsf import LsfBackend
-
-pytestmark = pytest.mark.skipif(not LsfBackend.detect(ThisHost()), reason="no LSF is installed")
 
 
 class TestLive(Topic):
     @pytest.fixture
-    def contact(self, monkeypatch):
+    def contact(self, cluster, monkeypatch):
         monkeypatch.setenv("DRMAA2PY_POLL_INTERVAL", "0.5")
-        return "lsf"
+        return cluster("lsf").contact
 
     def test_a_requeued_job_runs_again(self, lab):
         job = lab.running(f"echo ran; {AT_GATE}", rerunnable=True)

@@ -36,7 +36,7 @@ class TestReplay(Replay):
         array = re.search(r"\[(.*)\]", options["-J"])
         job = {
             "LSB_JOBID": parse_submission(submission).job_id,
-            "LSB_HOSTS": " ".join(["lsfhost"] * int(options.get("-n", 1))),
+            "LSB_HOSTS": " ".join(["vm"] * int(options.get("-n", 1))),
         }
         return [job | {"LSB_JOBINDEX": str(index)} for index in (parse_ranges(array[1])[0] if array else [0])]
 

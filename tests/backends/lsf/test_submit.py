@@ -16,9 +16,9 @@ from drmaa2py.backend import (
     Target,
     TryLaterException,
 )
-from drmaa2py_backends.lsf.dialect import Dialect, gather_facts
+from drmaa2py_backends.lsf.dialect import Dialect, gather_facts, parse_settings
 from drmaa2py_backends.lsf.environment import forgetting_ours
-from drmaa2py_backends.lsf.submit import bsub_command, parse_submission
+from drmaa2py_backends.lsf.submit import bsub_command, parse_submission, submit_directory
 
 from ..transcripts import load
 from .support import NOW, TAG, answer, calls, recorded, request_for, utc, volclava
@@ -62,7 +62,7 @@ def test_without_descriptions_the_name_carries_the_tag():
         ({"max_slots": 4}, {}, {"-n": "1,4", "-R": "span[hosts=1]"}),
         ({"min_slots": 8, "max_slots": 12, "nodes": 2}, {}, {"-n": "8", "-R": "span[ptile=4]"}),
         ({"candidate_machines": ["a", "b.c"]}, {}, {"-m": "a b.c"}),
-        ({"features": ["fs"], "excluded_machines": ["a-1"]}, {}, {"-R": "select[(fs) && (hname!='a-1')]"}),
+        ({"features": ["fs"], "excluded_machines": ["a-1"]}, {}, {"-R": "select[fs && hname!='a-1']"}),
         ({"email": ["a@b", "c"], "email_on_started": True}, {}, {"-u": "a@b,c", "-B": True}),
         ({"email": ["a@b"], "email_on_terminated": True}, {}, {"-u": "a@b", "-N": True}),
         ({"email_on_terminated": True}, {}, {}),
@@ -94,7 +94,34 @@ def test_fields_become_options(template, fields, expected):
 )
 def test_memory_means_the_same_at_every_site(dialect, settings, limit, usage):
     found = options({"min_phys_memory": "1536M", "min_slots": 4}, dialect, settings)
-    assert (found["-M"], found["-R"]) == (limit, f"span[hosts=1] rusage[mem={usage}]")
+    assert (found["-M"], found["-R"]) == (
+        limit,
+        f"span[hosts=1] select[mem>{usage.removesuffix('/host')}] rusage[mem={usage}]",
+    )
+
+
+@pytest.mark.parametrize(
+    ("configuration", "expected"),
+    [
+        ('LSB_RESOURCE_ENFORCE="cpu gpu"', ("2048MB", None)),
+        ('LSB_RESOURCE_ENFORCE="cpu memory"', ("1024MB", True)),
+        ("LSB_RESOURCE_ENFORCE=memory\nLSB_JOB_MEMLIMIT=Y", ("2048MB", True)),
+    ],
+)
+def test_cgroups_do_not_multiply_the_memory_limit_by_the_slots(configuration, expected):
+    template, settings = {"min_phys_memory": "1G", "min_slots": 8, "nodes": 2}, parse_settings(configuration)
+    found = options(template, IBM, settings)
+    assert (found["-M"], found.get("-hl")) == expected
+    assert "-hl" not in options(template, IBM, settings, native_options=["-M", "1GB"])
+
+
+def test_lsfs_messages_go_to_the_job_folder_unless_it_would_misread_the_path():
+    assert options(messages="/jobs/a b.log")["-e"] == "/jobs/a b.log"
+    assert options(messages="/%J/a.log") == options(messages="/a\nb.log") == options()
+
+
+def test_bsub_runs_in_the_jobs_directory_unless_that_would_break_lsfs_listings():
+    assert [submit_directory(request_for(directory=name)) for name in ("/a b", "/a\nb")] == ["/a b", "/"]
 
 
 def test_gpus_are_the_jobs_own_and_count_for_each_machine():
@@ -137,12 +164,12 @@ def test_names_are_never_read_as_expressions(field, name):
     ("native", "expected"),
     [
         (["-q", "other", "-W", "5"], {"-q": "other", "-W": "5"}),
-        (["-R", "span[ptile=1]"], {"-R": "rusage[mem=64] select[fs] span[ptile=1]"}),
-        (["-R", "rusage[lic=1]"], {"-R": "span[hosts=1] rusage[mem=64:lic=1] select[fs]"}),
+        (["-R", "span[ptile=1]"], {"-R": "select[mem>64 && fs] rusage[mem=64] span[ptile=1]"}),
+        (["-R", "rusage[lic=1]"], {"-R": "span[hosts=1] select[mem>64 && fs] rusage[mem=64:lic=1]"}),
         (["-R", "rusage[lic=1:mem=9]"], {"-R": "span[hosts=1] select[fs] rusage[lic=1:mem=9]"}),
         (
             ["-R", "a || b order[ut]"],
-            {"-R": "span[hosts=1] rusage[mem=64] select[(fs) && (a || b)] order[ut]"},
+            {"-R": "span[hosts=1] select[mem>64 && fs && (a || b)] rusage[mem=64] order[ut]"},
         ),
         (["-R", "1*{span[hosts=1]} + 1*{mem>9}"], {"-R": "1*{span[hosts=1]} + 1*{mem>9}"}),
     ],
@@ -267,6 +294,37 @@ def test_the_id_is_found(result, job_id):
 def test_any_other_answer_leaves_the_outcome_open(result):
     with pytest.raises(OutcomeUnknown):
         parse_submission(result)
+
+
+@pytest.mark.parametrize(
+    ("result", "is_refusal"),
+    [
+        (answer("bsub", stderr="Bad news: the site closes on Friday\n", status=1), True),
+        (answer("bsub", stderr="Something new. Job not submitted.\n", status=255), True),
+        (answer("bsub", stderr="XDR encode/decode error. Job not submitted.\n", status=255), False),
+        (answer("bsub", stderr="LSF is down. Please wait\n", status=1), False),
+        (answer("bsub", "Job <7@other> is submitted to queue <normal>.\n", status=1), False),
+        (recorded("outages", "the client ended after 2.0 s"), False),
+    ],
+)
+def test_unknown_words_may_be_a_refusal_and_a_broken_connection_is_none(result, is_refusal):
+    with pytest.raises(OutcomeUnknown) as caught:
+        parse_submission(result)
+    assert caught.value.may_be_refusal is is_refusal
+
+
+@pytest.mark.parametrize(
+    ("result", "notice"),
+    [
+        (ACCEPTED, ""),
+        (recorded("sites", "with a start time"), ""),
+        (answer("bsub", "7\n", "LSF is down. Please wait ...\n"), ""),
+        (recorded("submit", "prints a notice"), "Site notice: no memory request, assuming 2048 MB"),
+        (answer("bsub", f"300 hours left\n{ACCEPTED.stdout}Ticket 9\n"), "300 hours left\nTicket 9"),
+    ],
+)
+def test_what_the_site_says_is_passed_on(result, notice):
+    assert parse_submission(result).notice == notice
 
 
 def test_the_plain_answer_names_the_job_that_submit_returns():

@@ -1,0 +1,90 @@
+"""LSF as strict sites set it up. These run where DRMAA2TEST_LSF names an installed volclava."""
+
+import logging
+import os
+import subprocess
+
+import pytest
+
+import drmaa2py as drmaa2
+from drmaa2py.testing._lab import AT_GATE, Topic, state, user
+
+# It keeps an account of its calls in the directory that it judges.
+ESUB = r"""#!/bin/sh
+exec >&2
+refuse() { echo "$1"; exit "$LSB_SUB_ABORT_VALUE"; }
+has() { grep -q "$1" "$LSB_SUB_PARM_FILE"; }
+case $(pwd -P) in */work*) echo >>esub-calls ;; *) refuse "Submit from a work folder" ;; esac
+has 'PROJECT_NAME="closed"' && refuse "Bad news: the project has ended"
+has 'rusage\[mem=' && ! has 'select\[mem>[0-9]' && refuse "Memory needs select[mem>N]"
+if has 'PROJECT_NAME="small"'; then
+    echo "The run limit was cut to 2 minutes"
+    echo LSB_SUB_RLIMIT_RUN=120 >"$LSB_SUB_MODIFY_FILE"
+fi
+"""
+QUEUES = {"checked": {"PRE_EXEC": "test -e $LS_SUBCWD/repaired"}}
+
+
+@pytest.fixture
+def warnings(caplog):
+    return lambda: [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+class TestStrictSite(Topic):
+    patience = 120
+
+    @pytest.fixture
+    def site(self, private_cluster):
+        return private_cluster("lsf", esub=ESUB, queues=QUEUES, settings={"LSF_UNIT_FOR_LIMITS": "GB"})
+
+    @pytest.fixture
+    def contact(self, site, monkeypatch):
+        monkeypatch.setenv("DRMAA2PY_POLL_INTERVAL", "0.3")
+        return site.contact
+
+    def test_an_esub_that_judges_the_directory_and_the_memory_takes_ordinary_jobs(self, lab, monkeypatch):
+        monkeypatch.chdir("/")
+        fields = {"working_directory": lab.folder, "features": ["cs"]}
+        jobs = [lab.run("echo $LS_SUBCWD", min_phys_memory=size, **fields) for size in ("256M", "1536M")]
+        assert lab.outputs(*jobs) == [f"{lab.folder}\n"] * 2
+
+    def test_an_esubs_refusal_and_notice_reach_the_user(self, lab, warnings):
+        with pytest.raises(drmaa2.DeniedByDrmsException, match="Bad news: the project has ended"):
+            lab.run(accounting_id="closed")
+        assert (lab.folder / "esub-calls").read_text() == "\n"
+        lab.outputs(lab.run(accounting_id="small", time_limit="1h"))
+        assert ["cut to 2 minutes" in warning for warning in warnings()] == [True]
+
+    def test_a_wrapper_that_refuses_is_asked_once(self, lab, monkeypatch):
+        (wrapper := lab.folder / "bsub").write_text(
+            "#!/bin/sh\necho >>calls; echo Use a ticket >&2; exit 1\n"
+        )
+        wrapper.chmod(0o755)
+        monkeypatch.setenv("PATH", str(lab.folder), prepend=os.pathsep)
+        with pytest.raises(drmaa2.DeniedByDrmsException, match="Use a ticket"):
+            lab.run()
+        assert (lab.folder / "calls").read_text() == "\n"
+
+    def test_a_job_whose_pre_exec_command_fails_keeps_its_place_and_says_why(self, lab, warnings):
+        job = lab.run(queue_name="checked")
+        lab.until(lambda: state(job) != "QUEUED" or warnings(), "the warning")
+        assert state(job) == "QUEUED"
+        (lab.folder / "repaired").touch()
+        assert lab.outcomes(job) == ["DONE"]
+        assert ["pre-exec command" in warning for warning in warnings()] == [True]
+
+    @pytest.mark.parametrize("status", [0, 3])
+    def test_a_job_keeps_its_outcome_when_sbatchd_restarts(self, lab, site, status):
+        job = lab.running(f"{AT_GATE}; exit {status}")
+        site.stop_daemon("sbatchd")
+        site.start_daemon("sbatchd")
+        lab.open_gate()
+        (info,) = lab.finish(job)
+        assert (info.job_state.name, info.exit_status) == ("FAILED" if status else "DONE", status)
+
+    def test_bkill_ignores_every_filter_beside_an_id(self, lab):
+        """So a cancel names its jobs by id alone: without ids, a name would match other jobs too."""
+        job = lab.run(submit_as_hold=True)
+        assert job.get_info().job_owner == user()
+        subprocess.run(["bkill", "-J", "other", "-u", "nobody", "-q", "short", job.job_id], check=True)
+        assert lab.outcomes(job) == ["FAILED CANCELLED"]
