@@ -1,73 +1,88 @@
-"""The backend: each call of the core, handed on to the module that does it."""
+"""The backend: its declarations, and each call of the core handed on to the module that does it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
     Action,
-    Backend,
     Booking,
+    Command,
+    CommandBackend,
     Dependencies,
-    DrmCommunicationException,
+    Drmaa2Exception,
     Handle,
     Host,
-    ImplementationSpecificException,
-    InvalidArgumentException,
     InvalidStateException,
     JobInfo,
     MachineInfo,
+    NativeOptions,
+    Option,
     QueueInfo,
     Report,
     Request,
     ReservationInfo,
+    Result,
     Site,
     Target,
     Traits,
+    cached,
 )
-from drmaa2py_backends.lsf import control, errors, events, fit, ids, reservations, submit, survey
-from drmaa2py_backends.lsf.client import Client, read_configuration
-from drmaa2py_backends.lsf.environment import for_bsub, forgetting_ours, inheritable
+from drmaa2py_backends.lsf import accounting, cluster, control, reservations, submit
+from drmaa2py_backends.lsf.client import IDS, LsfClient, read_configuration, utc_now
 from drmaa2py_backends.lsf.script import LAUNCHER, SHELL
-from drmaa2py_backends.lsf.times import utc_now
+from drmaa2py_backends.lsf.status import Status
 
 
-class LsfBackend(Backend):
-    """Also `History`, `Monitoring`, and on IBM's LSF `Reservations`."""
+class LsfBackend(CommandBackend):
+    """IBM's LSF and its open descendants, through bsub, bjobs, bhist and their relatives."""
 
+    name = "LSF"
     options = frozenset({"submit_variables", "elastic"})
     cluster_variables = ("LSF_ENVDIR",)
+    shell, ids = SHELL, IDS
+    client_class = LsfClient
+    client: LsfClient
+    job_id_pattern, other_id_pattern = submit.JOB_ID, submit.OTHER_JOB_ID
+    options_for, other_fields = submit.OPTIONS_FOR, SCHEDULER_FIELDS
+    controls = control.COMMANDS
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._client = Client(site.host)
-        self._fit = fit.Fit(self._client)
-        if (elastic := site.options.get("elastic", "false").lower()) not in ("false", "true"):
-            raise InvalidArgumentException(f"the lsf option elastic is false or true, not {elastic!r}")
-        self._elastic = elastic == "true"
+        self._status = Status(self.client)
+        self._elastic = site.choice("elastic", "false", "true") == "true"
+
+    @cached
+    def facts(self) -> cluster.Facts:
+        return cluster.read_facts(self.client)
+
+    @cached
+    def native(self) -> NativeOptions:
+        return submit.native_options(self.client.dialect)
 
     @classmethod
     def detect(cls, host: Host) -> bool:
         # Slurm has look-alikes of bsub, bjobs and lsid, but no lsf.conf.
         return bool(host.which("bsub") and host.which("lsid") and read_configuration(host))
 
+    def version(self) -> str:
+        return self.client.dialect.version
+
     def describe(self) -> Traits:
-        dialect, facts = self._client.dialect, self._client.facts
-        conditions = {
+        traits, dialect, facts = super().describe(), self.client.dialect, self.facts
+        offered = {
             "priority": bool(facts.max_priority),
             "reservation_id": dialect.is_ibm,
             "gpus": dialect.has_fix_pack(3),
             "gpu_type": dialect.has_fix_pack(6),
         }
-        return Traits(
+        return evolve(
+            traits,
             drms_name=dialect.name,
-            version=dialect.version,
             cluster=dialect.cluster,
-            shell=SHELL,
             launcher=LAUNCHER if dialect.is_ibm else evolve(LAUNCHER, on_one=""),
-            fields=frozenset(field for field in SCHEDULER_FIELDS if conditions.get(field, True)),
-            actions=frozenset(Action),
+            fields=frozenset(field for field in traits.fields if offered.get(field, True)),
             # A job whose done() can never be met stays pending for ever.
             dependencies=Dependencies.ENDED,
             max_array_size=facts.max_array_size,
@@ -76,95 +91,77 @@ class LsfBackend(Backend):
             time_limit_step=60,
             end_signals=("INT", "TERM", "USR2"),
             control_delay=10.0,
-            plain_answer=submit.PLAIN_ANSWER,
-            elastic=self._is_elastic(),
+            elastic=self._elastic or facts.grows,
             reserves=dialect.is_ibm,
         )
 
-    def _is_elastic(self) -> bool:
-        return self._elastic or self._client.facts.grows
+    def other_options(self, request: Request) -> Iterable[Option]:
+        return submit.options(request, self.facts, utc_now())
 
-    def task_id(self, array_id: str, index: int) -> str:
-        return f"{array_id}[{index}]"
+    def machines_for(self, queue: str | None) -> list[MachineInfo]:
+        """The default queue counts for nothing, as a site's esub often picks another by the job's size."""
+        return [] if self._elastic or self.facts.grows else cluster.machines_for(self.client, queue)
 
-    def parse_id(self, job_id: str) -> Target | None:
-        return ids.parse_id(job_id)
+    def check_resources(self, request: Request) -> None:
+        """`gmodel` has patterns of its own, and a reservation brings its own machines."""
+        queue = None if request.template.reservation_id else request.template.queue_name
+        super().check_resources(
+            evolve(request, template=request.template.replace(gpu_type=None, queue_name=queue))
+        )
 
-    def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
-        return inheritable(environment)
-
-    def command(self, request: Request) -> list[str]:
-        argv = submit.bsub_command(request, self._client.facts, utc_now())
-        if not self._is_elastic():
-            self._fit.check(request)
-        return argv
+    def submit_command(self, request: Request, options: Sequence[Option]) -> Command:
+        return submit.command(self.client, request, options)
 
     def submit(self, request: Request) -> Handle:
         try:
-            return self._bsub(request)
+            return super().submit(request)
         except InvalidStateException:
             # LSF refuses a prerequisite that ended so long ago that it has forgotten it.
-            known = {report.job_id for report in self.query([target.handle for target in request.after_any])}
+            handles = [target.handle for target in request.after_any]
+            known = {report.job_id for report in self.query(handles)} if handles else set()
             remaining = [target for target in request.after_any if target.handle.job_id in known]
-            if len(remaining) == len(request.after_any):
+            if len(remaining) == len(handles):
                 raise
-            return self._bsub(evolve(request, after_any=remaining))
+            return super().submit(evolve(request, after_any=remaining))
 
-    def _bsub(self, request: Request) -> Handle:
-        kept = self.site.options.get("submit_variables", "").split(",")
-        clean = bool(request.template.clean_environment)
-        result = self.host.run(
-            self.command(request),
-            stdin=forgetting_ours(request.script),
-            environment=for_bsub(self.host.environment(), kept, clean=clean),
-            directory=submit.submit_directory(request),
-        )
-        return submit.parse_submission(result)
+    def read_answer(self, request: Request, result: Result) -> Handle:
+        """Sites have seen exit status 0 with a refusal, whose words may hold a number."""
+        if "not submitted" in result.stderr and "is submitted" not in result.stdout:
+            raise self.submit_error(request, result)
+        handle = super().read_answer(request, result)
+        return evolve(handle, notice=submit.site_notice(handle.notice))
 
-    def find(self, tag: str) -> list[Handle]:
-        # All the user's jobs are read, since only IBM can filter by description, and this is rare.
-        found = (report.job_id for report in self._client.bjobs() if report.tag == tag)
-        return [Handle(job_id) for job_id in dict.fromkeys(found)]
+    def submit_error(self, request: Request, result: Result) -> Drmaa2Exception:
+        return submit.failure(result)
 
     def query(self, handles: Sequence[Handle]) -> list[Report]:
-        return self._client.query(handles)
+        return self._status.query(handles)
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
-        reports = self._client.bhist(targets)
-        # By default bhist reads only the newest event file. All of them can take minutes.
-        found = {report.job_id for report in reports}
-        return reports + self._client.bhist([t for t in targets if t.handle.job_id not in found], "-n", "0")
+        return accounting.history(self.client, targets)
 
     def control(self, action: Action, targets: Sequence[Target]) -> None:
-        control.act(self._client, action, targets)
+        control.control(self.client, self._status, action, targets)
 
     def jobs(self, filter: JobInfo) -> list[Report]:
         if filter.job_id is not None:
-            target = ids.parse_id(filter.job_id)
+            target = IDS.parse(filter.job_id)
             return self.query([target.handle]) if target else []
         queue = ("-q", filter.queue_name) if filter.queue_name else ()
-        return self._client.bjobs("-u", filter.job_owner or "all", *queue)
+        return self._status.listing("-u", filter.job_owner or "all", *queue)
 
     def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
-        return survey.queues(self._client)
+        return cluster.queues(self.client)
 
     def machines(self, names: Sequence[str] | None) -> list[MachineInfo]:
-        return survey.machines(self._client)
+        return cluster.machines(self.client)
 
     def reserve(self, booking: Booking) -> str:
-        return reservations.parse_created(self._client.run(*reservations.brsvadd_command(booking, utc_now())))
+        return reservations.reserve(self.client, booking)
 
     def reservations(self) -> list[ReservationInfo]:
-        return reservations.parse_listing(self._client.ask("brsvs", "-w"), utc_now())
+        return reservations.listing(self.client)
 
     def unreserve(self, reservation_id: str) -> None:
-        if all(info.reservation_id != reservation_id for info in self.reservations()):
-            return
-        # brsvdel lets the jobs go on as ordinary ones. They are killed after it, as it may be denied.
-        listing = self._client.ask("bjobs", "-UF", "-u", "all", "-U", reservation_id, "0")
-        if errors.is_outage(listing.stderr):
-            raise listing.error((), DrmCommunicationException)
-        if (result := self._client.run("brsvdel", reservation_id)).status:
-            raise reservations.refusal(result, ImplementationSpecificException)
-        inside = dict.fromkeys(events.jobs_in_reservation(listing.stdout, reservation_id))
-        self.control(Action.TERMINATE, [Target(Handle(job_id)) for job_id in inside])
+        # The jobs are killed only afterwards, as the deletion may be denied.
+        self.control(Action.TERMINATE, reservations.delete(self.client, reservation_id))

@@ -1,10 +1,14 @@
-"""From the answers of bqueues, bhosts, lshosts, lsload and bmgroup to queues and machines."""
+"""The site's settings, and its queues and machines, from bparams, bqueues, bhosts, lshosts, lsload and bmgroup."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from attrs import frozen
+
 from drmaa2py.backend import (
     CpuArchitecture,
+    DeniedByDrmsException,
     Gpu,
     MachineInfo,
     OperatingSystem,
@@ -15,8 +19,18 @@ from drmaa2py.backend import (
     parse_size,
     parse_system,
 )
-from drmaa2py_backends.lsf.tables import Row, read_limit, read_table
-from drmaa2py_backends.lsf.times import parse_minutes
+from drmaa2py_backends.lsf.client import (
+    Dialect,
+    LsfClient,
+    Row,
+    is_on,
+    parse_minutes,
+    parse_settings,
+    read_limit,
+    read_table,
+)
+
+_MIB = 1024
 
 # These are busy, and take jobs again when some end. Any other "closed" needs an administrator or a daemon.
 _WORKING = {"ok", "closed_Full", "closed_Busy", "closed_Excl", "closed_Cu_Excl", "closed_Wind"}
@@ -30,6 +44,136 @@ _LINUX_TYPES = {
     "LINUXPPC64LE": CpuArchitecture.PPC64LE,
     "LINUX_ARM64": CpuArchitecture.ARM64,
 }
+
+
+@frozen(kw_only=True)
+class Facts:
+    """What shapes a submission at this site."""
+
+    dialect: Dialect
+    max_array_size: int = 1000
+    max_priority: int | None = None
+    reserves_per_task: bool = False
+    """`rusage` and GPU counts are multiplied by the job's slots on a machine."""
+    multiplies_limit: bool = False
+    """Without `-hl`, cgroups enforce `-M` times the job's slots on a machine."""
+    sums_limit: bool = True
+    """`-M` may be compared with the memory of all the job's machines together."""
+    limit_unit: int = _MIB
+    """The KiB that a bare 1 means in `-M`."""
+    usage_unit: int = _MIB
+    """The same in `rusage`."""
+    grows: bool = False
+    """Machines are started on demand, so the present ones do not say what can run."""
+
+
+def read_facts(client: LsfClient) -> Facts:
+    try:
+        parameters = client.read(["bparams", "-a" if client.dialect.is_ibm else "-l"]).stdout
+    except DeniedByDrmsException:  # a site may hide them
+        parameters = ""
+    return gather_facts(client.dialect, client.settings | parse_settings(parameters))
+
+
+def gather_facts(dialect: Dialect, settings: Mapping[str, str]) -> Facts:
+    """From the settings of lsf.conf and bparams together."""
+    unit = parse_size("1" + settings["LSF_UNIT_FOR_LIMITS"]) if settings.get("LSF_UNIT_FOR_LIMITS") else None
+    usage_unit = unit or _MIB
+    if dialect.name == "volclava":  # 2.2 knows no unit below MB, and in rusage its GB is 1000 MB
+        unit = max(unit or _MIB, _MIB)
+        usage_unit = _MIB * 1000 ** round(math.log(unit / _MIB, 1024))
+    has_cgroups = dialect.is_ibm and "memory" in settings.get("LSB_RESOURCE_ENFORCE", "").lower()
+    return Facts(
+        dialect=dialect,
+        max_array_size=parse_count(settings.get("MAX_JOB_ARRAY_SIZE")) or 1000,
+        max_priority=parse_count(settings.get("MAX_USER_PRIORITY")) or None,
+        reserves_per_task=is_on(settings, "RESOURCE_RESERVE_PER_TASK", "RESOURCE_RESERVE_PER_SLOT"),
+        multiplies_limit=has_cgroups,
+        sums_limit=not has_cgroups or is_on(settings, "LSB_JOB_MEMLIMIT", "LSB_MEMLIMIT_ENFORCE"),
+        limit_unit=unit or 1,
+        usage_unit=usage_unit,
+        grows="LSB_RC_EXTERNAL_HOST_FLAG" in settings,
+    )
+
+
+# Asking for machines and queues, each of which takes several commands
+
+
+def machines(client: LsfClient) -> list[MachineInfo]:
+    found = _machines(client, detailed=True)
+    served: dict[str | None, list[str]] = {machine.name: [] for machine in found}
+    for queue, names in _queue_members(client, _queue_texts(client), found).items():
+        for name in names:
+            served[name].append(queue)
+    return [machine.replace(queues=served[machine.name]) for machine in found]
+
+
+def queues(client: LsfClient) -> list[QueueInfo]:
+    """All of them, since one unknown name would fail the whole call."""
+    rows = client.table("QUEUE_NAME", "bqueues", "-w")
+    texts = _queue_texts(client)
+    by_name = {machine.name: machine for machine in _machines(client, detailed=False)}
+    hosts = _queue_members(client, texts, list(by_name.values()))
+
+    def parse(row: Row) -> QueueInfo:
+        name = row["QUEUE_NAME"]
+        return parse_queue(row, texts[name], [by_name[member] for member in hosts[name]])
+
+    return parse_rows(rows, parse)
+
+
+def machines_for(client: LsfClient, queue: str | None) -> list[MachineInfo]:
+    """The machines that a queue's jobs can use, or any job's. There are none if that cannot be told."""
+    found = _machines(client, detailed=False)
+    if queue is None or (text := _queue_texts(client).get(queue)) is None:  # bsub refuses an unknown one
+        return found
+    words, names = hosts_of(text), _names(found)
+    groups = _groups(client, words)
+    if forwards(text) or not are_known(words, groups, names):
+        return []
+    usable = set(members(words, groups, names))
+    return [machine for machine in found if machine.name in usable]
+
+
+def _machines(client: LsfClient, *, detailed: bool) -> list[MachineInfo]:
+    """If `detailed`, with their load and topology."""
+    is_ibm = client.dialect.is_ibm
+    batch = client.table("HOST_NAME", "bhosts", "-w", *(["-X"] if is_ibm else []))  # -X unfolds groups
+    tables = [client.table("HOST_NAME", "lshosts", "-w")]
+    if detailed:
+        tables.append(client.table("HOST_NAME", "lsload", "-w"))
+    gpus: dict[str, list[Gpu]] = {}
+    if is_ibm:  # older fix packs lack these two options, and then say nothing
+        gpus = parse_gpus(client.ask(["lshosts", "-gpu", "-w"]).stdout)
+        if detailed:
+            topology = client.ask(["lshosts", "-o", "HOST_NAME nprocs ncores nthreads"])
+            tables.append(read_table(topology.stdout, "HOST_NAME") or [])
+    return parse_machines(batch, by_host(*tables), gpus)
+
+
+def _queue_texts(client: LsfClient) -> dict[str, str]:
+    return queue_texts(client.read(["bqueues", "-l"]).stdout)
+
+
+def _queue_members(
+    client: LsfClient, texts: Mapping[str, str], found: Sequence[MachineInfo]
+) -> dict[str, list[str]]:
+    hosts = {queue: hosts_of(text) for queue, text in texts.items()}
+    groups, names = _groups(client, [word for words in hosts.values() for word in words]), _names(found)
+    return {queue: members(words, groups, names) for queue, words in hosts.items()}
+
+
+def _groups(client: LsfClient, words: Sequence[str]) -> dict[str, list[str]]:
+    if not any(word.endswith("/") for word in words):
+        return {}
+    return parse_groups(client.read(["bmgroup", "-w", "-r"]).stdout)
+
+
+def _names(found: Sequence[MachineInfo]) -> list[str]:
+    return [machine.name for machine in found if machine.name]
+
+
+# Reading the answers
 
 
 def by_host(*tables: Iterable[Row]) -> dict[str, Row]:

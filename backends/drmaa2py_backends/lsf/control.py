@@ -1,44 +1,34 @@
-"""Holding, suspending and killing jobs."""
+"""Holding, suspending and killing jobs. Beside an id, bkill and its relatives ignore every filter."""
 
 from collections.abc import Sequence
 
-from attrs import evolve
+from drmaa2py.backend import Action, Handle, InvalidStateException, Target, batches
+from drmaa2py_backends.lsf.client import GONE, IDS, LsfClient
+from drmaa2py_backends.lsf.status import Status
 
-from drmaa2py.backend import (
-    Action,
-    Drmaa2Exception,
-    Handle,
-    InvalidStateException,
-    OutcomeUnknown,
-    Result,
-    Target,
-    batches,
-)
-from drmaa2py_backends.lsf import errors, ids
-from drmaa2py_backends.lsf.client import Client
-
-_COMMANDS = {
-    Action.HOLD: "bstop",
-    Action.SUSPEND: "bstop",
-    Action.RELEASE: "bresume",
-    Action.RESUME: "bresume",
-    Action.TERMINATE: "bkill",
+COMMANDS = {
+    Action.HOLD: ["bstop"],
+    Action.SUSPEND: ["bstop"],
+    Action.RELEASE: ["bresume"],
+    Action.RESUME: ["bresume"],
+    Action.TERMINATE: ["bkill"],
 }
+_ACCEPTED = "Operation is in progress"
+"""The usual answer, with exit status 255, when a whole array is killed, stopped or resumed."""
 
 
-def act(client: Client, action: Action, targets: Sequence[Target]) -> None:
-    """Act on every target that allows it, and then raise for the first that did not."""
+def control(client: LsfClient, status: Status, action: Action, targets: Sequence[Target]) -> None:
     targets = [target for target in targets if target.indices != ()]
+    if not (job_ids := IDS.spell(targets)):
+        return
     if action is Action.TERMINATE and any(t.handle.indices for t in targets) and not client.dialect.is_ibm:
         # volclava 2.2 only queues a signal to a whole array, and loses it if a resume is under way.
-        targets = [_task_by_task(target) for target in targets]
-    results = [client.run(_COMMANDS[action], *batch) for batch in batches(ids.spell(targets))]
+        job_ids = IDS.spell(map(_task_by_task, targets))
+    results = [client.run([*COMMANDS[action], *batch]) for batch in batches(job_ids)]
     if action is Action.HOLD:
-        _resume_if_started(client, targets)
-    harmless = (errors.ACCEPTED, *(errors.GONE if action is Action.TERMINATE else ()))
+        _resume_if_started(client, status, targets)
     for result in results:
-        if failure := _failure(result, harmless):
-            raise failure
+        client.check(result, _ACCEPTED, *(GONE if action is Action.TERMINATE else ()))
 
 
 def _task_by_task(target: Target) -> Target:
@@ -47,24 +37,15 @@ def _task_by_task(target: Target) -> Target:
     return target
 
 
-def _failure(result: Result, harmless: Sequence[str]) -> Drmaa2Exception | None:
-    """The exit status is 255 if any job has a line on standard error, however harmless."""
-    lines = [line for line in result.stderr.split("\n") if line.strip()]
-    complaints = [line for line in lines if not any(piece in line for piece in harmless)]
-    if result.status == 0 or (result.status > 0 and lines and not complaints):
-        return None
-    return evolve(result, stdout="", stderr="\n".join(complaints)).error(errors.ERRORS, OutcomeUnknown)
-
-
-def _resume_if_started(client: Client, targets: Sequence[Target]) -> None:
+def _resume_if_started(client: LsfClient, status: Status, targets: Sequence[Target]) -> None:
     """bstop both holds and suspends, so it suspends a job that started a moment before its hold."""
     meant = {(target.handle.job_id, index) for target in targets for index in target.indices or (None,)}
     started = []
-    for report in client.query([target.handle for target in targets]):
+    for report in status.query([target.handle for target in targets]):
         index = report.indices[0][0] if report.indices else None
         is_meant = (report.job_id, None) in meant or (report.job_id, index) in meant
         if is_meant and report.sub_state in ("RUN", "USUSP", "SSUSP"):
             started.append(Target(Handle(report.job_id), None if index is None else (index,)))
     if started:
-        act(client, Action.RESUME, started)
-        raise InvalidStateException(f"job {ids.spell(started)[0]} started before it could be held")
+        control(client, status, Action.RESUME, started)
+        raise InvalidStateException(f"job {IDS.spell(started)[0]} started before it could be held")

@@ -1,4 +1,4 @@
-"""IBM's advance reservations: brsvadd's command line, and the answers of brsvadd and brsvs."""
+"""IBM's advance reservations, through brsvadd, brsvs and brsvdel."""
 
 import re
 from datetime import datetime, timedelta, timezone
@@ -8,16 +8,19 @@ from drmaa2py.backend import (
     DeniedByDrmsException,
     Drmaa2Exception,
     DrmCommunicationException,
+    Handle,
+    ImplementationSpecificException,
     InvalidArgumentException,
     OutcomeUnknown,
     ReservationInfo,
     Result,
     SlotInfo,
+    Target,
     parse_rows,
+    plain_word,
 )
-from drmaa2py_backends.lsf.errors import ERRORS
-from drmaa2py_backends.lsf.resources import checked_names
-from drmaa2py_backends.lsf.times import instant, latest, next_minute
+from drmaa2py_backends.lsf import accounting
+from drmaa2py_backends.lsf.client import ERRORS, LsfClient, instant, is_outage, latest, next_minute, utc_now
 
 _SHORTEST = timedelta(minutes=10)
 _LONGEST_NAME = 39
@@ -26,16 +29,46 @@ _WINDOW = re.compile(rf"({_MOMENT})-({_MOMENT})")
 _SLOTS = re.compile(r"(?:([A-Za-z0-9_][\w.@-]*):)?(?:\d+/)?(\d+)")
 
 
+def reserve(client: LsfClient, booking: Booking) -> str:
+    result = client.run(brsvadd_command(booking, utc_now()))
+    if match := re.search(r'Reservation "?([^\s"]+)"? is created', result.stdout + result.stderr):
+        return match[1]
+    # IBM does not publish its words for "no room", so any other plain refusal is taken for that.
+    refused = result.status > 0 and result.stderr.strip()
+    raise _refusal(result, InvalidArgumentException if refused else OutcomeUnknown)
+
+
+def listing(client: LsfClient) -> list[ReservationInfo]:
+    result = client.ask(["brsvs", "-w"])
+    if "No reservation" in result.stdout + result.stderr:
+        return []
+    if result.status or "RSVID" not in result.stdout:
+        raise result.error((), DrmCommunicationException)
+    return parse_reservations(result.stdout, utc_now())
+
+
+def delete(client: LsfClient, reservation_id: str) -> list[Target]:
+    """Return the reservation's jobs, which brsvdel lets go on as ordinary ones."""
+    if all(info.reservation_id != reservation_id for info in listing(client)):
+        return []
+    jobs = client.ask(["bjobs", "-UF", "-u", "all", "-U", reservation_id, "0"])
+    if is_outage(jobs.stderr):
+        raise jobs.error((), DrmCommunicationException)
+    if (result := client.run(["brsvdel", reservation_id])).status:
+        raise _refusal(result, ImplementationSpecificException)
+    return [Target(Handle(job_id)) for job_id in accounting.jobs_in_reservation(jobs.stdout, reservation_id)]
+
+
 def brsvadd_command(booking: Booking, now: datetime) -> list[str]:
     """The interval is widened to whole minutes and to LSF's shortest, and cannot begin in the past."""
     start = next_minute(now + timedelta(seconds=5))
     if booking.start:
         start = max(start, booking.start.astimezone(timezone.utc).replace(second=0, microsecond=0))
     end = max(next_minute(booking.end), start + _SHORTEST)
-    where = " ".join(checked_names("candidate_machines", booking.machines or ()))
+    where = " ".join(plain_word("candidate_machines", name) for name in booking.machines or ())
     return [
         *("brsvadd", "-N", _name(booking.name), "-n", str(booking.min_slots)),
-        *("-u", " ".join(checked_names("users_acl", booking.users))),
+        *("-u", " ".join(plain_word("users_acl", name) for name in booking.users)),
         *(("-m", where) if where else ("-R", "select[type==any]")),
         *("-b", f"{start:%Y:%m:%d:%H:%M}", "-e", f"{end:%Y:%m:%d:%H:%M}"),
     ]
@@ -47,28 +80,11 @@ def _name(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[:15] + name[15 - _LONGEST_NAME :]
 
 
-def parse_created(result: Result) -> str:
-    if match := re.search(r'Reservation "?([^\s"]+)"? is created', result.stdout + result.stderr):
-        return match[1]
-    # IBM does not publish its words for "no room", so any other plain refusal is taken for that.
-    refused = result.status > 0 and result.stderr.strip()
-    raise refusal(result, InvalidArgumentException if refused else OutcomeUnknown)
-
-
-def refusal(result: Result, default: type[Drmaa2Exception]) -> Drmaa2Exception:
+def _refusal(result: Result, default: type[Drmaa2Exception]) -> Drmaa2Exception:
     error = result.error((("ermission denied", DeniedByDrmsException), *ERRORS), default)
     if isinstance(error, DeniedByDrmsException):
         error.args = (f"{error}; ask an administrator for a ResourceReservation policy in lsb.resources",)
     return error
-
-
-def parse_listing(result: Result, now: datetime) -> list[ReservationInfo]:
-    """The answer of `brsvs -w`."""
-    if "No reservation" in result.stdout + result.stderr:
-        return []
-    if result.status or "RSVID" not in result.stdout:
-        raise result.error((), DrmCommunicationException)
-    return parse_reservations(result.stdout, now)
 
 
 def parse_reservations(output: str, now: datetime) -> list[ReservationInfo]:

@@ -1,25 +1,51 @@
-"""From a request to bsub's command line, and from bsub's answer to an id."""
+"""From a request to bsub's command line, and what is particular to its answers."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from drmaa2py.backend import (
-    Handle,
+    Command,
+    Drmaa2Exception,
     InvalidArgumentException,
+    JobTemplate,
+    NativeOptions,
     Option,
     OutcomeUnknown,
     Request,
     Result,
+    flag,
     format_range,
-    merge_options,
+    plain_word,
+    slots_per_machine,
+    words_of,
 )
-from drmaa2py_backends.lsf import requirements, resources
-from drmaa2py_backends.lsf.dialect import Dialect, Facts
-from drmaa2py_backends.lsf.errors import ERRORS, IN_DOUBT, is_outage
-from drmaa2py_backends.lsf.ids import SINGLE, parse_id
-from drmaa2py_backends.lsf.times import next_minute
+from drmaa2py_backends.lsf.client import (
+    ERRORS,
+    IDS,
+    IN_DOUBT,
+    SINGLE,
+    VARIABLES,
+    Dialect,
+    LsfClient,
+    is_outage,
+    next_minute,
+)
+from drmaa2py_backends.lsf.cluster import Facts
+
+JOB_ID = r"Job <([1-9][0-9]{0,17})> is submitted to (default )?queue <[A-Za-z0-9_.-]+>\."
+OTHER_JOB_ID = r"(?:^|Job <(?=\d+> is submitted))([1-9][0-9]{0,17})(?:$|> is submitted)"
+"""LSF's words amid others, or the bare id, as a site's wrapper may print it."""
+OPTIONS_FOR = {
+    "submit_as_hold": flag("-H"),
+    "queue_name": flag("-q", pattern=r"\w[\w.-]*"),  # a blank would make it a list of queues
+    "accounting_id": flag("-P"),
+    "reservation_id": flag("-U"),
+    "time_limit": flag("-W", spell=lambda seconds: math.ceil(seconds / 60)),
+    "exclusive": flag("-x"),
+}
 
 _REFUSED = {
     **dict.fromkeys(
@@ -41,26 +67,65 @@ _FLAGS = {"-x", "-r", "-N", "-B"}
 _IBM_FLAGS = {*_FLAGS, "-rn", "-Ne", "-ar", "-ti", "-ul", "-hl", "-datachk"}
 # volclava 2.2 reads an unknown option as a known one with a value: `-env all` writes errors to the file "nv".
 _LAVA_VALUED = {f"-{name}" for name in "a b c C D E Ep f F k L m M n p P q R S sp t u v W".split()}  # noqa: SIM905
-_SUBMITTED = re.compile(r"Job <(\d+)> is submitted")
-_ROUTINE = re.compile(r"^\d*$|^Job <\d+> is submitted|^Job will be (?:scheduled after|terminated by)")
-PLAIN_ANSWER = r"Job <([1-9][0-9]{0,17})> is submitted to (default )?queue <[A-Za-z0-9_.-]+>\."
 # Without a year, volclava takes a minute that has just passed for that minute of next year.
 _MARGIN = timedelta(seconds=5)
+_NEEDED = ("PATH", "HOME", "USER", "LOGNAME", "KRB5CCNAME", "XLSF_UIDDIR", "LSF_*", "LSB_*", "EGO_*")
+_ROUTINE = ("Job will be scheduled after", "Job will be terminated by")
+_SECTION = re.compile(r"\b([a-z]+)\[([^\[\]]*)\]")
+_TERM = re.compile(r"\w+(?:[<>!=]+[\w.'-]+)?")
 
 
-def bsub_command(request: Request, facts: Facts, now: datetime) -> list[str]:
-    """The script goes on standard input."""
-    generated = [
-        ("-o", "/dev/null"),  # without it LSF mails the output
-        *_messages(request.messages),
-        *_identity(request, facts.dialect),
-        *_scheduling(request, facts, now),
-        *_mail(request),
-        *resources.resource_options(request.template, facts),
-    ]
-    native = _split_native(request.native_options, facts.dialect)
-    words = merge_options(generated, native, key=_key, families=[{"-r", "-rn"}], refused=_REFUSED)
-    return ["bsub", *_with_one_requirement(words, facts.dialect)]
+def command(client: LsfClient, request: Request, options: Sequence[Option]) -> Command:
+    """The script goes on standard input, made to drop first the variables that were meant for bsub alone."""
+    shebang, _, rest = request.script.partition("\n")
+    sections = [option[1] for option in options if option[0] == "-R"]
+    others = words_of(option for option in options if option[0] != "-R")
+    return Command(
+        ["bsub", *others, *(["-R", _join_sections(sections)] if sections else [])],
+        stdin=f"{shebang}\nunset {' '.join(VARIABLES.fixed)}\n{rest}",
+        environment=_environment(client, clean=bool(request.template.clean_environment)),
+        # An esub may judge it. LSF writes it unescaped into its listings and its event log.
+        directory=request.directory if request.directory.isprintable() else "/",
+    )
+
+
+def _environment(client: LsfClient, *, clean: bool) -> dict[str, str]:
+    """Only what bsub needs, since it copies all its variables to the job and to LSF's spool."""
+    callers = client.host.environment()
+    needed = VARIABLES.only(callers, _NEEDED if clean else (*_NEEDED, "LD_LIBRARY_PATH"))
+    if clean:
+        needed["PATH"] = "/usr/local/bin:/usr/bin:/bin"
+    wanted = client.site.options.get("submit_variables", "").split(",")
+    return needed | {name: callers[name] for name in wanted if name in callers}
+
+
+def site_notice(said: str) -> str:
+    """Without the lines in which bsub repeats the request or tells of a passing outage."""
+    return "\n".join(line for line in said.splitlines() if not (line.startswith(_ROUTINE) or is_outage(line)))
+
+
+def failure(result: Result) -> Drmaa2Exception:
+    """A site's notices may hold any words, so only LSF's own say that there is no job, whatever the exit status."""
+    said = f"{result.stderr}\n{result.stdout}"
+    return result.error(
+        ERRORS if "not submitted" in said or "Usage: bsub" in said else IN_DOUBT, OutcomeUnknown
+    )
+
+
+# The options that take more than one field, or a fact about the site
+
+
+def options(request: Request, facts: Facts, now: datetime) -> Iterator[Option]:
+    """With one `-R` for each section, so that a native option can replace just that."""
+    template = request.template
+    yield "-o", "/dev/null"  # without it LSF mails the output
+    yield from _messages(request.messages)
+    yield from _identity(request, facts.dialect)
+    yield from _scheduling(request, facts, now)
+    yield from _mail(request)
+    yield from _slots(template)
+    yield from _memory(template, facts)
+    yield from _placement(template, facts)
 
 
 def _messages(path: str) -> Iterator[Option]:
@@ -86,26 +151,17 @@ def _identity(request: Request, dialect: Dialect) -> Iterator[Option]:
 
 def _scheduling(request: Request, facts: Facts, now: datetime) -> Iterator[Option]:
     template = request.template
-    if request.hold:
-        yield ("-H",)
     if template.rerunnable:
         yield ("-r",)
     elif facts.dialect.is_ibm:
         yield ("-rn",)
-    if template.queue_name:  # a blank would make it a list of queues
-        yield "-q", resources.checked_names("queue_name", [template.queue_name])[0]
-    if template.accounting_id:
-        yield "-P", template.accounting_id
-    if template.reservation_id:
-        yield "-U", template.reservation_id
     if template.priority is not None and facts.max_priority:
         yield "-sp", str(_priority(template.priority, facts.max_priority))
-    if request.time_limit:
-        yield "-W", str(math.ceil(request.time_limit / 60))
     if template.start_time and template.start_time > now:
         yield "-b", _begin(template.start_time, facts.dialect, now)
     if request.after_any:
-        yield "-w", " && ".join(f"ended({job})" for job in _prerequisites(request))
+        # One by one, since LSF pairs a range with the tasks of a dependent array.
+        yield "-w", " && ".join(f"ended({job})" for job in IDS.spell(request.after_any, ranges=False))
 
 
 def _priority(priority: int, highest: int) -> int:
@@ -124,14 +180,6 @@ def _begin(start: datetime, dialect: Dialect, now: datetime) -> str:
     return f"{next_minute(max(start, now + _MARGIN)):%m:%d:%H:%M}"
 
 
-def _prerequisites(request: Request) -> Iterator[str]:
-    for target in request.after_any:
-        if target.indices is None:
-            yield target.handle.job_id
-        else:  # one by one, since LSF pairs a range with the tasks of a dependent array
-            yield from (f"{target.handle.job_id}[{index}]" for index in target.indices)
-
-
 def _mail(request: Request) -> Iterator[Option]:
     template = request.template
     if not template.email:
@@ -143,11 +191,78 @@ def _mail(request: Request) -> Iterator[Option]:
     yield "-u", ",".join(template.email)
 
 
-def _split_native(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
+def _slots(template: JobTemplate) -> Iterator[Option]:
+    least = template.min_slots or 1
+    spread = (template.nodes or 1) > 1
+    # More slots at a fixed number per machine would be more machines.
+    most = least if spread else template.max_slots or least
+    if template.min_slots or most > 1:
+        yield "-n", f"{least},{most}" if most > least else str(least)
+    if most > 1:
+        yield "-R", f"span[ptile={slots_per_machine(template)}]" if spread else "span[hosts=1]"
+
+
+def _per_machine(template: JobTemplate, facts: Facts) -> tuple[int, str]:
+    """What an amount must be divided by, and followed by, to count once for each machine."""
+    if facts.dialect.has_fix_pack(9):
+        return 1, "/host"
+    return slots_per_machine(template) if facts.reserves_per_task else 1, ""
+
+
+def _memory(template: JobTemplate, facts: Facts) -> Iterator[Option]:
+    if not template.min_phys_memory:
+        return
+    tasks, method = _per_machine(template, facts)
+    reserved = template.min_phys_memory / tasks
+    limit = template.min_phys_memory * ((template.nodes or 1) if facts.sums_limit else 1)
+    if facts.dialect.has_fix_pack(2):
+        most, least = (f"{math.ceil(size / 1024)}MB" for size in (limit, reserved))
+    else:
+        most = str(math.ceil(limit / facts.limit_unit))
+        least = f"{math.ceil(reserved * 10**6 / facts.usage_unit) / 10**6:f}".rstrip("0").rstrip(".")
+    yield ("-M", most, "-hl") if facts.multiplies_limit else ("-M", most)
+    # The selection asks for nothing that the reservation does not, and some sites refuse a job without it.
+    yield "-R", f"select[mem>{least}] rusage[mem={least}{method}]"
+
+
+def _placement(template: JobTemplate, facts: Facts) -> Iterator[Option]:
+    if template.gpus:
+        yield "-gpu", _gpus(template, facts)
+    if names := template.candidate_machines:
+        yield "-m", " ".join(plain_word("candidate_machines", name) for name in names)
+    for feature in template.features or ():
+        yield "-R", f"select[{plain_word('features', feature)}]"
+    for name in template.excluded_machines or ():
+        yield "-R", f"select[hname!='{plain_word('excluded_machines', name)}']"
+
+
+def _gpus(template: JobTemplate, facts: Facts) -> str:
+    tasks, method = _per_machine(template, facts)
+    # By default LSF lets other jobs share a job's GPUs.
+    request = f"num={math.ceil((template.gpus or 0) / tasks)}{method}:j_exclusive=yes"
+    if template.gpu_type:
+        request += f":gmodel={plain_word('gpu_type', template.gpu_type)}"
+    return request
+
+
+# Native options
+
+
+def native_options(dialect: Dialect) -> NativeOptions:
+    return NativeOptions(
+        split=functools.partial(_split_native, dialect),
+        key=_key,
+        families=[{"-r", "-rn"}],
+        refused=_REFUSED,
+        resources={"-n", "-m", "-q", "-gpu", "-R", "-R mem", "-R span"},
+    )
+
+
+def _split_native(dialect: Dialect, words: Sequence[str]) -> Iterator[Option]:
     """Every word must be accounted for, because bsub would run a stray one in place of the script."""
     rest = iter(words)
     for name in rest:
-        if name in _REFUSED or name in _flags(dialect):
+        if name in _REFUSED or name in (_IBM_FLAGS if dialect.is_ibm else _FLAGS):
             yield (name,)
         elif not (re.fullmatch(r"-[A-Za-z_]+", name) if dialect.is_ibm else name in _LAVA_VALUED):
             raise InvalidArgumentException(
@@ -157,45 +272,46 @@ def _split_native(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
         elif (value := next(rest, None)) is None or re.fullmatch(r"-[A-Za-z_]+", value):
             raise InvalidArgumentException(f"native_options: {name!r} needs a value")
         elif name == "-R":
-            yield from requirements.split(value)
+            yield from _split_sections(value)
         else:
             yield name, value
 
 
-def _flags(dialect: Dialect) -> set[str]:
-    return {"-H", *(_IBM_FLAGS if dialect.is_ibm else _FLAGS)}
-
-
 def _key(option: Option) -> str:
-    return requirements.key(option[1]) if option[0] == "-R" else option[0]
+    """The same for two options if one should replace the other. Selections and other resources add up."""
+    if option[0] != "-R" or _is_compound(section := option[1]):
+        return option[0]
+    if re.search(r"rusage\[(.*\W)?mem *=", section):
+        return "-R mem"
+    return "-R span" if section.startswith("span[") else f"-R {section}"
 
 
-def _with_one_requirement(words: Sequence[str], dialect: Dialect) -> Iterator[str]:
-    rest, sections, flags = iter(words), [], _flags(dialect)
-    for name in rest:
-        if name == "-R":
-            sections.append(next(rest))
-        else:
-            yield from (name,) if name in flags else (name, next(rest))
-    if sections:
-        yield from ("-R", requirements.join(sections))
+def _is_compound(requirement: str) -> bool:
+    return (
+        "{" in requirement
+        or "[" in _SECTION.sub("", requirement)
+        or bool(re.search(r"]\s*\|\|", requirement))
+    )
 
 
-def parse_submission(result: Result) -> Handle:
-    """Only the id proves success: sites have seen exit status 0 with a refusal, and with no output."""
-    said = f"{result.stderr}\n{result.stdout}"
-    ids = set(_SUBMITTED.findall(said))
-    if not ids and result.status == 0 and "not submitted" not in said:
-        ids = {result.stdout.strip()}  # a site's wrapper may print the bare id
-    if len(ids) == 1 and (target := parse_id(ids.pop())) and target.indices is None:
-        lines = (line.strip() for line in said.split("\n"))
-        notice = "\n".join(line for line in lines if not (_ROUTINE.search(line) or is_outage(line)))
-        return Handle(target.handle.job_id, notice=notice)
-    # A site's notices may hold any words, so only LSF's own verdict says that there is no job.
-    refused = "not submitted" in said or "Usage: bsub" in said
-    raise result.error(ERRORS if refused else IN_DOUBT, OutcomeUnknown)
+def _split_sections(requirement: str) -> list[Option]:
+    """A native `-R` as one option for each section. Text outside any section selects."""
+    if _is_compound(requirement):
+        return [("-R", requirement)]
+    sections = [match[0] for match in _SECTION.finditer(requirement)]
+    if bare := _SECTION.sub("", requirement).strip():
+        sections.append(f"select[{bare}]")
+    return [("-R", section) for section in sections]
 
 
-def submit_directory(request: Request) -> str:
-    """Where bsub runs, which an esub may judge. LSF writes it unescaped into its listings and its event log."""
-    return request.directory if request.directory.isprintable() else "/"
+def _join_sections(sections: Sequence[str]) -> str:
+    """One requirement from many sections, as volclava allows only one `-R`. A compound one replaces them all."""
+    if compound := [section for section in sections if _is_compound(section)]:
+        return compound[-1]
+    parts: dict[str, list[str]] = {}
+    for name, content in _SECTION.findall(" ".join(sections)):
+        parts.setdefault(name, []).append(content)
+    if len(selections := parts.get("select", ())) > 1:
+        # A site's esub may look for `select[mem>`, so there are no needless brackets.
+        parts["select"] = [" && ".join(text if _TERM.fullmatch(text) else f"({text})" for text in selections)]
+    return " ".join(f"{name}[{':'.join(contents)}]" for name, contents in parts.items())

@@ -8,10 +8,12 @@ import json
 from datetime import datetime, timezone
 
 from drmaa2py.backend import JobTemplate, Request, Result, Site
-from drmaa2py_backends.lsf import LsfBackend
+from drmaa2py_backends.lsf import LsfBackend, accounting, status
 
-from ..transcripts import ReplayHost, load, pick
+from ..transcripts import ReplayHost, load, pick, public_sample
 
+HOST = "ip-11-21-111-198.ec2.internal"
+"""The machine of the public samples."""
 NOW = datetime(2026, 12, 25, 12, 0, 20, tzinfo=timezone.utc)
 TAG = "d2p0123456789abcdef01.0.0"
 
@@ -64,3 +66,21 @@ def request_for(template=None, **fields):
         notes="/nonexistent",
         **fields,
     )
+
+
+def report_of(record, now=NOW):
+    (report,) = accounting.parse_long(record.stdout, now)
+    return report
+
+
+def ending(report):
+    return report.state.name, report.reason and report.reason.name, report.signal or report.exit_status
+
+
+def ibm_report(now=NOW, **row):
+    (report,) = status.read_json(rows({"JOBID": "9", "JOBINDEX": "0", **row}), ["9"], now)
+    return report
+
+
+def sample(name):
+    return public_sample(f"lsf/{name}").read_text()

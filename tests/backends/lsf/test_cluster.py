@@ -1,4 +1,4 @@
-"""Detection, traits, queues and machines."""
+"""Queues and machines."""
 
 from datetime import timedelta
 
@@ -6,72 +6,21 @@ import pytest
 from attrs import evolve
 
 from drmaa2py.backend import (
+    CpuArchitecture,
     DrmCommunicationException,
     Gpu,
-    ImplementationSpecificException,
-    InvalidArgumentException,
     MachineInfo,
     OperatingSystem,
     QueueInfo,
 )
-from drmaa2py_backends.lsf import LsfBackend, cluster
-from drmaa2py_backends.lsf.tables import read_table
+from drmaa2py_backends.lsf import cluster
+from drmaa2py_backends.lsf.client import read_table
 
-from ..transcripts import ReplayHost, load
-from .support import answer, calls, ibm, on, recorded, request_for, volclava
+from ..transcripts import load
+from .support import HOST, answer, calls, ibm, on, recorded, sample, volclava
 
 CAPPED = load(__file__, "capped")
 MEMORY = 24102 * 1024
-
-
-def test_detection_needs_the_commands_and_the_configuration(tmp_path):
-    environment = {"LSF_ENVDIR": str(tmp_path)}
-    host = ReplayHost(answer("bsub"), answer("lsid"), environment=environment)
-    assert not LsfBackend.detect(host)
-    (tmp_path / "lsf.conf").write_text("LSF_LOGDIR=/var/log\n")
-    assert LsfBackend.detect(host)
-    assert not LsfBackend.detect(ReplayHost(environment=environment))
-    assert host.calls == []
-
-
-def test_volclava_declares_only_what_it_has():
-    traits = volclava().describe()
-    assert (traits.drms_name, traits.version, traits.max_array_size) == ("volclava", "2.2", 1000)
-    assert traits.fields.isdisjoint({"gpus", "gpu_type", "reservation_id", "priority"})
-    assert not traits.reserves
-    assert "priority" in on(*CAPPED).describe().fields
-
-
-def test_ibm_declares_by_fix_pack_and_parameters():
-    traits = ibm(parameters="\tMAX_JOB_ARRAY_SIZE = 50000\n\tMAX_USER_PRIORITY = -1\n").describe()
-    assert (traits.drms_name, traits.max_array_index, traits.reserves) == ("LSF", 50000, True)
-    assert "priority" not in traits.fields
-    gpus = [sorted(ibm(fix_pack=n).describe().fields & {"gpus", "gpu_type"}) for n in (2, 3, 6)]
-    assert gpus == [[], ["gpus"], ["gpu_type", "gpus"]]
-
-
-def test_neither_the_cluster_nor_the_dialect_is_guessed():
-    backend = volclava(recorded("outages", "LIM are down", "lsid"))
-    with pytest.raises(DrmCommunicationException, match="LIM is down"):
-        backend.describe()
-    assert backend.describe().cluster == "volclava"
-    with pytest.raises(ImplementationSpecificException, match="Other Scheduler"):
-        on(answer("lsid", "Other Scheduler 3.1\n")).describe()
-
-
-def test_the_unit_and_hosts_on_demand_are_read_from_the_configuration(tmp_path):
-    (tmp_path / "lsf.conf").write_text(
-        '#LSF_UNIT_FOR_LIMITS=TB\n LSF_UNIT_FOR_LIMITS = "GB" # why\nLSB_RC_EXTERNAL_HOST_FLAG=aws\n'
-    )
-    backend = volclava(environment={"LSF_ENVDIR": str(tmp_path)})
-    argv = backend.command(request_for({"min_phys_memory": "900G"}))
-    assert argv[argv.index("-M") + 1] == "900"
-    assert backend.describe().elastic
-
-
-def test_a_bad_site_option_is_named():
-    with pytest.raises(InvalidArgumentException, match="elastic is false or true"):
-        on(elastic="perhaps")
 
 
 def test_queues():
@@ -156,3 +105,30 @@ def test_an_outage_is_never_an_empty_cluster():
         volclava(recorded("outages", "LIM is up", "bqueues")).queues(None)
     with pytest.raises(DrmCommunicationException, match="LIM is down"):
         volclava(recorded("capped", "", "bhosts"), recorded("outages", "", "lshosts")).machines(None)
+
+
+def test_bhosts_lshosts_and_lsload():
+    batch = read_table(sample("bhosts-delimiter.txt").replace("..", "."), "HOST_NAME")  # a slip in the sample
+    details = cluster.by_host(
+        *(read_table(sample(name), "HOST_NAME") for name in ("lshosts-o.txt", "lsload-l.txt"))
+    )
+    (machine,) = cluster.parse_machines(batch, details, {})
+    assert (machine.name, machine.available, machine.total_slots, machine.free_slots) == (HOST, True, 4, 4)
+    assert (machine.sockets, machine.cores_per_socket, machine.threads_per_core) == (1, 4, 1)
+    assert (machine.phys_memory, machine.virt_memory, machine.load) == (16030 * 1024, 16030 * 1024, 0.0)
+    assert (machine.machine_os, machine.machine_arch) == (OperatingSystem.LINUX, CpuArchitecture.X64)
+
+
+def test_bhosts_with_a_full_machine():
+    (machine,) = cluster.parse_machines(read_table(sample("bhosts-json.json"), "HOST_NAME"), {}, {})
+    assert (machine.name, machine.state, machine.available) == ("ip-10-30-9-105", "closed_Full", True)
+    assert (machine.total_slots, machine.free_slots) == (4, 0)
+
+
+def test_bqueues():
+    queues = [cluster.parse_queue(row, "", []) for row in read_table(sample("bqueues-o.txt"), "QUEUE_NAME")]
+    assert (
+        " ".join(queue.name for queue in queues)
+        == "admin owners priority night short normal interactive idle"
+    )
+    assert {(queue.available, queue.queued_jobs, queue.running_jobs) for queue in queues} == {(True, 0, 0)}

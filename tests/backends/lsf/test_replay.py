@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from drmaa2py.backend import parse_ranges
-from drmaa2py_backends.lsf.submit import parse_submission
 
 from ..replay import Replay
 
@@ -35,7 +34,7 @@ class TestReplay(Replay):
         options = dict(zip(submission.argv, submission.argv[1:], strict=False))
         array = re.search(r"\[(.*)\]", options["-J"])
         job = {
-            "LSB_JOBID": parse_submission(submission).job_id,
+            "LSB_JOBID": re.search(r"\d+", submission.stdout)[0],
             "LSB_HOSTS": " ".join(["vm"] * int(options.get("-n", 1))),
         }
         return [job | {"LSB_JOBINDEX": str(index)} for index in (parse_ranges(array[1])[0] if array else [0])]

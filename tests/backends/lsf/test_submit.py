@@ -3,8 +3,10 @@
 import re
 import subprocess
 from datetime import timedelta, timezone
+from unittest import mock
 
 import pytest
+from attrs import evolve
 
 from drmaa2py.backend import (
     DeniedByDrmsException,
@@ -16,21 +18,34 @@ from drmaa2py.backend import (
     Target,
     TryLaterException,
 )
-from drmaa2py_backends.lsf.dialect import Dialect, gather_facts, parse_settings
-from drmaa2py_backends.lsf.environment import forgetting_ours
-from drmaa2py_backends.lsf.submit import bsub_command, parse_submission, submit_directory
+from drmaa2py_backends.lsf import backend as backend_module
+from drmaa2py_backends.lsf.client import Dialect, parse_settings
+from drmaa2py_backends.lsf.cluster import gather_facts
 
 from ..transcripts import load
-from .support import NOW, TAG, answer, calls, recorded, request_for, utc, volclava
+from .support import NOW, TAG, answer, calls, on, recorded, request_for, utc, volclava
 
 VOLCLAVA, OPENLAVA = Dialect("volclava", "2.2"), Dialect("OpenLava", "2.0")
+
 IBM, FIX_PACK_6, FIX_PACK_1 = (Dialect("LSF", f"10.1.0.{number}") for number in (14, 6, 1))
+
 ACCEPTED = recorded("submit", "the job exits 0")
+
+
+def command(request, dialect=VOLCLAVA, settings=None, now=NOW):
+    backend = on(elastic="true")
+    backend.client.dialect, backend.facts = dialect, gather_facts(dialect, settings or {})
+    with mock.patch.object(backend_module, "utc_now", lambda: now):
+        return backend.prepare(request)
+
+
+def read_answer(result):
+    return on().read_answer(request_for(), result)
 
 
 def options(template=None, dialect=VOLCLAVA, settings=None, now=NOW, **fields):
     """Each option's value, or True for a flag."""
-    _, *words = bsub_command(request_for(template, **fields), gather_facts(dialect, settings or {}), now)
+    _, *words = command(request_for(template, **fields), dialect, settings or {}, now).argv
     pairs = [(word, after) for word, after in zip(words, [*words[1:], "-"], strict=True) if word[0] == "-"]
     assert len(dict(pairs)) == len(pairs), "an option is repeated"
     return {name: after[0] == "-" or after for name, after in pairs}
@@ -121,7 +136,7 @@ def test_lsfs_messages_go_to_the_job_folder_unless_it_would_misread_the_path():
 
 
 def test_bsub_runs_in_the_jobs_directory_unless_that_would_break_lsfs_listings():
-    assert [submit_directory(request_for(directory=name)) for name in ("/a b", "/a\nb")] == ["/a b", "/"]
+    assert [command(request_for(directory=name)).directory for name in ("/a b", "/a\nb")] == ["/a b", "/"]
 
 
 def test_gpus_are_the_jobs_own_and_count_for_each_machine():
@@ -243,20 +258,12 @@ def test_bsub_gets_only_what_it_needs():
 
 
 def test_the_job_does_not_see_the_variables_set_for_bsub():
-    script = forgetting_ours('#!/bin/sh\necho "${TZ-no} ${LSB_NTRIES-no}"\n')
+    script = command(evolve(request_for(), script='#!/bin/sh\necho "${TZ-no} ${LSB_NTRIES-no}"\n')).stdin
     assert script.startswith("#!/bin/sh\n")
     assert (
         subprocess.check_output(["/bin/sh", "-c", script], env={"TZ": "UTC0", "LSB_NTRIES": "1"})
         == b"no no\n"
     )
-
-
-def test_a_job_inherits_nothing_of_a_parent_job():
-    ours = {"PATH": "/bin", "LSF_ENVDIR": "/lsf", "LSB_JOB_REPORT_MAIL": "N"}
-    parent = dict.fromkeys(
-        ["LSB_JOBID", "LSB_JOBINDEX_END", "LSB_HOSTS", "LSB_DJOB_NUMPROC", "LS_JOBPID"], "1"
-    )
-    assert volclava().inheritable(ours | parent | {"__LSF_JOB_TMPDIR__": "/t", "TMPDIR": "/t"}) == ours
 
 
 @pytest.mark.parametrize(
@@ -268,12 +275,11 @@ def test_a_job_inherits_nothing_of_a_parent_job():
         (recorded("submit", "prints a notice"), "107"),
         (recorded("submit", "moves the job"), "108"),
         (answer("bsub", f"Lab 42 has <300> hours left\n{ACCEPTED.stdout}Ticket 9\n"), "7"),
-        (answer("bsub", ACCEPTED.stdout, "the wrapper failed afterwards", 1), "7"),
         (answer("bsub", "7\n"), "7"),
     ],
 )
 def test_the_id_is_found(result, job_id):
-    assert parse_submission(result) == Handle(job_id)
+    assert read_answer(result) == Handle(job_id)
 
 
 @pytest.mark.parametrize(
@@ -284,6 +290,8 @@ def test_the_id_is_found(result, job_id):
         recorded("outages", "killed by the caller after 4.0 s"),
         answer("bsub", status=255),
         answer("bsub", "0\n"),
+        answer("bsub", "Job <7"),
+        answer("bsub", ACCEPTED.stdout, "the wrapper failed afterwards", 1),
         answer("bsub", "Job <7@other> is submitted to queue <normal>.\n"),
         answer("bsub", "Job <6> is submitted to queue <data>.\n" + ACCEPTED.stdout),
         answer("bsub", stderr="Bad news: the site closes on Friday\n", status=1),
@@ -293,7 +301,7 @@ def test_the_id_is_found(result, job_id):
 )
 def test_any_other_answer_leaves_the_outcome_open(result):
     with pytest.raises(OutcomeUnknown):
-        parse_submission(result)
+        read_answer(result)
 
 
 @pytest.mark.parametrize(
@@ -309,7 +317,7 @@ def test_any_other_answer_leaves_the_outcome_open(result):
 )
 def test_unknown_words_may_be_a_refusal_and_a_broken_connection_is_none(result, is_refusal):
     with pytest.raises(OutcomeUnknown) as caught:
-        parse_submission(result)
+        read_answer(result)
     assert caught.value.may_be_refusal is is_refusal
 
 
@@ -324,7 +332,7 @@ def test_unknown_words_may_be_a_refusal_and_a_broken_connection_is_none(result, 
     ],
 )
 def test_what_the_site_says_is_passed_on(result, notice):
-    assert parse_submission(result).notice == notice
+    assert read_answer(result).notice == notice
 
 
 def test_the_plain_answer_names_the_job_that_submit_returns():
@@ -332,7 +340,7 @@ def test_the_plain_answer_names_the_job_that_submit_returns():
     odd = ["Job <7@other> is submitted to queue <normal>.\n", ACCEPTED.stdout * 2, "7\n"]
     answers = [*load(__file__, "submit"), *(answer("bsub", text) for text in odd)]
     matches = [(result, re.fullmatch(f"{plain}\n", result.stdout)) for result in answers]
-    assert all(parse_submission(result) == Handle(match[1]) for result, match in matches if match)
+    assert all(read_answer(result) == Handle(match[1]) for result, match in matches if match)
     assert [bool(match) for result, match in matches if result.stdout in odd] == [False] * 3
     assert re.fullmatch(f"{plain}\n", ACCEPTED.stdout)[1] == "7"
 
@@ -348,7 +356,7 @@ KINDS = {
 def test_real_refusals_are_sorted(record):
     kinds = (kind for kind, truths in KINDS.items() if any(truth in record.truth for truth in truths))
     with pytest.raises(next(kinds, InvalidArgumentException)) as caught:
-        parse_submission(record)
+        read_answer(record)
     assert caught.value.output == record.stderr.strip()
 
 
@@ -373,7 +381,7 @@ def test_real_refusals_are_sorted(record):
 )
 def test_other_messages_are_sorted(text, kind, status):
     with pytest.raises(kind) as caught:
-        parse_submission(answer("bsub", stderr=f"{text}. Job not submitted.\n", status=status))
+        read_answer(answer("bsub", stderr=f"{text}. Job not submitted.\n", status=status))
     assert type(caught.value) is kind
 
 

@@ -1,24 +1,71 @@
-"""The long form of `bjobs -UF`, `bjobs -l` and `bhist -l`: a heading for each job, and then its events."""
+"""A job's events and how it ended, from the long form that `bhist -l` shares with `bjobs -UF` and `bjobs -l`."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 
 from drmaa2py.backend import (
+    DrmCommunicationException,
+    Handle,
     JobState,
     Report,
+    Result,
     SlotInfo,
+    Target,
+    TerminationReason,
+    batches,
     find_tag,
     parse_count,
     parse_rows,
     parse_size,
     signal_name,
+    sum_slots,
 )
-from drmaa2py_backends.lsf import endings
-from drmaa2py_backends.lsf.ids import SINGLE
-from drmaa2py_backends.lsf.tables import read_limit
-from drmaa2py_backends.lsf.times import STAMP, parse_duration, parse_future, parse_minutes, parse_past
+from drmaa2py_backends.lsf.client import (
+    IDS,
+    SINGLE,
+    STAMP,
+    LsfClient,
+    is_outage,
+    parse_duration,
+    parse_future,
+    parse_minutes,
+    parse_past,
+    read_limit,
+    utc_now,
+)
+
+# UNKWN and ZOMBI say only that the host is out of reach.
+STATES = {
+    **dict.fromkeys(("PEND", "WAIT", "PROV"), JobState.QUEUED),
+    "PSUSP": JobState.QUEUED_HELD,
+    "RUN": JobState.RUNNING,
+    **dict.fromkeys(("USUSP", "SSUSP"), JobState.SUSPENDED),
+    "DONE": JobState.DONE,
+    "EXIT": JobState.FAILED,
+}
+ENDED = (JobState.DONE, JobState.FAILED)
+
+_REASONS = {
+    **dict.fromkeys(("OWNER", "ADMIN", "FORCE_OWNER", "FORCE_ADMIN"), TerminationReason.CANCELLED),
+    **dict.fromkeys(("BUCKET_KILL", "PROCESSLIMIT", "THREADLIMIT", "KUBE"), TerminationReason.CANCELLED),
+    **dict.fromkeys(("RUNLIMIT", "CPULIMIT", "WINDOW"), TerminationReason.TIME_LIMIT),
+    **dict.fromkeys(("MEMLIMIT", "SWAP", "SWAPLIMIT"), TerminationReason.MEMORY_LIMIT),
+    **dict.fromkeys(("PREEMPT", "LOAD", "RC", "RC_RECLAIM"), TerminationReason.PREEMPTED),
+    **dict.fromkeys(("ZOMBIE", "REMOVE_HUNG_JOB", "RMS"), TerminationReason.NODE_FAILURE),
+    **dict.fromkeys(("CWD_NOTEXIST", "PRE_EXEC_FAIL", "DATA", "CSM_ALLOC"), TerminationReason.START_FAILURE),
+    "DEADLINE": TerminationReason.DEADLINE,
+    "ORPHAN_SYSTEM": TerminationReason.DEPENDENCY,
+}
+_KEYWORD = re.compile(r"\bTERM_([A-Z_]+)")
+# These last until someone repairs the job or the site. After a failed start LSF tries again without end.
+_BLOCKING = re.compile(
+    r"never satisfied|pre-?exec|Unable to (?:access job file|set job's|determine|open job's)"
+    r"|initialization failed|no longer satisfies|no permission to run",
+    re.IGNORECASE,
+)
+# An EXIT that has lasted this long is not part of a requeue after all.
+_LONGEST_REQUEUE = timedelta(minutes=10)
 
 _WRAP = "\n" + " " * 21
 _START = re.compile(r"^(?=Job <\d+(?:\[\d+\])?>,)", re.MULTILINE)
@@ -29,7 +76,7 @@ _MACHINES = re.compile(r"(?:<[^<>]*> ?)+")
 _WHY = re.compile(r"^ ?(?:PENDING|SUSPENDING) REASONS:\n((?: *\S.*\n)+)", re.MULTILINE)
 _SUMMARY = re.compile(r"PEND +PSUSP +RUN .*\n *\d+ +\d+ +(\d+)")
 # What volclava's bhist says, in place of IBM's keywords.
-_VERDICTS = {
+_KEYWORDS_FOR = {
     "signal <kill>": "TERM_OWNER: killed by its owner or an administrator",
     "signal <requeue": "TERM_REQUEUE: the job is being requeued",
     "job is being requeued": "TERM_REQUEUE: the job is being requeued",
@@ -37,6 +84,55 @@ _VERDICTS = {
     "exited; job has been forced": "TERM_FORCE_OWNER: removed by its owner or an administrator",
     "execution host unavailable": "TERM_ZOMBIE: the execution host is unavailable",
 }
+_NOT_FOUND = re.compile(r"Job <(\d+)[^>]*> is not found")
+_NO_JOBS = re.compile(r"No (?:\w+ )?job found|No such queue|Unknown user")
+
+
+def history(client: LsfClient, targets: Sequence[Target]) -> list[Report]:
+    reports = _bhist(client, targets)
+    # By default bhist reads only the newest event file. All of them can take minutes.
+    found = {report.job_id for report in reports}
+    reports += _bhist(client, [t for t in targets if t.handle.job_id not in found], "-n", "0")
+    return informative(reports, [target.handle for target in targets])
+
+
+def _bhist(client: LsfClient, targets: Sequence[Target], *options: str) -> list[Report]:
+    """It leaves out unknown ids without a word."""
+    results = [client.ask(["bhist", *options, "-l", *batch]) for batch in batches(IDS.spell(targets))]
+    return [report for result in results for report in read_long(result, (), utc_now())]
+
+
+def read_long(result: Result, ids: Sequence[str], now: datetime) -> list[Report]:
+    """An answer about these ids, or about a filter if there are none."""
+    return checked(result, parse_long(result.stdout, now), ids, whole=_is_whole(result.stdout))
+
+
+def checked(
+    result: Result, reports: list[Report], ids: Sequence[str], *, whole: bool, empty: bool = False
+) -> list[Report]:
+    """The exit status says little, so each id must be reported or be said not to exist."""
+    if ids:
+        unknown = _NOT_FOUND.findall(f"{result.stderr}\n{result.stdout}")
+        answered = set(ids) <= {*unknown, *(report.job_id for report in reports)}
+    else:
+        answered = result.status == 0 if reports else empty or says_none(result)
+    if not whole or not answered or result.status < 0 or (result.status and is_outage(result.stderr)):
+        raise result.error((), DrmCommunicationException)
+    return reports
+
+
+def says_none(result: Result) -> bool:
+    said = f"{result.stderr}\n{result.stdout}"
+    return bool(_NO_JOBS.search(said) or _NOT_FOUND.search(said))
+
+
+def informative(reports: Iterable[Report], handles: Iterable[Handle]) -> list[Report]:
+    """Without the ends that say nothing. Such a job counts as absent, so its exit record decides."""
+    job_ids = {handle.job_id for handle in handles if handle.tag}
+    return [report for report in reports if not (report.job_id in job_ids and _is_empty_exit(report))]
+
+
+# The long form: a heading for each job, and then its events
 
 
 def _blocks(output: str) -> list[str]:
@@ -48,7 +144,7 @@ def parse_long(output: str, now: datetime) -> list[Report]:
     return parse_rows(_blocks(output), lambda block: _parse_job(block, now))
 
 
-def is_whole(output: str) -> bool:
+def _is_whole(output: str) -> bool:
     """Whether the last job has the table that follows its events, and no rule announces another."""
     _, found, last = f"\n{output}".rpartition("\nJob <")
     if not found or " is not found" in last.partition("\n")[0]:
@@ -67,12 +163,8 @@ def jobs_in_reservation(output: str, reservation_id: str) -> Iterator[str]:
 
 def count_machines(entries: Iterable[str]) -> list[SlotInfo] | None:
     """From one entry a slot, or entries such as `4*hostA`."""
-    slots: Counter[str] = Counter()
-    for entry in entries:
-        count, _, name = entry.strip().rpartition("*")
-        if name:
-            slots[name] += parse_count(count) or 1
-    return [SlotInfo(machine_name=name, slots=count) for name, count in slots.items()] or None
+    parts = (entry.strip().rpartition("*") for entry in entries)
+    return sum_slots((name, parse_count(count) or 1) for count, _, name in parts if name) or None
 
 
 def _field(name: str, text: str) -> str | None:
@@ -105,22 +197,22 @@ def _parse_job(block: str, now: datetime) -> Report:
         report.max_memory = parse_size(memory[1])
     why = _follow_events(report, body, now)
     if status:
-        report.state = endings.STATES.get(status)
+        report.state = STATES.get(status)
     if status == "RUN" and tag and not re.search("Execution ?Home", body):
         report.state = report.started = None  # a pre-exec command runs, and may send the job back
     if report.state is not JobState.QUEUED:  # a held job will not start, whatever was estimated
         report.expected_start = None
     _measure(report, body, now)
-    if report.state in endings.ENDED:
-        endings.conclude(report, why or _limit_reached(report, body), now)
-        report.unconfirmed = bool(status and not why and endings.may_be_a_kill(report))
+    if report.state in ENDED:
+        conclude(report, why or _limit_reached(report, body), now)
+        report.unconfirmed = bool(status and not why and may_be_a_kill(report))
     elif reasons := _WHY.search(body):
-        endings.note_pending(report, " ".join(reasons[1].split()).rstrip(";"))
+        note_pending(report, " ".join(reasons[1].split()).rstrip(";"))
     return report
 
 
 def _follow_events(report: Report, body: str, now: datetime) -> str | None:
-    """Apply each event to the report, and return the verdict on the last attempt."""
+    """Apply each event to the report, and return why the last attempt ended."""
     why = None
     for event in _EVENT.finditer(body):
         words, when = event["words"], parse_past(event["stamp"], now)
@@ -143,7 +235,7 @@ def _follow_events(report: Report, body: str, now: datetime) -> str | None:
             _ended(report, lower, when)
         elif lower.startswith("completed") and "TERM_" in words:
             why = words[words.index("TERM_") :].rstrip(";. ")
-        why = next((verdict for start, verdict in _VERDICTS.items() if lower.startswith(start)), why)
+        why = next((said for start, said in _KEYWORDS_FOR.items() if lower.startswith(start)), why)
     return why
 
 
@@ -200,3 +292,55 @@ def _limit_reached(report: Report, body: str) -> str | None:
     if signalled and allowed and (report.max_memory or 0) > allowed:
         return "TERM_MEMLIMIT: the job passed its memory limit"
     return None
+
+
+# Reasons, whichever command reported them
+
+
+def note_pending(report: Report, why: str | None) -> None:
+    report.annotation = why
+    report.blocked = bool(_BLOCKING.search(why or ""))
+    # LSF's own hold reads as a user's. Only the memory that its attempts used tells them apart.
+    if report.state is JobState.QUEUED_HELD and report.max_memory and not report.blocked:
+        report.annotation = f"{why}; LSF holds a job so after many failures to start it, which bhist -l shows"
+        report.blocked = True
+
+
+def conclude(report: Report, why: str | None, now: datetime) -> None:
+    """Give an ended job its reason. `why` holds IBM's keyword, such as `TERM_OWNER`, if there is one."""
+    keyword = match[1] if (match := _KEYWORD.search(why or "")) else ""
+    report.annotation = why
+    if keyword.startswith(("REQUEUE", "RERUN")) and now - (report.finished or now) < _LONGEST_REQUEUE:
+        report.state = JobState.REQUEUED
+        report.exit_status = report.signal = report.finished = None
+    elif keyword in _REASONS:  # also for DONE: the command may have answered the signal by exiting with 0
+        report.state, report.reason = JobState.FAILED, _REASONS[keyword]
+    elif report.state is JobState.FAILED:
+        report.reason = _evident_reason(report)
+    else:
+        report.exit_status = 0
+
+
+def _evident_reason(report: Report) -> TerminationReason:
+    if report.signal:
+        return TerminationReason.SIGNALED
+    ran = report.started or report.exit_status is not None
+    return TerminationReason.EXITED if ran else TerminationReason.CANCELLED
+
+
+def _is_empty_exit(report: Report) -> bool:
+    """Whether one of our jobs ran and has EXIT with no code, signal or reason, which proves nothing.
+
+    volclava says so of every job under which sbatchd was restarted, even one that exits with 0.
+    """
+    is_bare = report.reason is TerminationReason.EXITED and report.exit_status is None
+    return bool(report.tag and is_bare and not report.annotation)
+
+
+def may_be_a_kill(report: Report) -> bool:
+    """Whether only bhist can tell this failure from a kill, or from a moment of EXIT during a requeue.
+
+    Our script exits above 128 once it has been signalled. An outside job may exit with anything.
+    """
+    plain = report.tag and report.exit_status is not None and report.exit_status <= 128
+    return report.state is JobState.FAILED and not plain
