@@ -222,7 +222,7 @@ def _memory(template: JobTemplate, facts: Facts) -> Iterator[Option]:
         least = f"{math.ceil(reserved * 10**6 / facts.usage_unit) / 10**6:f}".rstrip("0").rstrip(".")
     yield ("-M", most, "-hl") if facts.multiplies_limit else ("-M", most)
     # The selection asks for nothing that the reservation does not, and some sites refuse a job without it.
-    yield "-R", f"select[mem>{least}] rusage[mem={least}{method}]"
+    yield "-R", f"rusage[mem={least}{method}] select[mem>{least}]"
 
 
 def _placement(template: JobTemplate, facts: Facts) -> Iterator[Option]:

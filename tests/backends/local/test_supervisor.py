@@ -89,6 +89,34 @@ def test_a_forked_child_has_its_own_connections(pool):
     assert run_caller(pool, program) == "0\n"
 
 
+def test_it_works_under_gevent_and_across_a_fork_there(pool):
+    pytest.importorskip("gevent")
+    program = """
+import gevent
+ended = set()
+def listen():
+    while True:
+        with contextlib.suppress(DrmCommunicationException):
+            ended.update(report.job_id for report in pool.backend.changes(60) if report.state in ENDED)
+def echo(word):
+    job = pool.submit(["echo", "-n", word])
+    until(lambda: job.job_id in ended)
+    return pool.output(job).decode()
+def burst():
+    words = list(map(str, range(20)))
+    assert [task.get() for task in [gevent.spawn(echo, word) for word in words]] == words
+listener = gevent.spawn(listen)
+burst()
+pool.kill_supervisor()
+burst()
+child = os.fork()
+burst()
+assert not listener.dead
+print(os.waitpid(child, 0)[1]) if child else os._exit(0)
+"""
+    assert run_caller(pool, program, "from gevent import monkey; monkey.patch_all()\n") == "0\n"
+
+
 def test_a_signal_handler_can_cancel_while_its_thread_waits_for_an_answer(pool):
     def cancel(number, frame):
         os.kill(supervisor, signal.SIGCONT)

@@ -111,7 +111,7 @@ def test_memory_means_the_same_at_every_site(dialect, settings, limit, usage):
     found = options({"min_phys_memory": "1536M", "min_slots": 4}, dialect, settings)
     assert (found["-M"], found["-R"]) == (
         limit,
-        f"span[hosts=1] select[mem>{usage.removesuffix('/host')}] rusage[mem={usage}]",
+        f"span[hosts=1] rusage[mem={usage}] select[mem>{usage.removesuffix('/host')}]",
     )
 
 
@@ -179,12 +179,12 @@ def test_names_are_never_read_as_expressions(field, name):
     ("native", "expected"),
     [
         (["-q", "other", "-W", "5"], {"-q": "other", "-W": "5"}),
-        (["-R", "span[ptile=1]"], {"-R": "select[mem>64 && fs] rusage[mem=64] span[ptile=1]"}),
-        (["-R", "rusage[lic=1]"], {"-R": "span[hosts=1] select[mem>64 && fs] rusage[mem=64:lic=1]"}),
+        (["-R", "span[ptile=1]"], {"-R": "rusage[mem=64] select[mem>64 && fs] span[ptile=1]"}),
+        (["-R", "rusage[lic=1]"], {"-R": "span[hosts=1] rusage[mem=64:lic=1] select[mem>64 && fs]"}),
         (["-R", "rusage[lic=1:mem=9]"], {"-R": "span[hosts=1] select[fs] rusage[lic=1:mem=9]"}),
         (
             ["-R", "a || b order[ut]"],
-            {"-R": "span[hosts=1] select[mem>64 && fs && (a || b)] rusage[mem=64] order[ut]"},
+            {"-R": "span[hosts=1] rusage[mem=64] select[mem>64 && fs && (a || b)] order[ut]"},
         ),
         (["-R", "1*{span[hosts=1]} + 1*{mem>9}"], {"-R": "1*{span[hosts=1]} + 1*{mem>9}"}),
     ],
