@@ -12,6 +12,7 @@ import time
 import pytest
 
 import drmaa2py
+import drmaa2py.v1 as drmaa
 from drmaa2py import (
     InvalidSessionException,
     InvalidStateException,
@@ -24,7 +25,6 @@ from ..clusters.pytest_support import obtain
 from ..clusters.remote import RemoteCluster
 from .callers import elsewhere
 from .site import CONTROLLERS, DONE, PATIENCE, Site, ending, exited, until
-from .wrappers import FAIL
 
 BOTH_NAMES = "'alpha'.*'beta'"
 PLAIN_SUBMIT = {
@@ -130,6 +130,8 @@ def test_every_way_into_the_session_is_refused_with_both_names(pair):
     with pytest.raises(InvalidSessionException, match=BOTH_NAMES):
         site.session()
     assert re.search(BOTH_NAMES, command("cancel", "--all", "--session", "s", status=1))
+    with pytest.raises(drmaa.errors.DrmaaException, match=BOTH_NAMES):
+        drmaa.Session.initialize("session=s")
     assert [each.cluster_name for each in drmaa2py.list_sessions()] == ["alpha"]
     assert site.queued() == [job_id]
     finishes_on_alpha(pair)
@@ -169,7 +171,7 @@ def unreachable(site):
     name = {"slurm": "scontrol", "sge": "qconf"}[site.kind]
     wrapper = site.wrappers.folder / name
     kept = wrapper.read_bytes() if wrapper.exists() else None
-    wrapper.write_text(f"#!/bin/sh\n{FAIL}\n")
+    wrapper.write_text("#!/bin/sh\necho 'Connection refused' >&2; exit 1\n")
     wrapper.chmod(0o755)
     try:
         yield
