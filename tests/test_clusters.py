@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from .clusters import wait_until
+from .clusters.slurm_strict import BareStrictSlurm
 
 CURRENT = [pytest.param(name, marks=pytest.mark.slow) for name in ("slurm-current", "slurm-current-strict")]
 FLAVOURS = ["slurm", "slurm-bare", "slurm-strict", "sge", *CURRENT]
@@ -182,3 +183,16 @@ def test_grid_engine_takes_a_name_and_a_prolog(private_cluster, tmp_path):
     private = private_cluster("sge", cluster_name="other", prolog=f"echo ran > {tmp_path}/prolog")
     report = "cat prolog $SGE_ROOT/$SGE_CELL/common/cluster_name"
     assert start_job(private, tmp_path, report).split() == ["ran", "other"]
+
+
+def test_the_strict_slurm_starts_without_cgroups_where_it_cannot_use_them(cluster, capsys):
+    """Here the ordinary user starts it, who may not make any."""
+    cluster("slurm-bare-strict")  # or skip
+    own = BareStrictSlurm()
+    own.start()
+    try:
+        assert own.admin(["srun", "echo", "ran"]).stdout == "ran\n"
+    finally:
+        own.stop()
+    assert not own.traits["cgroups"]
+    assert "starts without cgroups" in capsys.readouterr().err

@@ -8,12 +8,12 @@ import pytest
 EXAMPLE = Path(__file__).parents[1] / "examples" / "word_count.py"
 
 
-@pytest.mark.parametrize("scheduler", ["local", "slurm", "sge"])
+@pytest.mark.parametrize("scheduler", ["local", "slurm-strict", "sge"])
 def test_the_example_finds_the_scheduler_and_counts(scheduler, cluster, tmp_path, monkeypatch):
     if scheduler == "local":
         monkeypatch.setenv("DRMAA2PY_CONTACT", "local")  # the machine may have a scheduler of its own
     else:
-        cluster(scheduler)
+        scheduler = cluster(scheduler).contact
     texts = {"a b.txt": "Plum plum fig pear", "c.txt": "pear, PLUM!\nlime", "d.txt": ""}
     for name, text in texts.items():
         (tmp_path / name).write_text(text)

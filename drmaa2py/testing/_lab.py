@@ -182,18 +182,42 @@ class Lab:
         self._monitor = self._monitor or drmaa2.open_monitoring_session(self.contact)
         return self._monitor
 
+    def listed_queues(self, names: list[str] | None = None) -> list[QueueInfo]:
+        """Skip the test where the site hides them."""
+        try:
+            return self.monitor.get_all_queues(names)
+        except drmaa2.DeniedByDrmsException as error:
+            pytest.skip(f"the site hides its queues: {error}")
+
+    def listed_machines(self, names: list[str] | None = None) -> list[MachineInfo]:
+        """Skip the test where the site hides them."""
+        try:
+            return self.monitor.get_all_machines(names)
+        except drmaa2.DeniedByDrmsException as error:
+            pytest.skip(f"the site hides its machines: {error}")
+
     def queue(self) -> QueueInfo:
         """The default queue, or else the largest that is open."""
-        queues = [queue for queue in self.monitor.get_all_queues() if queue.available is not False]
+        queues = [queue for queue in self.listed_queues() if queue.available is not False]
         if not queues:
             pytest.skip("no open queue is listed")
         return max(queues, key=lambda queue: (bool(queue.is_default), queue.total_slots or 0))
 
     def machines(self, slots: int = 1) -> list[MachineInfo]:
         """The working machines of that queue that have so many slots, the least busy first."""
-        listed = self.monitor.get_all_machines(self.queue().machines or None)
+        listed = self.listed_machines(self.queue().machines or None)
         fit = [machine for machine in listed if machine.available and (machine.total_slots or 1) >= slots]
         return sorted(fit, key=lambda machine: -(machine.free_slots or 0))
+
+    def machine_names(self, slots: int = 1) -> list[str]:
+        """Their names. Where the site hides its machines, the queue's totals tell enough to run jobs."""
+        queue = self.queue()
+        try:
+            self.monitor.get_all_machines(queue.machines or None)
+        except drmaa2.DeniedByDrmsException:
+            if queue.machines and (queue.total_slots or 0) >= slots * len(queue.machines):
+                return list(queue.machines)
+        return [machine.name or "" for machine in self.machines(slots)]
 
     def elsewhere(
         self, function: Callable[..., Any], *args: Any, environment: Mapping[str, str] | None = None

@@ -141,3 +141,15 @@ def test_a_missing_pytest_says_what_to_install(use):
     done = subprocess.run([sys.executable, "-c", program, "local"], capture_output=True, text=True)
     assert done.returncode != 0
     assert "pip install 'drmaa2py[testing]'" in done.stderr
+
+
+def test_only_what_a_site_hides_is_skipped_and_with_its_words(cluster):
+    strict = cluster("slurm-strict")
+    if strict.user_is_admin:
+        pytest.skip("nothing is hidden from the administrator")
+    done = run_command(strict.contact, "-k", "lists_queues or lists_machines or per_node_starts")
+    rows = table(done)
+    assert rows.pop("lists queues") == rows.pop("per node starts one copy on each machine") == "works"
+    ((row, result),) = rows.items()
+    assert (result, done.returncode) == ("skipped", 0)
+    assert "the site hides its machines" in row and "Access/permission denied" in row

@@ -41,10 +41,24 @@ class TestLocal(Conformance):
         return "local?slots=8"
 
 
+@pytest.mark.slow
 class TestSlurm(WithoutReservations):
     @pytest.fixture
     def contact(self, cluster):
         return cluster("slurm").contact
+
+
+class TestStrictSlurm(WithoutReservations):
+    @pytest.fixture
+    def contact(self, cluster):
+        return cluster("slurm-strict").contact
+
+
+@pytest.mark.slow
+class TestCurrentSlurm(WithoutReservations):
+    @pytest.fixture(params=["slurm-current", "slurm-current-strict"])
+    def contact(self, cluster, request):
+        return cluster(request.param).contact
 
 
 class TestBareSlurm(WhereBareSlurmDiffers):
@@ -57,6 +71,20 @@ class TestGridEngine(WithoutReservations):
     @pytest.fixture
     def contact(self, cluster):
         return cluster("sge").contact
+
+
+@pytest.mark.slow
+class TestPbs(WithoutReservations):
+    @pytest.fixture(params=["pbs", "pbs-bare"])
+    def contact(self, cluster, request):
+        return cluster(request.param).contact
+
+
+@pytest.mark.slow
+class TestLsf(WithoutReservations):
+    @pytest.fixture
+    def contact(self, cluster):
+        return cluster("lsf").contact
 
 
 class TestSlurmOverSsh(WithoutReservations):

@@ -22,10 +22,16 @@ sys.stdin.read()
 
 def allocate(lab: Lab, slots: int = 1, nodes: int = 1, **fields: object) -> Allocation:
     lab.needs("allocate")
-    if slots * nodes > 1 and len(lab.machines(slots)) < nodes:
+    if slots * nodes > 1 and len(lab.machine_names(slots)) < nodes:
         pytest.skip(f"it takes {nodes} machines with {slots} slots")
     template = JobTemplate(min_slots=slots * nodes, nodes=nodes).replace(**fields)
     return lab.session.allocate(template, lab.patience)
+
+
+def run_two_in_turn(allocation: Allocation, script: str) -> list[Step]:
+    """A step that takes every slot, which may be more than were asked for, and one that waits behind it."""
+    slots = allocation.machines[0].slots
+    return [allocation.run(sh(script, min_slots=slots)), allocation.run(sh())]
 
 
 def outcomes(lab: Lab, *steps: Step) -> list[str]:
@@ -101,10 +107,10 @@ class Allocations(Topic):
 
     def test_allocations__an_interrupt_gives_the_machines_back(self, lab: Lab) -> None:
         with pytest.raises(KeyboardInterrupt), allocate(lab) as allocation:
-            steps = [allocation.run(sh(PULSE)), allocation.run(sh())]
+            steps = run_two_in_turn(allocation, PULSE)
             lab.until(lambda: lab.has("pulse"), "the step to begin")
             raise KeyboardInterrupt
-        assert outcome(allocation.job.last_info) == "FAILED CANCELLED"
+        assert outcome(allocation.job.last_info) == "FAILED CANCELLED", allocation.job.last_info
         assert outcomes(lab, *steps) == ["FAILED CANCELLED"] * 2
         assert lab.pulse_has_stopped()
 
@@ -116,7 +122,7 @@ class Allocations(Topic):
 
     def test_allocations__steps_end_with_the_reason_of_their_allocation(self, lab: Lab) -> None:
         with allocate(lab, time_limit=12) as allocation:
-            steps = [allocation.run(sh(EXITS_0_ON_TERM)), allocation.run(sh())]
+            steps = run_two_in_turn(allocation, EXITS_0_ON_TERM)
             assert outcomes(lab, *steps) == ["FAILED TIME_LIMIT"] * 2
             assert lab.outcomes(allocation.job) == ["FAILED TIME_LIMIT"]
             with pytest.raises(drmaa2.InvalidStateException):

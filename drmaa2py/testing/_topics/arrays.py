@@ -85,7 +85,7 @@ class Arrays(Topic):
 
     def test_arrays__are_suspended_resumed_and_terminated_whole(self, lab: Lab) -> None:
         lab.needs("suspend", "resume")
-        if not lab.machines(2):
+        if not lab.machine_names(2):
             pytest.skip("no machine has two slots")
         array = lab.run_array(f': > pulse; : > "begun$1"; {PULSE}', 2)
         lab.until(lambda: lab.has("begun1") and lab.has("begun2"), "both tasks to begin")

@@ -56,7 +56,9 @@ class Environment(Topic):
 
     def test_environment__of_a_parent_job_does_not_reach_its_child(self, lab: Lab) -> None:
         # Execution hosts may lack Python, so the child is sent from here, with the parent's variables.
-        large = lab.session.supports("min_slots") and lab.session.supports("monitoring") and lab.machines(2)
+        large = (
+            lab.session.supports("min_slots") and lab.session.supports("monitoring") and lab.machine_names(2)
+        )
         parent = lab.run_array("env", 2, job_name="parent", **({"min_slots": 2} if large else {})).jobs[1]
         orphan = lab.run("env")
         in_parent, in_orphan = map(_variables, lab.outputs(parent, orphan))

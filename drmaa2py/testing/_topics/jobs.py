@@ -1,5 +1,6 @@
 """What a job tells about itself, finding jobs, and reaping them."""
 
+import contextlib
 from datetime import timedelta
 from typing import Any
 
@@ -31,12 +32,12 @@ class Jobs(Topic):
         assert JobInfo.from_dict(info.to_dict()) == info
 
     def test_jobs__info_tells_where_a_job_runs(self, lab: Lab) -> None:
-        machines = [machine.name for machine in lab.monitor.get_all_machines(None)]
-        queues = [queue.name for queue in lab.monitor.get_all_queues()]
+        queues = [queue.name for queue in lab.listed_queues()]
         job = lab.running()
         placed = lab.until(lambda: job.get_info().allocated_machines, "the job's machine to be known")
         assert len(placed) == 1
-        assert placed[0].machine_name in machines
+        with contextlib.suppress(drmaa2.DeniedByDrmsException):  # The site hides its machines.
+            assert placed[0].machine_name in [each.name for each in lab.monitor.get_all_machines(None)]
         lab.until(lambda: job.get_info().queue_name in (queues or [None]), "the job's queue to be known")
         info = job.get_info()
         assert info.slots

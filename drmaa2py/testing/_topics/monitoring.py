@@ -1,5 +1,6 @@
 """The monitoring session: queues, machines, jobs and start estimates."""
 
+import contextlib
 from typing import Any
 
 import pytest
@@ -20,19 +21,20 @@ def _await_listing(lab: Lab, job_id: str, **fields: Any) -> Job:
 
 class Monitoring(Topic):
     def test_monitoring__lists_queues(self, lab: Lab) -> None:
-        queues = lab.monitor.get_all_queues()
+        queues = lab.listed_queues()
         names = [queue.name for queue in queues if queue.name]
         assert len(set(names)) == len(queues)
         assert queues or not lab.session.supports("queue_name")
-        machines = {machine.name for machine in lab.monitor.get_all_machines(None)}
         for queue in queues:
-            assert set(queue.machines or ()) <= machines
             assert queue.total_slots is None or (queue.free_slots or 0) <= queue.total_slots
         assert [queue.name for queue in lab.monitor.get_all_queues([*names[:1], "no-such"])] == names[:1]
         assert lab.monitor.get_all_queues(["no-such"]) == lab.monitor.get_all_queues([]) == []
+        with contextlib.suppress(drmaa2.DeniedByDrmsException):  # The next test reports that.
+            machines = {machine.name for machine in lab.monitor.get_all_machines(None)}
+            assert {name for queue in queues for name in queue.machines or ()} <= machines
 
     def test_monitoring__lists_machines(self, lab: Lab) -> None:
-        machines = lab.monitor.get_all_machines(None)
+        machines = lab.listed_machines()
         names = [machine.name for machine in machines if machine.name]
         assert len(set(names)) == len(machines)
         assert any(machine.available for machine in machines)
@@ -44,7 +46,7 @@ class Monitoring(Topic):
         assert [each.name for each in lab.monitor.get_all_machines([names[0], "no-such"])] == names[:1]
         assert lab.monitor.get_all_machines(["no-such"]) == lab.monitor.get_all_machines([]) == []
 
-    def test_monitoring__shows_a_running_job_and_the_slot_that_it_takes(self, lab: Lab) -> None:
+    def test_monitoring__shows_a_running_job(self, lab: Lab) -> None:
         lab.needs("monitoring")
         job = lab.running()
         info = _await_listing(lab, job.job_id, job_state=JobState.RUNNING).get_info()
@@ -54,8 +56,13 @@ class Monitoring(Topic):
         assert job.job_id not in ids(_own_jobs(lab, job_state=JobState.QUEUED_HELD))
         assert _own_jobs(lab, queue_name="no-such") == []
 
+    def test_monitoring__shows_the_slot_that_a_job_takes(self, lab: Lab) -> None:
+        lab.listed_machines()
+        job = lab.running()
+        slots = lab.until(lambda: job.get_info().allocated_machines, "the job's machine")
+
         def slot_is_taken() -> bool:
-            (machine,) = lab.monitor.get_all_machines([(info.allocated_machines or [])[0].machine_name])
+            (machine,) = lab.monitor.get_all_machines([slots[0].machine_name])
             return machine.free_slots is None or machine.free_slots != machine.total_slots
 
         lab.until(slot_is_taken, "the machine to show a slot in use", pause=2)

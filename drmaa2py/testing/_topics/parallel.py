@@ -43,7 +43,7 @@ def _nodes(lab: Lab, slots: int = 1) -> int:
     lab.needs(*["min_slots"] * (slots > 1))
     if not lab.session.supports("monitoring"):
         return 1
-    if not (machines := lab.machines(slots)):
+    if not (machines := lab.machine_names(slots)):
         pytest.skip(f"the default queue has no working machine with {slots} slots")
     return min(len(machines), 2) if lab.session.supports("nodes") else 1
 

@@ -122,6 +122,9 @@ class Refusals(Topic):
         except (drmaa2.InvalidArgumentException, drmaa2.DeniedByDrmsException):
             assert lab.session.get_jobs() == []
         else:
+            lab.until(lambda: job.get_info().annotation, "the reason why the job cannot run")
+            if lab.session.supports("monitoring"):
+                lab.listed_machines()  # Where they are hidden nobody can tell, and the job keeps its place.
             (info,) = lab.finish(job)
             assert outcome(info) == "FAILED START_FAILURE"
             assert info.annotation

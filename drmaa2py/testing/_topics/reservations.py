@@ -193,7 +193,7 @@ class Reservations(Topic):
 
     def test_reservations__pick_a_queue_book_run_an_array_and_list_it_from_elsewhere(self, lab: Lab) -> None:
         lab.needs(Capability.ADVANCE_RESERVATION)
-        queues = [queue for queue in lab.monitor.get_all_queues() if queue.available]
+        queues = [queue for queue in lab.listed_queues() if queue.available]
         freest = max(queues, key=lambda queue: queue.free_slots or 0)
         reservation = _reserve(
             lab, start_time=drmaa2.NOW, duration=2 * BLOCK, candidate_machines=freest.machines

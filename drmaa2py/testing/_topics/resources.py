@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 import drmaa2py as drmaa2
-from drmaa2py import JobInfo, MachineInfo
+from drmaa2py import JobInfo
 from drmaa2py.testing import _elsewhere
 from drmaa2py.testing._lab import Lab, Topic, state
 
@@ -27,15 +27,15 @@ def _names(info: JobInfo) -> list[str]:
     return [slot.machine_name for slot in info.allocated_machines or ()]
 
 
-def _machines(lab: Lab, count: int = 1, slots: int = 1) -> list[MachineInfo]:
-    if len(machines := lab.machines(slots)) < count:
+def _machines(lab: Lab, count: int = 1, slots: int = 1) -> list[str]:
+    if len(machines := lab.machine_names(slots)) < count:
         pytest.skip(f"the default queue has {len(machines)} working machine(s) with {slots} slot(s) or more")
     return machines
 
 
 def _least_busy(lab: Lab, count: int = 1) -> list[str]:
     """Up to three names, in order: a scheduler that ignored a field would tend to take the first."""
-    return sorted(machine.name or "" for machine in _machines(lab, count)[:3])
+    return sorted(_machines(lab, count)[:3])
 
 
 class Resources(Topic):
@@ -107,7 +107,7 @@ class Resources(Topic):
         assert lab.monitor.get_all_machines([chosen])[0].gpus
 
     def test_resources__machine_os_and_machine_arch(self, lab: Lab) -> None:
-        machine = _machines(lab)[0]
+        (machine,) = lab.listed_machines(_machines(lab)[:1])
         job = lab.run("echo ran", machine_os=machine.machine_os, machine_arch=machine.machine_arch)
         assert lab.outputs(job) == ["ran\n"]
 
@@ -125,7 +125,10 @@ class Resources(Topic):
         try:
             job = lab.run(submit_as_hold=True, **choices[field])
         except (drmaa2.InvalidArgumentException, drmaa2.DeniedByDrmsException) as error:
-            if field != "accounting_id":
+            if field == "accounting_id":
+                pytest.skip(f"the site takes only accounts that it knows: {error}")
+            if field != "exclusive" or not isinstance(error, drmaa2.DeniedByDrmsException):
                 raise
-            pytest.skip(f"the site takes only accounts that it knows: {error}")
+            lab.run(submit_as_hold=True)  # The refusal must be about this field alone.
+            pytest.skip(f"the default queue gives no whole machines: {error}")
         assert state(job) == "QUEUED_HELD"
