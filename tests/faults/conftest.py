@@ -6,6 +6,7 @@ import pytest
 
 from drmaa2py import Drmaa2Exception
 
+from .flavours import LOCAL, SCHEDULERS
 from .site import Site
 
 
@@ -32,12 +33,12 @@ def make_site(cluster, private_cluster, tmp_path, monkeypatch):
                 session.close()
 
 
-@pytest.fixture(params=["slurm", "sge"])
+@pytest.fixture(params=SCHEDULERS)
 def scheduler(request):
     return request.param
 
 
-@pytest.fixture(params=["slurm", "sge", "local"])
+@pytest.fixture(params=[*SCHEDULERS, LOCAL])
 def backend(request):
     return request.param
 

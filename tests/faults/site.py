@@ -2,6 +2,7 @@
 
 import collections
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,10 +10,10 @@ import drmaa2py
 from drmaa2py import JobState, JobTemplate, Settings, TerminationReason
 
 from ..clusters import wait_until
-from .wrappers import COMMANDS, Wrappers
+from .wrappers import COMMANDS, FAIL, FORGETFUL, FORGETFUL_BJOBS, Wrappers
 
 PATIENCE = 180
-CONTROLLERS = {"slurm": "slurmctld", "sge": "qmaster"}
+CONTROLLERS = {"slurm": "slurmctld", "sge": "qmaster", "pbs": "server", "lsf": "mbatchd"}
 DONE = (JobState.DONE, TerminationReason.EXITED, 0)
 
 
@@ -91,15 +92,29 @@ class Site:
         if self.kind == "sge":
             rows = self.ask("qstat", "-xml").split("<JB_job_number>")[1:]
             return [row.partition("<")[0] for row in rows if self.job_name in row]
+        if self.kind == "pbs":
+            return self.ask("qselect", "-N", self.job_name).split()
+        if self.kind == "lsf":  # It fails where there is none.
+            rows = self.ask("bjobs", "-w", "-J", self.job_name, check=False).splitlines()
+            return [row.split()[0] for row in rows if row[:1].isdecimal()]
         with drmaa2py.open_monitoring_session(self.contact, settings=self.settings) as monitor:
             infos = [job.last_info for job in monitor.get_all_jobs()]
         return [info.job_id for info in infos if info.termination_reason is None]
 
     def ask(self, name, *arguments, check=True):
         """Run a real command as the user, with none of the variables that a test has set."""
-        argv = [self.wrappers.real[name], *arguments]
+        argv = [self.wrappers.real.get(name) or shutil.which(name), *arguments]
         environment = self.cluster.variables
         return subprocess.run(argv, env=environment, capture_output=True, text=True, check=check).stdout
+
+    def forget_ended_jobs(self):
+        """Make the status command drop a job as it ends, as on Grid Engine and on a PBS without history."""
+        if fault := {"slurm": FORGETFUL, "lsf": FORGETFUL_BJOBS}.get(self.kind):
+            self.wrappers.always(self.commands.status, fault)
+
+    def break_accounting(self, fault=FAIL):
+        if self.commands.accounting:
+            self.wrappers.always(self.commands.accounting, fault)
 
     def polls(self):
         return len(self.wrappers.calls(self.commands.status))

@@ -44,7 +44,12 @@ FATES = {
     "sleep 1": exited(0),
     "kill -KILL $$": (JobState.FAILED, TerminationReason.SIGNALED, None),
 }
-CAP = {"slurm": "QOSMaxSubmitJobPerUserLimit", "sge": "job rejected: only 9 jobs are allowed per user"}
+CAP = {
+    "slurm": "QOSMaxSubmitJobPerUserLimit",
+    "sge": "job rejected: only 9 jobs are allowed per user",
+    "pbs": "qsub: would exceed complex-wide per-user limit",
+    "lsf": "Pending job threshold reached. Job not submitted.",
+}
 BROKEN_ANSWERS = {
     "fails": wrappers.FAIL,
     "hangs": wrappers.HANG,
@@ -154,7 +159,8 @@ class Soak:
     def _weathers(self):
         if not self.site.commands:
             return [self._kill_supervisor, self._tear_journal]
-        return [*[self._break_status, self._break_accounting] * 3, self._stop_controller, self._tear_journal]
+        commands = [self._break_status, *[self._break_accounting] * bool(self.site.commands.accounting)]
+        return [*commands * 3, self._stop_controller, self._tear_journal]
 
     def _for_a_while(self, mend):
         self._mendings.append((time.monotonic() + self.dice.uniform(1, 6), mend))
@@ -294,7 +300,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.soak", description=__doc__)
     parser.add_argument("--jobs", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cluster", choices=[*FLAVOURS, "local"], default="slurm")
+    parser.add_argument("--cluster", choices=[*FLAVOURS, "local"], default="slurm-strict")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.ERROR)
     with contextlib.ExitStack() as stack:

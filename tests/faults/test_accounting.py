@@ -6,23 +6,32 @@ import pytest
 
 from drmaa2py import JobState, TerminationReason
 
+from .flavours import WITH_ACCOUNTING
 from .site import DONE, PATIENCE, ending, exited, outcome, until
-from .wrappers import FAIL, FORGETFUL, HALF, HANG
+from .wrappers import FAIL, HALF, HANG
 
-EMPTY = {"slurm": 'real "$@" | head -n 1', "sge": 'echo "error: job id $2 not found" >&2; exit 1'}
+EMPTY = {
+    "slurm": 'real "$@" | head -n 1',
+    "sge": 'echo "error: job id $2 not found" >&2; exit 1',
+    "lsf": 'echo "No matching job found" >&2; exit 255',
+}
+
+
+@pytest.fixture(params=WITH_ACCOUNTING)
+def scheduler(request):
+    return request.param
 
 
 def forgetful_site(make_site, scheduler, **settings):
     site = make_site(scheduler, **settings)
-    if scheduler == "slurm":
-        site.wrappers.always("squeue", FORGETFUL)
+    site.forget_ended_jobs()
     return site
 
 
 @pytest.mark.parametrize("fault", ["absent", "down", "hung", "empty", "half"])
 def test_outcomes_are_true_without_accounting(make_site, scheduler, fault):
     site = forgetful_site(make_site, scheduler, command_timeout=8)
-    faults = {"absent": "exit 127", "down": FAIL, "hung": HANG, "empty": EMPTY[scheduler], "half": HALF}
+    faults = {"absent": "exit 127", "down": FAIL, "hung": HANG, "empty": EMPTY[site.kind], "half": HALF}
     site.wrappers.always(site.commands.accounting, faults[fault])
     session = site.session()
     jobs = session.run_jobs([site.job("a"), site.job("b", "exit 3"), site.job("c", "kill -KILL $$")])
@@ -51,7 +60,7 @@ def without_its_record(site, then):
 
 def test_late_accounting_is_waited_for(make_site, scheduler):
     site = forgetful_site(make_site, scheduler, grace_period=40)
-    with site.wrappers.broken(site.commands.accounting, EMPTY[scheduler]):
+    with site.wrappers.broken(site.commands.accounting, EMPTY[site.kind]):
         job = without_its_record(site, "exit 3")
         until(lambda: len(site.wrappers.calls(site.commands.accounting)) >= 2)
     assert ending(job) == exited(3)
@@ -73,11 +82,14 @@ def test_an_older_job_with_the_same_id_is_not_mistaken_for_ours(make_site, sched
     site.await_start("old")
     old.terminate()
     ending(old)
-    if scheduler == "slurm":
+    if site.kind == "slurm":
         row = ("sacct", "-XP", "-j", old.job_id, "--format=State,SubmitLine")
         until(lambda: re.search("CANCELLED.*sbatch", site.ask(*row)), "accounting's full record")
         renamed = f"""for word; do shift; case $word in --jobs=*) new=${{word#*=}} word=--jobs={old.job_id} ;; esac
             set -- "$@" "$word"; done; real "$@" | sed -E "s/^{old.job_id}\\b/$new/" """
+    elif site.kind == "lsf":
+        until(lambda: "Exited" in site.ask("bhist", "-l", old.job_id, check=False))
+        renamed = f'for new; do :; done; real -l {old.job_id} | sed "s/^Job <{old.job_id}>/Job <$new>/"'
     else:
         until(lambda: site.ask("qacct", "-j", old.job_id, check=False))
         renamed = f'real -j {old.job_id} | sed "s/^jobnumber .*/jobnumber $2/"'

@@ -19,6 +19,7 @@ from drmaa2py import InvalidArgumentException, InvalidStateException, JobState, 
 
 from ..clusters import wait_until
 from .callers import Caller, elsewhere, interrupted_at
+from .flavours import BARE, LOCAL
 from .site import DONE, PATIENCE, ending, exited, until
 from .wrappers import HANG
 
@@ -54,9 +55,9 @@ def is_interrupted(point, call):
     return False
 
 
-@pytest.mark.parametrize(("name", "stride"), [("local", 1), ("slurm-bare", 37), ("sge", 37)])
-def test_ctrl_c_at_any_point_of_a_submission(make_site, name, stride):
-    site = make_site(name)
+@pytest.mark.parametrize("name", [LOCAL, *BARE])
+def test_ctrl_c_at_any_point_of_a_submission(make_site, name):
+    site, stride = make_site(name), 1 if name == "local" else 37
 
     def sweep():
         session, jobs = site.session(), []

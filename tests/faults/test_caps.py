@@ -6,17 +6,31 @@ import pytest
 
 from drmaa2py import TryLaterException
 
+from ..clusters import FLAVOURS
 from .callers import elsewhere
 from .site import DONE, PATIENCE, outcome, until
 
 CAP = 3
+OPTIONS = {
+    "slurm": {"settings": {"AccountingStorageEnforce": "limits"}},
+    # It counts an array as one job, so here arrays are small too.
+    "sge": {"settings": {"max_u_jobs": CAP, "max_aj_tasks": 2}},
+    "pbs": {"settings": [f'set server max_queued="[u:PBS_GENERIC={CAP}]"']},
+    "lsf": {"parameters": {"MAX_PEND_JOBS": CAP - 1}},  # The running job does not count.
+}
+REFUSALS = {
+    "slurm": "MaxSubmitJob",
+    "sge": "jobs are allowed per user",
+    "pbs": "would exceed",
+    "lsf": "threshold",
+}
 
 
 @pytest.fixture
 def site(make_site, scheduler):
-    if scheduler == "sge":  # It counts an array as one job, so here arrays are small too.
-        return make_site("sge", private={"settings": {"max_u_jobs": CAP, "max_aj_tasks": 2}})
-    site = make_site("slurm", private={"settings": {"AccountingStorageEnforce": "limits"}})
+    site = make_site(scheduler, private=OPTIONS[FLAVOURS[scheduler].contact])
+    if site.kind != "slurm":
+        return site
     site.cluster.admin(["sacctmgr", "-i", "modify", "qos", "normal", "set", f"MaxSubmitJobsPerUser={CAP}"])
     probe = [site.wrappers.real["sbatch"], "--test-only", f"--array=0-{CAP}", "--wrap=true"]
     until(lambda: subprocess.run(probe, capture_output=True).returncode, "the controller to learn of the cap")
@@ -26,13 +40,14 @@ def site(make_site, scheduler):
 def test_jobs_go_in_whole_or_not_at_all_or_piece_by_piece(site):
     session = site.session()
     blocker = session.run_job(site.job("blocker", gate="go"))
+    site.await_start("blocker")
     too_many = [site.job(f"mixed{n}", priority=-n) for n in range(CAP)]
     with pytest.raises(TryLaterException):
         session.run_jobs(too_many)
     until(lambda: site.queued() == [blocker.job_id], "the parts to be taken back")
     with pytest.raises(TryLaterException) as caught:
         session.run_bulk_jobs(site.job(), 1, 8, key="k")
-    assert ("MaxSubmitJob" if site.kind == "slurm" else "jobs are allowed per user") in caught.value.output
+    assert REFUSALS[site.kind] in caught.value.output
     until(lambda: site.queued() == [blocker.job_id], "the parts to be taken back")
     assert session.get_jobs() == [blocker]
 

@@ -41,7 +41,7 @@ def test_many_jobs_sessions_and_threads_share_one_budget(make_site, scheduler, o
         list(pool.map(pester, range(32)))
     assert 0 < len(site.wrappers.calls()) - before <= allowance(since)
     site.wrappers.mend(site.commands.status)
-    site.ask(site.commands.cancel, *set(site.queued()))
+    site.ask(site.commands.cancel, *set(site.queued()), check=False)  # bkill fails for whole arrays.
 
 
 def test_jobs_that_end_one_by_one_do_not_cost_a_command_each(make_site, scheduler):

@@ -12,6 +12,13 @@ from pathlib import Path
 from .callers import elsewhere
 from .site import DONE, PATIENCE, ending, until
 
+SHOW_JOB = {
+    "slurm": ("scontrol", "-dd", "show", "job"),
+    "sge": ("qstat", "-j"),
+    "pbs": ("qstat", "-f", "-w"),
+    "lsf": ("bjobs", "-UF"),
+}
+
 IMPORTER = """
 import json, os, sys, threading
 work = []
@@ -117,21 +124,20 @@ def test_the_inherited_environment_reaches_the_job_and_nothing_else(make_site, b
     caplog.set_level(logging.DEBUG, "drmaa2py")
     session = site.session()
     template = site.job(then='echo "$API_TOKEN" | tr a-f A-F', gate="go", submit_as_hold=True)
-    jobs = [session.run_job(template), *session.run_bulk_jobs(template, 1, 2).jobs]
+    single, array = session.run_job(template), session.run_bulk_jobs(template, 1, 2)
+    jobs = [single, *array.jobs]
     cancelled = session.run_job(template)
 
     public = [str(session.render(template)), *site.wrappers.calls()]
-    if backend == "slurm":
-        public.append(site.ask("scontrol", "-dd", "show", "job", jobs[0].job_id))
-    elif backend == "sge":
-        public.append(site.ask("qstat", "-j", jobs[0].job_id))
+    if site.cluster:
+        public.append(site.ask(*SHOW_JOB[site.kind], jobs[0].job_id))
     for path in holding(secret, site.state_dir, site.job_dir):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
         assert path not in site.journal()
 
     cancelled.terminate()
-    for job in jobs:
-        job.release()
+    single.release()
+    array.release()
     until(lambda: len(site.runs()) == 3)
     public.append(subprocess.run(["ps", "-e", "-ww", "-o", "args"], capture_output=True, text=True).stdout)
     site.open_gate()

@@ -10,6 +10,7 @@ import pytest
 from drmaa2py import JobState, TerminationReason
 
 from .callers import Caller, elsewhere, killed_at
+from .flavours import BARE, LOCAL
 from .site import DONE, PATIENCE, ending, exited, outcome, until
 
 
@@ -25,8 +26,9 @@ def together(site, session, name):
 
 @pytest.mark.parametrize("rerun", ["at_once", "when_it_is_over"])
 @pytest.mark.parametrize("submit", [single, together])
-def test_a_caller_killed_at_any_point_can_run_again(make_site, backend, submit, rerun):
-    site = make_site("slurm-bare" if backend == "slurm" else backend)
+@pytest.mark.parametrize("name", [*BARE, LOCAL])
+def test_a_caller_killed_at_any_point_can_run_again(make_site, name, submit, rerun):
+    site = make_site(name)
     site.session().render(site.job())
 
     def doomed(point):
@@ -101,7 +103,7 @@ def test_a_job_without_a_key_is_not_lost_with_its_caller(make_site, scheduler):
 
 
 def test_half_of_a_split_array_is_taken_back(make_site):
-    site = make_site("slurm-bare")
+    site = make_site("slurm-bare-strict")
     site.wrappers.once("sbatch", 'real "$@"')
     with site.wrappers.broken("sbatch", "kill -KILL $PPID"):
         assert elsewhere(lambda: site.session().run_bulk_jobs(site.job(), 1, 12)) is None
@@ -119,7 +121,7 @@ def test_a_cancel_is_carried_out_though_its_caller_died_before_sending_it(make_s
     assert site.final_runs() == {}
 
 
-@pytest.mark.parametrize("name", ["slurm-bare", "sge", "local"])
+@pytest.mark.parametrize("name", [*BARE, LOCAL])
 def test_outcomes_wait_for_a_caller_that_comes_back_much_later(make_site, name):
     site = make_site(name)
 

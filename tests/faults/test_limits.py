@@ -50,7 +50,7 @@ def test_a_command_that_prints_without_end_is_stopped(make_site, monkeypatch):
     monkeypatch.setattr(
         "drmaa2py._site.this_host.MAX_OUTPUT", 1 << 20
     )  # The real limit would take a gibibyte.
-    site = make_site("slurm")
+    site = make_site("slurm-strict")
     with (
         site.wrappers.broken("scontrol", "exec yes"),
         pytest.raises(DrmCommunicationException, match="1 MiB"),

@@ -8,9 +8,16 @@ import drmaa2py
 from drmaa2py import DrmCommunicationException, JobState, TerminationReason
 
 from .callers import elsewhere
+from .flavours import BARE
 from .site import CONTROLLERS, DONE, PATIENCE, ending, exited, outcome, until
 from .wrappers import FAIL, HALF, HANG, NO_JOBS, SILENCE, WORDS
 
+NO_CONTROLLER = {
+    "slurm": "Unable to contact slurm controller",
+    "sge": "qmaster",
+    "pbs": "cannot connect to server",
+    "lsf": "Connection refused by server",
+}
 LIVE = [JobState.RUNNING, JobState.QUEUED_HELD]
 
 
@@ -100,7 +107,7 @@ def test_a_status_command_that_fails_now_and_then_causes_no_flood(make_site, sch
 def test_jobs_that_are_briefly_left_out_of_the_list_keep_their_states(make_site, scheduler):
     site = make_site(scheduler)
     jobs = running_and_held(site)
-    with site.wrappers.broken(site.commands.status, NO_JOBS[scheduler]):
+    with site.wrappers.broken(site.commands.status, NO_JOBS[site.kind]):
         site.await_polls(4)
         assert states(jobs) == LIVE
     assert_true_endings(site, *jobs)
@@ -109,12 +116,14 @@ def test_jobs_that_are_briefly_left_out_of_the_list_keep_their_states(make_site,
 def test_a_stale_list_is_no_requeue(make_site, scheduler, events):
     """Some sites cache the status command's answers. Here it lists a running job as waiting."""
     site = make_site(scheduler, grace_period=4)
-    site.wrappers.always(site.commands.accounting, FAIL)
+    site.break_accounting()
     as_waiting = {
         "slurm": r"s/\|(RUNNING|COMPLETING|FAILED)\|/|PENDING|/",
         "sge": r"s/<state>[rt]</<state>qw</",
+        "pbs": r"s/job_state = R/job_state = Q/; /run_count/d",
+        "lsf": r"s/Status <RUN>/Status <PEND>/",
     }
-    site.wrappers.always(site.commands.status, f"""real "$@" | sed -E '{as_waiting[scheduler]}'""")
+    site.wrappers.always(site.commands.status, f"""real "$@" | sed -E '{as_waiting[site.kind]}'""")
     job = site.session().run_job(site.job("stale", "exit 3", gate="go"))
     site.await_start("stale")
     site.await_polls()
@@ -124,9 +133,9 @@ def test_a_stale_list_is_no_requeue(make_site, scheduler, events):
     assert (job.job_id, JobState.REQUEUED) not in events
 
 
-@pytest.mark.parametrize("name", ["slurm-bare", "sge"])
+@pytest.mark.parametrize("name", BARE)
 def test_jobs_outlast_a_controller_that_is_down_for_longer_than_the_grace_period(make_site, warnings, name):
-    options = {"settings": {"MessageTimeout": 3}} if name == "slurm-bare" else {}
+    options = {"settings": {"MessageTimeout": 3}} if name.startswith("slurm") else {}
     site = make_site(name, private=options, grace_period=2)
     running, held = running_and_held(site)
     early = site.session().run_job(site.job("early", "exit 5"))
@@ -136,7 +145,7 @@ def test_jobs_outlast_a_controller_that_is_down_for_longer_than_the_grace_period
     wait = during.as_future()
 
     # Slurm saves its state a moment later, so after a crash it may not know its newest jobs.
-    site.cluster.stop_daemon(CONTROLLERS[site.kind], crash=site.kind == "sge")
+    site.cluster.stop_daemon(CONTROLLERS[site.kind], crash=site.kind != "slurm")
     site.open_gate("now")
     until((site.folder / "over").exists)
     site.await_polls(3)
@@ -154,7 +163,7 @@ def test_jobs_outlast_a_controller_that_is_down_for_longer_than_the_grace_period
     assert ending(held) == DONE
     assert site.final_runs() == dict.fromkeys(["running", "held", "early", "during"], 1)
     [warning] = warnings()
-    assert ("Unable to contact slurm controller" if site.kind == "slurm" else "qmaster") in warning
+    assert NO_CONTROLLER[site.kind] in warning
 
 
 def test_a_session_opens_during_an_outage_and_knows_what_had_ended(make_site, scheduler):
@@ -166,14 +175,14 @@ def test_a_session_opens_during_an_outage_and_knows_what_had_ended(make_site, sc
         return ending(session.run_job(site.job("over")))
 
     assert elsewhere(earlier) == DONE
-    for name in site.commands:
+    for name in site.wrappers.real:
         site.wrappers.always(name, FAIL)
     running, over = site.session().get_jobs()
     assert over.get_state()[0] is JobState.DONE
     with pytest.raises(DrmCommunicationException, match=WORDS):
         running.get_state()
     wait = running.as_future()
-    for name in site.commands:
+    for name in site.wrappers.real:
         site.wrappers.mend(name)
     site.open_gate()
     assert outcome(wait.result(PATIENCE)) == exited(3)

@@ -9,8 +9,8 @@ import pytest
 
 from drmaa2py import JobState, TerminationReason
 
+from .flavours import SCHEDULERS, SILENCEABLE, cases
 from .site import DONE, PATIENCE, ending, exited, until
-from .wrappers import FAIL, FORGETFUL
 
 DAY = 86400
 
@@ -24,6 +24,7 @@ class FarSide:
         site.wrappers.once(
             site.commands.submit,
             f"cp -a {self.near} {self.far}; find {self.far} -name '*.sh' -exec sed -i '{moved}' {{}} +\n"
+            f"""for word; do shift; set -- "$@" "$(printf %s "$word" | sed '{moved}')"; done\n"""
             f"""(cd {self.far}; {prepare}); sed '{moved}' | real "$@" """,
         )
 
@@ -35,11 +36,11 @@ class FarSide:
 
 
 def silence_history(site):
-    site.wrappers.always(site.commands.accounting, FAIL)
-    if site.kind == "slurm":
-        site.wrappers.always("squeue", FORGETFUL)
+    site.break_accounting()
+    site.forget_ended_jobs()
 
 
+@pytest.mark.parametrize("scheduler", SILENCEABLE)
 def test_a_late_record_is_waited_for(make_site, scheduler):
     site = make_site(scheduler)
     silence_history(site)
@@ -61,6 +62,7 @@ def test_without_a_record_the_scheduler_has_the_last_word(make_site, scheduler):
     assert ending(jobs[2])[:2] == (JobState.FAILED, TerminationReason.EXITED)
 
 
+@pytest.mark.parametrize("scheduler", SILENCEABLE)
 def test_without_a_record_or_a_word_the_job_is_undetermined_and_stays_so(make_site, scheduler):
     site = make_site(scheduler, grace_period=2)
     silence_history(site)
@@ -74,7 +76,7 @@ def test_without_a_record_or_a_word_the_job_is_undetermined_and_stays_so(make_si
 
 @pytest.mark.parametrize("clock_ahead", [0, DAY, -DAY])
 def test_late_output_is_waited_for_whatever_the_far_clock_says(make_site, clock_ahead):
-    site = make_site("slurm", grace_period=PATIENCE * 4)
+    site = make_site("slurm-strict", grace_period=PATIENCE * 4)
     far = FarSide(site)
     job = site.session().run_job(site.job(then="echo hello; exit 3", time_limit="1h"))
     site.final_runs()
@@ -99,7 +101,7 @@ def test_the_callers_clock_does_not_decide_outcomes(make_site, scheduler, monkey
     ]
 
 
-@pytest.mark.parametrize("name", ["slurm", "slurm-bare", "sge"])
+@pytest.mark.parametrize("name", [*SCHEDULERS, *cases("slurm-bare-strict", "slurm-bare")])
 @pytest.mark.parametrize(
     "prepare",
     [

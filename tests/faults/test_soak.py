@@ -1,13 +1,17 @@
 """The short form of the soak."""
 
+import pytest
+
+from .flavours import BARE, LOCAL
 from .hostile_shell import HOSTILE_SHELL
 from .soak import SETTINGS, Soak
 
 
+@pytest.mark.parametrize("backend", [*BARE, LOCAL])
 def test_a_short_soak_loses_nothing_and_runs_nothing_twice(make_site, backend, monkeypatch):
-    name, private = {"slurm": ("slurm-bare", {}), "sge": ("sge", {}), "local": ("local", None)}[backend]
+    private = None if backend == "local" else {}
     # A local job that loses its supervisor is UNDETERMINED only after the grace period.
-    site = make_site(name, private, **{**SETTINGS, **({"grace_period": 15} if backend == "local" else {})})
+    site = make_site(backend, private, **{**SETTINGS, **({"grace_period": 15} if backend == "local" else {})})
     for variable, value in HOSTILE_SHELL.items():
         monkeypatch.setenv(variable, value)
     jobs = 200 if backend == "local" else 60

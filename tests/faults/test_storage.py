@@ -12,6 +12,7 @@ import drmaa2py
 from drmaa2py import InvalidSessionException, OutOfResourceException
 
 from .callers import elsewhere
+from .flavours import case
 from .site import DONE, ending, exited
 
 
@@ -131,7 +132,11 @@ def test_a_torn_last_line_costs_nothing(make_site, backend):
 
 
 @pytest.mark.parametrize(
-    ("name", "damage"), [*(("local", damage) for damage in DAMAGE), ("slurm", "zeroed"), ("sge", "zeroed")]
+    ("name", "damage"),
+    [
+        *(("local", damage) for damage in DAMAGE),
+        *(case(name, "zeroed") for name in ("slurm-strict", "sge", "pbs", "lsf")),
+    ],
 )
 def test_damaged_ids_and_outcomes_are_found_out_again(make_site, warnings, name, damage):
     site = make_site(name)

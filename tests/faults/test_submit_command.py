@@ -8,6 +8,7 @@ import pytest
 from drmaa2py import DrmCommunicationException, JobState, TerminationReason
 
 from .callers import elsewhere
+from .flavours import BARE, SLURMS, case
 from .site import CONTROLLERS, DONE, PATIENCE, ending, exited, until
 from .wrappers import BANNERS, FAIL, LOST_ANSWERS, WORDS
 
@@ -15,7 +16,8 @@ OWN_ID = 'echo "$DRMAA2PY_JOB_ID"'
 # Keeps the request, to be sent by `$here/late` when the test says so.
 DELAYED = f"""
 cat >"$here/script"
-{{ echo 'cd /'; for word in "$0" "$@"; do printf "'%s' " "$word"; done; echo "<'$here/script'"; }} >"$here/late"
+printf '%s\\0' "$0" "$@" >"$here/words"
+echo "cd '$PWD' && xargs -0 -a '$here/words' env <'$here/script'" >"$here/late"
 echo '{WORDS}' >&2; kill -KILL $$
 """
 
@@ -36,7 +38,7 @@ def test_a_job_whose_id_was_lost_is_adopted(make_site, scheduler, fault):
     assert site.final_runs() == {"job": 1}
 
 
-@pytest.mark.parametrize("name", ["slurm-bare", "sge"])
+@pytest.mark.parametrize("name", BARE)
 def test_an_array_that_is_over_before_its_submit_command_fails_is_adopted(make_site, name):
     site = make_site(name)
     ran = f'until [ "$(wc -l <{site.folder}/ledger)" = 3 ]; do sleep 0.2; done'
@@ -81,7 +83,9 @@ def test_a_twin_that_starts_first_becomes_the_job(make_site, scheduler):
     assert site.final_runs() == {"job": 1, "dependant": 1}
 
 
+@pytest.mark.parametrize("scheduler", [*SLURMS, case("sge")])
 def test_a_held_twin_is_removed_from_the_queue(make_site, scheduler):
+    """PBS and LSF are asked only for known ids, so there it stays on hold."""
     site = make_site(scheduler)
     site.wrappers.once(site.commands.submit, DELAYED)
     job = site.session().run_job(site.job(submit_as_hold=True))
@@ -106,16 +110,20 @@ def test_a_submission_that_was_given_up_never_runs_even_if_it_arrives(make_site,
     assert site.final_runs() == {"job": 1}
 
 
-def test_a_frozen_controller_that_wakes_up_runs_the_job_once(make_site, scheduler):
-    site = make_site("slurm-bare" if scheduler == "slurm" else scheduler, private={}, command_timeout=8)
+@pytest.mark.parametrize("name", BARE)
+def test_a_frozen_controller_that_wakes_up_runs_the_job_once(make_site, name):
+    site = make_site(name, private={}, command_timeout=8)
     session = site.session()
     session.render(site.job())  # What it must know of the cluster, it learns now.
-    site.cluster.freeze(CONTROLLERS[scheduler])
-    polls = site.polls()
+    site.cluster.freeze(CONTROLLERS[site.kind])
+    before = site.wrappers.calls(site.commands.search)
     with ThreadPoolExecutor() as pool:
         submission = pool.submit(session.run_job, site.job(then=f"{OWN_ID}; exit 3"))
-        until(lambda: site.polls() > polls or submission.done(), "the search for the job")
-        site.cluster.thaw(CONTROLLERS[scheduler])
+        until(
+            lambda: site.wrappers.calls(site.commands.search) != before or submission.done(),
+            "the search for the job",
+        )
+        site.cluster.thaw(CONTROLLERS[site.kind])
         job = submission.result(PATIENCE)
     assert ending(job) == exited(3)
     assert job.read_output().split() == [job.job_id]
@@ -124,7 +132,7 @@ def test_a_frozen_controller_that_wakes_up_runs_the_job_once(make_site, schedule
 
 def test_a_lost_id_is_found_while_accounting_is_down(make_site, scheduler):
     site = make_site(scheduler, grace_period=5)
-    site.wrappers.always(site.commands.accounting, FAIL)
+    site.break_accounting()
     site.wrappers.once(site.commands.submit, LOST_ANSWERS["fails"])
     job = site.session().run_job(site.job(submit_as_hold=True))
     assert site.queued() == [job.job_id]
@@ -150,15 +158,17 @@ def test_jobs_that_go_in_together_run_once_though_their_release_fails(make_site,
 @pytest.mark.parametrize(
     ("name", "wrapper"),
     [
-        ("slurm", BANNERS),
-        ("slurm", 'echo 2031; real "$@"'),
-        ("slurm", 'printf %s "$(real "$@")"'),
-        ("slurm", 'echo "Submitted batch job $(real "$@")"'),
-        ("slurm", 'echo "$(real "$@");test"'),
-        ("slurm-bare", 'echo "Submitted batch job $(real "$@") on cluster test"'),
-        ("sge", BANNERS),
-        ("sge", 'real "$@"; echo 2031'),
-        ("sge", """echo "Your job $(real "$@") (\\"job 17\\") has been submitted" """),
+        case("slurm-strict", BANNERS),
+        case("slurm-strict", 'echo 2031; real "$@"'),
+        case("slurm-strict", 'printf %s "$(real "$@")"'),
+        case("slurm-strict", 'echo "Submitted batch job $(real "$@")"'),
+        case("slurm-strict", 'echo "$(real "$@");test"'),
+        case("slurm-bare-strict", 'echo "Submitted batch job $(real "$@") on cluster test"'),
+        case("sge", BANNERS),
+        case("sge", 'real "$@"; echo 2031'),
+        case("sge", """echo "Your job $(real "$@") (\\"job 17\\") has been submitted" """),
+        case("pbs", BANNERS),
+        case("lsf", BANNERS),
     ],
     ids=[
         "banners",
@@ -170,6 +180,8 @@ def test_jobs_that_go_in_together_run_once_though_their_release_fails(make_site,
         "sge-banners",
         "sge-number",
         "sge-wordy",
+        "pbs-banners",
+        "lsf-banners",
     ],
 )
 def test_a_site_wrapper_does_not_change_the_id(make_site, name, wrapper):
@@ -186,7 +198,7 @@ def test_a_site_wrapper_does_not_change_the_id(make_site, name, wrapper):
 
 def test_later_calls_reach_the_cluster_that_the_id_named(make_site):
     """The wrappers play a site of two clusters, where only `--clusters=far` reaches the real one."""
-    site = make_site("slurm")
+    site = make_site("slurm-strict")
     site.session().render(site.job())
     site.wrappers.always("sbatch", 'echo "$(real "$@");far"')
     for name in ("squeue", "sacct", "scancel", "scontrol"):

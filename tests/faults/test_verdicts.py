@@ -5,6 +5,7 @@ import pytest
 from drmaa2py import JobState, TerminationReason
 
 from .callers import elsewhere
+from .flavours import BARE, SLURMS, case
 from .site import DONE, ending, exited, until
 from .wrappers import FORGETFUL
 
@@ -31,8 +32,8 @@ def restart(site, job_id):
 
 @pytest.mark.parametrize("source", ["queue", "accounting"])
 def test_out_of_memory_beats_an_exit_status_of_0(make_site, source):
-    """The test cluster has no control groups, so the verdict is written into its real answers."""
-    site = make_site("slurm")
+    """The test cluster limits no memory by control groups, so the verdict is written into its real answers."""
+    site = make_site("slurm-strict")
     out_of_memory = """real "$@" | sed 's/|COMPLETED|/|OUT_OF_MEMORY|/'"""
     if source == "queue":
         site.wrappers.always("squeue", out_of_memory)
@@ -80,7 +81,7 @@ def test_a_dead_node_and_a_preemption_are_named(make_site):
     assert ending(urgent) == DONE
 
 
-@pytest.mark.parametrize("name", ["slurm", "slurm-bare", "sge"])
+@pytest.mark.parametrize("name", [*SLURMS, *BARE, case("pbs")])
 def test_a_job_that_an_administrator_cancels_is_no_success(make_site, name):
     site = make_site(name)
     job = site.session().run_job(site.job(then=EXITS_0_ON_TERM))
@@ -91,7 +92,7 @@ def test_a_job_that_an_administrator_cancels_is_no_success(make_site, name):
 
 
 def test_a_cancel_that_nobody_watched_and_slurm_has_forgotten_is_no_success(make_site):
-    site = make_site("slurm-bare")
+    site = make_site("slurm-bare-strict")
     job_id = elsewhere(lambda: site.session().run_job(site.job(then=EXITS_0_ON_TERM)).job_id)
     await_ready(site)
     site.cluster.admin(["scancel", job_id])
@@ -102,7 +103,7 @@ def test_a_cancel_that_nobody_watched_and_slurm_has_forgotten_is_no_success(make
 
 @pytest.mark.parametrize("watched", [True, False])
 def test_a_requeued_job_has_the_outcome_of_its_last_attempt(make_site, watched):
-    site = make_site("slurm")
+    site = make_site("slurm-strict")
     template = site.job(then=SECOND_ATTEMPT_FAILS, rerunnable=True)
     job_id = elsewhere(lambda: site.session().run_job(template).job_id)
     if watched:
@@ -118,7 +119,7 @@ def test_a_requeued_job_has_the_outcome_of_its_last_attempt(make_site, watched):
 
 
 def test_a_requeued_job_that_is_then_cancelled_keeps_nothing_of_its_first_attempt(make_site):
-    site = make_site("slurm")
+    site = make_site("slurm-strict")
     job = site.session().run_job(site.job(then=EXITS_0_ON_TERM, rerunnable=True))
     await_ready(site)
     site.cluster.admin(["scontrol", "requeuehold", job.job_id])
@@ -128,7 +129,7 @@ def test_a_requeued_job_that_is_then_cancelled_keeps_nothing_of_its_first_attemp
 
 
 def test_a_job_that_is_not_rerunnable_runs_once_though_it_is_requeued(make_site):
-    site = make_site("slurm")
+    site = make_site("slurm-strict")
     job = site.session().run_job(site.job(then=SECOND_ATTEMPT_FAILS))
     await_ready(site)
     site.cluster.admin(["scontrol", "update", f"JobId={job.job_id}", "Requeue=1"])

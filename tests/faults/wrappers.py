@@ -15,21 +15,25 @@ from typing import NamedTuple
 class Commands(NamedTuple):
     submit: str
     status: str
-    accounting: str
+    accounting: str | None
     cancel: str
     release: str
+    search: str
+    """It looks for a job whose id was lost."""
 
 
 COMMANDS = {
-    "slurm": Commands("sbatch", "squeue", "sacct", "scancel", "scontrol"),
-    "sge": Commands("qsub", "qstat", "qacct", "qdel", "qrls"),
+    "slurm": Commands("sbatch", "squeue", "sacct", "scancel", "scontrol", "squeue"),
+    "sge": Commands("qsub", "qstat", "qacct", "qdel", "qrls", "qstat"),
+    "pbs": Commands("qsub", "qstat", None, "qdel", "qrls", "qselect"),
+    "lsf": Commands("bsub", "bjobs", "bhist", "bkill", "bresume", "bjobs"),
 }
 
 _WRAPPER = """\
 #!/bin/sh
 here={here}
 real() {{ {real} "$@"; }}
-echo "{name} $*" >>"$here/calls"
+printf '%s\\n' "$(printf %s "{name} $*" | tr '\\n' ' ')" >>"$here/calls"
 if [ -e "$here/{name}.once" ] && mv "$here/{name}.once" "$here/{name}.$$" 2>/dev/null; then
     . "$here/{name}.$$"
     exit
@@ -50,9 +54,27 @@ HALF = 'answer=$(real "$@"); printf %s "$answer" | head -c $((${#answer} / 2))'
 NO_JOBS = {
     "slurm": 'real "$@" | head -n 1',
     "sge": """echo '<?xml version="1.0"?><job_info><queue_info/><job_info/></job_info>'""",
+    "pbs": 'for word; do case $word in [0-9]*) echo "qstat: Unknown Job Id $word" >&2 ;; esac; done; exit 153',
+    "lsf": 'for word; do case $word in [0-9]*) echo "Job <$word> is not found" >&2 ;; esac; done; exit 255',
 }
 #: An squeue that forgets a job as it ends, as qstat always does. Not by grep, which other tests' job names upset.
 FORGETFUL = 'real "$@" --states=PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED,COMPLETING'
+
+#: The same for bjobs, which is asked only for the jobs that it lists as unfinished.
+FORGETFUL_BJOBS = """\
+live=$(real -w 2>/dev/null | cut -d ' ' -f 1) asked= kept=
+for word; do
+    shift
+    case $word in [0-9]*)
+        asked=yes
+        echo "$live" | grep -qx "${word%%[!0-9]*}" || { echo "Job <$word> is not found" >&2; continue; }
+        kept=yes ;;
+    esac
+    set -- "$@" "$word"
+done
+[ "$asked" = "$kept" ] || exit 255
+real "$@"
+"""
 
 #: The submit command makes the job, and its caller does not learn the id.
 LOST_ANSWERS = {
@@ -73,7 +95,7 @@ class Wrappers:
     def __init__(self, folder, contact):
         self.folder = Path(folder)
         self.folder.mkdir()
-        self.real = {name: shutil.which(name) for name in COMMANDS.get(contact, ())}
+        self.real = {name: shutil.which(name) for name in COMMANDS.get(contact, ()) if name}
         (self.folder / "calls").touch()
         for name, real in self.real.items():
             wrapper = self.folder / name
