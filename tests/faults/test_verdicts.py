@@ -92,7 +92,7 @@ def test_a_job_that_an_administrator_cancels_is_no_success(make_site, name):
 
 
 def test_a_cancel_that_nobody_watched_and_slurm_has_forgotten_is_no_success(make_site):
-    site = make_site("slurm-bare-strict")
+    site = make_site("slurm-bare")
     job_id = elsewhere(lambda: site.session().run_job(site.job(then=EXITS_0_ON_TERM)).job_id)
     await_ready(site)
     site.cluster.admin(["scancel", job_id])
