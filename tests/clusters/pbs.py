@@ -62,6 +62,11 @@ class Pbs(Cluster):
     def grant_reservations(self, user, granted):
         self._qmgr(f"set server acl_resv_users={user if granted else self.administrator}")
 
+    def start_daemon(self, name):
+        if name == "server":  # One that stops in good order stops the database too.
+            super().start_daemon("database")
+        super().start_daemon(name)
+
     def _check_packages(self):
         if PREFIX_VARIABLE not in os.environ or os.getuid():
             raise NotSetUp(f"the pbs test cluster needs root, and OpenPBS's prefix in {PREFIX_VARIABLE}")

@@ -295,3 +295,16 @@ def test_a_task_that_is_preempted_by_requeue_says_so_and_runs_once(private_clust
         )
         plain_job("-q", "urgent", "-l", "ncpus=32")
         assert [(end(task), task.read_output()) for task in tasks] == [("FAILED PREEMPTED", "began\n")] * 2
+
+
+@pytest.mark.parametrize("flavour", FLAVOURS)
+def test_jobs_outlive_a_restart_of_the_server(private_cluster, flavour):
+    cluster = private_cluster(flavour)
+    with session() as jobs:
+        running = jobs.run_job(sh("echo began; until [ -e go ]; do sleep 0.1; done; exit 3"))
+        waiting = jobs.run_job(sh("true", after_any=[running]))
+        wait_until(running.read_output, "the command")
+        cluster.stop_daemon("server")
+        Path("go").touch()
+        cluster.start_daemon("server")
+        assert [end(running), end(waiting)] == ["FAILED EXITED", "DONE"]
