@@ -7,7 +7,7 @@ from drmaa2py._cli import options
 from drmaa2py._cli.exits import FAILURE, Failure
 from drmaa2py._cli.lookup import JobLookup
 from drmaa2py._cli.parser import Arguments, Parser
-from drmaa2py._cli.terminal import say, without_command
+from drmaa2py._cli.terminal import say
 
 
 def _options(parser: Parser) -> None:
@@ -28,7 +28,7 @@ def _control(call: str, arguments: Arguments) -> int:
             except DrmCommunicationException:
                 raise
             except (Drmaa2Exception, Failure) as error:
-                say(without_command(str(error)))
+                say(str(error))
                 status = FAILURE
     return status
 

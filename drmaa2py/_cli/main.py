@@ -18,7 +18,7 @@ from drmaa2py._cli.exits import (
     by_signal,
     interrupted_by_signals,
 )
-from drmaa2py._cli.terminal import discard, say, without_command
+from drmaa2py._cli.terminal import discard, say
 
 
 def main() -> int:
@@ -50,10 +50,9 @@ def main() -> int:
 
 
 def _message(error: Exception) -> str:
-    if isinstance(error, Failure | UsageError):  # tested apart, since the next test loads the library
+    # In this order, since the second test loads the library.
+    if isinstance(error, Failure | UsageError) or isinstance(error, drmaa2py.Drmaa2Exception):  # noqa: SIM101
         return str(error)
-    if isinstance(error, drmaa2py.Drmaa2Exception):
-        return without_command(str(error))
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return f"internal error: {error!r}; --verbose shows where"

@@ -13,7 +13,7 @@ from drmaa2py._cli.exits import FAILURE, UsageError
 from drmaa2py._cli.lookup import JobLookup, temporary_session
 from drmaa2py._cli.output import Column
 from drmaa2py._cli.parser import Arguments, Parser
-from drmaa2py._cli.terminal import say, without_command
+from drmaa2py._cli.terminal import say
 
 
 def submit_options(parser: Parser) -> None:
@@ -119,7 +119,7 @@ def estimate(arguments: Arguments) -> int:
         sys.stdout.flush()
         for each in placements:
             if each.problem:
-                say(f"{each.contact}: {without_command(each.problem)}")
+                say(f"{each.contact}: {each.problem}")
     return FAILURE if all(each.problem for each in placements) else 0
 
 

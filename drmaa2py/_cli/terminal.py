@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 import sys
 import textwrap
 import unicodedata
@@ -44,11 +43,6 @@ def wrapped(text: str, room: int, indent: int) -> str:
 
 def one_line(text: str) -> str:
     return printable("; ".join(filter(None, map(str.strip, text.split("\n")))))
-
-
-def without_command(message: str) -> str:
-    """A scheduler's refusal ends in the whole command line, which buries the reason. `--verbose` shows it."""
-    return re.sub(r"(?s)(?<!no message) \(exit status -?\d+ from: .*\)(?=\]?$)", "", message)
 
 
 def columns(stream: TextIO) -> int | None:

@@ -70,6 +70,7 @@ def test_a_site_that_hides_its_machines_is_well(cluster, monkeypatch):
     monkeypatch.delenv("DRMAA2PY_CONTACT")
     cluster("slurm-strict")
     assert re.search("machines not shown to you.* ok test job .* All is well. Try", doctor_output(status=0))
+    drmaa2py("doctor", "--slots", 2, "--time", "5m")
 
 
 def test_a_filter_that_wants_a_time_limit(private_cluster, monkeypatch):
