@@ -81,9 +81,12 @@ def test_by_default_the_interchange_needs_a_private_key_and_workers_open_no_port
         def shakes_hands(context, port):
             with context.socket(zmq.DEALER) as socket:
                 socket.linger = 0
-                with socket.get_monitor_socket(~(zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_DELAYED) & 0xFFFF) as events:
+                wanted = 0xFFFF & ~(zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_DELAYED)
+                with socket.get_monitor_socket(wanted, f"inproc://events-{port}") as events:
                     socket.connect(f"tcp://127.0.0.1:{port}")
-                    return recv_monitor_message(events)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED
+                    first = recv_monitor_message(events)["event"]
+                    socket.disable_monitor()
+                return first == zmq.EVENT_HANDSHAKE_SUCCEEDED
 
         with load(JobTemplate()) as kernel:
             executor, in_block = kernel.config.executors[0], ports_of_the_block().result()
