@@ -1,4 +1,4 @@
-"""Fixtures for all tests. Started by root, pytest goes on as an ordinary user: see clusters/keeper.py."""
+"""Fixtures for all tests. Started by root, pytest goes on as an ordinary user: see clusters/service.py."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ def pytest_configure(config):
     # A run that a shell started with `&` ignores these two, and so would every program that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
-    if not hasattr(config, "workerinput"):  # A pytest-xdist worker inherits the keeper and the user.
+    if not hasattr(config, "workerinput"):  # A pytest-xdist worker inherits the service and the user.
         prepare_run(config)
 
 

@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 import drmaa2py as drmaa2
-from drmaa2py.testing import _far, _record, _require_pytest
+from drmaa2py.testing import _recording, _remote, _require_pytest
+from drmaa2py.testing._contact import submit_host
 
 
 def _seconds(text: str) -> float:
@@ -18,8 +19,8 @@ def _seconds(text: str) -> float:
 
 def _scratch(contact: str, text: str) -> str:
     try:
-        if _far.is_remote(contact):
-            with _far.scratch_folder(contact, text):
+        if submit_host(contact).is_remote:
+            with _remote.scratch_folder(contact, text):
                 return text
         os.makedirs(text, mode=0o700, exist_ok=True)
         os.rmdir(tempfile.mkdtemp(dir=text))
@@ -30,7 +31,11 @@ def _scratch(contact: str, text: str) -> str:
 
 def _path_or_name(contact: str, text: str | None) -> str | None:
     """Each test runs in a folder of its own, where a relative path would lead nowhere."""
-    return os.path.abspath(text) if text and os.path.exists(text) and not _far.is_remote(contact) else text
+    return (
+        os.path.abspath(text)
+        if text and os.path.exists(text) and not submit_host(contact).is_remote
+        else text
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -75,7 +80,7 @@ def main() -> int:
     try:
         _require_pytest()
         if arguments.record:
-            _record.begin(arguments.record)
+            _recording.begin(arguments.record)
         scheduler = _scheduler(arguments.contact)
         scratch = arguments.scratch and _scratch(arguments.contact, arguments.scratch)
     except (ImportError, OSError, drmaa2.Drmaa2Exception) as error:

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import drmaa2py as drmaa2
-from drmaa2py.testing import _record
+from drmaa2py.testing import _recording
 
 Fields = dict[str, Any]
 
@@ -66,5 +66,5 @@ def listed_jobs(filter: Fields) -> list[str]:
 
 
 if __name__ == "__main__":
-    _record.join()
+    _recording.join()
     print(json.dumps(globals()[sys.argv[1]](*json.load(sys.stdin))))

@@ -17,21 +17,19 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import Capability, Job, JobArray, JobInfo, JobTemplate, MachineInfo, QueueInfo
-from drmaa2py._forks import cached
-from drmaa2py._site.config import load_config
-from drmaa2py._site.scheduler import choose_contact
-from drmaa2py._site.settings import resolve
-from drmaa2py._site.this_host import ThisHost
-from drmaa2py.testing import _far
+from drmaa2py.backend import cached
+from drmaa2py.testing import _remote
+from drmaa2py.testing._contact import job_folder, submit_host
 
 T = TypeVar("T")
-AnyPath = Path | _far.FarPath
+AnyPath = Path | _remote.RemotePath
 
-# Shell text. Each loop also ends with the scratch folder, so no job outlives a run that went wrong.
+# Shell text. A gate is a file that a job waits for, and a heartbeat is a file that grows while a process lives.
+# Each loop also ends with the scratch folder, so no job outlives a run that went wrong.
 NAP = "sleep 0.2 2>/dev/null || sleep 1"
 AT_GATE = f'while [ -d "$PWD" ] && [ ! -e gate ]; do {NAP}; done'
 FOR_EVER = f'while [ -d "$PWD" ]; do {NAP}; done'
-PULSE = f'while [ -d "$PWD" ]; do echo >> pulse; {NAP}; done'
+HEARTBEAT = f'while [ -d "$PWD" ]; do echo >> heartbeat; {NAP}; done'
 
 
 def sh(script: str = ":", *args: Any, **fields: Any) -> JobTemplate:
@@ -69,15 +67,15 @@ class Lab:
     """One test's view of a contact. Jobs start in `folder`, and `here` is the current directory.
 
     The two are the same but over SSH. There `folder`, `path`, `shell`, `user`, `home` and `environment` are
-    the far side's, and out of the reach of `os`.
+    the remote host's, and out of the reach of `os`.
     """
 
     def __init__(self, contact: str, folder: str, patience: float, monkeypatch: pytest.MonkeyPatch) -> None:
         self.contact = contact
         self.patience = patience
         self.session = drmaa2.create_job_session("conformance", contact)
-        self._host = self.session._scheduler.host
-        self.is_remote = self._host.is_remote
+        self._host = submit_host(contact)
+        self.is_remote = self.session.is_remote
         self.folder, self.here = self.path(folder), Path.cwd()
         self._monkeypatch = monkeypatch
         self._monitor: drmaa2.MonitoringSession | None = None
@@ -85,13 +83,13 @@ class Lab:
     def path(self, path: str | None) -> AnyPath:
         """A path as jobs see it."""
         assert path
-        return _far.FarPath(self._host, path) if self.is_remote else Path(path)
+        return _remote.RemotePath(self._host, path) if self.is_remote else Path(path)
 
     def shell(self, script: str, *args: object) -> str:
         """What shell text prints in `folder`, on the machine that submits. It must succeed."""
         script = f'cd "$1" || exit; shift\n{script}'
         if self.is_remote:
-            return _far.shell(self._host, script, self.folder, *args)
+            return _remote.shell(self._host, script, self.folder, *args)
         return subprocess.check_output(
             ["/bin/sh", "-c", script, "sh", self.folder, *map(str, args)], text=True
         )
@@ -161,11 +159,11 @@ class Lab:
     def has(self, name: str) -> bool:
         return name in names(self.folder)  # NFS remembers a missing name, but not past a listing.
 
-    def pulse_has_stopped(self) -> bool:
-        """Whether no `PULSE` loop has run for several of its beats."""
-        before = (self.folder / "pulse").read_bytes()
+    def heartbeat_has_stopped(self) -> bool:
+        """Whether no `HEARTBEAT` loop has run for several of its beats."""
+        before = (self.folder / "heartbeat").read_bytes()
         time.sleep(1.5)
-        return (self.folder / "pulse").read_bytes() == before
+        return (self.folder / "heartbeat").read_bytes() == before
 
     def until(self, condition: Callable[[], T | None], what: str, *, pause: float = 0.1) -> T:
         """The first true result of `condition`."""
@@ -283,16 +281,14 @@ class Topic:
     def lab(self, contact: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Lab]:
         monkeypatch.setenv("DRMAA2PY_POLL_INTERVAL", os.environ.get("DRMAA2PY_POLL_INTERVAL", "3"))
         with contextlib.ExitStack() as stack:
-            if _far.is_remote(contact):
+            if submit_host(contact).is_remote:
                 stack.enter_context(_working_under(None, monkeypatch))
-                top = stack.enter_context(_far.scratch_folder(contact, self.scratch))
+                top = stack.enter_context(_remote.scratch_folder(contact, self.scratch))
                 monkeypatch.setenv("DRMAA2PY_JOB_DIR", f"{top}/state/jobs")
                 folder = f"{top}/work"
                 contact += f"{'&' if '?' in contact else '?'}directory={folder}"
             else:
-                config = load_config()
-                settings = resolve(None, config, choose_contact(contact, config).job_dir)
-                root = Path(self.scratch or ThisHost().job_dir(settings.job_dir, settings.state_dir))
+                root = Path(self.scratch or job_folder(contact))
                 root.mkdir(mode=0o700, parents=True, exist_ok=True)
                 folder = stack.enter_context(_working_under(root, monkeypatch))
             monkeypatch.setenv("DRMAA2PY_CONTACT", contact)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from drmaa2py.testing import _record
+from drmaa2py.testing import _recording
 
 _COLOURS = {"works": "green", "skipped": "yellow", "FAILS": "red"}
 
@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    _record.join()
+    _recording.join()
     config.pluginmanager.register(_Table())
 
 
@@ -53,8 +53,8 @@ def _print(terminal: Any, rows: Mapping[tuple[str, str], tuple[str, str]]) -> No
     for topic, members in groupby(sorted(rows), key=lambda row: row[0]):
         terminal.line(topic, bold=True)
         for row in members:
-            verdict, reason = rows[row]
-            terminal.write(f"  {verdict:<9}", **{_COLOURS[verdict]: True})
+            result, reason = rows[row]
+            terminal.write(f"  {result:<9}", **{_COLOURS[result]: True})
             terminal.line(f"{row[1]}: {reason}" if reason else row[1])
-    counts = Counter(verdict for verdict, _ in rows.values())
+    counts = Counter(result for result, _ in rows.values())
     terminal.line(f"{counts['works']} work, {counts['FAILS']} fail, {counts['skipped']} skipped")

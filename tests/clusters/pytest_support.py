@@ -8,14 +8,14 @@ import pytest
 
 from .base import MissingPackages, NotSetUp
 from .launchers import MPIRUN, confine, is_mpich
-from .remote import start_keeper
+from .remote import start_service
 from .user import become, ensure_test_user, hand_over
 
 
 def prepare_run(config):
-    """Start the keeper, then give up root. This must come before pytest-xdist starts its workers."""
+    """Start the service, then give up root. This must come before pytest-xdist starts its workers."""
     if os.getuid() != 0:
-        config.add_cleanup(start_keeper(os.getuid()))
+        config.add_cleanup(start_service(os.getuid()))
     else:
         _give_up_root(config)
     if is_mpich():
@@ -27,7 +27,7 @@ def prepare_run(config):
 
 def _give_up_root(config):
     user = ensure_test_user()
-    config.add_cleanup(start_keeper(user.pw_uid))
+    config.add_cleanup(start_service(user.pw_uid))
     if hasattr(config, "cache"):
         hand_over(config.cache.mkdir("clusters").parents[1], user)
     become(user)

@@ -1,4 +1,4 @@
-"""The tests' side of the keeper: starting it, and using the clusters that it owns."""
+"""The tests' side of the cluster service: starting it, and using the clusters that it owns."""
 
 import contextlib
 import dataclasses
@@ -13,14 +13,15 @@ from pathlib import Path
 
 from .base import ClusterError, client_environment
 
-#: Holds the keeper's socket, for pytest-xdist's workers to inherit.
-KEEPER_VARIABLE = "DRMAA2TEST_KEEPER"
+#: Holds the service's socket, for pytest-xdist's workers to inherit.
+SERVICE_VARIABLE = "DRMAA2TEST_SERVICE"
+KEEPER_VARIABLE = SERVICE_VARIABLE
 
 
-def start_keeper(client_uid):
-    """Start this run's keeper. Return a function that ends it, and waits until its clusters are gone."""
+def start_service(client_uid):
+    """Start this run's service. Return a function that ends it, and waits until its clusters are gone."""
     process = subprocess.Popen(
-        [sys.executable, "-m", f"{__package__}.keeper", str(client_uid), str(os.getpid())],
+        [sys.executable, "-m", f"{__package__}.service", str(client_uid), str(os.getpid())],
         cwd=Path(__file__).parents[2],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -30,8 +31,8 @@ def start_keeper(client_uid):
     with process.stdout:
         address = process.stdout.readline().strip()
     if not address:
-        raise ClusterError(f"the cluster keeper exited with status {process.wait()}")
-    os.environ[KEEPER_VARIABLE] = address
+        raise ClusterError(f"the cluster service exited with status {process.wait()}")
+    os.environ[SERVICE_VARIABLE] = address
 
     def end():
         with contextlib.suppress(EOFError, OSError):  # It may leave before it answers.
@@ -53,7 +54,7 @@ def _ask(address, request, *args):
 
 def _forwarded(method):
     def call(self, *args, **kwargs):
-        return _ask(self.keeper, "call", self.key, method, args, kwargs)
+        return _ask(self.service, "call", self.key, method, args, kwargs)
 
     return call
 
@@ -62,7 +63,7 @@ def _forwarded(method):
 class RemoteCluster:
     """A running cluster, as a test sees it. The methods are those of `Cluster`."""
 
-    keeper: str
+    service: str
     key: int
     name: str
     contact: str
@@ -74,13 +75,13 @@ class RemoteCluster:
 
     @classmethod
     def shared(cls, name, **options):
-        keeper = os.environ[KEEPER_VARIABLE]
-        return cls(keeper, **_ask(keeper, "shared", name, options))
+        service = os.environ[SERVICE_VARIABLE]
+        return cls(service, **_ask(service, "shared", name, options))
 
     @classmethod
     def private(cls, name, **options):
-        keeper = os.environ[KEEPER_VARIABLE]
-        return cls(keeper, **_ask(keeper, "private", name, options))
+        service = os.environ[SERVICE_VARIABLE]
+        return cls(service, **_ask(service, "private", name, options))
 
     @property
     def environment(self):
@@ -108,17 +109,18 @@ class RemoteCluster:
     logs = _forwarded("logs")
 
     def stop(self):
-        _ask(self.keeper, "stop", self.key)
+        _ask(self.service, "stop", self.key)
 
 
 class RemoteSshd(RemoteCluster):
     """A running `Sshd`, as a test sees it."""
 
     @functools.cached_property
-    def far(self):
+    def remote(self):
         """The `user`, `home` and `port`."""
         return types.SimpleNamespace(**_forwarded("describe")(self))
 
+    far = property(lambda self: self.remote)
     as_user = _forwarded("as_user")
     confine_mpirun = _forwarded("confine_mpirun")
     password = _forwarded("password")

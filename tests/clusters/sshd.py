@@ -58,7 +58,7 @@ class Sshd(Cluster):
         return {"user": self._user.pw_name, "home": self._user.pw_dir, "port": self._port}
 
     def as_user(self, script, *args, input=b"", check=True):
-        """Run shell text as the far user in their home, with the scheduler at hand. Return its output."""
+        """Run shell text as the remote user in their home, with the scheduler at hand. Return its output."""
         path = os.pathsep.join([*self._far_folders, SYSTEM_PATH])
         done = subprocess.run(
             ["/bin/sh", "-c", script, "sh", *map(str, args)],
@@ -76,13 +76,13 @@ class Sshd(Cluster):
         return done.stdout
 
     def confine_mpirun(self):
-        """Keep the far user's MPICH on loopback, as `prepare_run` does for the tests' own."""
+        """Keep the remote user's MPICH on loopback, as `prepare_run` does for the tests' own."""
         folder = Path(self._user.pw_dir, "bin")
         if is_mpich() and not (folder / "mpirun").exists():
             confine("mpirun", folder, **MPIRUN)
 
     def password(self):
-        """The far user's password. They have one only from the first call until the server's end."""
+        """The remote user's password. They have one only from the first call until the server's end."""
         if self._password is None:
             self._password = secrets.token_urlsafe()
             self._change_user(["chpasswd", "-c", "SHA256"], f"{self._user.pw_name}:{self._password}\n")
@@ -93,7 +93,7 @@ class Sshd(Cluster):
         return (self.folder / "sshd.log").read_text(errors="replace").count("Accepted ")
 
     def drop_connections(self):
-        """Cut every connection. What runs on the far side sees only its pipes close."""
+        """Cut every connection. What runs on the remote host sees only its pipes close."""
         self._signal_connections(signal.SIGKILL)
 
     def freeze_connections(self):

@@ -25,7 +25,7 @@ def run_command(contact, *options):
 
 
 def table(done):
-    """The rows that a run of the command printed, as {text: verdict}."""
+    """The rows that a run of the command printed, as {text: result}."""
     _, title, rows = done.stdout.partition("what works on")
     assert title, done.stdout + done.stderr
-    return {text: verdict for verdict, text in re.findall(r"^  (works|skipped|FAILS) +(.*)$", rows, re.M)}
+    return {text: result for result, text in re.findall(r"^  (works|skipped|FAILS) +(.*)$", rows, re.M)}

@@ -51,7 +51,7 @@ def test_a_backend_with_one_slot_and_few_features_passes_and_each_skip_has_its_r
     assert done.returncode == 0, done.stdout
     assert rows["undeclared fields are refused by name"] == rows["undeclared calls are refused"] == "works"
     assert rows["suspend stops a job and resume continues it: suspend is not declared"] == "skipped"
-    assert all(row.endswith("is not declared") for row, verdict in rows.items() if verdict == "skipped")
+    assert all(row.endswith("is not declared") for row, result in rows.items() if result == "skipped")
 
 
 def test_a_run_is_recorded_from_all_processes_and_leaves_nothing_behind(cluster, tmp_path):
@@ -74,11 +74,11 @@ def test_a_run_is_recorded_from_all_processes_and_leaves_nothing_behind(cluster,
     assert list(scratch.iterdir()) == []
 
 
-def test_a_run_over_ssh_works_in_a_far_folder_and_leaves_nothing_behind(private_sshd):
+def test_a_run_over_ssh_works_in_a_remote_folder_and_leaves_nothing_behind(private_sshd):
     server, contact = private_sshd(), "slurm+ssh://login"
-    done = run_command(contact, "--scratch=~/far scratch", "-k", "streams__relative_paths")
+    done = run_command(contact, "--scratch=~/remote scratch", "-k", "streams__relative_paths")
     assert (done.returncode, list(table(done).values())) == (0, ["works"]), done.stdout
-    assert server.as_user("ls -A 'far scratch'") == b""
+    assert server.as_user("ls -A 'remote scratch'") == b""
     refused = run_command(contact, "--scratch=/dev/null/folder")
     assert refused.returncode == 2 and "--scratch: cannot write in /dev/null/folder" in refused.stderr
 

@@ -110,8 +110,8 @@ def test_reservations_work_for_a_user_with_the_right(private_cluster, flavour):
     cluster = private_cluster(flavour)
     if not cluster.user_is_admin:
         refused = run_command(cluster.contact, "-k", "reservations__last_across")
-        ((row, verdict),) = table(refused).items()
-        assert (verdict, refused.returncode) == ("skipped", 0)
+        ((row, result),) = table(refused).items()
+        assert (result, refused.returncode) == ("skipped", 0)
         assert "no right to reserve" in row
         cluster.grant_reservations(cluster.user, True)
     done = run_command(cluster.contact, "-k", "reservations__ and not undeclared")

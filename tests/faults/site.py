@@ -13,6 +13,8 @@ from ..clusters import wait_until
 from .wrappers import COMMANDS, FAIL, FORGETFUL, FORGETFUL_BJOBS, Wrappers
 
 PATIENCE = 180
+#: Each job adds its name to this file. Removing it opens every gate, which is a file that a job waits for.
+RUN_LOG = "ledger"
 CONTROLLERS = {"slurm": "slurmctld", "sge": "qmaster", "pbs": "server", "lsf": "mbatchd"}
 DONE = (JobState.DONE, TerminationReason.EXITED, 0)
 
@@ -50,7 +52,8 @@ class Site:
         )
         self.job_name = f"fault{os.urandom(4).hex()}"
         self.sessions = []
-        (self.folder / "ledger").touch()
+        self.run_log = self.folder / RUN_LOG
+        self.run_log.touch()
 
     def session(self, name="s"):
         self.sessions.append(
@@ -59,9 +62,9 @@ class Site:
         return self.sessions[-1]
 
     def job(self, name="job", then="exit 0", *, gate=None, **fields):
-        """A job that signs the ledger, waits until its gate is open if it has one, and runs `then`."""
-        lines = [f'echo "{name}${{DRMAA2PY_INDEX:+.$DRMAA2PY_INDEX}}" >>ledger']
-        lines += [f"until [ -e {gate} ] || [ ! -e ledger ]; do sleep 0.2; done"] if gate else []
+        """A job that adds its name to the run log, waits until its gate is open if it has one, and runs `then`."""
+        lines = [f'echo "{name}${{DRMAA2PY_INDEX:+.$DRMAA2PY_INDEX}}" >>{RUN_LOG}']
+        lines += [f"until [ -e {gate} ] || [ ! -e {RUN_LOG} ]; do sleep 0.2; done"] if gate else []
         return JobTemplate(
             remote_command="/bin/sh",
             args=["-c", "\n".join([*lines, then])],
@@ -74,14 +77,14 @@ class Site:
         (self.folder / gate).touch()
 
     def runs(self):
-        """How often each job has run so far, by the ledger."""
-        return collections.Counter((self.folder / "ledger").read_text().split())
+        """How often each job has run so far, by the run log."""
+        return collections.Counter(self.run_log.read_text().split())
 
     def await_start(self, name="job", times=1):
         until(lambda: self.runs()[name] >= times, f"{name} to start")
 
     def final_runs(self):
-        """The ledger once nothing more can run."""
+        """The run log once nothing more can run."""
         until(lambda: not self.queued(), "the queue to drain")
         return self.runs()
 

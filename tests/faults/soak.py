@@ -1,4 +1,4 @@
-"""Submit many jobs under a seeded mix of faults, and compare the library's answers with the jobs' own ledger.
+"""Submit many jobs under a seeded mix of faults, and compare the library's answers with the jobs' own run log.
 
 The seed fixes the jobs and the order of the faults. What each fault strikes still depends on timing.
 """
@@ -8,6 +8,7 @@ import collections
 import contextlib
 import functools
 import logging
+import multiprocessing
 import os
 import random
 import re
@@ -16,6 +17,7 @@ import signal
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import drmaa2py
@@ -28,10 +30,10 @@ from drmaa2py import (
 )
 
 from ..clusters import FLAVOURS
-from ..clusters.remote import RemoteCluster, start_keeper
+from ..clusters.remote import RemoteCluster, start_service
 from ..clusters.user import become, ensure_test_user
 from . import wrappers
-from .callers import Caller, elsewhere, interrupted_at, killed_at
+from .callers import Caller, interrupted_at, killed_at
 from .hostile_shell import HOSTILE_SHELL
 from .site import CONTROLLERS, PATIENCE, Site, exited, outcome, until
 
@@ -39,7 +41,7 @@ SETTINGS = {"command_timeout": 10, "grace_period": 60, "poll_interval": 2}
 CANCELLED = (JobState.FAILED, TerminationReason.CANCELLED, None)
 LOST = (JobState.UNDETERMINED, TerminationReason.LOST, None)
 #: A job's last line, with the outcome that it leads to.
-FATES = {
+ENDINGS = {
     **{f"exit {status}": exited(status) for status in (0, 1, 3, 97, 98, 99, 100, 137, 255)},
     "sleep 1": exited(0),
     "kill -KILL $$": (JobState.FAILED, TerminationReason.SIGNALED, None),
@@ -64,21 +66,21 @@ class Batch(NamedTuple):
 
     key: str
     kind: str
-    fates: list
+    last_lines: list
 
     @property
     def names(self):
-        numbers = range(1, len(self.fates) + 1)
+        numbers = range(1, len(self.last_lines) + 1)
         return [f"{self.key}{'.' if self.kind == 'array' else '-'}{n}" for n in numbers]
 
     def submit(self, site, session):
         if self.kind == "array":
-            cases = "".join(f"{n}) {fate} ;;\n" for n, fate in enumerate(self.fates, 1))
+            cases = "".join(f"{n}) {last_line} ;;\n" for n, last_line in enumerate(self.last_lines, 1))
             template = site.job(self.key, f"case $DRMAA2PY_INDEX in\n{cases}esac")
-            return session.run_bulk_jobs(template, 1, len(self.fates), key=self.key).jobs
+            return session.run_bulk_jobs(template, 1, len(self.last_lines), key=self.key).jobs
         templates = [
-            site.job(name, fate, submit_as_hold=self.kind == "cancelled", priority=-(n % 2) or None)
-            for n, (name, fate) in enumerate(zip(self.names, self.fates, strict=True))
+            site.job(name, last_line, submit_as_hold=self.kind == "cancelled", priority=-(n % 2) or None)
+            for n, (name, last_line) in enumerate(zip(self.names, self.last_lines, strict=True))
         ]
         return session.run_jobs(templates, keys=self.names)
 
@@ -109,7 +111,7 @@ def plan(count, dice):
     while count:
         kind = dice.choices(["single", "cancelled", "sweep", "array"], [6, 1, 2, 2])[0]
         size = min(dice.randint(2, 24) if kind in ("sweep", "array") else 1, count)
-        batches.append(Batch(f"b{len(batches)}", kind, dice.choices(list(FATES), k=size)))
+        batches.append(Batch(f"b{len(batches)}", kind, dice.choices(list(ENDINGS), k=size)))
         count -= size
     return batches
 
@@ -124,29 +126,34 @@ def persist(call):
     return until(attempt, "a call to get through")[0]
 
 
+def stored_outcomes(settings):
+    with drmaa2py.open_job_session("s", settings=settings) as session:
+        return {job.job_id: outcome(job.last_info) for job in session.get_jobs()}
+
+
 class Soak:
     def __init__(self, site, seed):
         self.site, self.dice = site, random.Random(seed)
         self.faults = collections.Counter()
         self.session = site.session()
         self.cancels = 0
-        self._mendings = []
+        self._repairs = []
 
     def run(self, count):
         batches, ids = plan(count, self.dice), {}
         for batch in batches:
-            self._mend(before=time.monotonic())
+            self._repair(before=time.monotonic())
             if self.dice.random() < 0.3:
-                self.dice.choice(self._weathers())()
+                self.dice.choice(self._lasting_faults())()
             if self.site.commands and self.dice.random() < 0.4:
                 self._break_submit_command()
             ids.update(zip(batch.names, self._submit(batch), strict=True))
             until(self._has_room, "room in the queue")
-        self._mend(before=float("inf"))
-        return self._judge(batches, ids)
+        self._repair(before=float("inf"))
+        return self._compare(batches, ids)
 
     def _has_room(self):
-        self._mend(before=time.monotonic())
+        self._repair(before=time.monotonic())
         return len(self.session.get_jobs()) - len(self.site.runs()) < MOST_IN_QUEUE + self.cancels
 
     def _pick(self, what, choices):
@@ -156,23 +163,23 @@ class Soak:
 
     # Faults that last a while.
 
-    def _weathers(self):
+    def _lasting_faults(self):
         if not self.site.commands:
             return [self._kill_supervisor, self._tear_journal]
         commands = [self._break_status, *[self._break_accounting] * bool(self.site.commands.accounting)]
         return [*commands * 3, self._stop_controller, self._tear_journal]
 
-    def _for_a_while(self, mend):
-        self._mendings.append((time.monotonic() + self.dice.uniform(1, 6), mend))
+    def _for_a_while(self, repair):
+        self._repairs.append((time.monotonic() + self.dice.uniform(1, 6), repair))
 
-    def _mend(self, before):
-        for mending in [mending for mending in self._mendings if mending[0] < before]:
-            self._mendings.remove(mending)
-            mending[1]()
+    def _repair(self, before):
+        for due in [due for due in self._repairs if due[0] < before]:
+            self._repairs.remove(due)
+            due[1]()
 
     def _break(self, command, what, faults):
         self.site.wrappers.always(command, self._pick(what, faults))
-        self._for_a_while(functools.partial(self.site.wrappers.mend, command))
+        self._for_a_while(functools.partial(self.site.wrappers.repair, command))
 
     def _break_status(self):
         faults = {**BROKEN_ANSWERS, "lists no job": wrappers.NO_JOBS[self.site.kind]}
@@ -183,7 +190,7 @@ class Soak:
 
     def _stop_controller(self):
         cluster, name = self.site.cluster, CONTROLLERS[self.site.kind]
-        self._mend(before=float("inf"))
+        self._repair(before=float("inf"))
         if self._pick("controller", {"is frozen": True, "is down": False}):
             cluster.freeze(name)
             self._for_a_while(functools.partial(cluster.thaw, name))
@@ -225,10 +232,10 @@ class Soak:
         self.site.wrappers.once(self.site.commands.submit, self._pick("submit command", faults))
 
     def _submit(self, batch):
-        """The jobs' ids. Other processes make the calls, so that this one can go on mending."""
+        """The jobs' ids. Other processes make the calls, so that this one can go on repairing."""
         trouble = self.dice.choices([None, "is killed", "gets Ctrl-C", "has 3 rivals"], [4, 3, 2, 1])[0]
         stop = {
-            "is killed": killed_at(self.dice.randrange(10 if len(batch.fates) == 1 else 20)),
+            "is killed": killed_at(self.dice.randrange(10 if len(batch.last_lines) == 1 else 20)),
             "gets Ctrl-C": interrupted_at(self.dice.randrange(400)),
         }.get(trouble)
 
@@ -259,25 +266,25 @@ class Soak:
         return answers[0]
 
     def _await(self, caller):
-        until(lambda: self._mend(before=time.monotonic()) or caller.has_finished(), "a caller")
+        until(lambda: self._repair(before=time.monotonic()) or caller.has_finished(), "a caller")
         return caller.result()
 
     # The comparison.
 
-    def _judge(self, batches, ids):
+    def _compare(self, batches, ids):
         """Both this process, which watched all along, and a new one must give the true answers."""
         jobs = self.session.get_jobs()
         for _ in self.session.as_completed(jobs, PATIENCE * 3):
             pass
         watched = {job.job_id: outcome(job.last_info) for job in jobs}
-        reread = elsewhere(self._reread)
+        reread = self._reread()
         runs = self.site.final_runs()
         lost, twice, wrong, undetermined = [], [], [], 0
         for batch in batches:
-            for name, fate in zip(batch.names, batch.fates, strict=True):
-                truth, times = (CANCELLED, 0) if batch.kind == "cancelled" else (FATES[fate], 1)
+            for name, last_line in zip(batch.names, batch.last_lines, strict=True):
+                truth, times = (CANCELLED, 0) if batch.kind == "cancelled" else (ENDINGS[last_line], 1)
                 answers = watched.pop(ids[name], None), reread.get(ids[name])
-                case = (name, ids[name], fate, f"ran {runs[name]} times", *answers)
+                case = (name, ids[name], last_line, f"ran {runs[name]} times", *answers)
                 if runs[name] > times:
                     twice.append(case)
                 elif runs[name] < times or None in answers:
@@ -290,10 +297,9 @@ class Soak:
         return Result(len(ids), lost, twice, wrong, undetermined, +self.faults)
 
     def _reread(self):
-        # Other settings give another watcher, which shares no memory with the one inherited by fork.
-        settings = self.site.settings.replace(poll_interval=1)
-        with drmaa2py.open_job_session("s", settings=settings) as session:
-            return {job.job_id: outcome(job.last_info) for job in session.get_jobs()}
+        """In a new interpreter, since a forked one would inherit what this one knows."""
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(stored_outcomes, self.site.settings).result(PATIENCE)
 
 
 def main():
@@ -305,7 +311,7 @@ def main():
     logging.basicConfig(level=logging.ERROR)
     with contextlib.ExitStack() as stack:
         user = ensure_test_user() if os.getuid() == 0 else None
-        stack.callback(start_keeper(user.pw_uid if user else os.getuid()))
+        stack.callback(start_service(user.pw_uid if user else os.getuid()))
         if user:
             become(user)
         cluster = None if arguments.cluster == "local" else RemoteCluster.private(arguments.cluster)
@@ -317,7 +323,7 @@ def main():
         result = Soak(site, arguments.seed).run(arguments.jobs)
         print(f"{result}, in {time.monotonic() - started:.0f} s")
     if result.lost or result.twice or result.wrong:
-        sys.exit(f"The ledger, the journal and the job folder are kept in {folder}")
+        sys.exit(f"The run log, the journal and the job folder are kept in {folder}")
     shutil.rmtree(folder)
 
 

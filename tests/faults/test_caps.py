@@ -44,23 +44,21 @@ def test_jobs_go_in_whole_or_not_at_all_or_piece_by_piece(site):
     too_many = [site.job(f"mixed{n}", priority=-n) for n in range(CAP)]
     with pytest.raises(TryLaterException):
         session.run_jobs(too_many)
-    until(lambda: site.queued() == [blocker.job_id], "the parts to be taken back")
+    until(lambda: site.queued() == [blocker.job_id], "the parts to be rolled back")
     with pytest.raises(TryLaterException) as caught:
         session.run_bulk_jobs(site.job(), 1, 8, key="k")
     assert REFUSALS[site.kind] in caught.value.output
-    until(lambda: site.queued() == [blocker.job_id], "the parts to be taken back")
+    until(lambda: site.queued() == [blocker.job_id], "the parts to be rolled back")
     assert session.get_jobs() == [blocker]
 
-    def feed():
+    def submit_in_pieces():
         return site.session().run_bulk_jobs(site.job(), 1, 8, key="k", wait_for_room=True)
 
-    # The first feeder is killed once some tasks have run, with a piece just gone in.
+    # The first caller is killed once some tasks have run, with a piece just gone in.
     submit = site.commands.submit
-    with site.wrappers.broken(
-        submit, f'real "$@" || exit; ! grep -q job {site.folder}/ledger || kill -KILL $PPID'
-    ):
-        assert elsewhere(lambda: bool(feed())) is None
-    array = feed()
+    with site.wrappers.broken(submit, f'real "$@" || exit; ! grep -q job {site.run_log} || kill -KILL $PPID'):
+        assert elsewhere(lambda: bool(submit_in_pieces())) is None
+    array = submit_in_pieces()
     site.open_gate()
     infos = session.wait_all_terminated([*array.jobs, blocker], PATIENCE)
     assert [outcome(info) for info in infos] == [DONE] * 9

@@ -31,7 +31,7 @@ def test_a_caller_killed_at_any_point_can_run_again(make_site, name, submit, rer
     site = make_site(name)
     site.session().render(site.job())
 
-    def doomed(point):
+    def killed(point):
         session = site.session(f"s{point}")
         with killed_at(point):
             return bool(submit(site, session, f"p{point}"))
@@ -41,7 +41,7 @@ def test_a_caller_killed_at_any_point_can_run_again(make_site, name, submit, rer
 
     ids = []
     for last in itertools.count():
-        survived = elsewhere(doomed, last)
+        survived = elsewhere(killed, last)
         if rerun == "at_once":
             ids += elsewhere(again, last)
         if survived:
@@ -80,7 +80,7 @@ def test_eight_processes_that_race_for_a_key_get_one_job(make_site, backend, sub
 
 def test_a_submit_command_that_outlives_its_caller_causes_no_second_run(make_site, scheduler):
     site = make_site(scheduler)
-    gate = f"until [ -e {site.folder}/send ] || [ ! -e {site.folder}/ledger ]; do sleep 0.2; done"
+    gate = f"until [ -e {site.folder}/send ] || [ ! -e {site.run_log} ]; do sleep 0.2; done"
     site.wrappers.once(
         site.commands.submit,
         f'cat >"$here/script"; kill -KILL $PPID; {gate}; real "$@" <"$here/script" >"$here/sent"',
@@ -102,7 +102,7 @@ def test_a_job_without_a_key_is_not_lost_with_its_caller(make_site, scheduler):
     assert site.final_runs() == {"job": 1}
 
 
-def test_half_of_a_split_array_is_taken_back(make_site):
+def test_half_of_a_split_array_is_rolled_back(make_site):
     site = make_site("slurm-bare-strict")
     site.wrappers.once("sbatch", 'real "$@"')
     with site.wrappers.broken("sbatch", "kill -KILL $PPID"):

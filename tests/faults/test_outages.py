@@ -127,7 +127,7 @@ def test_a_stale_list_is_no_requeue(make_site, scheduler, events):
     job = site.session().run_job(site.job("stale", "exit 3", gate="go"))
     site.await_start("stale")
     site.await_polls()
-    site.wrappers.mend(site.commands.status)
+    site.wrappers.repair(site.commands.status)
     site.open_gate()
     assert ending(job) == exited(3)
     assert (job.job_id, JobState.REQUEUED) not in events
@@ -183,7 +183,7 @@ def test_a_session_opens_during_an_outage_and_knows_what_had_ended(make_site, sc
         running.get_state()
     wait = running.as_future()
     for name in site.wrappers.real:
-        site.wrappers.mend(name)
+        site.wrappers.repair(name)
     site.open_gate()
     assert outcome(wait.result(PATIENCE)) == exited(3)
 

@@ -15,24 +15,24 @@ from .site import DONE, PATIENCE, ending, exited, until
 DAY = 86400
 
 
-class FarSide:
+class NodeView:
     """Gives the next job a copy of the job folder, whose changes the caller sees only when they are shown."""
 
     def __init__(self, site, prepare=":"):
-        self.near, self.far = site.job_dir, site.folder / "far"
-        moved = f"s|{self.near}|{self.far}|g"
+        self.callers, self.nodes = site.job_dir, site.folder / "node-view"
+        moved = f"s|{self.callers}|{self.nodes}|g"
         site.wrappers.once(
             site.commands.submit,
-            f"cp -a {self.near} {self.far}; find {self.far} -name '*.sh' -exec sed -i '{moved}' {{}} +\n"
+            f"cp -a {self.callers} {self.nodes}; find {self.nodes} -name '*.sh' -exec sed -i '{moved}' {{}} +\n"
             f"""for word; do shift; set -- "$@" "$(printf %s "$word" | sed '{moved}')"; done\n"""
-            f"""(cd {self.far}; {prepare}); sed '{moved}' | real "$@" """,
+            f"""(cd {self.nodes}; {prepare}); sed '{moved}' | real "$@" """,
         )
 
     def show(self, pattern, clock_ahead=0):
-        for path in self.far.rglob(pattern):
+        for path in self.nodes.rglob(pattern):
             text = re.sub(r"\b\d{10}\b", lambda epoch: str(int(epoch[0]) + clock_ahead), path.read_text())
-            (draft := self.far / "draft").write_text(text)
-            shutil.move(draft, self.near / path.relative_to(self.far))
+            (draft := self.nodes / "draft").write_text(text)
+            shutil.move(draft, self.callers / path.relative_to(self.nodes))
 
 
 def silence_history(site):
@@ -44,18 +44,18 @@ def silence_history(site):
 def test_a_late_record_is_waited_for(make_site, scheduler):
     site = make_site(scheduler)
     silence_history(site)
-    far = FarSide(site)
+    view = NodeView(site)
     job = site.session().run_job(site.job(then="exit 3"))
     assert site.final_runs() == {"job": 1}
     site.await_polls()
     assert job.last_info.termination_reason is None
-    far.show("*.rec")
+    view.show("*.rec")
     assert ending(job) == exited(3)
 
 
 def test_without_a_record_the_scheduler_has_the_last_word(make_site, scheduler):
     site = make_site(scheduler, grace_period=20)
-    FarSide(site)
+    NodeView(site)
     jobs = site.session().run_jobs([site.job(f"j{status}", f"exit {status}") for status in (0, 3, 97)])
     assert [ending(job) for job in jobs[:2]] == [DONE, exited(3)]
     # The job script itself exits 97 when it cannot reach the job folder.
@@ -66,26 +66,26 @@ def test_without_a_record_the_scheduler_has_the_last_word(make_site, scheduler):
 def test_without_a_record_or_a_word_the_job_is_undetermined_and_stays_so(make_site, scheduler):
     site = make_site(scheduler, grace_period=2)
     silence_history(site)
-    far = FarSide(site)
+    view = NodeView(site)
     job = site.session().run_job(site.job())
     assert ending(job) == (JobState.UNDETERMINED, TerminationReason.LOST, None)
     assert "job_dir" in job.last_info.annotation
-    far.show("*.rec")
+    view.show("*.rec")
     assert job.get_state()[0] is JobState.UNDETERMINED
 
 
 @pytest.mark.parametrize("clock_ahead", [0, DAY, -DAY])
-def test_late_output_is_waited_for_whatever_the_far_clock_says(make_site, clock_ahead):
+def test_late_output_is_waited_for_whatever_the_nodes_clock_says(make_site, clock_ahead):
     site = make_site("slurm-strict", grace_period=PATIENCE * 4)
-    far = FarSide(site)
+    view = NodeView(site)
     job = site.session().run_job(site.job(then="echo hello; exit 3", time_limit="1h"))
     site.final_runs()
-    far.show("*.rec", clock_ahead)
+    view.show("*.rec", clock_ahead)
     assert ending(job) == exited(3)
     with ThreadPoolExecutor() as pool:
         output = pool.submit(job.read_output)
         time.sleep(0.5)  # Only a reader that looks before the file shows can fail.
-        far.show("*.out")
+        view.show("*.out")
         assert output.result(PATIENCE) == "hello\n"
 
 
@@ -113,7 +113,7 @@ def test_the_callers_clock_does_not_decide_outcomes(make_site, scheduler, monkey
 )
 def test_a_job_that_cannot_write_to_the_job_folder_says_what_to_set(make_site, name, prepare):
     site = make_site(name, grace_period=20)
-    FarSide(site, prepare)
+    NodeView(site, prepare)
     job = site.session().run_job(site.job())
     assert ending(job) == (JobState.FAILED, TerminationReason.START_FAILURE, None)
     if "JobLaunchFailure" in job.last_info.annotation:

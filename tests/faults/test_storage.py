@@ -142,8 +142,8 @@ def test_damaged_ids_and_outcomes_are_found_out_again(make_site, warnings, name,
     site = make_site(name)
     journal = write_history(site)
     lines = journal.read_bytes().splitlines(keepends=True)
-    for op, which in ((b'"placed"', 1), (b'"ended"', 0)):
-        at = [at for at, line in enumerate(lines) if op in line][which]
+    for kind, which in ((b'"placed"', 1), (b'"ended"', 0)):
+        at = [at for at, line in enumerate(lines) if kind in line][which]
         lines[at] = DAMAGE[damage](lines[at])
     journal.write_bytes(b"".join(lines))
     assert_history_holds(site)

@@ -41,7 +41,7 @@ def test_a_job_whose_id_was_lost_is_adopted(make_site, scheduler, fault):
 @pytest.mark.parametrize("name", BARE)
 def test_an_array_that_is_over_before_its_submit_command_fails_is_adopted(make_site, name):
     site = make_site(name)
-    ran = f'until [ "$(wc -l <{site.folder}/ledger)" = 3 ]; do sleep 0.2; done'
+    ran = f'until [ "$(wc -l <{site.run_log})" = 3 ]; do sleep 0.2; done'
     site.wrappers.once(site.commands.submit, f'real "$@" >/dev/null; {ran}; {FAIL}')
     array = site.session().run_bulk_jobs(site.job(then="exit $DRMAA2PY_INDEX"), 1, 3)
     assert [ending(job) for job in array.jobs] == [exited(1), exited(2), exited(3)]
@@ -49,7 +49,7 @@ def test_an_array_that_is_over_before_its_submit_command_fails_is_adopted(make_s
 
 
 @pytest.mark.parametrize("moment", ["running", "ended", "reaped"])
-def test_a_late_twin_never_runs(make_site, scheduler, moment):
+def test_a_late_duplicate_never_runs(make_site, scheduler, moment):
     site = make_site(scheduler)
     site.wrappers.once(site.commands.submit, DELAYED)
     job = site.session().run_job(site.job(then=OWN_ID, gate="go", rerunnable=True))
@@ -60,7 +60,7 @@ def test_a_late_twin_never_runs(make_site, scheduler, moment):
     if moment == "reaped":
         job.reap()
     send_delayed_request(site)
-    until(lambda: set(site.queued()) <= {job.job_id}, "the twin to go")
+    until(lambda: set(site.queued()) <= {job.job_id}, "the duplicate to go")
     site.open_gate()
     assert site.final_runs() == {"job": 1}
     if moment != "reaped":
@@ -68,13 +68,13 @@ def test_a_late_twin_never_runs(make_site, scheduler, moment):
         assert job.read_output().split() == [job.job_id]
 
 
-def test_a_twin_that_starts_first_becomes_the_job(make_site, scheduler):
+def test_a_duplicate_that_starts_first_becomes_the_job(make_site, scheduler):
     site = make_site(scheduler)
     session, submit = site.session(), site.commands.submit
     site.wrappers.once(submit, DELAYED)
-    twin_first = f'rm "$here/{submit}.always"; sh "$here/late" >/dev/null'
-    started = f"until [ -s {site.folder}/ledger ]; do sleep 0.2; done"
-    site.wrappers.always(submit, f'{twin_first}; {started}; real "$@"')
+    duplicate_first = f'rm "$here/{submit}.always"; sh "$here/late" >/dev/null'
+    started = f"until [ -s {site.run_log} ]; do sleep 0.2; done"
+    site.wrappers.always(submit, f'{duplicate_first}; {started}; real "$@"')
     job = session.run_job(site.job(then=f"{OWN_ID}; exit 3", gate="go"))
     dependant = session.run_job(site.job("dependant", after_failure=[job]))
     site.open_gate()
@@ -84,13 +84,13 @@ def test_a_twin_that_starts_first_becomes_the_job(make_site, scheduler):
 
 
 @pytest.mark.parametrize("scheduler", [*SLURMS, case("sge")])
-def test_a_held_twin_is_removed_from_the_queue(make_site, scheduler):
+def test_a_held_duplicate_is_removed_from_the_queue(make_site, scheduler):
     """PBS and LSF are asked only for known ids, so there it stays on hold."""
     site = make_site(scheduler)
     site.wrappers.once(site.commands.submit, DELAYED)
     job = site.session().run_job(site.job(submit_as_hold=True))
     send_delayed_request(site)
-    until(lambda: site.queued() == [job.job_id], "the twin to go")
+    until(lambda: site.queued() == [job.job_id], "the duplicate to go")
     job.terminate()
 
 
@@ -145,7 +145,7 @@ def test_jobs_that_go_in_together_run_once_though_their_release_fails(make_site,
     session = site.session()
     templates = [site.job("a"), site.job("b", priority=-1)]
     session.render(templates[1])
-    started = f"until [ -s {site.folder}/ledger ]; do sleep 0.2; done"
+    started = f"until [ -s {site.run_log} ]; do sleep 0.2; done"
     site.wrappers.once(site.commands.release, f'real "$@" >/dev/null; {started}; {FAIL}' if acts else FAIL)
     try:
         jobs = session.run_jobs(templates, keys=["a", "b"])

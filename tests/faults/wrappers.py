@@ -109,9 +109,11 @@ class Wrappers:
     def always(self, name, fault):
         self._put(f"{name}.always", fault)
 
-    def mend(self, name):
+    def repair(self, name):
         for kind in ("once", "always"):
             (self.folder / f"{name}.{kind}").unlink(missing_ok=True)
+
+    mend = repair
 
     @contextlib.contextmanager
     def broken(self, name, fault):
@@ -119,7 +121,7 @@ class Wrappers:
         try:
             yield
         finally:
-            self.mend(name)
+            self.repair(name)
 
     def calls(self, *names):
         """The command lines so far."""

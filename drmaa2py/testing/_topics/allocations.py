@@ -9,7 +9,7 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import Allocation, JobTemplate, Step
-from drmaa2py.testing._lab import AT_GATE, FOR_EVER, PULSE, Lab, Topic, outcome, sh, state
+from drmaa2py.testing._lab import AT_GATE, FOR_EVER, HEARTBEAT, Lab, Topic, outcome, sh, state
 
 EXITS_0_ON_TERM = f"trap 'echo saved; exit 0' TERM\n: > begun\n{FOR_EVER}"
 ALLOCATE_AND_STAY = """
@@ -107,12 +107,12 @@ class Allocations(Topic):
 
     def test_allocations__an_interrupt_gives_the_machines_back(self, lab: Lab) -> None:
         with pytest.raises(KeyboardInterrupt), allocate(lab) as allocation:
-            steps = run_two_in_turn(allocation, PULSE)
-            lab.until(lambda: lab.has("pulse"), "the step to begin")
+            steps = run_two_in_turn(allocation, HEARTBEAT)
+            lab.until(lambda: lab.has("heartbeat"), "the step to begin")
             raise KeyboardInterrupt
         assert outcome(allocation.job.last_info) == "FAILED CANCELLED", allocation.job.last_info
         assert outcomes(lab, *steps) == ["FAILED CANCELLED"] * 2
-        assert lab.pulse_has_stopped()
+        assert lab.heartbeat_has_stopped()
 
     def test_allocations__a_request_that_times_out_is_withdrawn(self, lab: Lab) -> None:
         lab.needs("allocate", "submit_as_hold")
@@ -131,17 +131,17 @@ class Allocations(Topic):
     def test_allocations__the_machines_are_given_back_when_the_caller_is_killed(self, lab: Lab) -> None:
         lab.needs("allocate")
         with subprocess.Popen(
-            [sys.executable, "-c", ALLOCATE_AND_STAY, PULSE],
+            [sys.executable, "-c", ALLOCATE_AND_STAY, HEARTBEAT],
             env=os.environ | {"DRMAA2PY_GRACE_PERIOD": "8"},
             stdin=subprocess.PIPE,
         ) as caller:
-            lab.until(lambda: lab.has("pulse") or caller.poll() is not None, "the step to begin")
+            lab.until(lambda: lab.has("heartbeat") or caller.poll() is not None, "the step to begin")
             caller.kill()
         assert caller.returncode == -signal.SIGKILL
         [job] = lab.session.get_jobs()
         assert lab.outcomes(job) == ["FAILED EXITED"]
         assert "no sign of life for 8 seconds" in job.read_error()
-        lab.until(lab.pulse_has_stopped, "the step to end")
+        lab.until(lab.heartbeat_has_stopped, "the step to end")
 
     def test_allocations__are_refused_where_undeclared(self, lab: Lab) -> None:
         if not lab.session.supports("allocate"):

@@ -4,7 +4,7 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import PARAMETRIC_INDEX, Job
-from drmaa2py.testing._lab import AT_GATE, FOR_EVER, PULSE, Lab, Topic, ids, outcome, sh, state
+from drmaa2py.testing._lab import AT_GATE, FOR_EVER, HEARTBEAT, Lab, Topic, ids, outcome, sh, state
 
 COUNT_PEERS = ': > "running.$1"; sleep 1; ls running.* | wc -l; rm "running.$1"'
 
@@ -87,15 +87,15 @@ class Arrays(Topic):
         lab.needs("suspend", "resume")
         if not lab.machine_names(2):
             pytest.skip("no machine has two slots")
-        array = lab.run_array(f': > pulse; : > "begun$1"; {PULSE}', 2)
+        array = lab.run_array(f': > heartbeat; : > "begun$1"; {HEARTBEAT}', 2)
         lab.until(lambda: lab.has("begun1") and lab.has("begun2"), "both tasks to begin")
         lab.until(lambda: {state(task) for task in array.jobs} == {"RUNNING"}, "both tasks to be RUNNING")
         array.suspend()
         assert [state(task) for task in array.jobs] == ["SUSPENDED"] * 2
-        lab.until(lab.pulse_has_stopped, "both tasks to stop")
+        lab.until(lab.heartbeat_has_stopped, "both tasks to stop")
         array.resume()
         assert [state(task) for task in array.jobs] == ["RUNNING"] * 2
-        lab.until(lambda: not lab.pulse_has_stopped(), "the tasks to go on")
+        lab.until(lambda: not lab.heartbeat_has_stopped(), "the tasks to go on")
         array.terminate()
         assert lab.outcomes(*array.jobs) == ["FAILED CANCELLED"] * 2
 

@@ -7,7 +7,7 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import Container, JobTemplate
-from drmaa2py.testing._lab import PULSE, Lab, Topic, outcome, sh
+from drmaa2py.testing._lab import HEARTBEAT, Lab, Topic, outcome, sh
 
 ODD = 'it\'s $(echo "not") `run`, \\ $HOME\n é'
 DEAF = "trap '' TERM INT HUP"
@@ -59,17 +59,17 @@ class Containers(Topic):
             assert step.read_output() == "inside\n"
 
     def test_containers__end_with_terminate_even_if_deaf_to_it(self, lab: Lab) -> None:
-        job = lab.running(PULSE, prelude=f"{DEAF}; : > pulse", container=self._container(lab))
+        job = lab.running(HEARTBEAT, prelude=f"{DEAF}; : > heartbeat", container=self._container(lab))
         job.terminate()
         assert lab.outcomes(job) == ["FAILED CANCELLED"]
-        lab.until(lab.pulse_has_stopped, "the container to end")
+        lab.until(lab.heartbeat_has_stopped, "the container to end")
 
     def test_containers__end_at_the_time_limit(self, lab: Lab) -> None:
-        (lab.folder / "pulse").touch()
-        assert lab.outcomes(lab.run(PULSE, time_limit=5, container=self._container(lab))) == [
+        (lab.folder / "heartbeat").touch()
+        assert lab.outcomes(lab.run(HEARTBEAT, time_limit=5, container=self._container(lab))) == [
             "FAILED TIME_LIMIT"
         ]
-        lab.until(lab.pulse_has_stopped, "the container to end")
+        lab.until(lab.heartbeat_has_stopped, "the container to end")
 
     def test_containers__what_is_missing_is_a_start_failure_that_names_it(self, lab: Lab) -> None:
         box, absent = self._container(lab), str(lab.folder / "absent")

@@ -4,9 +4,9 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import Job
-from drmaa2py.testing._lab import AT_GATE, FOR_EVER, PULSE, Lab, Topic, from_now, state
+from drmaa2py.testing._lab import AT_GATE, FOR_EVER, HEARTBEAT, Lab, Topic, from_now, state
 
-WITH_CHILDREN = f"({PULSE}) &\n(trap '' TERM INT HUP; {PULSE}) &\nwait"
+WITH_CHILDREN = f"({HEARTBEAT}) &\n(trap '' TERM INT HUP; {HEARTBEAT}) &\nwait"
 
 
 def check_only_valid(lab: Lab, job: Job, *valid: str) -> None:
@@ -23,7 +23,7 @@ def check_cancels_with_children(lab: Lab, job: Job) -> None:
     job.terminate()
     assert state(job) == "FAILED"
     assert lab.outcomes(job) == ["FAILED CANCELLED"]
-    lab.until(lab.pulse_has_stopped, "the job's child processes to end")
+    lab.until(lab.heartbeat_has_stopped, "the job's child processes to end")
 
 
 class Control(Topic):
@@ -68,14 +68,14 @@ class Control(Topic):
 
     def test_control__suspend_stops_a_job_and_resume_continues_it(self, lab: Lab) -> None:
         lab.needs("suspend", "resume")
-        job = lab.running(f'({PULSE}) &\n{AT_GATE}\nkill "$!"', prelude=": > pulse")
+        job = lab.running(f'({HEARTBEAT}) &\n{AT_GATE}\nkill "$!"', prelude=": > heartbeat")
         job.suspend()
         assert state(job) == "SUSPENDED"
-        lab.until(lab.pulse_has_stopped, "the job's child process to stop")
+        lab.until(lab.heartbeat_has_stopped, "the job's child process to stop")
         check_only_valid(lab, job, "resume", "terminate")
         job.resume()
         assert state(job) == "RUNNING"
-        lab.until(lambda: not lab.pulse_has_stopped(), "the job's child process to go on")
+        lab.until(lambda: not lab.heartbeat_has_stopped(), "the job's child process to go on")
         lab.open_gate()
         assert lab.outcomes(job) == ["DONE"]
 
@@ -100,15 +100,15 @@ class Control(Topic):
 
     def test_control__terminate_ends_a_running_job_and_its_children(self, lab: Lab) -> None:
         job = lab.running(WITH_CHILDREN)
-        lab.until(lambda: lab.has("pulse"), "the job's child processes to start")
+        lab.until(lambda: lab.has("heartbeat"), "the job's child processes to start")
         check_cancels_with_children(lab, job)
 
     def test_control__terminate_ends_a_suspended_job_and_its_children(self, lab: Lab) -> None:
         lab.needs("suspend")
         job = lab.running(WITH_CHILDREN)
-        lab.until(lambda: lab.has("pulse"), "the job's child processes to start")
+        lab.until(lambda: lab.has("heartbeat"), "the job's child processes to start")
         job.suspend()
-        lab.until(lab.pulse_has_stopped, "the job's child processes to stop")
+        lab.until(lab.heartbeat_has_stopped, "the job's child processes to stop")
         check_cancels_with_children(lab, job)
 
     def test_control__a_terminated_job_that_exits_0_has_still_failed(self, lab: Lab) -> None:

@@ -102,4 +102,4 @@ class Environment(Topic):
         if lab.is_remote:
             assert lab.shell("ls -ld ../state/jobs").startswith("drwx------")
             search = 'grep -rlF -e "$1" ../state/jobs; :'
-            lab.until(lambda: not lab.shell(search, secret), "them to leave the far job folder")
+            lab.until(lambda: not lab.shell(search, secret), "them to leave the remote job folder")

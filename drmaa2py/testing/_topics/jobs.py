@@ -34,10 +34,10 @@ class Jobs(Topic):
     def test_jobs__info_tells_where_a_job_runs(self, lab: Lab) -> None:
         queues = [queue.name for queue in lab.listed_queues()]
         job = lab.running()
-        placed = lab.until(lambda: job.get_info().allocated_machines, "the job's machine to be known")
-        assert len(placed) == 1
+        allocated = lab.until(lambda: job.get_info().allocated_machines, "the job's machine to be known")
+        assert len(allocated) == 1
         with contextlib.suppress(drmaa2.DeniedByDrmsException):  # The site hides its machines.
-            assert placed[0].machine_name in [each.name for each in lab.monitor.get_all_machines(None)]
+            assert allocated[0].machine_name in [each.name for each in lab.monitor.get_all_machines(None)]
         lab.until(lambda: job.get_info().queue_name in (queues or [None]), "the job's queue to be known")
         info = job.get_info()
         assert info.slots
@@ -49,15 +49,15 @@ class Jobs(Topic):
         def found(**fields: Any) -> list[str]:
             return ids(lab.session.get_jobs(JobInfo(**fields)))
 
-        good, bad = lab.run(job_name="twin"), lab.run("exit 3", job_name="twin")
+        good, bad = lab.run(job_name="same"), lab.run("exit 3", job_name="same")
         killed = lab.run("kill -s KILL $$")
         lab.finish(good, bad, killed)
         live = lab.run(AT_GATE)
         assert ids(lab.session.get_jobs()) == found() == ids([good, bad, killed, live])
         assert found(job_id=bad.job_id) == found(exit_status=3) == ids([bad])
-        assert found(job_name="twin") == ids([good, bad])
+        assert found(job_name="same") == ids([good, bad])
         assert found(job_state=JobState.FAILED) == ids([bad, killed])
-        assert found(job_name="twin", job_state=JobState.DONE) == ids([good])
+        assert found(job_name="same", job_state=JobState.DONE) == ids([good])
         assert found(terminating_signal="SIGKILL") == ids([killed])
         assert found(finish_time=from_now(-86400)) == ids([good, bad, killed])
         assert found(annotation="is ignored") == found(submission_time=from_now(-86400)) == found()

@@ -6,7 +6,7 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import Job
-from drmaa2py.testing._lab import FOR_EVER, PULSE, Lab, Topic, outcome, sh
+from drmaa2py.testing._lab import FOR_EVER, HEARTBEAT, Lab, Topic, outcome, sh
 from drmaa2py.testing._topics.limits import EXITS_0_ON_TERM
 from drmaa2py.testing._topics.warning import SOON, counting, warnings
 
@@ -107,11 +107,13 @@ class Parallel(Topic):
 
     def test_parallel__terminate_ends_every_copy(self, lab: Lab) -> None:
         nodes = _nodes(lab)
-        job = _per_node(lab, f': > "begun$DRMAA2PY_NODE_RANK"; echo >> pulse; {PULSE}')
-        lab.until(lambda: lab.has("pulse") and all(lab.has(f"begun{n}") for n in range(nodes)), "all copies")
+        job = _per_node(lab, f': > "begun$DRMAA2PY_NODE_RANK"; echo >> heartbeat; {HEARTBEAT}')
+        lab.until(
+            lambda: lab.has("heartbeat") and all(lab.has(f"begun{n}") for n in range(nodes)), "all copies"
+        )
         job.terminate()
         assert lab.outcomes(job) == ["FAILED CANCELLED"]
-        lab.until(lab.pulse_has_stopped, "the copies to end")
+        lab.until(lab.heartbeat_has_stopped, "the copies to end")
 
     def test_parallel__the_time_limit_fails_copies_that_exit_0(self, lab: Lab) -> None:
         assert lab.outcomes(_per_node(lab, EXITS_0_ON_TERM, time_limit=3)) == ["FAILED TIME_LIMIT"]

@@ -13,7 +13,7 @@ from drmaa2py.testing._lab import Lab, Topic, state
 SLOTS = 'echo "$DRMAA2PY_SLOTS"'
 
 
-def _placed(lab: Lab, **fields: Any) -> JobInfo:
+def _while_running(lab: Lab, **fields: Any) -> JobInfo:
     """The info of a job with these fields, from while it ran."""
     job = lab.running(**fields)
     lab.until(lambda: job.get_info().allocated_machines and job.get_info().queue_name, "the job's place")
@@ -41,7 +41,7 @@ def _least_busy(lab: Lab, count: int = 1) -> list[str]:
 class Resources(Topic):
     def test_resources__queue_name(self, lab: Lab) -> None:
         queue = lab.queue().name
-        assert _placed(lab, queue_name=queue).queue_name == queue
+        assert _while_running(lab, queue_name=queue).queue_name == queue
 
     def test_resources__queue_name_other_than_the_default(self, lab: Lab) -> None:
         """The job stays held, since such a queue may be meant for special work."""
@@ -61,7 +61,7 @@ class Resources(Topic):
         lab.needs("min_slots")
         _machines(lab, slots=2)
         assert int(lab.outputs(lab.run(SLOTS, min_slots=2))[0]) >= 2
-        info = _placed(lab, min_slots=2)
+        info = _while_running(lab, min_slots=2)
         assert (info.slots or 0) >= 2
         assert len(_names(info)) == 1
 
@@ -74,18 +74,18 @@ class Resources(Topic):
     def test_resources__nodes(self, lab: Lab) -> None:
         lab.needs("nodes")
         _machines(lab, count=2)
-        assert len(set(_names(_placed(lab, nodes=2)))) == 2
+        assert len(set(_names(_while_running(lab, nodes=2)))) == 2
 
     def test_resources__candidate_machines_mean_any_of_them(self, lab: Lab) -> None:
         lab.needs("candidate_machines")
         candidates = _least_busy(lab)[-2:]
-        (chosen,) = _names(_placed(lab, candidate_machines=candidates))
+        (chosen,) = _names(_while_running(lab, candidate_machines=candidates))
         assert chosen in candidates
 
     def test_resources__excluded_machines(self, lab: Lab) -> None:
         lab.needs("excluded_machines")
         excluded = _least_busy(lab, count=2)[:-1]
-        (chosen,) = _names(_placed(lab, excluded_machines=excluded))
+        (chosen,) = _names(_while_running(lab, excluded_machines=excluded))
         assert chosen not in excluded
 
     def test_resources__features(self, lab: Lab) -> None:
@@ -94,7 +94,7 @@ class Resources(Topic):
         wanted = max((machine.features or [] for machine in machines), key=len, default=[])
         if not wanted:
             pytest.skip("no machine of the default queue lists a feature")
-        (chosen,) = _names(_placed(lab, features=wanted))
+        (chosen,) = _names(_while_running(lab, features=wanted))
         assert set(wanted) <= set(lab.monitor.get_all_machines([chosen])[0].features or ())
 
     def test_resources__gpus(self, lab: Lab) -> None:
@@ -103,7 +103,7 @@ class Resources(Topic):
         if machine is None or not machine.gpus:
             pytest.skip("no machine of the default queue lists a GPU")
         kind = {"gpu_type": machine.gpus[0].type} if lab.session.supports("gpu_type") else {}
-        (chosen,) = _names(_placed(lab, gpus=1, **kind))
+        (chosen,) = _names(_while_running(lab, gpus=1, **kind))
         assert lab.monitor.get_all_machines([chosen])[0].gpus
 
     def test_resources__machine_os_and_machine_arch(self, lab: Lab) -> None:

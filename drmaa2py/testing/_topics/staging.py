@@ -62,7 +62,7 @@ class Staging(Topic):
         source = "absent"
         if (
             lab.is_remote
-        ):  # The caller's files go with the submission, so only a far one can be missing later.
+        ):  # The caller's files go with the submission, so only a remote one can be missing later.
             with pytest.raises(InvalidArgumentException, match=re.escape(str(lab.here / source))):
                 lab.run(": > ran", stage_in_files={source: "copy"})
             source = f"{WORKING_DIR}/absent"

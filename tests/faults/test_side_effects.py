@@ -39,7 +39,7 @@ print(json.dumps([work, lazy, threading.active_count()]))
 USER = """
 import json, logging, os, signal, sys
 
-def household():
+def process_state():
     mask = os.umask(0o027)
     handlers = [str(signal.getsignal(number)) for number in sorted(signal.valid_signals())]
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
@@ -49,7 +49,7 @@ def watch(event, args):
     assert not (event == "socket.__new__" and args[1] not in (-1, 1)), "a network socket"
 
 os.umask(0o027)
-before = household()
+before = process_state()
 sys.addaudithook(watch)
 import drmaa2py
 settings, template = map(json.loads, sys.argv[2:])
@@ -58,7 +58,7 @@ with drmaa2py.create_job_session("s", sys.argv[1], settings=drmaa2py.Settings.fr
     assert job.as_future().result().exit_status == 0
     job.get_info()
     job.reap()
-assert household() == before
+assert process_state() == before
 """
 
 

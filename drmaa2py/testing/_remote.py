@@ -1,4 +1,4 @@
-"""Files and commands on the far side of an SSH contact."""
+"""Files and commands on the remote host of an SSH contact."""
 
 import contextlib
 import os
@@ -7,15 +7,8 @@ from collections.abc import Iterator
 
 from attrs import field, frozen
 
-from drmaa2py._site.address import parse_url
-from drmaa2py._site.config import load_config
-from drmaa2py._site.scheduler import choose_contact, scheduler_for
-from drmaa2py._site.settings import resolve
 from drmaa2py.backend import Host
-
-
-def is_remote(contact: str) -> bool:
-    return parse_url(choose_contact(contact, load_config()).url).destination is not None
+from drmaa2py.testing._contact import job_folder, submit_host
 
 
 def shell(host: Host, script: str, *args: object, stdin: str | None = None) -> str:
@@ -28,15 +21,11 @@ def shell(host: Host, script: str, *args: object, stdin: str | None = None) -> s
 
 @contextlib.contextmanager
 def scratch_folder(contact: str, root: str | os.PathLike[str] | None) -> Iterator[str]:
-    """A new far folder that holds an empty `work`. It lies in `root`, or else in the job folder."""
-    config = load_config()
-    chosen = choose_contact(contact, config)
-    settings = resolve(None, config, chosen.job_dir)
-    host = scheduler_for(chosen, settings, config).host
-    root = host.job_dir(os.fspath(root) if root else settings.job_dir, settings.state_dir)
+    """A new remote folder that holds an empty `work`. It lies in `root`, or else in the job folder."""
+    host = submit_host(contact)
     script = """umask 077 && mkdir -p "$1" && top=$(mktemp -d "$1/conformance-XXXXXXXX") &&
         cd "$top" && mkdir work && pwd -P"""
-    top = shell(host, script, root).removesuffix("\n")
+    top = shell(host, script, job_folder(contact, root)).removesuffix("\n")
     try:
         yield top
     finally:
@@ -44,7 +33,7 @@ def scratch_folder(contact: str, root: str | os.PathLike[str] | None) -> Iterato
 
 
 @frozen
-class FarPath:
+class RemotePath:
     """The part of `pathlib.Path` that the suite uses, for an absolute path of another machine."""
 
     _host: Host = field(repr=False)
@@ -55,8 +44,8 @@ class FarPath:
 
     __str__ = __fspath__
 
-    def __truediv__(self, name: str) -> "FarPath":
-        return FarPath(self._host, posixpath.join(self._path, name))
+    def __truediv__(self, name: str) -> "RemotePath":
+        return RemotePath(self._host, posixpath.join(self._path, name))
 
     @property
     def name(self) -> str:
@@ -65,7 +54,7 @@ class FarPath:
     def exists(self) -> bool:
         return bool(self._shell('[ ! -e "$1" ] || echo yes'))
 
-    def iterdir(self) -> Iterator["FarPath"]:
+    def iterdir(self) -> Iterator["RemotePath"]:
         script = r'cd "$1" && for name in * .[!.]* ..?*; do [ ! -e "$name" ] || printf "%s\0" "$name"; done'
         return (self / name for name in self._shell(script).split("\0")[:-1])
 

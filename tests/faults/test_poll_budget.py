@@ -40,7 +40,7 @@ def test_many_jobs_sessions_and_threads_share_one_budget(make_site, scheduler, o
         threading.Timer(6, enough.set).start()
         list(pool.map(pester, range(32)))
     assert 0 < len(site.wrappers.calls()) - before <= allowance(since)
-    site.wrappers.mend(site.commands.status)
+    site.wrappers.repair(site.commands.status)
     site.ask(site.commands.cancel, *set(site.queued()), check=False)  # bkill fails for whole arrays.
 
 

@@ -1,4 +1,4 @@
-"""The scheduler's verdict beats the command's exit status, and only a job's last attempt counts."""
+"""The scheduler's word beats the command's exit status, and only a job's last attempt counts."""
 
 import pytest
 
@@ -6,10 +6,10 @@ from drmaa2py import JobState, TerminationReason
 
 from .callers import elsewhere
 from .flavours import BARE, SLURMS, case
-from .site import DONE, ending, exited, until
+from .site import DONE, RUN_LOG, ending, exited, until
 from .wrappers import FORGETFUL
 
-EXITS_0_ON_TERM = "trap 'exit 0' TERM; touch ready; while [ -e ledger ]; do sleep 0.2; done"
+EXITS_0_ON_TERM = f"trap 'exit 0' TERM; touch ready; while [ -e {RUN_LOG} ]; do sleep 0.2; done"
 # The first attempt leaves the record of a success when it is told to end.
 SECOND_ATTEMPT_FAILS = f"[ ! -e ready ] || exit 3; {EXITS_0_ON_TERM}"
 
@@ -32,7 +32,7 @@ def restart(site, job_id):
 
 @pytest.mark.parametrize("source", ["queue", "accounting"])
 def test_out_of_memory_beats_an_exit_status_of_0(make_site, source):
-    """The test cluster limits no memory by control groups, so the verdict is written into its real answers."""
+    """The test cluster limits no memory by control groups, so that state is written into its real answers."""
     site = make_site("slurm-strict")
     out_of_memory = """real "$@" | sed 's/|COMPLETED|/|OUT_OF_MEMORY|/'"""
     if source == "queue":

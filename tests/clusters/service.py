@@ -1,7 +1,7 @@
 """The process that owns a pytest run's clusters, and stays root when pytest does not.
 
-Usage: python -m tests.clusters.keeper CLIENT_UID PYTEST_PID. It prints the path of its socket, then serves
-until it is told to leave or pytest is gone. Whoever can open the socket can run commands as the keeper's
+Usage: python -m tests.clusters.service CLIENT_UID PYTEST_PID. It prints the path of its socket, then serves
+until it is told to leave or pytest is gone. Whoever can open the socket can run commands as the service's
 user, so the socket lies in a folder that only the client's user can enter.
 """
 
@@ -21,7 +21,7 @@ from . import SERVERS, ClusterError
 from .base import SHARED_TEMP
 
 
-class Keeper:
+class ClusterService:
     """Each public method is a request that `remote.py` can send."""
 
     def __init__(self):
@@ -80,39 +80,39 @@ class Keeper:
             list(pool.map(self.stop, list(self._clusters)))
 
 
-def answer(keeper, connection):
+def answer(service, connection):
     with connection, contextlib.suppress(EOFError, OSError):  # The client may be gone.
         request, args = connection.recv()
         try:
-            reply = (getattr(keeper, request)(*args), None)
+            reply = (getattr(service, request)(*args), None)
         except Exception as error:
             reply = (None, error)
         connection.send(reply)
 
 
-def accept(keeper, listener):
+def accept(service, listener):
     with contextlib.suppress(OSError):  # The listener was closed.
         while True:
-            threading.Thread(target=answer, args=(keeper, listener.accept()), daemon=True).start()
+            threading.Thread(target=answer, args=(service, listener.accept()), daemon=True).start()
 
 
 def main(client_uid, pytest_pid):
-    keeper = Keeper()
+    service = ClusterService()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: keeper.leave())
-    folder = tempfile.mkdtemp(prefix="drmaa2test-keeper-", dir=SHARED_TEMP)
+        signal.signal(number, lambda *_: service.leave())
+    folder = tempfile.mkdtemp(prefix="drmaa2test-service-", dir=SHARED_TEMP)
     try:
         with Listener(os.path.join(folder, "socket"), backlog=64) as listener:
             os.chown(listener.address, client_uid, -1)
             os.chown(folder, client_uid, -1)
-            threading.Thread(target=accept, args=(keeper, listener), daemon=True).start()
+            threading.Thread(target=accept, args=(service, listener), daemon=True).start()
             print(listener.address, flush=True)
             # A pipe would not do to notice pytest's end: children that it forked would hold it open.
-            while os.getppid() == pytest_pid and not keeper.leaving.wait(0.2):
+            while os.getppid() == pytest_pid and not service.leaving.wait(0.2):
                 pass
     finally:
         shutil.rmtree(folder)
-        keeper.stop_all()
+        service.stop_all()
 
 
 if __name__ == "__main__":
