@@ -73,7 +73,10 @@ class Client:
     variables: Variables = Variables()
     errors: ErrorTable = ()
     complaint: str = ""
-    """A regular expression for a line of standard error that means failure even under exit status 0."""
+    """A regular expression for a line of standard error that means failure even under exit status 0.
+
+    A command that only reads has not failed if it also gave an answer.
+    """
 
     def __init__(self, site: Site) -> None:
         self.site, self.host = site, site.host
@@ -104,7 +107,8 @@ class Client:
 
     def read(self, argv: Sequence[str], *harmless: str) -> Result:
         """`ask`, and raise if the command fails. Any failure but a denial counts as an outage."""
-        if failure := self._failure(result := self.ask(argv), harmless):
+        result = self.ask(argv)
+        if (result.status or not result.stdout) and (failure := self._failure(result, harmless)):
             denials = [entry for entry in self.errors if entry[1] is DeniedByDrmsException]
             raise failure.error(denials, DrmCommunicationException)
         return result
@@ -129,11 +133,10 @@ class Client:
         others = [line for line in lines if not any(piece in line for piece in harmless)]
         said = "\n".join(others)
         complains = bool(self.complaint and re.search(self.complaint, said, re.MULTILINE))
-        if result.status:
-            is_excused = result.status > 0 and len(others) < len(lines)
-            failed = complains or not is_excused or any(piece in said for piece, _ in self.errors)
-        else:
-            failed = complains and not result.stdout
+        is_excused = (
+            result.status > 0 and len(others) < len(lines) and not any(p in said for p, _ in self.errors)
+        )
+        failed = complains or (result.status and not is_excused)
         return evolve(result, stdout="" if said else result.stdout, stderr=said) if failed else None
 
 

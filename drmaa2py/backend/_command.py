@@ -39,6 +39,8 @@ class CommandBackend(Backend):
     """The line with which the submit command accepts a job, as in `Traits.plain_answer`. Python must read it alike."""
     other_id_pattern: str = ""
     """A regular expression for other ways to say so, searched for in both streams. Its first group is the id."""
+    routine_pattern: str = ""
+    """A regular expression for what the submit command says of itself, which is no part of the site's notice."""
     options_for: Mapping[str, OptionFor] = {}
     """The template fields that each become one option, and `time_limit` in seconds; see `flag`."""
     other_fields: Collection[str] = ()
@@ -146,8 +148,8 @@ class CommandBackend(Backend):
                 match = pattern and re.fullmatch(pattern, line)
                 if match := match or (self.other_id_pattern and re.search(self.other_id_pattern, line)):
                     ids.add(match[1])
-                else:
-                    notice.append(line)
+                elif said := re.sub(self.routine_pattern, "", line):
+                    notice.append(said)
         if len(ids) == 1 and not result.status:
             return Handle(ids.pop(), notice="\n".join(notice))
         raise result.error(default=OutcomeUnknown) if ids else self.submit_error(request, result)

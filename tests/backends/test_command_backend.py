@@ -63,6 +63,7 @@ class Example(CommandBackend):
     shell = ShellWords(job_id="$EX_JOB_ID")
     client_class = ExampleClient
     job_id_pattern, other_id_pattern = "Job ([0-9]+)", "queued as ([0-9]+)"
+    routine_pattern = "^exsub: (retrying.*)?"
     options_for, controls, gone = OPTIONS_FOR, CONTROLS, ("has ended",)
     native = NativeOptions(
         refused={"-w": "it waits"}, joined={"-M": ","}, families=[{"-q", "-r"}], resources={"-n"}
@@ -125,7 +126,7 @@ def test_native_options_replace_join_or_are_refused():
     ("stdout", "stderr", "notice"),
     [
         ("Job 7\n", "", ""),
-        ("Welcome\n Job 7\n", "limit cut\n", "Welcome\nlimit cut"),
+        ("Welcome\n Job 7\n", "exsub: retrying once\nexsub: limit cut\n", "Welcome\nlimit cut"),
         ("", "it is queued as 7.\n", ""),
     ],
 )
@@ -177,7 +178,7 @@ def test_a_job_is_found_by_its_tag():
     ],
 )
 def test_control_answers(action, status, stderr, kind):
-    backend = example(Result(CONTROLS[action], status, "", stderr))
+    backend = example(Result(CONTROLS[action], status, "Message of the day", stderr))
     try:
         backend.control(action, [Target(Handle("7"))])
         raised = None
