@@ -45,6 +45,7 @@ class LsfBackend(CommandBackend):
     client_class = LsfClient
     client: LsfClient
     job_id_pattern, other_id_pattern = submit.JOB_ID, submit.OTHER_JOB_ID
+    routine_pattern = submit.ROUTINE
     options_for, other_fields = submit.OPTIONS_FOR, SCHEDULER_FIELDS
     controls = control.COMMANDS
 
@@ -128,8 +129,7 @@ class LsfBackend(CommandBackend):
         """Sites have seen exit status 0 with a refusal, whose words may hold a number."""
         if "not submitted" in result.stderr and "is submitted" not in result.stdout:
             raise self.submit_error(request, result)
-        handle = super().read_answer(request, result)
-        return evolve(handle, notice=submit.site_notice(handle.notice))
+        return super().read_answer(request, result)
 
     def submit_error(self, request: Request, result: Result) -> Drmaa2Exception:
         return submit.failure(result)

@@ -113,9 +113,9 @@ ERRORS = [
     ),
     *error_table({OutcomeUnknown: _BROKEN}),
 ]
-IN_DOUBT = error_table({OutcomeUnknown: ("is submitted", *_UNKNOWN, *_UNREACHABLE, *_BROKEN)})
+OUTAGES = (*_UNKNOWN, *_UNREACHABLE)
+IN_DOUBT = error_table({OutcomeUnknown: ("is submitted", *OUTAGES, *_BROKEN)})
 """With these words a failure of bsub is no refusal."""
-_OUTAGES = error_table({DrmCommunicationException: (*_UNKNOWN, *_UNREACHABLE)})
 
 _OF_JOB = (
     *("LSB_HOSTS", "LSB_MCPU_HOSTS", "LSB_QUEUE", "LSB_TRAPSIGS", "LSB_CHKFILENAME", "LSB_UNIXGROUP"),
@@ -215,7 +215,7 @@ class LsfClient(Client):
         result = self.ask(["lsid"])
         dialect = parse_dialect(f"{result.stdout}\n{result.stderr}")
         if not dialect or (result.status and not dialect.cluster):  # with LIM down it names only the product
-            raise result.error(_OUTAGES)
+            raise result.error(error_table({DrmCommunicationException: OUTAGES}))
         return dialect
 
     @cached
@@ -231,7 +231,7 @@ class LsfClient(Client):
 
 
 def is_outage(text: str) -> bool:
-    return any(piece in text for piece, _ in _OUTAGES)
+    return any(piece in text for piece in OUTAGES)
 
 
 def read_configuration(host: Host) -> bytes | None:

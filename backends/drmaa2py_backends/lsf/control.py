@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from drmaa2py.backend import Action, Handle, InvalidStateException, Target, batches
+from drmaa2py.backend import Action, Handle, InvalidStateException, Target
 from drmaa2py_backends.lsf.client import GONE, IDS, LsfClient
 from drmaa2py_backends.lsf.status import Status
 
@@ -24,11 +24,13 @@ def control(client: LsfClient, status: Status, action: Action, targets: Sequence
     if action is Action.TERMINATE and any(t.handle.indices for t in targets) and not client.dialect.is_ibm:
         # volclava 2.2 only queues a signal to a whole array, and loses it if a resume is under way.
         job_ids = IDS.spell(map(_task_by_task, targets))
-    results = [client.run([*COMMANDS[action], *batch]) for batch in batches(job_ids)]
-    if action is Action.HOLD:
-        _resume_if_started(client, status, targets)
-    for result in results:
-        client.check(result, _ACCEPTED, *(GONE if action is Action.TERMINATE else ()))
+    try:
+        client.change_each(
+            COMMANDS[action], job_ids, _ACCEPTED, *(GONE if action is Action.TERMINATE else ())
+        )
+    finally:
+        if action is Action.HOLD:
+            _resume_if_started(client, status, targets)
 
 
 def _task_by_task(target: Target) -> Target:

@@ -26,11 +26,11 @@ from drmaa2py_backends.lsf.client import (
     ERRORS,
     IDS,
     IN_DOUBT,
+    OUTAGES,
     SINGLE,
     VARIABLES,
     Dialect,
     LsfClient,
-    is_outage,
     next_minute,
 )
 from drmaa2py_backends.lsf.cluster import Facts
@@ -38,6 +38,8 @@ from drmaa2py_backends.lsf.cluster import Facts
 JOB_ID = r"Job <([1-9][0-9]{0,17})> is submitted to (default )?queue <[A-Za-z0-9_.-]+>\."
 OTHER_JOB_ID = r"(?:^|Job <(?=\d+> is submitted))([1-9][0-9]{0,17})(?:$|> is submitted)"
 """LSF's words amid others, or the bare id, as a site's wrapper may print it."""
+ROUTINE = f".*(Job will be scheduled after|Job will be terminated by|{'|'.join(map(re.escape, OUTAGES))}).*"
+"""The lines in which bsub repeats the request, or tells of a passing outage."""
 OPTIONS_FOR = {
     "submit_as_hold": flag("-H"),
     "queue_name": flag("-q", pattern=r"\w[\w.-]*"),  # a blank would make it a list of queues
@@ -70,7 +72,6 @@ _LAVA_VALUED = {f"-{name}" for name in "a b c C D E Ep f F k L m M n p P q R S s
 # Without a year, volclava takes a minute that has just passed for that minute of next year.
 _MARGIN = timedelta(seconds=5)
 _NEEDED = ("PATH", "HOME", "USER", "LOGNAME", "KRB5CCNAME", "XLSF_UIDDIR", "LSF_*", "LSB_*", "EGO_*")
-_ROUTINE = ("Job will be scheduled after", "Job will be terminated by")
 _SECTION = re.compile(r"\b([a-z]+)\[([^\[\]]*)\]")
 _TERM = re.compile(r"\w+(?:[<>!=]+[\w.'-]+)?")
 
@@ -97,11 +98,6 @@ def _environment(client: LsfClient, *, clean: bool) -> dict[str, str]:
         needed["PATH"] = "/usr/local/bin:/usr/bin:/bin"
     wanted = client.site.options.get("submit_variables", "").split(",")
     return needed | {name: callers[name] for name in wanted if name in callers}
-
-
-def site_notice(said: str) -> str:
-    """Without the lines in which bsub repeats the request or tells of a passing outage."""
-    return "\n".join(line for line in said.splitlines() if not (line.startswith(_ROUTINE) or is_outage(line)))
 
 
 def failure(result: Result) -> Drmaa2Exception:
