@@ -79,7 +79,7 @@ class Pair:
 
     def make_old(self):
         long_ago = time.time() - 40 * 86400
-        for path in [*self.site.state_dir.glob("journals/**/*.*"), *self.site.state_dir.glob("swept/*")]:
+        for path in [*self.site.state_dir.glob("journals/**/*"), *self.site.state_dir.glob("swept/*")]:
             os.utime(path, (long_ago, long_ago), follow_symlinks=False)
 
 
