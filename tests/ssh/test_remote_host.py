@@ -89,8 +89,10 @@ def test_destroying_a_session_removes_its_remote_files(private_sshd):
     assert server.as_user(search) == b""
 
 
-def test_a_submission_is_one_request(ssh_slurm, connect, caplog):
-    session = connect()
+@pytest.mark.parametrize(("scheduler", "command"), [("slurm", "sbatch"), ("sge", "qsub")])
+def test_a_submission_is_one_request(sshd, connect, caplog, scheduler, command):
+    sshd(scheduler)
+    session = connect(f"{scheduler}+ssh://login")
     held = sh(submit_as_hold=True)
     session.run_job(held)
     with caplog.at_level(logging.DEBUG, "drmaa2py.ssh"):
@@ -98,7 +100,9 @@ def test_a_submission_is_one_request(ssh_slurm, connect, caplog):
         session.run_bulk_jobs(held, 1, 5, 1)
         session.run_jobs([held, held.replace(args=["-c", "exit 1"])])
     ours = [each for each in caplog.records if (each.name, each.threadName) == ("drmaa2py.ssh", "MainThread")]
-    assert [each.getMessage() for each in ours] == ["login: sbatch"] * 3
+    # Grid Engine's files of default options are read again every few seconds.
+    requests = [each.getMessage() for each in ours if "sge_request" not in each.getMessage()]
+    assert requests == [f"login: {command}"] * 3
 
 
 def test_a_remote_host_without_bash_works(private_sshd, connect):
