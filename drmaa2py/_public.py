@@ -23,7 +23,6 @@ from drmaa2py._api.ranking import Placement, rank_contacts
 from drmaa2py._api.reservation import Reservation
 from drmaa2py._api.reservation_session import ReservationSession
 from drmaa2py._api.step import Step
-from drmaa2py._engine.submitting.submit import Rendering
 from drmaa2py._model.constants import (
     CORE_FILE_SIZE,
     CPU_TIME,
@@ -87,6 +86,7 @@ from drmaa2py._model.reflection import (
 )
 from drmaa2py._model.templates import Container, JobTemplate, ReservationTemplate
 from drmaa2py._site.settings import Settings
+from drmaa2py._submit.submit import Rendering
 
 Queue = QueueInfo
 """Another name for `QueueInfo`."""

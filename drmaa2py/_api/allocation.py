@@ -1,20 +1,17 @@
 """Machines that are held for the caller's steps."""
 
 import contextlib
-import itertools
 import os
 import threading
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from drmaa2py._allocations import resources
+from drmaa2py._allocations.heartbeat import Heartbeat
+from drmaa2py._allocations.step_scheduler import KILL_DELAY, StepScheduler
 from drmaa2py._api.job import Job
-from drmaa2py._api.sealed import made_by
+from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.step import Step, check_owner
-from drmaa2py._engine.allocations import steps
-from drmaa2py._engine.allocations.holder import Heartbeat
-from drmaa2py._engine.allocations.keeper import KILL_DELAY, Keeper
-from drmaa2py._engine.submitting.plan import check_template
-from drmaa2py._engine.watching.waiting import Timeout
 from drmaa2py._model import values
 from drmaa2py._model.errors import (
     Drmaa2Exception,
@@ -26,6 +23,9 @@ from drmaa2py._model.errors import (
 from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll.poller import poller_for
+from drmaa2py._poll.wait import Timeout
+from drmaa2py._submit.validate import check_template
 from drmaa2py.backend import Action, Allocations, Target
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-@made_by("JobSession.allocate")
+@public_calls
 class Allocation:
     """A context manager that gives the machines back. Any thread of the process that made it may use it."""
 
@@ -46,13 +46,13 @@ class Allocation:
         timeout: Timeout,
     ) -> None:
         self._job, self._backend, self._heartbeat, self._defaults = job, backend, heartbeat, defaults
-        self._scheduler, self._owner = job._watcher.scheduler, os.getpid()
-        self._folder = job._task.path
+        self._scheduler, self._owner = job._scheduler, os.getpid()
+        self._folder = job._entry.path
         self._steps: list[Step] = []
         self._terminals: list[pexpect.spawn[Any]] = []
-        self._numbers, self._lock = itertools.count(), threading.Lock()
+        self._lock = threading.RLock()
         room = _granted(job, timeout)
-        self._keeper = Keeper(job._watcher, backend, job._task, lambda: job.last_info, room, self._let_go)
+        self._step_scheduler = StepScheduler(backend, job._entry, room, self._let_go)
 
     @property
     def job(self) -> Job:
@@ -62,7 +62,10 @@ class Allocation:
     @property
     def machines(self) -> list[SlotInfo]:
         """The machines that were granted, with their slots."""
-        return [SlotInfo(machine_name=name, slots=size.min_slots) for name, size in self._keeper.room.items()]
+        return [
+            SlotInfo(machine_name=name, slots=size.min_slots)
+            for name, size in self._step_scheduler.room.items()
+        ]
 
     def run(
         self, template: JobTemplate, machines: Iterable[str | SlotInfo] | str | SlotInfo | None = None
@@ -73,15 +76,12 @@ class Allocation:
         """
         self._check()
         check_template(template)
-        need = steps.need_of(template, machines, self._keeper.room)
-        planned = steps.plan(self._scheduler, self._defaults, template, need)
+        need = resources.need_of(template, machines, self._step_scheduler.room)
+        planned = resources.plan(self._scheduler, self._defaults, template, need)
         with self._lock:
-            work = steps.Work(
-                self._scheduler, self._folder, self._job.job_id, next(self._numbers), planned, need
-            )
-            if not self._keeper.add(work):
-                self._check()
-            self._steps.append(step := Step(self._scheduler, self._keeper, work))
+            if (run := self._step_scheduler.add(planned, need)) is None:
+                raise self._over()
+            self._steps.append(step := Step(self._step_scheduler, run))
         return step
 
     def get_steps(self) -> list[Step]:
@@ -93,8 +93,8 @@ class Allocation:
         self._check()
         if not (words := checked("argv", values.words, argv)):
             raise InvalidArgumentException("argv: name a command")
-        machine = next(iter(self._keeper.room))
-        command, variables = self._backend.terminal(self._job._task.part.handle, machine, words)
+        machine = next(iter(self._step_scheduler.room))
+        command, variables = self._backend.terminal(self._job._entry.native.handle, machine, words)
         options["env"] = variables | (options.get("env") or {})
         child = self._scheduler.host.spawn(command, self._folder, options)
         self._terminals.append(child)
@@ -103,7 +103,7 @@ class Allocation:
     def terminate(self) -> None:
         """End the steps and give the machines back. It does nothing more once the allocation has ended."""
         check_owner(self._owner)
-        self._keeper.release()
+        self._step_scheduler.release()
         try:
             give_back(self._job)
         finally:
@@ -121,8 +121,11 @@ class Allocation:
 
     def _check(self) -> None:
         check_owner(self._owner)
-        if self._keeper.is_over():
-            raise InvalidStateException(f"the allocation {self._job.job_id} has been released or has ended")
+        if self._step_scheduler.is_over():
+            raise self._over()
+
+    def _over(self) -> InvalidStateException:
+        return InvalidStateException(f"the allocation {self._job.job_id} has been released or has ended")
 
     def __enter__(self) -> "Self":
         return self
@@ -133,22 +136,22 @@ class Allocation:
                 self.terminate()
 
     def __repr__(self) -> str:
-        return f"<Allocation {self._job.job_id} on {', '.join(self._keeper.room)}>"
+        return f"<Allocation {self._job.job_id} on {', '.join(self._step_scheduler.room)}>"
 
 
-def _granted(job: Job, timeout: Timeout) -> dict[str, steps.Size]:
+def _granted(job: Job, timeout: Timeout) -> dict[str, resources.Size]:
     info = job.wait_started(timeout)
     if not (info.termination_reason or info.allocated_machines):
-        job._watcher.freshen([job._task], max_age=0)  # only its record has told of the start
+        poller_for(job._scheduler).update([job._entry], max_age=0)  # only its record has told of the start
         info = job.last_info
     if info.termination_reason or not info.allocated_machines:
         why = info.termination_reason.name if info.termination_reason else "the scheduler names no machines"
         details = f" ({info.annotation})" if info.annotation else ""
         raise InvalidStateException(f"the allocation {job.job_id} was not granted: {why}{details}")
-    template = job._task.template
+    template = job._entry.template
     asked = (template.min_slots or 1) // (template.nodes or 1)
     return {
-        each.machine_name or "": steps.Size(
+        each.machine_name or "": resources.Size(
             each.slots or asked, template.min_phys_memory or 0, template.gpus or 0
         )
         for each in info.allocated_machines
@@ -157,12 +160,11 @@ def _granted(job: Job, timeout: Timeout) -> dict[str, steps.Size]:
 
 def give_back(job: Job) -> None:
     """End an allocation's job, and wait a bounded time for that."""
-    task = job._task
-    if task.outcome is not None:
+    if job._entry.status.finished:
         return
     try:
         with contextlib.suppress(InvalidStateException):  # it has just ended
             job.terminate()
         job.get_state()
     except InvalidSessionException:  # the session was destroyed, which leaves its jobs running
-        job._watcher.scheduler.backend.control(Action.TERMINATE, [Target(task.part.handle)])
+        job._scheduler.backend.control(Action.TERMINATE, [Target(job._entry.native.handle)])

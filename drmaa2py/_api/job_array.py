@@ -1,18 +1,18 @@
 """The jobs of one bulk submission."""
 
-from drmaa2py._api.job import Job, act
-from drmaa2py._api.sealed import made_by
-from drmaa2py._engine import cleanup
-from drmaa2py._engine.jobs import ids
-from drmaa2py._engine.watching import waiting
-from drmaa2py._engine.watching.watcher import Watcher
+from drmaa2py._api.job import Job
+from drmaa2py._api.public_errors import public_calls
+from drmaa2py._jobs import ids
+from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.errors import InvalidStateException
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._store.jobs import Submission, Task
+from drmaa2py._poll import wait
+from drmaa2py._poll.control import control
+from drmaa2py._store import cleanup
 from drmaa2py.backend import Action
 
 
-@made_by("JobSession.run_bulk_jobs")
+@public_calls
 class JobArray:
     """One array, even where the site's caps made it several of the scheduler's.
 
@@ -20,24 +20,23 @@ class JobArray:
     none. `terminate` and `reap` never raise for that.
     """
 
-    def __init__(self, watcher: Watcher, submission: Submission) -> None:
-        self._watcher, self._submission = watcher, submission
+    def __init__(self, *, submission: Submission) -> None:
+        self._submission = submission
 
     @property
     def job_array_id(self) -> str:
-        """The scheduler's id of the array or of its first part, else a generated one."""
+        """The scheduler's id of the array or of the first of them, else a generated one."""
         return ids.array_id(self._submission)
 
     @property
     def jobs(self) -> list[Job]:
         """The members in the order of their indices, less those that were reaped."""
-        return [Job(self._watcher, task) for task in self._members()]
+        return [Job(entry=entry) for entry in self._members()]
 
     @property
     def session_name(self) -> str | None:
         """The session that it belongs to."""
-        session = self._submission.ledger.session
-        return session.name if session else None
+        return self._submission.table.session_name
 
     @property
     def job_template(self) -> JobTemplate:
@@ -62,20 +61,20 @@ class JobArray:
 
     def terminate(self) -> None:
         """End all unfinished members."""
-        act(self._watcher, Action.TERMINATE, self._members())
+        control(self._submission.table.scheduler, Action.TERMINATE, self._members())
 
     def reap(self) -> None:
         """Reap the members that have ended."""
-        waiting.catch_up(self._watcher, members := self._members())
-        if ended := [task for task in members if task.outcome is not None]:
-            cleanup.reap(self._watcher.scheduler, self._submission, ended)
+        wait.for_current_states(members := self._members())
+        if ended := [entry for entry in members if entry.status.finished]:
+            cleanup.reap(ended)
 
-    def _members(self) -> list[Task]:
-        self._submission.ledger.check(max_age=1)
-        return [task for task in self._submission.tasks() if not task.reaped]
+    def _members(self) -> list[JobEntry]:
+        self._submission.table.check(max_age=1)
+        return [entry for entry in self._submission.jobs() if not entry.status.reaped]
 
     def _control(self, action: Action) -> None:
-        if not act(self._watcher, action, self._members()):
+        if not control(self._submission.table.scheduler, action, self._members()):
             raise InvalidStateException(
                 f"no job of the array {self.job_array_id} is in a state to {action.value}"
             )

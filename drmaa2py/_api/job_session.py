@@ -1,48 +1,53 @@
 """Submitting, finding and waiting for jobs."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
+from drmaa2py._allocations.heartbeat import Heartbeat
 from drmaa2py._api.allocation import Allocation, give_back
-from drmaa2py._api.job import Job, act
+from drmaa2py._api.job import Job
 from drmaa2py._api.job_array import JobArray
-from drmaa2py._api.sealed import made_by
+from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.session import Session
-from drmaa2py._engine.allocations.holder import Heartbeat
-from drmaa2py._engine.jobs import clusters, ids
-from drmaa2py._engine.submitting import keyed, placement, submit
-from drmaa2py._engine.submitting.plan import MAX_TASKS, Planner, check_template
-from drmaa2py._engine.submitting.requests import Order
-from drmaa2py._engine.submitting.submit import Rendering
-from drmaa2py._engine.watching import info, waiting
-from drmaa2py._engine.watching.ledgers import ledger_for
-from drmaa2py._engine.watching.waiting import Timeout
+from drmaa2py._jobs import ids, info
+from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model import values
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedOperationException
 from drmaa2py._model.info import JobInfo
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll import wait
+from drmaa2py._poll.control import control
+from drmaa2py._poll.poller import poller_for
+from drmaa2py._poll.sessions import table_for
+from drmaa2py._poll.wait import Timeout
 from drmaa2py._site.config import Config, Contact
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store.jobs import Task
-from drmaa2py._store.ledger import Ledger
+from drmaa2py._store import clusters
+from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
+from drmaa2py._submit import recover, submit
+from drmaa2py._submit.keys import Call, Found, look_up, submit_once
+from drmaa2py._submit.requests import Order
+from drmaa2py._submit.submit import Rendering
+from drmaa2py._submit.validate import MAX_TASKS, Planner, check_template
 from drmaa2py.backend import Action, Allocations
 
 Jobs = Iterable[Job] | JobArray
 
 
-@made_by("create_job_session or open_job_session")
+@public_calls
 class JobSession(Session):
     """A named set of jobs that outlives the process. Many processes may have it open."""
 
     def __init__(self, scheduler: Scheduler, stored: StoredSession, contact: Contact, config: Config) -> None:
         super().__init__(scheduler, stored.contact)
         self._stored, self._defaults, self._categories = stored, contact.template, config.categories
-        self._ledger = ledger_for(self._watcher, stored)
-        self._catch_up()
-        self._ledger.compact()
-        self._watcher.add_user([self._ledger], 1)
+        self._table = table_for(scheduler, stored)
+        self._poller = poller_for(scheduler)
+        self._refreshed()
+        self._table.compact()
+        self._poller.add_user([self._table], 1)
 
     @property
     def session_name(self) -> str:
@@ -97,8 +102,8 @@ class JobSession(Session):
         named = [None] * len(listed) if keys is None else checked("keys", values.items, keys)
         if len(named) != len(listed):
             raise InvalidArgumentException(f"keys: there are {len(named)} for {len(listed)} templates")
-        found = self._submit(listed, named, None, max_parallel, retry_failed, wait_for_room)
-        return [Job(self._watcher, task) for submission, n in found if (task := submission.task(n))]
+        found = self._submit(Call(listed, named, None, max_parallel, retry_failed, wait_for_room))
+        return [Job(entry=entry) for each in found for entry in each.jobs()]
 
     def run_bulk_jobs(
         self,
@@ -119,46 +124,24 @@ class JobSession(Session):
         if last >= 2**62:
             raise InvalidArgumentException("end_index: must be below 2**62")
         indices = range(first, last + 1, min(checked("step", values.positive, step), last))
-        found = self._submit([job_template], [key], indices, max_parallel, retry_failed, wait_for_room)
-        return JobArray(self._watcher, found[0][0])
+        found = self._submit(Call([job_template], [key], indices, max_parallel, retry_failed, wait_for_room))
+        return JobArray(submission=found[0].submission)
 
-    def _submit(
-        self,
-        templates: list[JobTemplate],
-        keys: Sequence[str | None],
-        indices: range | None,
-        max_parallel: int | None,
-        retry_failed: bool,
-        fed: bool,
-    ) -> list[keyed.Found]:
+    def _submit(self, call: Call) -> list[Found]:
         self._check()
-        if len(indices or templates) > MAX_TASKS:
+        if len(call.indices or call.templates) > MAX_TASKS:
             raise InvalidArgumentException(f"one call can submit at most {MAX_TASKS:,} jobs")
-        checked("retry_failed", values.flag, retry_failed)
-        checked("wait_for_room", values.flag, fed)
-        limit = None if max_parallel is None else checked("max_parallel", values.positive, max_parallel)
-        named = [checked("key", values.text, key) for key in keys if key is not None]
+        checked("retry_failed", values.flag, call.retry_failed)
+        checked("wait_for_room", values.flag, call.wait_for_room)
+        if call.max_parallel is not None:
+            call = call._replace(max_parallel=checked("max_parallel", values.positive, call.max_parallel))
+        named = [checked("key", values.text, key) for key in call.keys if key is not None]
         if len(set(named)) < len(named):
             raise InvalidArgumentException("keys: each may appear only once")
-        for template in templates:
+        for template in call.templates:
             check_template(template)
         clusters.check_if_known(self._scheduler, self._stored)
-        planner = self._planner()
-
-        def make_orders(positions: list[int]) -> list[tuple[Order, list[int]]]:
-            plans = {at: planner.plan(templates[at]) for at in positions}
-            groups: dict[str, list[int]] = {}
-            for at, plan in plans.items():
-                groups.setdefault(plan.resources() if len(plans) > 1 else "", []).append(at)
-            return [
-                (Order([plans[at] for at in group], [keys[at] for at in group], indices, limit, fed), group)
-                for group in groups.values()
-            ]
-
-        wanted = list(zip(templates, keys, strict=True))
-        return keyed.submit_once(
-            self._watcher, self._ledger, wanted, make_orders, indices=indices, retry_failed=retry_failed
-        )
+        return submit_once(self._table, self._planner(), call)
 
     def allocate(self, template: JobTemplate, timeout: Timeout = None) -> Allocation:
         """Wait until all the machines that a template with no command asks for are granted together.
@@ -171,8 +154,8 @@ class JobSession(Session):
         if not isinstance(scheduler.backend, Allocations):
             raise UnsupportedOperationException(f"the {scheduler.name} backend cannot allocate")
         check_template(template)
-        waiting.seconds(timeout)  # so that a bad one submits nothing
-        heartbeat = Heartbeat(scheduler.host, self._ledger.job_folder, scheduler.settings.grace_period)
+        wait.seconds(timeout)  # so that a bad one submits nothing
+        heartbeat = Heartbeat(scheduler.host, self._table.job_folder, scheduler.settings.grace_period)
         job = self.run_job(heartbeat.holder(template))
         try:
             heartbeat.start()
@@ -187,111 +170,106 @@ class JobSession(Session):
         """The command and script that `run_job` would use. Nothing is stored or submitted."""
         self._check()
         check_template(template)
-        return submit.render(self._watcher, self._ledger, Order([self._planner().plan(template)]))
+        return submit.render(self._table, Order([self._planner().plan(template)]))
 
     def get_jobs(self, filter: JobInfo | None = None) -> list[Job]:
         """The session's jobs, or those that match every field that the filter sets."""
         conditions = info.conditions(filter)
-        tasks = self._catch_up().tasks()
+        entries = self._refreshed().jobs()
         if conditions:
-            waiting.catch_up(self._watcher, tasks)
+            wait.for_current_states(entries)
             if state := conditions.pop("job_state", None):
-                tasks = [task for task in tasks if task.state is state]
+                entries = [entry for entry in entries if entry.status.state is state]
         if conditions:
-            tasks = [task for task in tasks if info.matches(info.job_info(task, self._scheduler), conditions)]
-        return [Job(self._watcher, task) for task in tasks]
+            entries = [entry for entry in entries if info.matches(info.job_info(entry), conditions)]
+        return [Job(entry=entry) for entry in entries]
 
     def get_job(self, job_id: str) -> Job:
         """The session's job with that id. Raises `InvalidArgumentException` if there is none."""
-        task = ids.find_task(
-            self._catch_up(), self._scheduler.backend, checked("job_id", values.word, job_id)
-        )
-        if task is None or task.reaped:
+        entry = ids.find_job(self._refreshed(), checked("job_id", values.word, job_id))
+        if entry is None or entry.status.reaped:
             raise InvalidArgumentException(f"the session {self.session_name!r} has no job {job_id!r}")
-        return Job(self._watcher, task)
+        return Job(entry=entry)
 
     def get_job_array(self, job_array_id: str) -> JobArray:
         """The session's array with that id. Raises `InvalidArgumentException` if there is none."""
-        submission = ids.find_array(self._catch_up(), checked("job_array_id", values.word, job_array_id))
+        submission = ids.find_array(self._refreshed(), checked("job_array_id", values.word, job_array_id))
         if submission is None:
             raise InvalidArgumentException(f"the session {self.session_name!r} has no array {job_array_id!r}")
-        return JobArray(self._watcher, submission)
+        return JobArray(submission=submission)
 
     def find_job(self, key: str) -> Job | None:
         """The job that has the key, if any. For an array's key, that is its first job."""
-        found, _ = keyed.look_up(self._watcher, self._catch_up(), checked("key", values.text, key))
-        task = next((task for task in keyed.tasks_of(found) if not task.reaped), None) if found else None
-        return Job(self._watcher, task) if task else None
+        found, _ = look_up(self._refreshed(), checked("key", values.text, key))
+        entry = next((entry for entry in found.jobs() if not entry.status.reaped), None) if found else None
+        return Job(entry=entry) if entry else None
 
     def wait_any_started(self, jobs: Jobs, timeout: Timeout = None) -> Job:
         """One of the jobs that has started or ended."""
-        return self._wait_any(jobs, waiting.started, timeout)
+        return self._wait_any(jobs, wait.started, timeout)
 
     def wait_any_terminated(self, jobs: Jobs, timeout: Timeout = None) -> Job:
         """One of the jobs that has ended. Nothing is consumed, so drop it from the list for the next call."""
-        return self._wait_any(jobs, waiting.ended, timeout)
+        return self._wait_any(jobs, wait.ended, timeout)
 
-    def _wait_any(self, jobs: Jobs, condition: waiting.Condition, timeout: Timeout) -> Job:
+    def _wait_any(self, jobs: Jobs, condition: wait.Condition, timeout: Timeout) -> Job:
         if not (listed := self._own(jobs)):
             raise InvalidArgumentException("jobs: the list is empty")
-        task = waiting.first_met(self._watcher, [job._task for job in listed], condition, timeout)
-        return next(job for job in listed if job._task is task)
+        entry = wait.for_any([job._entry for job in listed], condition, timeout)
+        return next(job for job in listed if job._entry is entry)
 
     def wait_all_terminated(self, jobs: Jobs, timeout: Timeout = None) -> list[JobInfo]:
         """Wait until all have ended, and return their infos in the same order."""
         listed = self._own(jobs)
-        waiting.all_met(self._watcher, [job._task for job in listed], waiting.ended, timeout)
+        wait.for_all([job._entry for job in listed], wait.ended, timeout)
         return [job.last_info for job in listed]
 
     def as_completed(self, jobs: Jobs, timeout: Timeout = None) -> Iterator[Job]:
         """Each job once, as it ends. `timeout` is for all of them, counted from this call."""
-        by_task = {job._task: job for job in self._own(jobs)}
-        return (
-            by_task[task] for task in waiting.as_met(self._watcher, list(by_task), waiting.ended, timeout)
-        )
+        by_entry = {job._entry: job for job in self._own(jobs)}
+        return (by_entry[entry] for entry in wait.for_each(list(by_entry), wait.ended, timeout))
 
     def terminate_all(self, jobs: Jobs | None = None) -> None:
         """End these jobs, or all of the session's, in as few commands as can be. Ended ones are skipped."""
-        tasks: list[Task] = (
-            self._catch_up().tasks() if jobs is None else [job._task for job in self._own(jobs)]
+        entries: list[JobEntry] = (
+            self._refreshed().jobs() if jobs is None else [job._entry for job in self._own(jobs)]
         )
-        if any(task.outcome is None for task in tasks):
-            act(self._watcher, Action.TERMINATE, tasks)
+        if not all(entry.status.finished for entry in entries):
+            control(self._scheduler, Action.TERMINATE, entries)
 
     def _own(self, jobs: Jobs) -> list[Job]:
         self._check()
-        self._ledger.refresh(max_age=1)
+        self._table.refresh(max_age=1)
         listed: list[Job] = jobs.jobs if isinstance(jobs, JobArray) else checked("jobs", values.items, jobs)
         for job in listed:
-            if not isinstance(job, Job) or job._task.ledger is not self._ledger:
+            if not isinstance(job, Job) or job._entry.table is not self._table:
                 raise InvalidArgumentException(
                     f"jobs: {job!r} is no job of the session {self.session_name!r}"
                 )
-            if job._task.reaped:
+            if job._entry.status.reaped:
                 raise InvalidArgumentException(f"jobs: {job!r} has been reaped")
         return listed
 
     def _planner(self) -> Planner:
         return Planner(self._scheduler, self._defaults, self._categories)
 
-    def _catch_up(self) -> Ledger:
+    def _refreshed(self) -> SessionTable:
         """Take in other processes' jobs, and settle what dead ones left half submitted."""
         self._check()
-        self._ledger.refresh()
-        placement.recover_all(self._watcher, self._ledger)
-        if self._ledger.users:
-            self._watcher.watch(self._ledger)
-        return self._ledger
+        self._table.refresh()
+        recover.recover_all(self._table)
+        if self._poller.is_used(self._table):
+            self._poller.watch(self._table)
+        return self._table
 
     def _check(self) -> None:
         super()._check()
-        self._ledger.check()
+        self._table.check()
 
     def _close(self) -> None:
-        self._ledger.wanted_until = 0
-        self._watcher.add_user([self._ledger], -1)
+        self._poller.add_user([self._table], -1)
         self._stored.check()
-        self._ledger.close()
+        self._table.close()
 
     def __repr__(self) -> str:
         return f"<JobSession {self.session_name!r} on {self.contact}>"

@@ -4,23 +4,22 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from drmaa2py import _reservations
 from drmaa2py._api.job_session import JobSession
 from drmaa2py._api.monitoring_session import MonitoringSession
 from drmaa2py._api.public_errors import public_call
 from drmaa2py._api.reservation_session import ReservationSession
-from drmaa2py._engine import booking, cleanup
-from drmaa2py._engine.jobs import clusters
-from drmaa2py._engine.watching.events import subscription
-from drmaa2py._engine.watching.ledgers import tell_destroyed, watch_all
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException
 from drmaa2py._model.info import Notification, SessionInfo
+from drmaa2py._poll.callbacks import subscription
+from drmaa2py._poll.sessions import tell_destroyed, watch_all
 from drmaa2py._site import prompt
 from drmaa2py._site.address import parse_url
 from drmaa2py._site.config import Config, Contact, load_config
 from drmaa2py._site.scheduler import Scheduler, choose_contact, scheduler_for, stored_contact
 from drmaa2py._site.settings import Settings, resolve
-from drmaa2py._store import sessions
+from drmaa2py._store import cleanup, clusters, sessions
 from drmaa2py._store.sessions import StoredSession
 from drmaa2py.backend import without
 
@@ -210,7 +209,7 @@ def _create(
         scheduler = _scheduler(contact, settings, config)
         _ = scheduler.traits  # a scheduler that is down or unfit is an error before anything is stored
         if kind == "reservation":
-            booking.backend_of(scheduler)
+            _reservations.backend_of(scheduler)
         job_dir = scheduler.host.job_dir(resolve(settings, config, contact.job_dir).job_dir, state_dir)
         stored = sessions.create(
             state_dir,
@@ -222,7 +221,7 @@ def _create(
             cluster=scheduler.traits.cluster,
         )
         if stored:
-            cleanup.sweep(scheduler)
+            cleanup.prune(scheduler, state_dir)
             return _Opened(scheduler, stored, contact, config)
     if not exist_ok or name is None:
         raise InvalidArgumentException(f"session_name: {name!r} is in use; pass exist_ok=True to open it")

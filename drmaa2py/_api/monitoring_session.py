@@ -4,28 +4,31 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TypeVar
 
+from drmaa2py import _reservations
 from drmaa2py._api.job import Job
 from drmaa2py._api.listed_job import Listing
+from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.reservation import Reservation
-from drmaa2py._api.sealed import made_by
 from drmaa2py._api.session import Session
-from drmaa2py._engine import booking
-from drmaa2py._engine.submitting import estimates
-from drmaa2py._engine.submitting.plan import Planner
-from drmaa2py._engine.watching import info, outside
+from drmaa2py._jobs import dependencies, info
+from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model import values
 from drmaa2py._model.errors import UnsupportedOperationException
 from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll import external
+from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.config import load_config
 from drmaa2py._site.scheduler import choose_contact
+from drmaa2py._submit import estimate
+from drmaa2py._submit.validate import Planner
 from drmaa2py.backend import Monitoring
 
 Named = TypeVar("Named", QueueInfo, MachineInfo)
 
 
-@made_by("open_monitoring_session")
+@public_calls
 class MonitoringSession(Session):
     """It has no name and keeps no state."""
 
@@ -34,19 +37,22 @@ class MonitoringSession(Session):
         conditions = info.conditions(filter)
         # The scheduler has a reduced name for our jobs, so it cannot filter by theirs.
         passed_on = JobInfo(**{name: value for name, value in conditions.items() if name != "job_name"})
-        jobs = Listing(self._watcher, self._backend(), passed_on).jobs()
+        jobs = Listing(poller_for(self._scheduler), self._backend(), passed_on).jobs()
         return [job for job in jobs if not conditions or info.matches(job.last_info, conditions)]
 
     def find_jobs(self, job_id: str) -> list[Job]:
         """The job with that id, or the tasks of that array, from the scheduler's listing or else its accounting."""
         self._check()
-        checked("job_id", values.name, job_id)
-        if isinstance(self._scheduler.backend, Monitoring) and (listed := self._listed(job_id)):
-            return listed
-        ended = outside.prerequisite(self._watcher, job_id)
-        return [Job(self._watcher, task) for task in ended.tasks()] if ended else []
+        poller, job_id = poller_for(self._scheduler), checked("job_id", values.name, job_id)
+        # The user's own jobs come first, since all of those share the poller's queries.
+        if (in_session := dependencies.find(job_id, poller.sessions())) and _jobs(in_session.jobs()):
+            return _jobs(in_session.jobs())
+        own = _jobs(external.find(poller, job_id, with_accounting=False))
+        return own or self._listed(job_id) or _jobs(external.find(poller, job_id))
 
     def _listed(self, job_id: str) -> list[Job]:
+        if not isinstance(self._scheduler.backend, Monitoring):
+            return []
         if exact := self.get_all_jobs(JobInfo(job_id=job_id)):
             return exact[:1]
         targets = ((job, self._scheduler.backend.parse_id(job.job_id)) for job in self.get_all_jobs())
@@ -65,7 +71,7 @@ class MonitoringSession(Session):
     def get_all_reservations(self) -> list[Reservation]:
         """All users' present and future reservations."""
         self._check()
-        listed = booking.backend_of(self._scheduler).reservations()
+        listed = _reservations.backend_of(self._scheduler).reservations()
         return [Reservation(self._scheduler, each.reservation_id or "", listed=each) for each in listed]
 
     def estimate_start(self, template: JobTemplate) -> datetime | None:
@@ -77,7 +83,7 @@ class MonitoringSession(Session):
         self._check()
         config = load_config()
         planner = Planner(self._scheduler, choose_contact(self.contact, config).template, config.categories)
-        return estimates.estimate_start(self._scheduler, planner, template)
+        return estimate.estimate_start(self._scheduler, planner, template)
 
     def _backend(self) -> Monitoring:
         self._check()
@@ -87,6 +93,10 @@ class MonitoringSession(Session):
 
     def __repr__(self) -> str:
         return f"<MonitoringSession on {self.contact}>"
+
+
+def _jobs(entries: Iterable[JobEntry]) -> list[Job]:
+    return [Job(entry=entry) for entry in entries if not entry.status.reaped]
 
 
 def _names(names: Iterable[str] | None) -> list[str] | None:

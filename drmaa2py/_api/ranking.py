@@ -10,29 +10,32 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from drmaa2py._api.manager import open_monitoring_session
-from drmaa2py._engine.submitting.plan import check_template
-from drmaa2py._engine.watching import waiting
-from drmaa2py._engine.watching.waiting import Timeout
 from drmaa2py._model import values
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, TryLaterException
 from drmaa2py._model.struct import Struct, checked, named_errors
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll import wait
+from drmaa2py._poll.wait import Timeout
 from drmaa2py._site.config import load_config
 from drmaa2py._site.settings import Settings, resolve
+from drmaa2py._submit.validate import check_template
 
 log = logging.getLogger("drmaa2py")
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Placement(Struct):
-    """One contact's answer to `rank_contacts`. With neither a time nor a problem, it will not say when."""
+    """One contact's answer to `rank_contacts`. With neither a time nor a problem, it will not say when.
+
+    Attributes:
+        contact: As it was given.
+        start_time: When the job is expected to start there.
+        problem: Why the contact is out. What may pass begins with "unreachable: " or "try later: ".
+    """
 
     contact: str
-    """As it was given."""
     start_time: datetime | None = field(default=None, converter=optional(values.instant))
-    """When the job is expected to start there."""
     problem: str | None = None
-    """Why the contact is out. What may pass begins with "unreachable: " or "try later: "."""
 
 
 def rank_contacts(
@@ -49,7 +52,7 @@ def rank_contacts(
     """
     check_template(template)
     names = list(dict.fromkeys(checked("contacts", values.names, contacts)))
-    limit = waiting.seconds(timeout)
+    limit = wait.seconds(timeout)
     resolve(settings, load_config())  # a fault in these is the caller's, not a contact's
     answers: dict[str, Placement] = {}
 

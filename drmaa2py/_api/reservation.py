@@ -2,21 +2,24 @@
 
 import time
 
-from drmaa2py._api.sealed import made_by
-from drmaa2py._engine import booking
-from drmaa2py._engine.jobs import clusters, control
-from drmaa2py._engine.watching.watcher import watcher_for
+from drmaa2py import _reservations
+from drmaa2py._api.public_errors import public_calls
+from drmaa2py._jobs.events import ControlSent
 from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import ReservationInfo
 from drmaa2py._model.templates import ReservationTemplate
+from drmaa2py._poll import commands
+from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import clusters
 from drmaa2py._store.sessions import StoredSession
+from drmaa2py.backend import Action
 
 _MAX_AGE = 2
 
 
-@made_by("ReservationSession.request_reservation")
+@public_calls
 class Reservation:
     """Slots that are kept for some users over an interval. Jobs use it through `reservation_id`."""
 
@@ -57,7 +60,7 @@ class Reservation:
             clusters.check(self._scheduler, self._session)
         if self._listed and time.monotonic() - self._listed_at < _MAX_AGE:
             return self._listed
-        info = booking.find(self._scheduler, self._id)
+        info = _reservations.find(self._scheduler, self._id)
         # An id may be reused, but not with the same name.
         if info is None or (self._granted and info.reservation_name != self._granted.reservation_name):
             unsure = self._session and not self._session.cluster and self._scheduler.traits.cluster
@@ -72,12 +75,14 @@ class Reservation:
         """Give the slots back, and end the jobs in it."""
         self._listed = None
         self.get_info()
-        watcher = watcher_for(self._scheduler)
-        live = (task for ledger in watcher.sessions() for task in ledger.live_tasks())
-        inside = [task for task in live if task.template.reservation_id == self._id and not task.part.doubt]
-        with control.ending(inside, TerminationReason.CANCELLED, "its reservation was terminated"):
-            booking.give_back(self._scheduler, self._id)
-        watcher.controlled(inside)
+        poller = poller_for(self._scheduler)
+        live = (job for table in poller.sessions() for job in table.live_jobs())
+        inside = [
+            job for job in live if job.template.reservation_id == self._id and not job.native.identity.doubt
+        ]
+        with commands.cancelling(inside, TerminationReason.CANCELLED, "its reservation was terminated"):
+            _reservations.give_back(self._scheduler, self._id)
+        poller.actions.apply([(inside, ControlSent(Action.TERMINATE, time.monotonic()))])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Reservation) and (self._scheduler, self._id) == (other._scheduler, other._id)

@@ -2,21 +2,21 @@
 
 from datetime import datetime, timezone
 
+from drmaa2py import _reservations
+from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.reservation import Reservation
-from drmaa2py._api.sealed import made_by
 from drmaa2py._api.session import Session
-from drmaa2py._engine import booking
-from drmaa2py._engine.jobs import clusters
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.templates import ReservationTemplate
 from drmaa2py._site.config import Config
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import clusters
 from drmaa2py._store.journal import new_token
 from drmaa2py._store.reservations import ReservationJournal, Reserved
 from drmaa2py._store.sessions import StoredSession
 
 
-@made_by("create_reservation_session or open_reservation_session")
+@public_calls
 class ReservationSession(Session):
     """A named set of reservations that outlives the process."""
 
@@ -49,11 +49,11 @@ class ReservationSession(Session):
             clusters.adopt(self._scheduler, self._stored)
         clusters.check(self._scheduler, self._stored)
         token = new_token()
-        granted = booking.book(self._scheduler, reservation_template, self._categories, token)
+        granted = _reservations.book(self._scheduler, reservation_template, self._categories, token)
         try:
             self._journal.add(token, reserved := Reserved(reservation_template, granted))
         except BaseException:
-            booking.give_back(self._scheduler, granted.reservation_id or "")
+            _reservations.give_back(self._scheduler, granted.reservation_id or "")
             raise
         return self._reservation(reserved)
 

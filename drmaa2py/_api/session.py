@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from drmaa2py._api.public_errors import public_calls
-from drmaa2py._engine.watching.watcher import watcher_for
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import Drmaa2Exception, InvalidSessionException
 from drmaa2py._model.info import Version
@@ -20,7 +19,6 @@ class Session:
 
     def __init__(self, scheduler: Scheduler, contact: str) -> None:
         self._scheduler, self._contact = scheduler, contact
-        self._watcher = watcher_for(scheduler)
         self._open = [True]  # a list, since `pop` lets exactly one thread close it
 
     @property

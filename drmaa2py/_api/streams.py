@@ -2,51 +2,51 @@
 
 import codecs
 import contextlib
-import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from drmaa2py._engine.jobs import ids
-from drmaa2py._engine.watching import info, waiting
-from drmaa2py._engine.watching.watcher import Watcher
+from drmaa2py._backoff import attempts, pauses
+from drmaa2py._jobs import info
+from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model.errors import (
     DrmCommunicationException,
     InvalidArgumentException,
     TimeoutException,
     UnsupportedOperationException,
 )
-from drmaa2py._store.jobs import Task
+from drmaa2py._poll import wait
+from drmaa2py._poll.poller import poller_for
 from drmaa2py.backend import Host
 
 _CHUNK = 1 << 20
 
 
-def _path(watcher: Watcher, task: Task, stream: Literal["output", "error"]) -> str:
-    if task.ledger.session is None:
+def _path(job: JobEntry, stream: Literal["output", "error"]) -> str:
+    if job.is_external:
         raise UnsupportedOperationException("the streams of a job from outside the open sessions are unknown")
-    return str(getattr(info.task_places(task, ids.job_id(task, watcher.scheduler.backend)), stream))
+    return str(getattr(info.job_places(job), stream))
 
 
-def read(watcher: Watcher, task: Task, stream: Literal["output", "error"]) -> str:
+def read(job: JobEntry, stream: Literal["output", "error"]) -> str:
     """Empty for a job that has not opened its streams."""
-    return read_file(watcher.scheduler.host, _path(watcher, task, stream), lambda: _is_late(watcher, task))
+    return read_file(job.table.scheduler.host, _path(job, stream), lambda: is_late(job))
 
 
 def read_file(host: Host, path: str, is_late: Callable[[], bool]) -> str:
     with _readable(path):
-        pause = 0.05
-        while (data := host.read([path])[0]) is None and is_late():
-            time.sleep(pause := min(pause * 2, 2))
+        for _ in attempts(0.1, 2):
+            if (data := host.read([path])[0]) is not None or not is_late():
+                break
     return (data or b"").decode(errors="replace")
 
 
-def _is_late(watcher: Watcher, task: Task) -> bool:
+def is_late(job: JobEntry) -> bool:
     """A command that has just ended has opened its streams, but a shared file system may not show them yet."""
-    ended = json.loads(task.outcome or "{}")
-    if "exit_status" not in ended.get("info", ()) or not task.submission.intent.scripted:
+    ended = job.status.parsed_summary()
+    if "exit_status" not in ended.get("info", ()) or not job.native.has_record:
         return False
-    return bool(abs(time.time() - ended.get("at", 0)) < watcher.scheduler.settings.grace_period / 4)
+    return bool(abs(time.time() - ended.get("at", 0)) < job.table.scheduler.settings.grace_period / 4)
 
 
 @contextlib.contextmanager
@@ -57,17 +57,17 @@ def _readable(path: str) -> Iterator[None]:
         raise InvalidArgumentException(f"cannot read {path}: {error.strerror}") from error
 
 
-def chunks(watcher: Watcher, task: Task, stream: Literal["output", "error"], follow: bool) -> Iterator[bytes]:
+def chunks(job: JobEntry, stream: Literal["output", "error"], follow: bool) -> Iterator[bytes]:
     def is_over() -> bool:
-        return not follow or task.outcome is not None
+        return not follow or job.status.finished
 
-    def wait(seconds: float) -> None:
+    def pause(seconds: float) -> None:
         with contextlib.suppress(TimeoutException):
-            waiting.first_met(watcher, [task], waiting.ended, seconds)
+            wait.for_any([job], wait.ended, seconds)
 
-    path = _path(watcher, task, stream)
-    with watcher.using(task.ledger):
-        yield from follow_file(watcher.scheduler.host, path, is_over, wait, lambda: _is_late(watcher, task))
+    path = _path(job, stream)
+    with poller_for(job.table.scheduler).using([job]):
+        yield from follow_file(job.table.scheduler.host, path, is_over, pause, lambda: is_late(job))
 
 
 def lines(pieces: Iterable[bytes]) -> Iterator[str]:
@@ -87,11 +87,11 @@ def follow_file(
     host: Host,
     path: str,
     is_over: Callable[[], bool],
-    wait: Callable[[float], None],
+    pause: Callable[[float], None],
     is_late: Callable[[], bool],
 ) -> Iterator[bytes]:
     """Like a wait, it lasts through an outage, unless there was nothing to wait for when it began."""
-    offset, pause, patient = 0, 0.01, not is_over()
+    offset, lengths, patient = 0, pauses(0.015, 0.5, 1.5), not is_over()
     with _readable(path):
         while True:
             over = is_over()  # known before the read, so that nothing is missed
@@ -104,12 +104,12 @@ def follow_file(
                 continue
             data, size = found or (b"", offset)
             if data:
-                offset, pause = offset + len(data), 0.01
+                offset, lengths = offset + len(data), pauses(0.015, 0.5, 1.5)
                 yield data
             elif size < offset:  # the file was truncated
                 offset = 0
             elif not over:
-                wait(pause := min(pause * 1.5, 0.5))
+                pause(next(lengths))
             elif found is None and is_late():
                 time.sleep(0.5)
             else:

@@ -20,14 +20,16 @@ from drmaa2py.backend import (
     SCHEDULER_FIELDS,
     Allocations,
     Backend,
+    CommandBackend,
     Dependencies,
     Estimates,
+    History,
     Monitoring,
     Site,
     Traits,
 )
 
-# What the job script and the watcher give every scheduler.
+# What the job script and the poller give every scheduler.
 _CORE_FIELDS = frozenset(
     {
         *("remote_command", "args", "job_environment", "clean_environment", "setup", "working_directory"),
@@ -84,6 +86,7 @@ class Scheduler:
             directory = options.pop("directory", "~")
             self.host = SshHost(destination, directory, settings.command_timeout, contact.commands)
         self.backend = backend(Site(host=self.host, options=options, state_dir=settings.state_dir))
+        self.accounting = self.backend if isinstance(self.backend, History) else None
 
     @cached
     def shell(self) -> str:
@@ -138,8 +141,10 @@ _schedulers: dict[str, Scheduler] = {}
 
 def scheduler_for(contact: Contact, settings: Resolved, config: Config) -> Scheduler:
     name, destination, _ = parse_url(contact.url)
-    choosing = () if destination else plugins.load_backend(name, config.contacts).cluster_variables
-    pinned = {variable: os.environ.get(variable) for variable in choosing}
+    backend = plugins.load_backend(name, config.contacts)
+    pinned = {name: os.environ.get(name) for name in (() if destination else backend.cluster_variables)}
+    if issubclass(backend, CommandBackend):  # it keeps nothing there, so all state folders share its polls
+        settings = settings._replace(state_dir="")
     key = repr((contact.url, pinned, contact.commands, contact.options, settings._replace(job_dir="")))
     return _schedulers.get(key) or _schedulers.setdefault(key, Scheduler(contact, settings, config, pinned))
 

@@ -1,6 +1,6 @@
-"""An append-only set of facts, as JSON lines in one file for each writing process.
+"""An append-only set of entries, as JSON lines in one file for each writing process.
 
-Facts can be read in any order and any number of times. That is what makes it safe without locks: a
+Entries can be read in any order and any number of times. That is what makes it safe without locks: a
 snapshot may repeat what a reader has seen, and two snapshots may be taken at once.
 """
 
@@ -17,7 +17,7 @@ from drmaa2py import _files
 from drmaa2py._forks import ForkSafe
 from drmaa2py._store import writers
 
-Fact = dict[str, Any]
+Entry = dict[str, Any]
 log = logging.getLogger("drmaa2py")
 
 _OPEN, _CLOSED = ".open", ".closed"
@@ -29,8 +29,8 @@ _decode = json.JSONDecoder().decode
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
-def encode(fact: Fact) -> str:
-    return _encode(fact)
+def encode(entry: Entry) -> str:
+    return _encode(entry)
 
 
 class Journal(ForkSafe):
@@ -60,7 +60,7 @@ class Journal(ForkSafe):
                 try:
                     self._own = None  # so that nothing is ever appended to a torn line
                     _files.write_all(fd, data)
-                    self._own, self._offsets[own] = own, self._offsets.get(own, 0) + len(data)
+                    self._own, self._offsets[own] = own, os.lseek(fd, 0, os.SEEK_CUR)
                     if fresh:
                         _files.sync_folder(self.folder)
                     if self._offsets[own] > _MAX_FILE_SIZE:
@@ -96,8 +96,8 @@ class Journal(ForkSafe):
         with contextlib.suppress(OSError):
             self.close()
 
-    def read(self) -> Iterator[tuple[Fact, str]]:
-        """The facts that this object has not yet read or written, each with its line. One reader at a time."""
+    def read(self) -> Iterator[tuple[Entry, str]]:
+        """The entries that this object has not yet read or written, each with its line. One reader at a time."""
         names = self._names()
         while True:
             all_there = True
@@ -109,7 +109,7 @@ class Journal(ForkSafe):
                 return
             names = relisted
 
-    def _read_on(self, name: str) -> Generator[tuple[Fact, str], None, bool]:
+    def _read_on(self, name: str) -> Generator[tuple[Entry, str], None, bool]:
         """The rest of one file. Returns False if it has vanished."""
         stem, ending = os.path.splitext(name)
         if stem in self._exhausted or stem == self._own:
@@ -126,10 +126,10 @@ class Journal(ForkSafe):
             self._exhausted.add(stem)
         return True
 
-    def compact(self, keep: Callable[[Fact, float], bool], *, force: bool = False) -> None:
+    def compact(self, keep: Callable[[Entry, float], bool], *, force: bool = False) -> None:
         """Merge the files that nobody appends to, once there are many.
 
-        `keep` gets each fact, and the time since when files exist that are not being merged.
+        `keep` gets each entry, and the time since when files exist that are not being merged.
         """
         names = self._names()
         idle = [name for name in names if _is_idle(name)]
@@ -140,8 +140,8 @@ class Journal(ForkSafe):
         for name in idle:
             if (found := _files.read_from(f"{self.folder}/{name}")) is None:
                 return  # another process is at it
-            facts = self._parse(_whole_lines(found[0]), name)
-            lines.update((line, None) for fact, line in facts if keep(fact, horizon))
+            entries = self._parse(_whole_lines(found[0]), name)
+            lines.update((line, None) for entry, line in entries if keep(entry, horizon))
         with _files.storing(self.folder):
             data = "".join(f"{line}\n" for line in lines).encode()
             _files.write(f"{self.folder}/{_new_name()}{_CLOSED}", data, sync=True)
@@ -154,14 +154,14 @@ class Journal(ForkSafe):
             n for n in names if n.endswith((_OPEN, _CLOSED)) and n[:10].isdecimal() and n[10] == "."
         )
 
-    def _parse(self, data: bytes, name: str, *, quietly: bool = False) -> Iterator[tuple[Fact, str]]:
+    def _parse(self, data: bytes, name: str, *, quietly: bool = False) -> Iterator[tuple[Entry, str]]:
         for line in data.decode(errors="replace").split("\n")[:-1]:
             try:
-                fact = _decode(line)
+                entry = _decode(line)
             except (ValueError, RecursionError):
-                fact = None
-            if isinstance(fact, dict) and isinstance(fact.get("token"), str) and "op" in fact:
-                yield fact, line
+                entry = None
+            if isinstance(entry, dict) and isinstance(entry.get("token"), str) and "op" in entry:
+                yield entry, line
             elif line and not quietly:
                 log.warning("skipped a damaged line of %s/%s", self.folder, name)
 

@@ -6,9 +6,11 @@ saw the same last link exactly one can add the next.
 """
 
 import os
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from drmaa2py import _files
+from drmaa2py._jobs.rows import Intent
 
 _FREE = "-"
 
@@ -31,6 +33,14 @@ class Holder(NamedTuple):
     def _extend(self, text: str) -> bool:
         with _files.storing(self.path):
             return _files.claim(f"{self.path}.{self.links}", text) == text
+
+
+def release(session_folder: str, intent: Intent, numbers: Iterable[int]) -> None:
+    """Free the keys that these tasks still hold."""
+    keys = intent.keys or ()
+    for key in (keys[n] for n in numbers if n < len(keys)):
+        if key is not None and (last := holder(session_folder, key)).token == intent.token:
+            last.release()
 
 
 def holder(session_folder: str, key: str) -> Holder:

@@ -9,10 +9,10 @@ import zlib
 @functools.cache
 def _machine() -> str:
     """Tells apart machines, boots and containers: within one of them a process id means one process."""
-    facts = os.uname().nodename
+    identity = os.uname().nodename
     with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
-        facts += boot.read() + os.readlink("/proc/self/ns/pid")
-    return f"{zlib.crc32(os.fsencode(facts)):08x}"
+        identity += boot.read() + os.readlink("/proc/self/ns/pid")
+    return f"{zlib.crc32(os.fsencode(identity)):08x}"
 
 
 def this_writer() -> str:

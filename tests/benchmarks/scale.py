@@ -1,6 +1,5 @@
 """What a large session costs."""
 
-import json
 import subprocess
 import sys
 import time
@@ -25,10 +24,10 @@ def _reopen_ended(count):
     with drmaa2.create_job_session(f"ended-{count}", "local") as session:
         (real,) = session.run_bulk_jobs(TRUE, 1, 1).jobs
         real.wait_terminated()
-        fact = json.loads(real._task.outcome)
+        entry = real._entry.status.parsed_summary()
         real.reap()
         submission = session.run_bulk_jobs(HELD, 1, count)._submission
-        submission.ledger.record([fact | {"token": submission.intent.token, "n": n} for n in range(count)])
+        submission.table.write([entry | {"token": submission.intent.token, "n": n} for n in range(count)])
     found, seconds, megabytes = subprocess.check_output(
         [sys.executable, "-c", REOPEN, f"ended-{count}"]
     ).split()

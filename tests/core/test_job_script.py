@@ -9,12 +9,12 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import JobTemplate, TerminationReason
-from drmaa2py._engine.script import generate
-from drmaa2py._engine.watching.verdict import Evidence, decide
+from drmaa2py._jobs.outcome import Evidence, decide
+from drmaa2py._jobs.record import parse_record
+from drmaa2py._jobs.rows import Intent, Submission
+from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.struct import plain, set_fields
-from drmaa2py._store.jobs import Intent, Submission
-from drmaa2py._store.ledger import Ledger
-from drmaa2py._store.record import parse_record
+from drmaa2py._script import generate
 from drmaa2py.backend import ShellWords, Traits
 from tests.clusters import wait_until
 
@@ -23,14 +23,13 @@ TRAITS = Traits(drms_name="", version="", shell=ShellWords(job_id="$ID"), reserv
 
 class Script:
     def __init__(self, folder, shell, template, environment):
-        ledger = Ledger(None)
-        ledger.job_folder = str(folder)
+        table = JobTable(None, str(folder))
         fields = plain(set_fields(template))
         intent = Intent(
             token="t", at=0, writer="", serial=0, count=1, templates=[fields], directory=str(folder)
         )
         (folder / "0").mkdir()
-        for path, text in generate.script_files(Submission(ledger, intent), TRAITS, environment, []).items():
+        for path, text in generate.script_files(Submission(table, intent), TRAITS, environment, []).items():
             with open(path, "wb") as file:
                 file.write(os.fsencode(text))
         self.folder, self.argv = folder, [shell, str(folder / "0/t.sh"), "0", "1", "0", "1"]

@@ -1,4 +1,4 @@
-"""Seeded properties of the journal: any order, any repetition and any damage leave the intact facts."""
+"""Seeded properties of the journal: any order, any repetition and any damage leave the intact entries."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import pytest
 from drmaa2py import JobState, TerminationReason
 from drmaa2py._store import keys, sessions, writers
 from drmaa2py._store.journal import Journal, encode
-from drmaa2py._store.ledger import Ledger
+from drmaa2py._store.session_table import SessionTable
 
 
 @pytest.fixture
@@ -18,15 +18,15 @@ def stored(tmp_path):
 
 
 def history(rng):
-    """The facts of a made-up session, and what they should add up to."""
-    facts, expected = [], {}
+    """The entries of a made-up session, and what they should add up to."""
+    entries, expected = [], {}
     for serial in range(rng.randint(1, 12)):
         token, count = f"{serial:018x}", rng.randint(1, 6)
         intent = {"at": 1.0, "writer": "w", "serial": serial, "count": count, "templates": [{}]}
-        facts.append({"op": "intent", "token": token, **intent})
+        entries.append({"op": "intent", "token": token, **intent})
         cut = rng.randint(1, count)
         for first, size in [(0, cut), (cut, count - cut)][: 1 + (cut < count)]:
-            facts.append(
+            entries.append(
                 {"op": "placed", "token": token, "first": first, "count": size, "id": f"{serial}-{first}"}
             )
         gone = rng.random() < 0.2
@@ -35,68 +35,71 @@ def history(rng):
             for at in range(rng.randint(0, 2)):
                 reason = rng.choice([None, TerminationReason.CANCELLED])
                 name = reason and reason.name
-                facts.append(
+                entries.append(
                     {"op": "cancel", "token": token, "tasks": [[n, n + 1]], "at": at, "reason": name}
                 )
             if state:
-                facts.append({"op": "ended", "token": token, "n": n, "state": state.name, "info": {}})
+                entries.append({"op": "ended", "token": token, "n": n, "state": state.name, "info": {}})
             if state and rng.random() < 0.2:
-                facts.append({"op": "reaped", "token": token, "tasks": [[n, n + 1]], "state": state.name})
+                entries.append({"op": "reaped", "token": token, "tasks": [[n, n + 1]], "state": state.name})
             elif not gone:
                 expected[token, n] = (state, reason)
         if gone:
-            facts.append({"op": "gone", "token": token, "at": 1e12, "abandoned": False})
-    return facts, expected
+            entries.append({"op": "gone", "token": token, "at": 1e12, "abandoned": False})
+    return entries, expected
 
 
-def contents(ledger):
-    ledger.refresh()
+def contents(table):
+    table.refresh()
     return {
-        (task.submission.intent.token, task.n): (task.state, task.cancel and task.cancel.reason)
-        for task in ledger.tasks()
+        (task.submission.intent.token, task.n): (
+            task.status.state,
+            task.status.cancel and task.status.cancel.reason,
+        )
+        for task in table.jobs()
     }
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_order_repetition_and_snapshots_change_nothing(stored, seed):
     rng = random.Random(seed)
-    facts, expected = history(rng)
-    facts += rng.choices(facts, k=5)
-    rng.shuffle(facts)
+    entries, expected = history(rng)
+    entries += rng.choices(entries, k=5)
+    rng.shuffle(entries)
     journals = [Journal(f"{stored.folder}/log") for _ in range(3)]
-    reader = Ledger(stored)
-    for fact in facts:
-        rng.choice(journals).append([encode(fact)])
+    reader = SessionTable(None, stored)
+    for entry in entries:
+        rng.choice(journals).append([encode(entry)])
         step = rng.random()
         if step < 0.1:
             rng.choice(journals).close()
         elif step < 0.15:
-            Ledger(stored).compact(force=True)
+            SessionTable(None, stored).compact(force=True)
         elif step < 0.3:
             reader.refresh()
-    assert contents(reader) == contents(Ledger(stored)) == expected
+    assert contents(reader) == contents(SessionTable(None, stored)) == expected
     assert reader.unfinished == sum(state is None for state, _ in expected.values())
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_damage_costs_only_the_damaged_submission(stored, seed):
     rng = random.Random(seed)
-    facts, expected = history(rng)
-    victim = rng.choice(facts)
+    entries, expected = history(rng)
+    victim = rng.choice(entries)
     line = encode(victim).encode()
     cut = rng.randrange(len(line))
     wrong_type = encode({**victim, rng.choice(list(victim)): rng.choice([None, [], "x", -1])}).encode()
     damaged = rng.choice(
         [line[:cut], line[:cut] + rng.randbytes(5) + line[cut:], b"\0" * 9, b"[]", wrong_type]
     )
-    lines = [damaged if fact is victim else encode(fact).encode() for fact in facts]
+    lines = [damaged if entry is victim else encode(entry).encode() for entry in entries]
     with open(f"{stored.folder}/log/0000000001.w-1.a.open", "wb") as file:
         file.write(b"\n".join(lines) + b'\n{"op":"gone","tok')
 
     def others(tasks):
         return {key: value for key, value in tasks.items() if key[0] != victim["token"]}
 
-    assert others(contents(Ledger(stored))) == others(expected)
+    assert others(contents(SessionTable(None, stored))) == others(expected)
 
 
 def test_a_line_is_read_once_it_is_whole(tmp_path):
@@ -104,21 +107,21 @@ def test_a_line_is_read_once_it_is_whole(tmp_path):
     path.write_text('{"op":"x","tok')
     assert list(journal.read()) == []
     path.write_text('{"op":"x","token":"t"}\n')
-    assert [fact for fact, _ in journal.read()] == [{"op": "x", "token": "t"}]
+    assert [entry for entry, _ in journal.read()] == [{"op": "x", "token": "t"}]
     assert list(journal.read()) == []
 
 
 def test_many_short_lived_writers_leave_few_files(stored):
-    facts, expected = [], {}
+    entries, expected = [], {}
     for serial in range(200):
         token = f"{serial:018x}"
         intent = {"at": 1.0, "writer": "w", "serial": serial, "count": 1, "templates": [{}]}
-        facts = [{"op": "intent", **intent}, {"op": "placed", "first": 0, "count": 1, "id": str(serial)}]
-        (ledger := Ledger(stored)).record([{**fact, "token": token} for fact in facts])
-        ledger.close()
+        entries = [{"op": "intent", **intent}, {"op": "placed", "first": 0, "count": 1, "id": str(serial)}]
+        (table := SessionTable(None, stored)).write([{**entry, "token": token} for entry in entries])
+        table.close()
         expected[token, 0] = (None, None)
     assert len(os.listdir(f"{stored.folder}/log")) <= 32
-    assert contents(Ledger(stored)) == expected
+    assert contents(SessionTable(None, stored)) == expected
 
 
 def test_a_newer_format_is_refused(stored, tmp_path):
@@ -138,17 +141,17 @@ def test_of_two_who_saw_the_same_holder_one_gets_the_key(tmp_path):
         holder.release()
 
 
-def test_a_reaped_success_counts_whichever_fact_is_read_first(stored):
+def test_a_reaped_success_counts_whichever_entry_is_read_first(stored):
     intent = {"op": "intent", "at": 1.0, "writer": "w", "serial": 0, "count": 2, "templates": [{}]}
-    facts = [
+    entries = [
         intent,
         {"op": "placed", "first": 0, "count": 2, "id": "1"},
         {"op": "reaped", "tasks": [[0, 1]], "state": "DONE"},
         *({"op": "ended", "n": n, "state": "DONE", "info": {}} for n in (0, 1)),
     ]
-    Journal(f"{stored.folder}/log").append([encode({**fact, "token": "t"}) for fact in facts])
-    (ledger := Ledger(stored)).refresh()
-    assert ledger.submissions["t"].succeeded == 2
+    Journal(f"{stored.folder}/log").append([encode({**entry, "token": "t"}) for entry in entries])
+    (table := SessionTable(None, stored)).refresh()
+    assert table.submissions["t"].succeeded == 2
 
 
 def test_an_earlier_program_with_this_process_id_is_dead():

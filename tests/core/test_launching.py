@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from drmaa2py import JobTemplate, TerminationReason, UnsupportedAttributeException
-from drmaa2py._engine.script import launching
+from drmaa2py._script import launching
 from drmaa2py.backend import Launcher
 from tests.backends.lsf.support import ibm, volclava
 

@@ -9,7 +9,7 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import InvalidArgumentException, InvalidSessionException, JobState, JobTemplate
-from drmaa2py._engine import cleanup
+from drmaa2py._store import cleanup
 from tests.clusters import wait_until
 
 TRUE = JobTemplate(remote_command="true")
@@ -103,12 +103,12 @@ def test_a_destroyed_session_leaves_a_job_its_files_until_it_ends(tmp_path):
     (tmp_path / "go").touch()
     wait_until(lambda: output.read_text() == "late\n", "the job to write")
 
-    def swept():
+    def pruned():
         age_everything(2)
         drmaa2.destroy_session(drmaa2.create_job_session("s", "local"))
         return not output.exists()
 
-    wait_until(swept, "the files to be removed")
+    wait_until(pruned, "the files to be removed")
     assert files("journals") == []
 
 
@@ -119,7 +119,7 @@ def test_reaping_the_same_tasks_twice_at_once_forgets_no_other():
         session.terminate_all(ended)
         session.wait_all_terminated(ended, 60)
         for _ in range(2):  # as two threads do that both saw them unreaped
-            cleanup.reap(session._scheduler, array._submission, [job._task for job in ended])
+            cleanup.reap([job._entry for job in ended])
         assert array.jobs == held
         assert {job.get_state()[0] for job in held} == {JobState.QUEUED_HELD}
         array.terminate()
@@ -128,7 +128,7 @@ def test_reaping_the_same_tasks_twice_at_once_forgets_no_other():
 def test_a_session_survives_a_moment_in_which_its_folder_is_out_of_reach():
     with drmaa2.create_job_session("s", "local") as session:
         state("sessions").rename(state("away"))
-        session._ledger.refresh()
+        session._table.refresh()
         state("away").rename(state("sessions"))
         assert session.run_job(TRUE).wait_terminated(60).job_state is JobState.DONE
     assert "ended" in "".join(path.read_text() for path in state("journals").glob("*/log/*"))
@@ -141,6 +141,6 @@ def test_polling_a_closed_sessions_job_does_not_query_each_time():
     with mock.patch.object(backend, "query", wraps=backend.query) as query:
         for _ in range(20):
             assert job.get_state()[0] is JobState.QUEUED_HELD
-            time.sleep(0.12)  # long enough for the watcher to notice that nobody is waiting
+            time.sleep(0.12)  # long enough for the poller to notice that nobody is waiting
     assert query.call_count < 10
     job.terminate()

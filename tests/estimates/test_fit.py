@@ -3,7 +3,7 @@
 import pytest
 
 from drmaa2py import Gpu, InvalidArgumentException, JobTemplate, Machine, Queue, TryLaterException
-from drmaa2py._engine.submitting.estimates import find_misfit
+from drmaa2py._submit.estimate import resource_error
 from drmaa2py.backend import suitable_machines
 
 
@@ -42,18 +42,19 @@ QUEUES = [
     ],
 )
 def test_a_job_that_could_run_is_not_ruled_out(fields):
-    assert find_misfit(JobTemplate(**fields), QUEUES, MACHINES) is None
+    assert resource_error(JobTemplate(**fields), QUEUES, MACHINES) is None
 
 
 @pytest.mark.parametrize("machines", [[], [Machine(name="mute")], [Machine(name="new", total_slots=0)]])
 def test_what_is_not_told_rules_nothing_out(machines):
     template = JobTemplate(min_slots=99, min_phys_memory="9T", gpus=9, gpu_type="x", features=["y"])
-    assert find_misfit(template, [], machines) is None
+    assert resource_error(template, [], machines) is None
 
 
 def test_a_queue_may_offer_more_memory_than_its_machines_have():
     assert (
-        find_misfit(JobTemplate(min_phys_memory="2T"), [Queue(name="q", max_memory="4T")], MACHINES) is None
+        resource_error(JobTemplate(min_phys_memory="2T"), [Queue(name="q", max_memory="4T")], MACHINES)
+        is None
     )
 
 
@@ -77,7 +78,7 @@ def test_a_queue_may_offer_more_memory_than_its_machines_have():
     ],
 )
 def test_a_job_that_cannot_is_told_why(fields, kind, start):
-    misfit = find_misfit(JobTemplate(**fields), QUEUES, MACHINES)
+    misfit = resource_error(JobTemplate(**fields), QUEUES, MACHINES)
     assert (type(misfit), str(misfit)[: len(start)]) == (kind, start)
 
 

@@ -71,7 +71,7 @@ def members(kind):
     found = {}
     for base in [*(base for base in reversed(kind.mro()) if not _is_exported(base)), kind]:
         found |= {name: each for name, each in base.members.items() if not each.is_alias}
-    if any("made_by" in str(decorator.value) for decorator in kind.decorators):
+    if any("public_calls" in str(decorator.value) for decorator in kind.decorators):
         del found["__init__"]
     return {
         name: member

@@ -14,9 +14,12 @@ LAYERS = [
     "_files",
     "backend",
     "_site",
+    "_jobs",
+    "_script",
     "_store",
-    *("_engine.script", "_engine.jobs", "_engine.watching", "_engine.submitting", "_engine.allocations"),
-    "_engine",
+    "_poll",
+    "_submit",
+    "_allocations _reservations",
     "_api",
     "_public",
     "__init__",
@@ -65,8 +68,7 @@ def imports(name, *, with_hints):
 
 
 def layer(name):
-    folder = ".".join(name.split(".")[1:3])
-    return folder if folder in LAYERS else [*name.split("."), "__init__"][1]
+    return [*name.split("."), "__init__"][1]
 
 
 def test_each_layer_imports_only_those_below_it():

@@ -107,7 +107,7 @@ def test_it_opens_whole_from_another_folder_with_no_scheduler(expected, no_sched
 @for_archives()
 def test_it_is_whole_after_this_release_has_merged_it(expected, no_scheduler, state):
     with drmaa2.open_job_session("jobs") as session:
-        session._ledger.compact(force=True)
+        session._table.compact(force=True)
     shutil.copytree(state, state.with_name("copy"), symlinks=True)
     shutil.rmtree(state)
     os.environ["DRMAA2PY_STATE_DIR"] = str(state.with_name("copy"))
@@ -174,7 +174,7 @@ def test_what_a_later_release_may_add_is_ignored_and_kept(expected, no_scheduler
     check_reservations(expected)
     assert "damaged" not in caplog.text
     with drmaa2.open_job_session("jobs") as session:
-        session._ledger.compact(force=True)
+        session._table.compact(force=True)
         assert '"op": "novelty"' in max(Path(session._stored.folder, "log").glob("*.closed")).read_text()
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import drmaa2py as drmaa2
-from drmaa2py._engine.jobs import transfer
-from drmaa2py._engine.jobs.outcome import Verdict
+from drmaa2py._jobs.status import Outcome
 from drmaa2py._site.this_host import ThisHost
+from drmaa2py._store import staging
 
-DONE = Verdict(drmaa2.JobState.DONE, drmaa2.TerminationReason.EXITED, 0)
+DONE = Outcome(drmaa2.JobState.DONE, drmaa2.TerminationReason.EXITED, 0)
 TEXT = b"text\n"
 
 
@@ -36,8 +36,8 @@ def fetch(parcel, *destinations):
     Path("job.back.tar").write_bytes(parcel)
     copies = {f"result{n}": os.path.abspath(each) for n, each in enumerate(destinations)}
     template = drmaa2.JobTemplate(remote_command="true", stage_out_files=copies)
-    results = transfer.Results(os.path.abspath("job"), template, "1")
-    return transfer.with_results(ThisHost(), results, DONE, patient=False)
+    results = staging.Results(os.path.abspath("job"), template, "1")
+    return staging.with_results(ThisHost(), results, DONE, patient=False)
 
 
 FOLDER = packed(member("0", tarfile.DIRTYPE, mode=0o700), member("0/a"), member("0/b"))

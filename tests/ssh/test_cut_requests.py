@@ -1,6 +1,7 @@
 """The connection drops at the worst moment: around one particular request."""
 
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -44,16 +45,17 @@ def test_a_step_runs_once_whichever_request_is_lost(private_sshd, connect, cut):
     assert remote_text(server, "runs") == "0\n1\n2\n"
 
 
-def test_a_verdict_waits_for_the_history_that_a_drop_withheld(private_sshd, connect, cut, monkeypatch):
+def test_an_outcome_waits_for_the_history_that_a_drop_withheld(private_sshd, connect, cut, monkeypatch):
     """Only the accounts know that a job was cancelled from outside, once the queue has forgotten it."""
     monkeypatch.setenv("DRMAA2PY_GRACE_PERIOD", "0")
     server, session = private_sshd(), connect()
-    monkeypatch.setattr(session._scheduler.backend, "query", lambda _: [])
-    with session._watcher._observer._lock:  # Holds back the verdict.
-        job = session.run_job(sh(submit_as_hold=True))
-        server.as_user('scancel "$1"', job.job_id)
-        wait_until(lambda: b"CANCELLED" in server.as_user('sacct -nXj "$1"', job.job_id), "the accounts")
-        lost = cut("'sacct'", 1, sent=False)
+    may_answer = threading.Event()
+    monkeypatch.setattr(session._scheduler.backend, "query", lambda _: may_answer.wait() and [])
+    job = session.run_job(sh(submit_as_hold=True))
+    server.as_user('scancel "$1"', job.job_id)
+    wait_until(lambda: b"CANCELLED" in server.as_user('sacct -nXj "$1"', job.job_id), "the accounts")
+    lost = cut("'sacct'", 1, sent=False)
+    may_answer.set()
     assert outcome(job.wait_terminated(PATIENCE)) == "FAILED CANCELLED"
     assert lost
 

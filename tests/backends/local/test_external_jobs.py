@@ -3,6 +3,7 @@
 import pytest
 
 import drmaa2py as drmaa2
+from drmaa2py._poll.poller import poller_for
 from drmaa2py.backend import Action
 
 
@@ -19,4 +20,4 @@ def test_each_task_gets_its_own_outcome_and_they_are_followed_as_one(pool, monke
     pool.control(Action.TERMINATE, array)
     reasons = [job.wait_terminated(60).termination_reason.name for job in jobs.values()]
     assert (reasons.count("EXITED"), reasons.count("CANCELLED")) == (2, len(indices) - 2)
-    assert len(monitor._watcher.outside.parts[array.job_id]) == 1
+    assert len(poller_for(monitor._scheduler).external.by_id[array.job_id]) == 1

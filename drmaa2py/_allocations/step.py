@@ -1,0 +1,155 @@
+"""One step of an allocation: its entry in a job table, its script, and the events that its launcher leads to.
+
+A step is a submission that no journal holds. It has a task for each machine, which runs the usual job script.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from datetime import datetime, timedelta, timezone
+
+import attrs
+
+from drmaa2py._allocations.resources import Need
+from drmaa2py._jobs import outcome, places
+from drmaa2py._jobs.events import Event, Polled, RecordRead
+from drmaa2py._jobs.ids import default_name, reduced_name
+from drmaa2py._jobs.record import Record, parse_record
+from drmaa2py._jobs.rows import Intent, Submission
+from drmaa2py._jobs.table import JobTable
+from drmaa2py._model.enums import JobState, TerminationReason
+from drmaa2py._model.info import SlotInfo
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._script import generate
+from drmaa2py._shell import quote
+from drmaa2py._store import writers
+from drmaa2py._store.journal import new_token
+from drmaa2py._submit.validate import inherited_environment
+from drmaa2py.backend import Handle, Report, ShellWords, StartedStep, StepRequest
+
+
+class StepRun:
+    """Its state is in `entry`. The rest is how it is being run, which only the step scheduler's thread changes."""
+
+    def __init__(self, table: JobTable, job_id: str, number: int, template: JobTemplate, need: Need) -> None:
+        self.step_id, self.template, self.need = f"{job_id}:{number}", template, need
+        self.machines: Sequence[str] = ()
+        self.launcher: StartedStep | None = None
+        self.end: Report | None = None
+        """What the launcher said as it ended."""
+        # These are monotonic times.
+        self.since = self.check_at = 0.0
+        self.kill_at: float | None = None
+        self._scheduler = scheduler = table.scheduler
+        self._environment = inherited_environment(scheduler, template)
+        self._records: Sequence[Record | None] = ()
+        intent = Intent(
+            token=new_token(),
+            at=time.time(),
+            writer=writers.this_writer(),
+            serial=number,
+            count=need.count,
+            templates=[{}],
+            directory=scheduler.host.directory(),
+            home=scheduler.host.home_of_jobs(),
+        )
+        self._submission = Submission(table, intent)
+        self._submission.remember([template])
+        self._base = self._submission.path
+        self._stems = [self._submission.task_path(rank) for rank in range(need.count)]
+        if scheduler.host.is_remote and template.stage_in_files:
+            from drmaa2py._store import staging  # it loads tarfile
+
+            staging.send(scheduler.host, self._submission)
+        (self.entry,) = table.add_native_job(self._submission, 0, Handle(self.step_id)).jobs
+        table.apply([([self.entry], self.polled(Report(job_id=self.step_id, state=JobState.QUEUED)))])
+
+    def request(self, job: Handle) -> StepRequest:
+        """Write its files, now that its machines are chosen."""
+        scheduler, own_id = self._scheduler, self.step_id
+        words = ShellWords(
+            job_id=own_id, array_id=own_id, task_id=own_id, index="$((DRMAA2PY_NODE_RANK + 1))"
+        )
+        # The script keeps the limits. It need not wait for a signal, as the backend reports who ended a step.
+        traits = attrs.evolve(
+            scheduler.traits, shell=words, time_limit_step=None, enforces_deadline=False, signal_lag=0
+        )
+        files = generate.script_files(self._submission, traits, {}, [], remote=scheduler.host.is_remote)
+        files[hosts := f"{self._base}.machines"] = "".join(f"{name}\n" for name in self.machines)
+        scheduler.host.write({path: os.fsencode(text) for path, text in files.items()})
+        ranking = (
+            f"export DRMAA2PY_HOSTFILE={quote(hosts)} DRMAA2PY_NODE_RANK=0\n"
+            "_d2_step_machine=$1\n"
+            'while read -r _d2_name && [ "$_d2_name" != "$1" ]; do\n'
+            'DRMAA2PY_NODE_RANK=$((DRMAA2PY_NODE_RANK + 1)); done <"$DRMAA2PY_HOSTFILE"\n'
+        )
+        environment, self._environment = self._environment, {}
+        return StepRequest(
+            job=job,
+            machines=self.machines,
+            slots=self.need.size.min_slots,
+            memory=self.need.size.min_phys_memory,
+            gpus=self.need.size.gpus,
+            shell=scheduler.shell,
+            script=ranking + generate.stub(self._submission, 0, self.need.count, scheduler.shell),
+            name=reduced_name(default_name(self.template)),
+            environment=environment,
+            notes=f"{self._base}.notes",
+        )
+
+    def polled(self, report: Report) -> Polled:
+        """With what we know better than the launcher, which says UNDETERMINED if it has lost the step."""
+        status, slots, now = self.entry.status, self.need.size.min_slots, datetime.now(timezone.utc)
+        if report.state is JobState.UNDETERMINED:
+            return Polled(None, time.monotonic())
+        if status.cancel and report.reason is TerminationReason.START_FAILURE:
+            report = attrs.evolve(report, reason=TerminationReason.CANCELLED)  # the job ended as it began
+        times = [record.cpu_time for record in self._records if record and record.cpu_time is not None]
+        report = attrs.evolve(
+            report,
+            sub_state=None,
+            slots=slots * self.need.count,
+            machines=[SlotInfo(machine_name=name, slots=slots) for name in self.machines],
+            started=status.started or (now if report.state is JobState.RUNNING else None),
+            wallclock_time=max(now - status.started, timedelta(0)) if status.started else None,
+            cpu_time=sum(times, timedelta(0)) if times else None,
+        )
+        return Polled(report, time.monotonic())
+
+    def read_records(self) -> None:
+        found = self._scheduler.host.read([f"{stem}.rec" for stem in self._stems])
+        self._records = [parse_record(data) for data in found]
+
+    def ended_by_itself(self) -> bool:
+        """Whether nothing suggests that the allocation's end was the cause."""
+        own_end = self.end is not None and self.end.reason in outcome.OWN_ENDS
+        return own_end and outcome.exited_undisturbed(self._deciding_record())
+
+    def end_events(self, end: Report) -> list[Event]:
+        """For a step whose records have been read since it ended."""
+        record, warned = self._deciding_record(), any(each and each.warned for each in self._records)
+        return [
+            self.polled(end),
+            RecordRead(record and attrs.evolve(record, warned=warned), time.monotonic()),
+        ]
+
+    def _deciding_record(self) -> Record | None:
+        """Of the copy that failed first, since its failure ends the others; or else of one that is unfinished."""
+
+        def weight(record: Record | None) -> tuple[int, float]:
+            if record is None or record.finished is None:
+                return (1 if record and record.failure else 3, 0)
+            if record.failure or (record.status and not record.caught):
+                return (0, record.finished.timestamp())
+            return (2 if record.caught else 4, -record.finished.timestamp())
+
+        return min(self._records, key=weight, default=None)
+
+    def paths(self, stream: str) -> list[str]:
+        """The files of its "output" or "error", by rank."""
+        intent = self._submission.intent
+        where = places.places(self.template, intent.directory)
+        filled = (
+            places.fill(where, home=intent.home, stem=s, index=0, job_id=self.step_id) for s in self._stems
+        )
+        return list(dict.fromkeys(getattr(each, stream) for each in filled))

@@ -1,1 +1,0 @@
-"""A job's way from a template to an outcome: `submitting`, the `script` that runs, and `watching`."""

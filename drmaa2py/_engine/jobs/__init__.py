@@ -1,1 +1,0 @@
-"""What submitting and watching both need: ids, prerequisites, control calls and transfers."""

@@ -1,1 +1,0 @@
-"""From the scheduler's answers and the jobs' records to states, and in the end to one outcome."""

@@ -1,0 +1,41 @@
+"""What the transitions need to know besides a job's status."""
+
+from drmaa2py._forks import cached
+from drmaa2py._jobs import dependencies, places
+from drmaa2py._jobs.rows import NativeJob
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._site.scheduler import Scheduler
+
+
+class Context:
+    """The facts about one native job and its scheduler at the monotonic time `now`."""
+
+    def __init__(self, native: NativeJob, now: float) -> None:
+        self._native, self.now = native, now
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self._native.table.scheduler
+
+    @property
+    def in_session(self) -> bool:
+        """Only a session's jobs are ever ended unasked."""
+        return self._native.table.session_name is not None
+
+    @property
+    def has_record(self) -> bool:
+        return self._native.has_record
+
+    @property
+    def template(self) -> JobTemplate:
+        """Its jobs' templates differ only in their commands."""
+        return submission.template() if (submission := self._native.submission) else JobTemplate()
+
+    @property
+    def fetches_results(self) -> bool:
+        return self.scheduler.host.is_remote and places.sends_back(self.template)
+
+    @cached
+    def prerequisites(self) -> dependencies.Prerequisites:
+        """Those that its own table has. The script or the scheduler judges the rest."""
+        return dependencies.within(self._native.table, self.template)

@@ -1,0 +1,138 @@
+"""What can happen to a job (events), and what must then be done (effects). Times are monotonic."""
+
+from typing import Any, NamedTuple
+
+from attrs import frozen
+
+from drmaa2py._jobs.record import Record
+from drmaa2py._jobs.status import Cancel, Outcome
+from drmaa2py._model.enums import JobState, TerminationReason
+from drmaa2py.backend import Action, Report
+
+
+class Submitted(NamedTuple):
+    """The scheduler has accepted the job."""
+
+    held: bool
+
+
+class Polled(NamedTuple):
+    """The answer of a poll that began at `started`. There is no report if it left the job out."""
+
+    report: Report | None
+    started: float
+    pushed: bool = False
+    """The scheduler sent it unasked. `started` is then when it arrived, and it may be older."""
+
+
+class Unmatched(NamedTuple):
+    """A poll says nothing of the job, which may be on another cluster. Its record has just been read."""
+
+    started: float
+
+
+class PollFailed(NamedTuple):
+    """The scheduler cannot be reached."""
+
+
+class RecordRead(NamedTuple):
+    """What a read that began at `started` found."""
+
+    record: Record | None
+    started: float
+    readable: bool = True
+
+
+class Accounted(NamedTuple):
+    """What accounting said to a question that began at `started`."""
+
+    report: Report | None
+    started: float
+
+
+class WorkerStopped(NamedTuple):
+    """The worker that read the job's accounting or fetched its results has stopped, whatever came of it."""
+
+
+class ControlSent(NamedTuple):
+    action: Action
+    at: float
+
+
+class CancelRequested(NamedTuple):
+    cancel: Cancel
+
+
+class Finished(NamedTuple):
+    """The outcome that holds for all processes."""
+
+    state: JobState
+    summary: str
+
+
+class UsageRead(NamedTuple):
+    usage: dict[str, Any]
+
+
+class Reaped(NamedTuple):
+    """It repeats the final state, since a journal's reader may meet it before `Finished`."""
+
+    state: JobState
+
+
+Event = (
+    Submitted
+    | Polled
+    | Unmatched
+    | PollFailed
+    | RecordRead
+    | Accounted
+    | WorkerStopped
+    | ControlSent
+    | CancelRequested
+    | Finished
+    | UsageRead
+    | Reaped
+)
+
+
+@frozen
+class ReadRecord:
+    """Read the job's record at once, or with `later` after a pause."""
+
+    later: bool = False
+
+
+@frozen
+class ReadAccounting:
+    pass
+
+
+@frozen
+class Fetch:
+    """Download the job's staged results, and then store the outcome."""
+
+    outcome: Outcome
+    patient: bool
+    """A missing archive may yet show up."""
+
+
+@frozen
+class StoreOutcome:
+    outcome: Outcome
+
+
+@frozen
+class SendCancel:
+    """With no reason, repeat the cancel that has been requested."""
+
+    reason: TerminationReason | None = None
+    annotation: str | None = None
+
+
+@frozen
+class PollAt:
+    at: float
+
+
+Effect = ReadRecord | ReadAccounting | Fetch | StoreOutcome | SendCancel | PollAt

@@ -1,0 +1,176 @@
+"""Putting together what users learn about a job, and filtering by it."""
+
+import logging
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from drmaa2py._jobs import places
+from drmaa2py._jobs.ids import default_name
+from drmaa2py._jobs.reports import has_ended
+from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.status import JobStatus, Outcome
+from drmaa2py._model.enums import FINAL_STATES, QUEUED_STATES, REQUEUED_STATES, JobState
+from drmaa2py._model.errors import InvalidArgumentException
+from drmaa2py._model.info import JobInfo, SlotInfo
+from drmaa2py._model.struct import plain, set_fields
+from drmaa2py.backend import Report
+
+log = logging.getLogger("drmaa2py")
+
+
+def reported_fields(report: Report) -> dict[str, Any]:
+    """The fields of a `JobInfo` that come from the scheduler."""
+    ended = report.state in FINAL_STATES
+    return {
+        "job_name": report.name,
+        "job_sub_state": report.sub_state,
+        "annotation": report.annotation,
+        "exit_status": report.exit_status if ended else None,
+        "terminating_signal": report.signal if ended else None,
+        "termination_reason": report.reason if ended else None,
+        "allocated_machines": report.machines or None,
+        "submission_machine": report.submission_machine,
+        "job_owner": report.owner,
+        "slots": report.slots,
+        "queue_name": report.queue,
+        "wallclock_time": report.wallclock_time,
+        "cpu_time": report.cpu_time,
+        "max_memory": report.max_memory,
+        "submission_time": report.submitted,
+        "dispatch_time": report.started,
+        "finish_time": report.finished if ended else None,
+        "expected_start_time": report.expected_start,
+    }
+
+
+def _is_current(report: Report, state: JobState | None) -> bool:
+    """Whether the report's words still hold, which they do not once the job has moved on."""
+    if report.blocked and report.state is None:
+        return True
+    if report.state in QUEUED_STATES and state in REQUEUED_STATES:  # the scheduler may not tell them apart
+        return QUEUED_STATES.index(report.state) == REQUEUED_STATES.index(state)
+    return report.state in (state, *FINAL_STATES)
+
+
+def _observed_fields(status: JobStatus) -> dict[str, Any]:
+    """The last report, with the record where it is silent or knows better."""
+    fields = reported_fields(status.report) if status.report else {}
+    if status.report and not _is_current(status.report, status.state):
+        fields["job_sub_state"] = fields["annotation"] = fields["expected_start_time"] = None
+    if record := status.record:
+        fields["dispatch_time"] = record.first_started
+    elif status.started and fields.get("dispatch_time"):
+        fields["dispatch_time"] = status.started
+    if record and record.warned:
+        fields["warned"] = True
+    return fields
+
+
+def _final_fields(status: JobStatus, outcome: Outcome) -> dict[str, Any]:
+    fields, record = _observed_fields(status), status.record
+    if not has_ended(status.report):
+        fields["job_sub_state"] = fields["wallclock_time"] = None  # they were true of a live job
+    if record and not fields.get("allocated_machines"):  # the scheduler may spell the name otherwise
+        fields["allocated_machines"] = [SlotInfo(machine_name=record.machine)]
+    if record and record.finished:
+        fields["finish_time"] = record.finished
+        fields["wallclock_time"] = max(record.finished - record.started, timedelta(0))
+        fields["cpu_time"] = max(
+            filter(None, (fields.get("cpu_time"), record.cpu_time)), default=record.cpu_time
+        )
+    if fields.get("finish_time") is None and outcome.state is not JobState.UNDETERMINED:
+        at = status.cancel.at if status.cancel else time.time()
+        fields["finish_time"] = datetime.fromtimestamp(at).astimezone()
+    return fields | {"expected_start_time": None}
+
+
+def summary(job: JobEntry, outcome: Outcome) -> dict[str, Any]:
+    """What is kept of an ended job; see `JobStatus.summary`. What follows from its template is not repeated."""
+    own: dict[str, Any] = {
+        "termination_reason": outcome.reason,
+        "exit_status": outcome.exit_status,
+        "terminating_signal": outcome.signal,
+        "annotation": outcome.annotation,
+    }
+    if not job.is_external:
+        warned = bool(job.status.record and job.status.record.warned) if job.template.warning_time else None
+        own |= {"job_name": None, "submission_time": None, "warned": warned}
+    try:
+        info = _stored(_final_fields(job.status, outcome) | own)
+    except Exception:
+        log.exception("dropped the details of the job %s, since the report on it is faulty", job.job_id)
+        info = _stored(own)
+    return {"at": round(time.time()), "info": info}
+
+
+def _stored(fields: dict[str, Any]) -> Any:
+    return plain({name: value for name, value in fields.items() if value is not None})
+
+
+def job_places(job: JobEntry) -> places.Places:
+    intent = job.submission.intent
+    where = places.places(job.template, intent.directory)
+    return places.fill(where, home=intent.home, stem=job.path, index=job.index or 0, job_id=job.job_id)
+
+
+def template_fields(job: JobEntry) -> dict[str, Any]:
+    """The fields of a `JobInfo` that the session knows better than the scheduler."""
+    where = job_places(job)
+    return {
+        "job_name": default_name(job.template),
+        "submission_time": job.submission.submitted,
+        "array_index": job.index,
+        "output_path": where.output,
+        "error_path": where.error,
+    }
+
+
+def job_info(job: JobEntry) -> JobInfo:
+    """From what this process knows now. It neither blocks nor asks."""
+    status, native = job.status, job.native
+    if status.finished:
+        fields = status.parsed_summary()["info"] | (status.usage or {})
+    else:  # the scheduler's word on an end counts only once the outcome is decided
+        ending = ("exit_status", "terminating_signal", "termination_reason", "finish_time")
+        fields = _observed_fields(status) | dict.fromkeys(ending)
+    remarks = (
+        fields.get("annotation"),
+        None if status.finished else native.identity.doubt,
+        native.handle.notice,
+    )
+    fields["annotation"] = "; ".join(filter(None, remarks)) or None
+    if job.is_external:
+        fields["array_index"] = job.native_index
+    else:
+        fields |= template_fields(job)
+        fields["job_owner"] = fields.get("job_owner") or job.table.scheduler.host.user
+        fields["queue_name"] = fields.get("queue_name") or job.template.queue_name
+    return JobInfo(job_id=job.job_id, job_state=status.state, **fields)
+
+
+_AT_LEAST = ("wallclock_time", "cpu_time", "max_memory")
+_AT_OR_AFTER = ("submission_time", "dispatch_time", "finish_time", "expected_start_time")
+
+
+def conditions(filter: JobInfo | None) -> dict[str, Any]:
+    if not isinstance(filter, JobInfo | None):
+        raise InvalidArgumentException(f"filter: expected a JobInfo, got {filter!r}")
+    return (
+        {name: value for name, value in set_fields(filter).items() if name != "annotation"} if filter else {}
+    )
+
+
+def matches(info: JobInfo, conditions: dict[str, Any]) -> bool:
+    for name, wanted in conditions.items():
+        value = getattr(info, name)
+        if name == "allocated_machines":
+            slots = {machine.machine_name: machine.slots or 0 for machine in value or ()}
+            met = all(slots.get(machine.machine_name, -1) >= (machine.slots or 0) for machine in wanted)
+        elif name in _AT_LEAST or name in _AT_OR_AFTER:
+            met = value is not None and value >= wanted
+        else:
+            met = value == wanted
+        if not met:
+            return False
+    return True

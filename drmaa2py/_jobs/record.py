@@ -1,0 +1,79 @@
+"""Reading the record that the job script leaves; `job.sh` writes it."""
+
+import os
+import re
+from datetime import datetime, timedelta, timezone
+
+from attrs import define
+
+from drmaa2py._model.enums import TerminationReason
+
+NO_JOB_FOLDER = 97
+"""The script's exit status when it cannot reach the job folder, and so leaves no record."""
+
+_TIME = r"(\d{1,11}(?:[.,]\d+)?)"
+_START = re.compile(rf"start {_TIME} (\S*)")
+_EXIT = re.compile(rf"exit (\d{{1,3}}) (\S+) (\S+) {_TIME}")
+_CPU = re.compile(r"(\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s (\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s")
+
+
+@define
+class Record:
+    """A job's last attempt."""
+
+    attempt: int
+    first_started: datetime
+    started: datetime
+    machine: str
+    failure: TerminationReason | None = None
+    """Why the script did not start the command, or ended it."""
+    annotation: str | None = None
+    warned: bool = False
+    finished: datetime | None = None
+    status: int | None = None
+    signal: str | None = None
+    """What killed the command."""
+    caught: str | None = None
+    """What the script itself was sent, of the signals with which the scheduler ends jobs."""
+    cpu_time: timedelta | None = None
+
+
+def parse_record(data: bytes | None) -> Record | None:
+    """None until there is a whole start line."""
+    record, diagnosed = None, False
+    for line in os.fsdecode(data or b"").split("\n")[:-1]:
+        if match := _START.fullmatch(line):
+            started = _instant(match[1])
+            earlier = (record.attempt, record.first_started) if record else (0, started)
+            record, diagnosed = Record(earlier[0] + 1, earlier[1], started, match[2]), False
+        elif record is None or line.startswith(("command ", "#")):  # "#" is for what later releases add
+            continue
+        elif line == "warned":
+            record.warned = True
+        elif line.startswith("cause "):  # what follows is about the rank that failed, not its launcher
+            record.annotation, diagnosed = record.annotation or line[6:], False
+        elif line.startswith("fail "):
+            reason, _, text = line[5:].partition(" ")
+            if record.failure is None:
+                record.failure = TerminationReason.__members__.get(reason, TerminationReason.START_FAILURE)
+                record.annotation = text.replace("\x1e", "\n")
+        elif match := _CPU.fullmatch(line):
+            seconds = 60 * (int(match[1]) + int(match[3])) + _number(match[2]) + _number(match[4])
+            record.cpu_time = timedelta(seconds=seconds)  # `times` prints the children's last
+        elif match := _EXIT.fullmatch(line):
+            record.status, record.finished = int(match[1]), _instant(match[4])
+            record.caught = None if match[3] == "-" else f"SIG{match[3]}"
+            # `exit 137` and a SIGKILL give the same status. Only the signal draws a comment from the shell.
+            if diagnosed and match[2] != "-":
+                record.signal = f"SIG{match[2]}"
+        else:
+            diagnosed = True
+    return record
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))  # bash follows the locale
+
+
+def _instant(text: str) -> datetime:
+    return datetime.fromtimestamp(_number(text), timezone.utc)

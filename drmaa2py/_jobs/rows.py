@@ -1,0 +1,262 @@
+"""What a job table holds. One call makes a submission, which goes out as native jobs, which hold the jobs."""
+
+import bisect
+from collections.abc import Callable
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from attrs import Factory, define
+
+from drmaa2py._forks import cached
+from drmaa2py._jobs.status import JobStatus
+from drmaa2py._model.struct import known_fields
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py.backend import Handle
+
+if TYPE_CHECKING:
+    from drmaa2py._jobs.table import JobTable
+
+# Both are part of the stored format.
+SUBMISSIONS_PER_FOLDER = 400
+TASKS_PER_FOLDER = 500
+
+Listener = Callable[["JobEntry"], None]
+
+
+@define(kw_only=True)
+class Intent:
+    """What one call asked for. It is on disk before the scheduler hears of it.
+
+    A field is stored only where it differs from its default, so the defaults are part of the stored format.
+    """
+
+    token: str
+    at: float
+    writer: str
+    serial: int
+    count: int
+    templates: list[dict[str, Any]]
+    """The fields that the user set: for all tasks, or for each."""
+    site_fields: list[dict[str, Any]] | None = None
+    """What the configuration changed in each."""
+    directory: str = ""
+    home: str = ""
+    indices: list[int] | None = None
+    """The first index and the step, if this is an array."""
+    keys: list[str | None] | None = None
+    """One for an array, else one for each task."""
+    max_parallel: int | None = None
+    native_size: int = 1
+    """The most tasks in one native job."""
+    own_indices: bool = False
+    """It is one native array, which has the user's indices."""
+    hold_until_complete: bool = False
+    """Its native jobs go in held, and are released together."""
+    wait_for_room: bool = False
+    """Its native jobs go in as the scheduler has room."""
+    has_record: bool = True
+    """The job script runs it and leaves records."""
+    cluster: str = ""
+    """Set only while the session names none."""
+
+
+@define(eq=False, slots=False)
+class Submission:
+    """An intent, and how far it has been carried out. Only its table changes it."""
+
+    table: "JobTable"
+    intent: Intent
+    native_jobs: list["NativeJob"] = Factory(list)
+    """In the order of their tasks."""
+    accepted: int = 0
+    """How many of its tasks the scheduler has taken."""
+    unfinished: int = 0
+    succeeded: int = 0
+    reaped: int = 0
+    released: bool = False
+    abandoned: bool = False
+    """Its writer has stopped working on it."""
+    keeps_records: bool = False
+    """A dependant's script reads its records."""
+    tried_size: int | None = None
+    _templates: dict[tuple[int, bool], JobTemplate] = Factory(dict)
+
+    @property
+    def complete(self) -> bool:
+        return self.accepted == self.intent.count
+
+    @property
+    def awaits_release(self) -> bool:
+        return self.intent.hold_until_complete and not self.released
+
+    @cached
+    def submitted(self) -> datetime:
+        return datetime.fromtimestamp(self.intent.at, timezone.utc)
+
+    @cached
+    def stem(self) -> str:
+        """Where its files are, in the job folder. No folder gets more than a few thousand."""
+        return f"{self.intent.serial // SUBMISSIONS_PER_FOLDER}/{self.intent.token}"
+
+    @property
+    def path(self) -> str:
+        """What the paths of its files start with."""
+        return f"{self.table.job_folder}/{self.stem}"
+
+    @property
+    def indices(self) -> range | None:
+        """The user's indices, if it is an array."""
+        if not self.intent.indices:
+            return None
+        first, step = self.intent.indices
+        return range(first, first + self.intent.count * step, step)
+
+    def task_stem(self, n: int) -> str:
+        return self.stem if self.intent.count == 1 else f"{self.stem}/{n // TASKS_PER_FOLDER}/{n}"
+
+    def task_path(self, n: int) -> str:
+        return f"{self.table.job_folder}/{self.task_stem(n)}"
+
+    def tag(self, first: int, count: int) -> str:
+        return f"d2p{self.intent.token}.{first}.{count}"
+
+    def native_indices(self, count: int) -> range | None:
+        """One task goes as a plain job, since not every scheduler has arrays of one."""
+        if count == 1:
+            return None
+        return self.indices if self.intent.own_indices and count == self.intent.count else range(1, count + 1)
+
+    def jobs(self) -> list["JobEntry"]:
+        return [job for native in self.native_jobs for job in native.jobs]
+
+    def job(self, n: int) -> "JobEntry | None":
+        """Task number `n`, if the scheduler has taken it."""
+        if not (after := bisect.bisect(self.native_jobs, n, key=first_task)):
+            return None
+        native = self.native_jobs[after - 1]
+        return native.jobs[n - native.first] if n - native.first < len(native.jobs) else None
+
+    def remember(self, templates: list[JobTemplate]) -> None:
+        """Save `template` from building again what the submitter has at hand."""
+        as_given = self.intent.site_fields is None
+        self._templates = {(n, as_given): template for n, template in enumerate(templates)}
+
+    def template(self, n: int = 0, *, as_given: bool = False) -> JobTemplate:
+        """A task's template, with what the configuration added unless `as_given`."""
+        site_fields = None if as_given else self.intent.site_fields
+        key = (n if len(self.intent.templates) > 1 else 0, site_fields is None)
+        if key not in self._templates:
+            fields = self.intent.templates[key[0]] | (site_fields[key[0]] if site_fields else {})
+            self._templates[key] = JobTemplate.from_dict(known_fields(JobTemplate, fields))
+        return self._templates[key]
+
+
+class Identity(NamedTuple):
+    """What tells a native job from another with the same id; see `ownership.py`."""
+
+    accepted: tuple[float, float] | None = None
+    """Between which Unix times the scheduler took it."""
+    timed_by_scheduler: bool = False
+    """`accepted` is from its own row, so that no difference of clocks matters."""
+    certain_until: float = 0.0
+    """Until this monotonic time its id cannot have passed to another job."""
+    renamed: bool = False
+    """The site has changed its name."""
+    reused: bool = False
+    """Its id now belongs to another job."""
+    doubt: str | None = None
+    """Why the last poll said nothing of it: neither a row nor the lack of one is known to be about this job."""
+
+
+@define(eq=False)
+class NativeJob:
+    """One job or array of the scheduler's. Only its table changes it."""
+
+    table: "JobTable"
+    submission: Submission | None
+    """None for an external job: one that no open session has submitted."""
+    first: int
+    """The number of its first task within the submission."""
+    handle: Handle
+    real: bool = True
+    """False if a failed dependency ruled it out before submission, so that the scheduler never saw it."""
+    jobs: list["JobEntry"] = Factory(list)
+    unfinished: int = 0
+    identity: Identity = Factory(Identity)
+
+    @property
+    def has_record(self) -> bool:
+        return bool(self.submission and self.submission.intent.has_record)
+
+    @property
+    def is_addressable(self) -> bool:
+        """Whether its id may be given to the scheduler's commands."""
+        return self.real and not (self.identity.reused or self.identity.doubt)
+
+    def job_at(self, native_index: int | None) -> "JobEntry | None":
+        indices = self.handle.indices
+        if indices is None or native_index is None:
+            return self.jobs[0] if indices is None and native_index is None else None
+        return self.jobs[indices.index(native_index)] if native_index in indices else None
+
+
+def first_task(native: NativeJob) -> int:
+    return native.first
+
+
+@define(eq=False)
+class JobEntry:
+    """One job, as users see it: a plain job, a task of an array, or a step. Only its table changes it."""
+
+    native: NativeJob
+    n: int
+    """Its number within the submission."""
+    status: JobStatus
+    listeners: tuple[Listener, ...] = ()
+
+    @property
+    def table(self) -> "JobTable":
+        return self.native.table
+
+    @property
+    def is_external(self) -> bool:
+        return self.native.submission is None
+
+    @property
+    def submission(self) -> Submission:
+        """An external job has none, and so no template and no files."""
+        assert self.native.submission
+        return self.native.submission
+
+    @property
+    def template(self) -> JobTemplate:
+        return self.submission.template(self.n)
+
+    @property
+    def stem(self) -> str:
+        return self.submission.task_stem(self.n)
+
+    @property
+    def path(self) -> str:
+        """What the paths of its files start with."""
+        return self.submission.task_path(self.n)
+
+    @property
+    def index(self) -> int | None:
+        """The user's index."""
+        indices = self.submission.intent.indices
+        return indices[0] + self.n * indices[1] if indices else None
+
+    @property
+    def native_index(self) -> int | None:
+        indices = self.native.handle.indices
+        return indices[self.n - self.native.first] if indices else None
+
+    @property
+    def job_id(self) -> str:
+        native, index = self.native, self.native_index
+        if index is None:
+            return native.handle.job_id
+        if not native.real:
+            return f"{native.handle.job_id}.{index}"
+        return native.table.scheduler.backend.task_id(native.handle.job_id, index)

@@ -1,0 +1,107 @@
+"""All that is known of one job, as one immutable value."""
+
+import json
+import math
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from drmaa2py._jobs.record import Record
+from drmaa2py._model.enums import JobState, TerminationReason
+from drmaa2py.backend import Report
+
+
+class Phase(Enum):
+    """How far a job is on its way to an outcome. Phases may be skipped, and a requeue returns to ACTIVE."""
+
+    ACTIVE = auto()
+    EXITING = auto()
+    """It has an exit record or has been sent a cancel, and the scheduler still lists it as live."""
+    LEFT_QUEUE = auto()
+    """The scheduler shows it as ended, or not at all. It awaits its record, accounting or the grace period."""
+    FETCHING = auto()
+    """Its outcome is known, and its staged results are being downloaded."""
+    FINISHED = auto()
+
+
+class Accounting(Enum):
+    """Accounting is asked about a job at most once for each poll."""
+
+    NOT_ASKED = auto()
+    ASKING = auto()
+    ASKED = auto()
+
+
+class Outcome(NamedTuple):
+    """How a job ended."""
+
+    state: JobState
+    reason: TerminationReason
+    exit_status: int | None = None
+    signal: str | None = None
+    annotation: str | None = None
+
+
+class Cancel(NamedTuple):
+    """A request to end a job, at a Unix time. With no reason it withdraws an earlier one."""
+
+    at: float
+    reason: TerminationReason | None
+    annotation: str | None = None
+
+
+class Control(NamedTuple):
+    """A control call that no report has confirmed yet."""
+
+    old_state: JobState
+    sent_at: float
+
+
+class JobStatus(NamedTuple):
+    """Tasks of an array that are alike share one. Times that are floats are monotonic."""
+
+    phase: Phase = Phase.ACTIVE
+    state: JobState | None = None
+    """None until this process has learned it."""
+    summary: str = ""
+    """JSON with a finished job's `info`, and the Unix time `at` which it finished. It is parsed only on demand."""
+    usage: dict[str, Any] | None = None
+    reaped: bool = False
+    last_cancel: Cancel | None = None
+    # The rest is evidence about an unfinished job.
+    since: float = 0.0
+    """When it entered its phase."""
+    report: Report | None = None
+    polled_at: float = -math.inf
+    record: Record | None = None
+    record_read_at: float = -math.inf
+    accounting: Accounting = Accounting.NOT_ASKED
+    started: datetime | None = None
+    reported_started: bool = False
+    """The scheduler, and not only the record, has told of a start."""
+    requeued_attempts: int = 0
+    """The records of these say nothing about the outcome."""
+    control: Control | None = None
+    cancel_tried_at: float | None = None
+    cancel_sent: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return self.phase is Phase.FINISHED
+
+    @property
+    def cancel(self) -> Cancel | None:
+        """The request to end it, unless that was withdrawn."""
+        return self.last_cancel if self.last_cancel and self.last_cancel.reason else None
+
+    @property
+    def last_attempt(self) -> Record | None:
+        return self.record if self.record and self.record.attempt > self.requeued_attempts else None
+
+    @property
+    def awaits_worker(self) -> bool:
+        return self.accounting is Accounting.ASKING or self.phase is Phase.FETCHING
+
+    def parsed_summary(self) -> dict[str, Any]:
+        parsed: dict[str, Any] = json.loads(self.summary or '{"info": {}}')
+        return parsed

@@ -1,0 +1,263 @@
+"""The one owner of job state."""
+
+import bisect
+import json
+import logging
+import threading
+import time
+from collections.abc import Iterable, Sequence
+
+from drmaa2py._forks import ForkSafe
+from drmaa2py._jobs.context import Context
+from drmaa2py._jobs.events import Effect, Event, Finished, Reaped
+from drmaa2py._jobs.info import summary
+from drmaa2py._jobs.rows import Identity, JobEntry, Listener, NativeJob, Submission, first_task
+from drmaa2py._jobs.status import JobStatus, Outcome, Phase
+from drmaa2py._jobs.transitions import advance
+from drmaa2py._model.enums import JobState
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py.backend import Handle
+
+log = logging.getLogger("drmaa2py")
+
+Change = tuple[Sequence[JobEntry], Event]
+"""One event that has happened to all of these jobs."""
+Effects = dict[Effect, list[JobEntry]]
+
+_NEW = JobStatus()
+
+
+class JobTable(ForkSafe):
+    """Jobs on one scheduler, in memory. `apply` is the only writer of a job's status.
+
+    A session's table is a `SessionTable`, which adds the journal. External jobs and steps need none.
+    """
+
+    session_name: str | None = None
+
+    def __init__(self, scheduler: Scheduler, job_folder: str = "") -> None:
+        self.scheduler, self.job_folder = scheduler, job_folder
+        self.submissions: dict[str, Submission] = {}
+        self.pending: dict[str, Submission] = {}
+        """The submissions that the scheduler does not have whole, or that await their release."""
+        self.keyed: dict[str, tuple[Submission, int]] = {}
+        self.removed: dict[str, bool] = {}
+        """The tokens of submissions that were reaped (False) or rolled back (True)."""
+        self.by_id: dict[str, list[NativeJob]] = {}
+        """Oldest first, since a scheduler may reuse an id."""
+        self.live: dict[NativeJob, None] = {}
+        """The native jobs that have unfinished jobs."""
+        self.active = 0
+        """How many jobs are ACTIVE."""
+        self.unfinished = self.state_changes = self.next_serial = 0
+        self.destroyed = self._has_warned = False
+        self.refusal: str | None = None
+        """Why it cannot be used here, if it has turned out to be another cluster's."""
+        self.stale_since: float | None = None
+        """When it last came to have jobs whose state this process does not know. A poll resets it."""
+        self.on_change: Listener | None = None
+        super().__init__()
+
+    def _reset(self) -> None:
+        self.lock = threading.RLock()
+        """Never held during I/O. A signal handler may take it again in the thread that it interrupts."""
+
+    # Looking things up.
+
+    @property
+    def unusable(self) -> str | None:
+        """Why waits for its jobs must end."""
+        return "the session has been destroyed" if self.destroyed else self.refusal
+
+    def live_native_jobs(self) -> list[NativeJob]:
+        with self.lock:
+            return list(self.live)
+
+    def live_jobs(self) -> list[JobEntry]:
+        return [job for native in self.live_native_jobs() for job in native.jobs if not job.status.finished]
+
+    def jobs(self) -> list[JobEntry]:
+        """The jobs that users see: not the reaped, nor those of a submission that may yet be rolled back."""
+        with self.lock:
+            submissions = list(self.submissions.values())
+            shown = [each for each in submissions if each.complete or each.intent.wait_for_room]
+            return [job for submission in shown for job in submission.jobs() if not job.status.reaped]
+
+    # Changing a job's status.
+
+    def apply(self, changes: Iterable[Change]) -> Effects:
+        """Advance the jobs, and return what must now be done for them. A fault stops only the jobs that it is about."""
+        effects: Effects = {}
+        with self.lock:
+            now = time.monotonic()
+            for jobs, event in changes:
+                self._apply(jobs, event, now, effects)
+        return effects
+
+    def _apply(self, jobs: Sequence[JobEntry], event: Event, now: float, effects: Effects) -> None:
+        native = shared = None
+        for job in jobs:
+            if job.native is not native:
+                native, shared, context = job.native, None, Context(job.native, now)
+            while True:  # it repeats only if a signal handler has changed the job meanwhile
+                if job.status is not shared:
+                    shared = job.status
+                    after, due = _advance_safely(job, shared, event, context)
+                if self._swap(job, shared, after):
+                    break
+            for effect in due:
+                effects.setdefault(effect, []).append(job)
+
+    def _swap(self, job: JobEntry, before: JobStatus, after: JobStatus) -> bool:
+        native, submission = job.native, job.native.submission
+        ended = after.phase is Phase.FINISHED and before.phase is not Phase.FINISHED
+        # No call until the counts are right, so that Ctrl-C cannot leave them half changed.
+        if job.status is not before:
+            return False
+        job.status = after
+        self.active += (after.phase is Phase.ACTIVE) - (before.phase is Phase.ACTIVE)
+        self.unfinished -= ended
+        native.unfinished -= ended
+        if ended and not native.unfinished:
+            del self.live[native]
+        if submission:
+            submission.unfinished -= ended
+            submission.succeeded += ended and after.state is JobState.DONE
+            submission.reaped += after.reaped - before.reaped
+        if after.state is not before.state:
+            self.state_changes += 1
+            self._notify(job)
+        elif after.phase is Phase.FINISHED:  # Ctrl-C may have cut the first notice short
+            for listener in job.listeners:
+                listener(job)
+        return True
+
+    def _notify(self, job: JobEntry) -> None:
+        """Listeners only put the job in a queue. Doing that under the lock keeps a job's changes in order."""
+        for listener in job.listeners:
+            listener(job)
+        if self.on_change and not self.unusable and not job.status.reaped:
+            self.on_change(job)
+
+    def listen(self, job: JobEntry, listener: Listener) -> None:
+        with self.lock:
+            job.listeners += (listener,)
+
+    def unlisten(self, job: JobEntry, listener: Listener) -> None:
+        with self.lock:
+            job.listeners = tuple(other for other in job.listeners if other is not listener)
+
+    def end_waits(self) -> None:
+        """It has become `unusable`."""
+        with self.lock:
+            for job in self.live_jobs():
+                self._notify(job)
+
+    def warn_once(self, error: Exception) -> None:
+        """Of trouble with the session's files."""
+        if not self._has_warned:
+            log.warning("%s; carrying on from memory", error)
+        self._has_warned = True
+
+    def identify(self, native: NativeJob, identity: Identity) -> None:
+        native.identity = identity
+
+    def mark_stale(self) -> None:
+        self.stale_since = time.monotonic() if self.live else None
+
+    def mark_polled(self, started: float) -> None:
+        with self.lock:
+            if self.stale_since and self.stale_since < started:
+                self.stale_since = None
+
+    # What a session's table also writes to its journal, or reads from it.
+
+    def store(self, changes: Sequence[Change]) -> None:
+        """Apply events that other processes must learn of."""
+        self.apply(changes)
+
+    def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
+        self.apply([([job], Finished(outcome.state, json.dumps(summary(job, outcome)))) for job in jobs])
+
+    def refresh(self, max_age: float = 0) -> None:
+        """Take in what other processes have stored."""
+
+    def check(self, max_age: float | None = None) -> None:
+        """Raise if the session has been destroyed."""
+
+    # Adding and removing jobs.
+
+    def add_submission(self, submission: Submission) -> None:
+        with self.lock:
+            self.next_serial = max(self.next_serial, submission.intent.serial + 1)
+            self.submissions[submission.intent.token] = submission
+            self._sort(submission)
+
+    def mark(self, submission: Submission, **progress: object) -> None:
+        """Set `released`, `abandoned`, `keeps_records` or `tried_size`."""
+        with self.lock:
+            vars(submission).update(progress)
+            self._sort(submission)
+
+    def _sort(self, submission: Submission) -> None:
+        if submission.complete and not submission.awaits_release:
+            self.pending.pop(submission.intent.token, None)
+        else:
+            self.pending[submission.intent.token] = submission
+
+    def add_native_job(
+        self, submission: Submission | None, first: int, handle: Handle, *, real: bool = True
+    ) -> NativeJob:
+        count = len(handle.indices) if handle.indices else 1
+        native = NativeJob(self, submission, first, handle, real, unfinished=count)
+        native.jobs = [JobEntry(native, n, _NEW) for n in range(first, first + count)]
+        with self.lock:
+            same_id = [*self.by_id.get(handle.job_id, ()), native]
+            at = bisect.bisect(submission.native_jobs, first, key=first_task) if submission else 0
+            # No call until the counts are right, so that Ctrl-C cannot leave it half added.
+            self.by_id[handle.job_id], self.live[native] = same_id, None
+            self.unfinished += count
+            self.active += count
+            if submission:
+                submission.native_jobs[at:at] = [native]
+                submission.accepted += count
+                submission.unfinished += count
+                self._sort(submission)
+                keys = enumerate((submission.intent.keys or ())[first : first + count], first)
+                self.keyed.update((key, (submission, n)) for n, key in keys if key is not None)
+        return native
+
+    def remove_submission(self, token: str, *, rolled_back: bool) -> None:
+        with self.lock:
+            self.removed[token] = rolled_back
+            self.pending.pop(token, None)
+            if submission := self.submissions.pop(token, None):
+                self.apply([(submission.jobs(), Reaped(JobState.UNDETERMINED))])
+                self.remove_native_jobs(submission.native_jobs)
+                for key in submission.intent.keys or ():
+                    if key is not None and self.keyed.get(key, (None,))[0] is submission:
+                        del self.keyed[key]
+
+    def remove_native_jobs(self, natives: Iterable[NativeJob]) -> None:
+        """Stop finding these finished ones by their ids. Whoever holds their jobs keeps them."""
+        with self.lock:
+            for native in natives:
+                if others := [each for each in self.by_id.pop(native.handle.job_id) if each is not native]:
+                    self.by_id[native.handle.job_id] = others
+
+
+def _advance_safely(
+    job: JobEntry, status: JobStatus, event: Event, context: Context
+) -> tuple[JobStatus, Sequence[Effect]]:
+    try:
+        return advance(status, event, context)
+    except Exception:
+        log.exception("cannot take in what was learned of the job %s", job.native.handle.job_id)
+        return status, ()
+
+
+def by_table(jobs: Iterable[JobEntry]) -> dict[JobTable, list[JobEntry]]:
+    groups: dict[JobTable, list[JobEntry]] = {}
+    for job in jobs:
+        groups.setdefault(job.native.table, []).append(job)
+    return groups

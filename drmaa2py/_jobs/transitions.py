@@ -1,0 +1,362 @@
+"""How each event changes a job's status. Pure functions: the state diagram of docs/architecture.md."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from drmaa2py._jobs import outcome, reports
+from drmaa2py._jobs.context import Context
+from drmaa2py._jobs.events import (
+    Accounted,
+    CancelRequested,
+    ControlSent,
+    Effect,
+    Event,
+    Fetch,
+    Finished,
+    PollAt,
+    Polled,
+    PollFailed,
+    ReadAccounting,
+    ReadRecord,
+    Reaped,
+    RecordRead,
+    SendCancel,
+    StoreOutcome,
+    Submitted,
+    Unmatched,
+    UsageRead,
+    WorkerStopped,
+)
+from drmaa2py._jobs.reports import has_ended
+from drmaa2py._jobs.status import Accounting, Control, JobStatus, Phase
+from drmaa2py._model.enums import QUEUED_STATES, REQUEUED_STATES, JobState, TerminationReason
+from drmaa2py.backend import Action, Dependencies, Report
+
+Step = tuple[JobStatus, Sequence[Effect]]
+
+CONTROLLED_STATES = {
+    Action.HOLD: {JobState.QUEUED: JobState.QUEUED_HELD, JobState.REQUEUED: JobState.REQUEUED_HELD},
+    Action.RELEASE: {JobState.QUEUED_HELD: JobState.QUEUED, JobState.REQUEUED_HELD: JobState.REQUEUED},
+    Action.SUSPEND: {JobState.RUNNING: JobState.SUSPENDED},
+    Action.RESUME: {JobState.SUSPENDED: JobState.RUNNING},
+}
+END_DELAY = 0.05
+"""A scheduler shows a job as ended about 20 ms after its exit record, plus the site's epilog."""
+
+_WAITING_STATES = (*QUEUED_STATES, *REQUEUED_STATES)
+_OLDEST_CACHED_ANSWER = timedelta(minutes=2)
+_FIRST_REPEAT, _LATER_REPEATS = 5, 30
+
+
+def advance(status: JobStatus, event: Event, context: Context) -> Step:
+    """The status after the event, and what must be done now. No event changes an outcome."""
+    if status.phase is Phase.FINISHED and not isinstance(event, (UsageRead, Reaped, CancelRequested)):
+        return status, ()
+    return _TRANSITIONS[type(event)](status, event, context)
+
+
+# What the caller has done.
+
+
+def _submitted(status: JobStatus, event: Submitted, context: Context) -> Step:
+    return status._replace(
+        state=status.state or (JobState.QUEUED_HELD if event.held else JobState.QUEUED)
+    ), ()
+
+
+def _control_sent(status: JobStatus, event: ControlSent, context: Context) -> Step:
+    if event.action is Action.TERMINATE:
+        status = status._replace(cancel_tried_at=event.at, cancel_sent=True)
+        return _in_queue(status, event.at) if status.phase is Phase.ACTIVE else status, [PollAt(event.at)]
+    if status.state and (state := CONTROLLED_STATES[event.action].get(status.state)):
+        return status._replace(state=state, control=Control(status.state, event.at)), ()
+    return status, ()
+
+
+def _cancel_requested(status: JobStatus, event: CancelRequested, context: Context) -> Step:
+    is_later = status.last_cancel is None or status.last_cancel.at <= event.cancel.at
+    return status._replace(last_cancel=event.cancel) if is_later else status, ()
+
+
+# What the scheduler has said.
+
+
+def _polled(status: JobStatus, event: Polled, context: Context) -> Step:
+    if status.phase is Phase.FETCHING or event.started < status.polled_at:
+        return status, ()
+    if event.report is None or has_ended(event.report):
+        return _left_queue(status, event, context)
+    if not _is_outdated(status, event.report, event, context):
+        status = _with_live_state(status, event.report)
+    status = status._replace(report=event.report, polled_at=event.started, accounting=Accounting.NOT_ASKED)
+    return _while_in_queue(_in_queue(status, context.now), context)
+
+
+def _unmatched(status: JobStatus, event: Unmatched, context: Context) -> Step:
+    if outcome.has_ended_by_record(status.last_attempt, context.template):
+        return _polled(status, Polled(None, event.started), context)
+    status = _in_queue(status._replace(accounting=Accounting.NOT_ASKED), context.now)
+    return _with_some_state(status), ()
+
+
+def _with_some_state(status: JobStatus) -> JobStatus:
+    return status._replace(state=status.state or (JobState.RUNNING if status.started else JobState.QUEUED))
+
+
+def _poll_failed(status: JobStatus, event: PollFailed, context: Context) -> Step:
+    """An outage says nothing of how long a job has been absent, so its grace period starts again."""
+    if status.phase is Phase.LEFT_QUEUE and not has_ended(status.report):
+        return _in_queue(status._replace(accounting=Accounting.NOT_ASKED), context.now), ()
+    return status, ()
+
+
+def _is_outdated(status: JobStatus, report: Report, event: Polled, context: Context) -> bool:
+    """Whether the report may be from before our own control call, or before the job's start."""
+    if event.pushed and status.started and report.state in QUEUED_STATES:
+        return True
+    if (control := status.control) is None:
+        return False
+    if event.pushed:
+        return report.state is control.old_state
+    delay = context.scheduler.traits.control_delay if report.state is control.old_state else 0
+    return event.started <= control.sent_at + delay
+
+
+def _with_live_state(status: JobStatus, report: Report) -> JobStatus:
+    state = report.state or status.state or (JobState.RUNNING if report.started else JobState.QUEUED)
+    if state not in QUEUED_STATES:
+        status = status._replace(
+            started=status.started or report.started or datetime.now(timezone.utc),
+            reported_started=status.reported_started or report.state is not None,
+        )
+    elif status.started:
+        if not _was_requeued(status):
+            return status
+        state = REQUEUED_STATES[QUEUED_STATES.index(state)]
+    if state in REQUEUED_STATES and status.record and status.record.finished:
+        status = status._replace(requeued_attempts=status.record.attempt)
+    return status._replace(state=state, control=None)
+
+
+def _was_requeued(status: JobStatus) -> bool:
+    """Of a started job that is reported as queued. Some sites cache their status commands for a while."""
+    record = status.record
+    if status.reported_started or record is None or record.caught:
+        return True
+    return datetime.now(timezone.utc) - record.started > _OLDEST_CACHED_ANSWER
+
+
+def _in_queue(status: JobStatus, now: float) -> JobStatus:
+    """With the phase of a job that the scheduler still holds."""
+    record = status.last_attempt
+    phase = Phase.EXITING if status.cancel_sent or (record and record.finished) else Phase.ACTIVE
+    return status if phase is status.phase else status._replace(phase=phase, since=now)
+
+
+def _while_in_queue(status: JobStatus, context: Context) -> Step:
+    if _has_hung_epilog(status, context):
+        return _decide(status, context, patient=True)
+    effects: list[Effect] = []
+    if cancel := _due_cancel(status, context):
+        status = status._replace(cancel_tried_at=context.now)
+        effects.append(cancel)
+    if status.phase is Phase.EXITING:
+        effects.append(_follow_up(status, context))
+    elif (left := _seconds_to_deadline(context)) is not None and left > 0:
+        effects.append(PollAt(context.now + left))
+    if status.control:
+        effects.append(PollAt(context.now + 1))
+    return status, effects
+
+
+def _has_hung_epilog(status: JobStatus, context: Context) -> bool:
+    """Its command ended long ago, and the scheduler still holds the job."""
+    if status.phase is not Phase.EXITING or status.state is not JobState.RUNNING:
+        return False
+    waited = context.now - status.since > max(context.scheduler.settings.grace_period, 10)
+    return waited and outcome.exited_undisturbed(status.last_attempt)
+
+
+def _follow_up(status: JobStatus, context: Context) -> PollAt:
+    """Ask again about an end that is under way, after as long as it has taken so far."""
+    return PollAt(context.now + max(context.now - status.since, END_DELAY))
+
+
+def _due_cancel(status: JobStatus, context: Context) -> SendCancel | None:
+    """A cancel's sender may have died or got no answer, and volclava 2.2 can drop one that it has accepted."""
+    tried = status.cancel_tried_at
+    if tried is not None and context.now - tried < (_LATER_REPEATS if status.cancel else _FIRST_REPEAT):
+        return None
+    if status.cancel:
+        is_due = tried is not None or time.time() - status.cancel.at > _FIRST_REPEAT
+        return SendCancel() if is_due and status.report and status.report.state else None
+    return _unrunnable(status, context) if context.in_session else None
+
+
+def _unrunnable(status: JobStatus, context: Context) -> SendCancel | None:
+    """The cancel for a job that can never run, or may run no longer."""
+    judged_here = context.scheduler.traits.dependencies < Dependencies.ALL and status.state in QUEUED_STATES
+    if judged_here and (why := context.prerequisites.failure()):
+        return SendCancel(TerminationReason.DEPENDENCY, why)
+    if status.report and status.report.reason and not status.report.blocked:
+        return SendCancel(status.report.reason, status.report.annotation)
+    if status.phase is Phase.ACTIVE and (left := _seconds_to_deadline(context)) is not None and left <= 0:
+        return SendCancel(TerminationReason.DEADLINE, "the job reached its deadline")
+    return None
+
+
+def _seconds_to_deadline(context: Context) -> float | None:
+    """None unless it is we who must keep one."""
+    if context.scheduler.traits.enforces_deadline or not context.in_session:
+        return None
+    deadline = context.template.deadline_time
+    return deadline.timestamp() - time.time() if deadline else None
+
+
+# From leaving the queue to an outcome.
+
+
+def _left_queue(status: JobStatus, event: Polled, context: Context) -> Step:
+    status = status._replace(
+        phase=Phase.LEFT_QUEUE,
+        since=status.since if status.phase is Phase.LEFT_QUEUE else event.started,
+        report=event.report or status.report,  # the scheduler may forget an end that we have seen
+        polled_at=event.started,
+        accounting=Accounting.ASKING if status.accounting is Accounting.ASKING else Accounting.NOT_ASKED,
+    )
+    return (status, [ReadRecord()]) if context.has_record else _conclude(status, context)
+
+
+def _record_read(status: JobStatus, event: RecordRead, context: Context) -> Step:
+    if status.phase is Phase.FETCHING or event.started < status.record_read_at:
+        return status, ()
+    before, status = status.phase, _with_record(status, event)
+    if before is Phase.LEFT_QUEUE:  # an earlier read may have missed the record's last line
+        return _conclude(status, context) if event.started >= status.since else (status, ())
+    status = _in_queue(status, context.now)
+    return status, [PollAt(context.now + END_DELAY)] if status.phase is Phase.EXITING else ()
+
+
+def _with_record(status: JobStatus, event: RecordRead) -> JobStatus:
+    record, earlier = event.record, status.record
+    if event.readable or has_ended(status.report):  # an unreadable record is not a missing one
+        status = status._replace(record_read_at=event.started)
+    if record is None or record == earlier:
+        return status
+    has_begun = record.attempt > max(status.requeued_attempts, earlier.attempt if earlier else 0)
+    state = JobState.RUNNING if has_begun and status.state in _WAITING_STATES else status.state
+    return status._replace(record=record, started=record.first_started, state=state)
+
+
+def _accounted(status: JobStatus, event: Accounted, context: Context) -> Step:
+    if status.accounting is not Accounting.ASKING or event.started < status.since:
+        return status, ()
+    status, report = status._replace(accounting=Accounting.ASKED), event.report
+    if report and not _denies_the_start(report, status):
+        if not has_ended(report):
+            return _polled(status, Polled(report, max(event.started, status.polled_at)), context)
+        status = status._replace(report=reports.combined(status.report, report))
+    return _conclude(status, context)
+
+
+def _denies_the_start(accounted: Report, status: JobStatus) -> bool:
+    """Without a record of a job, Grid Engine can only guess that it was deleted while it waited."""
+    ran = status.started is not None and status.state not in REQUEUED_STATES
+    return ran and accounted.reason is TerminationReason.CANCELLED and accounted.started is None
+
+
+def _conclude(status: JobStatus, context: Context) -> Step:
+    """For a job that has left the queue, and whose record has been read since."""
+    if status.accounting is Accounting.ASKING:
+        return status, ()
+    if status.accounting is Accounting.NOT_ASKED and _needs_accounting(status, context):
+        return status._replace(accounting=Accounting.ASKING), [ReadAccounting()]
+    if not (status.record or status.cancel) and context.has_record and context.prerequisites.are_finishing():
+        return _undecided(status, context)  # their outcomes may be the reason for its end
+    return _decide(status, context, patient=_is_patient(status, context))
+
+
+def _needs_accounting(status: JobStatus, context: Context) -> bool:
+    record, report = status.last_attempt, status.report
+    if not context.scheduler.accounting:
+        return False
+    if report is None or not has_ended(report):
+        return context.scheduler.traits.history_overrules or not outcome.exited_undisturbed(record)
+    if report.state is JobState.DONE and context.has_record:
+        return not (record and record.finished)
+    return report.unconfirmed
+
+
+def _is_patient(status: JobStatus, context: Context) -> bool:
+    """Whether evidence may yet turn up. Only the time in which we have looked for it counts."""
+    grace = context.scheduler.settings.grace_period
+    read_at = status.record_read_at if context.has_record else context.now
+    if has_ended(status.report):
+        return read_at - status.since < grace / 4
+    return min(read_at, status.polled_at) - status.since < grace
+
+
+def _decide(status: JobStatus, context: Context, *, patient: bool) -> Step:
+    evidence = outcome.Evidence(
+        template=context.template,
+        report=status.report if has_ended(status.report) else None,
+        record=status.last_attempt,
+        cancel=status.cancel,
+        failed_dependency=context.prerequisites.failure(),
+        has_record=context.has_record,
+        patient=patient,
+    )
+    if (decided := outcome.decide(evidence)) is None:
+        return _undecided(status, context)
+    if context.fetches_results:
+        return status._replace(phase=Phase.FETCHING), [Fetch(decided, patient)]
+    return status, [StoreOutcome(decided)]
+
+
+def _undecided(status: JobStatus, context: Context) -> Step:
+    status = _with_some_state(status)
+    if has_ended(status.report):
+        return status, [ReadRecord(later=True)]
+    grace_ends = status.since + context.scheduler.settings.grace_period + 0.01
+    return status, [_follow_up(status, context), *[PollAt(grace_ends)] * (grace_ends > context.now)]
+
+
+def _worker_stopped(status: JobStatus, event: WorkerStopped, context: Context) -> Step:
+    if not status.awaits_worker:
+        return status, ()
+    status = status._replace(phase=Phase.LEFT_QUEUE, accounting=Accounting.NOT_ASKED)
+    return _with_some_state(status), [PollAt(context.now + max(context.now - status.since, 1))]
+
+
+# What the journal keeps.
+
+
+def _finished(status: JobStatus, event: Finished, context: Context) -> Step:
+    return JobStatus(Phase.FINISHED, event.state, event.summary, status.usage, False, status.last_cancel), ()
+
+
+def _usage_read(status: JobStatus, event: UsageRead, context: Context) -> Step:
+    return status._replace(usage=event.usage), ()
+
+
+def _reaped(status: JobStatus, event: Reaped, context: Context) -> Step:
+    final = status if status.finished else _finished(status, Finished(event.state, ""), context)[0]
+    return final._replace(reaped=True), ()
+
+
+_TRANSITIONS: dict[type[Event], Callable[[JobStatus, Any, Context], Step]] = {
+    Submitted: _submitted,
+    ControlSent: _control_sent,
+    CancelRequested: _cancel_requested,
+    Polled: _polled,
+    Unmatched: _unmatched,
+    PollFailed: _poll_failed,
+    RecordRead: _record_read,
+    Accounted: _accounted,
+    WorkerStopped: _worker_stopped,
+    Finished: _finished,
+    UsageRead: _usage_read,
+    Reaped: _reaped,
+}

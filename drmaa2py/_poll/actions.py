@@ -1,0 +1,159 @@
+"""Carrying out effects: the quick ones at once, and the slow ones on workers."""
+
+import contextlib
+import functools
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from drmaa2py._jobs import ids, reports
+from drmaa2py._jobs.events import (
+    Accounted,
+    Effect,
+    Fetch,
+    PollAt,
+    ReadAccounting,
+    ReadRecord,
+    SendCancel,
+    StoreOutcome,
+    WorkerStopped,
+)
+from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.status import Outcome
+from drmaa2py._jobs.table import Change, Effects, JobTable, by_table
+from drmaa2py._model.enums import JobState
+from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException
+from drmaa2py._poll import commands
+from drmaa2py._poll.work_queue import WorkQueue
+from drmaa2py._site.host import HostUnreachable
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store.job_folder import ChangeLogs, JobFolder
+from drmaa2py.backend import Action
+
+log = logging.getLogger("drmaa2py")
+
+
+class Actions:
+    """Each kind of slow work has its own queue, so a cancel never waits for accounting or a download."""
+
+    def __init__(
+        self, scheduler: Scheduler, poll_by: Callable[[float], None], worker_done: Callable[[], None]
+    ) -> None:
+        self._scheduler, self._poll_by, self._worker_done = scheduler, poll_by, worker_done
+        self._folder = JobFolder(scheduler)
+        self._change_logs = ChangeLogs(scheduler)
+        self._cancels = WorkQueue("cancels")
+        self._accounting, self._downloads = WorkQueue("accounting", 3), WorkQueue("downloads", 3)
+        self._late_records: dict[JobEntry, None] = {}
+        self._reread_at = 0.0
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        """Apply events, and carry out their effects.
+
+        Older submissions come first, and have their outcomes at once, since those may explain a dependant's end.
+        """
+        effects: Effects = {}
+        for table, group in _by_submission(changes):
+            for effect, jobs in table.apply(group).items():
+                if isinstance(effect, StoreOutcome):
+                    _finish(table, jobs, effect.outcome)
+                else:
+                    effects.setdefault(effect, []).extend(jobs)
+        if (
+            at := min((each.at for each in effects if isinstance(each, PollAt)), default=math.inf)
+        ) < math.inf:
+            self._poll_by(at)
+        for effect in sorted(effects, key=lambda each: each == ReadRecord()):  # only that one can raise
+            self.carry_out(effect, effects[effect])
+
+    def carry_out(self, effect: Effect, jobs: list[JobEntry]) -> None:
+        match effect:
+            case ReadRecord(later=False):
+                self.apply(self._folder.read_records(jobs))
+            case ReadRecord(later=True):
+                self._late_records.update(dict.fromkeys(jobs))
+            case ReadAccounting():
+                self._accounting.put(functools.partial(self._read_accounting, jobs))
+            case SendCancel():
+                self._cancels.put(functools.partial(self._cancel, effect, jobs))
+            case Fetch():
+                for job in jobs:
+                    self._downloads.put(functools.partial(self._fetch, effect, job))
+
+    def read_changed_records(self, tables: Iterable[JobTable]) -> bool:
+        """Read the records that are late, and those that the change logs name. Returns whether they named any."""
+        jobs = changed = [job for table in tables for job in self._change_logs.changed_jobs(table)]
+        if self._late_records and (now := time.monotonic()) > self._reread_at:
+            late = [self._late_records.popitem()[0] for _ in range(len(self._late_records))]
+            self._reread_at, jobs = now + max(0.2, len(late) / 500), [*changed, *late]
+        if jobs:
+            with contextlib.suppress(DrmCommunicationException):  # the next poll catches up
+                self.carry_out(ReadRecord(), jobs)
+        return bool(changed)
+
+    def is_reading_accounting(self) -> bool:
+        return self._accounting.is_busy()
+
+    def _cancel(self, effect: SendCancel, jobs: list[JobEntry]) -> None:
+        jobs = [job for job in jobs if not job.status.finished]
+        try:
+            if effect.reason:
+                self.apply([commands.cancel(self._scheduler, jobs, effect.reason, effect.annotation)])
+            else:
+                self.apply([commands.send(self._scheduler, Action.TERMINATE, jobs)])
+        except Drmaa2Exception as error:
+            log.info("could not end some jobs, and will try again: %s", error)
+
+    def _read_accounting(self, jobs: list[JobEntry]) -> None:
+        assert self._scheduler.accounting
+        started = time.monotonic()
+        try:
+            found = reports.match_all(jobs, self._scheduler.accounting.history(ids.targets(jobs)))
+        except HostUnreachable:  # the accounting is there, and may change the outcome
+            self._report([(jobs, WorkerStopped())])
+            return
+        except Exception as error:
+            level = logging.INFO if isinstance(error, Drmaa2Exception) else logging.WARNING
+            log.log(level, "no accounting from %s: %r", self._scheduler.url, error)
+            found = {}
+        self._report([([job], Accounted(found.get(job), started)) for job in jobs])
+
+    def _fetch(self, effect: Fetch, job: JobEntry) -> None:
+        from drmaa2py._store import staging  # it loads tarfile
+
+        try:
+            with contextlib.suppress(DrmCommunicationException):  # a later poll leads here again
+                host, results = self._scheduler.host, staging.results_of(job)
+                if outcome := staging.with_results(host, results, effect.outcome, patient=effect.patient):
+                    _finish(job.table, [job], outcome)
+                if job.status.state is JobState.DONE:
+                    self._folder.remove_result_archive(job)
+        finally:
+            self._report([([job], WorkerStopped())])
+
+    def _report(self, changes: Sequence[Change]) -> None:
+        try:
+            self.apply(changes)
+        finally:
+            self._worker_done()
+
+
+def _finish(table: JobTable, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
+    """A fault in one job's data keeps no other from finishing. What fails is tried again after the next poll."""
+    try:
+        table.finish(jobs, outcome)
+    except Exception:
+        if len(jobs) == 1:
+            log.exception("cannot store the outcome of the job %s", jobs[0].native.handle.job_id)
+        for job in jobs if len(jobs) > 1 else ():
+            _finish(table, [job], outcome)
+
+
+def _by_submission(changes: Iterable[Change]) -> Iterator[tuple[JobTable, list[Change]]]:
+    groups: dict[tuple[int, JobTable], list[Change]] = {}
+    for jobs, event in changes:
+        for table, own in by_table(jobs).items():
+            serial = submission.intent.serial if (submission := own[0].native.submission) else 0
+            groups.setdefault((serial, table), []).append((own, event))
+    return ((key[1], groups[key]) for key in sorted(groups, key=lambda key: key[0]))

@@ -1,0 +1,104 @@
+"""What a poll shows to be wrong with submissions, put right on workers."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+
+from drmaa2py._jobs import reports
+from drmaa2py._jobs.ownership import is_ours
+from drmaa2py._jobs.rows import NativeJob
+from drmaa2py._jobs.status import JobStatus
+from drmaa2py._jobs.table import JobTable
+from drmaa2py._poll import commands
+from drmaa2py._poll.work_queue import WorkQueue
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store.session_table import SessionTable
+from drmaa2py.backend import Handle, Maintenance, Report
+
+log = logging.getLogger("drmaa2py")
+
+
+class Repairs:
+    """One round runs at a time. What it misses, the next poll shows again."""
+
+    def __init__(self, scheduler: Scheduler, poll_again: Callable[[], None]) -> None:
+        self._scheduler, self._poll_again = scheduler, poll_again
+        self._maintenance = scheduler.backend if isinstance(scheduler.backend, Maintenance) else None
+        self._queue = WorkQueue("repairs")
+        self._blocked: dict[tuple[object, ...], str | None] = {}
+        """Why the backend could not repair these jobs."""
+
+    def annotated(self, answer: list[Report]) -> list[Report]:
+        if not (blocked := self._blocked):
+            return answer
+        return [
+            attrs.evolve(report, blocked=True, annotation=blocked[key])
+            if (key := _key(report)) in blocked
+            else report
+            for report in answer
+        ]
+
+    def follow_poll(
+        self, tables: Sequence[JobTable], natives: Sequence[NativeJob], answer: list[Report]
+    ) -> None:
+        if self._queue.is_busy():
+            return
+        sessions = [table for table in tables if isinstance(table, SessionTable)]
+        for table in sessions:
+            for submission in list(table.pending.values()):
+                known = submission.complete and all(_is_polled(job.status) for job in submission.jobs())
+                if known and table.is_abandoned(submission):
+                    self._queue.put(functools.partial(commands.release, table, submission, only_held=True))
+        if orphans := set(_orphans(sessions, answer)):
+            self._queue.put(functools.partial(commands.discard, self._scheduler, orphans))
+        if self._maintenance:
+            self._queue.put(functools.partial(self._maintain, self._maintenance, natives, answer))
+
+    def wait(self) -> None:
+        """For those of the last poll."""
+        self._queue.join(self._scheduler.settings.command_timeout)
+
+    def _maintain(self, backend: Maintenance, natives: Sequence[NativeJob], answer: list[Report]) -> None:
+        listed = reports.by_id(answer)
+        own = [
+            report
+            for native in natives
+            for report in listed.get(native.handle.job_id, ())
+            if native.submission and is_ours(report, native)
+        ]
+        try:
+            blocked = {_key(report): report.annotation for report in backend.maintain(own) if report.blocked}
+        except Exception as error:
+            log.info("could not repair jobs on %s, and will try again: %s", self._scheduler.url, error)
+            return
+        if blocked != self._blocked:
+            self._blocked = blocked
+            self._poll_again()
+
+
+def _is_polled(status: JobStatus) -> bool:
+    return status.finished or status.polled_at > -math.inf
+
+
+def _key(report: Report) -> tuple[object, ...]:
+    return report.job_id, report.state, *report.indices
+
+
+def _orphans(tables: Sequence[JobTable], answer: Sequence[Report]) -> Iterator[Handle]:
+    """Duplicates from a repeated submit command, and the remains of submissions that were rolled back."""
+    for report in answer:
+        if not report.tag or reports.has_ended(report):
+            continue
+        token = report.tag.removeprefix("d2p").partition(".")[0]
+        for table in tables:
+            with table.lock:
+                submission = table.submissions.get(token)
+                is_claimed = any(each.submission is submission for each in table.by_id.get(report.job_id, ()))
+                is_orphan = table.removed.get(token) or (
+                    submission and submission.complete and not is_claimed
+                )
+            if is_orphan:
+                yield Handle(report.job_id, report.cluster)

@@ -1,0 +1,46 @@
+"""One table for each session in a process, however often it is opened."""
+
+from weakref import WeakValueDictionary
+
+from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._model.enums import Event
+from drmaa2py._model.info import Notification
+from drmaa2py._poll.callbacks import subscription
+from drmaa2py._poll.poller import poller_for
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store.session_table import SessionTable
+from drmaa2py._store.sessions import StoredSession
+
+_tables: WeakValueDictionary[tuple[Scheduler, str], SessionTable] = WeakValueDictionary()
+
+
+def table_for(scheduler: Scheduler, session: StoredSession) -> SessionTable:
+    if (table := _tables.get((scheduler, session.folder))) is None:
+        table = SessionTable(scheduler, session)
+        table.refresh()  # what is history by now raises no events
+        poller_for(scheduler).add_table(table)
+        table.on_change = _announce
+        table = _tables.setdefault((scheduler, session.folder), table)
+    return table
+
+
+def watch_all() -> None:
+    for table in list(_tables.values()):
+        if (poller := poller_for(table.scheduler)).is_used(table):
+            poller.watch(table)
+
+
+def tell_destroyed(session: StoredSession) -> None:
+    """End this process's waits at once. Other processes notice at their next poll."""
+    for table in list(_tables.values()):
+        if table.session.id == session.id:
+            table.refresh()
+
+
+def _announce(job: JobEntry) -> None:
+    table = job.table
+    if subscription.callback and poller_for(table.scheduler).is_used(table):
+        state, name = job.status.state, table.session_name
+        subscription.publish(
+            Notification(event=Event.NEW_STATE, job_id=job.job_id, session_name=name, job_state=state)
+        )

@@ -1,0 +1,113 @@
+"""Blocking until jobs reach a state. A wait costs nothing while nothing changes."""
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Generator, Sequence
+
+from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.status import Phase
+from drmaa2py._model import values
+from drmaa2py._model.constants import INFINITE_TIME
+from drmaa2py._model.enums import QUEUED_STATES
+from drmaa2py._model.errors import DrmCommunicationException, InvalidSessionException, TimeoutException
+from drmaa2py._model.struct import checked
+from drmaa2py._poll.poller import poller_for
+
+Timeout = values.Duration | None
+Condition = Callable[[JobEntry], bool]
+
+_CANCEL_PATIENCE = 60
+
+
+def started(job: JobEntry) -> bool:
+    return job.status.state is not None and job.status.state not in QUEUED_STATES
+
+
+def ended(job: JobEntry) -> bool:
+    return job.status.finished
+
+
+def seconds(timeout: Timeout) -> float | None:
+    if timeout is None or timeout in (INFINITE_TIME, float("inf")):
+        return None
+    return float(checked("timeout", values.duration, timeout).total_seconds())
+
+
+def for_any(jobs: Sequence[JobEntry], condition: Condition, timeout: Timeout) -> JobEntry:
+    with contextlib.closing(for_each(jobs, condition, timeout)) as found:
+        return next(found)
+
+
+def for_all(jobs: Sequence[JobEntry], condition: Condition, timeout: Timeout) -> None:
+    for _ in for_each(jobs, condition, timeout):
+        pass
+
+
+def for_each(jobs: Sequence[JobEntry], condition: Condition, timeout: Timeout) -> Generator[JobEntry]:
+    """Each job once, as it meets the condition. The time counts from this call, not from the first `next`."""
+    limit, began = seconds(timeout), time.monotonic()
+
+    def each() -> Generator[JobEntry]:
+        pending = []
+        for job in dict.fromkeys(jobs):
+            if condition(job):
+                yield job
+            else:
+                pending.append(job)
+        if pending:
+            with (poller := poller_for(pending[0].table.scheduler)).using(pending):
+                if limit == 0:  # "check once"
+                    with contextlib.suppress(DrmCommunicationException):
+                        poller.update(pending, patience=3)
+                yield from on_changes(pending, condition, limit, began)
+
+    return each()
+
+
+def on_changes(
+    jobs: Sequence[JobEntry], condition: Condition, limit: float | None, began: float
+) -> Generator[JobEntry]:
+    """Like `for_each`, for jobs that someone else keeps up to date."""
+    changed: queue.SimpleQueue[JobEntry] = queue.SimpleQueue()
+    listener, waiting = changed.put, set(jobs)
+    try:
+        for job in jobs:
+            job.table.listen(job, listener)
+            if condition(job) or job.table.unusable:
+                changed.put(job)
+        while waiting:
+            try:
+                job = changed.get(timeout=None if limit is None else max(began + limit - time.monotonic(), 0))
+            except queue.Empty:
+                raise TimeoutException(_still_waiting(waiting, limit)) from None
+            if why := job.table.unusable:
+                raise InvalidSessionException(why)
+            if job in waiting and condition(job):
+                waiting.remove(job)
+                yield job
+    finally:
+        for job in jobs:
+            job.table.unlisten(job, listener)
+
+
+def _still_waiting(jobs: set[JobEntry], limit: float | None) -> str:
+    states = sorted(
+        {job.status.state.name if job.status.state else "in a state not yet known" for job in jobs}
+    )
+    subject = "the job is" if len(jobs) == 1 else f"{len(jobs)} jobs are"
+    return f"{subject} still {' or '.join(states)} after {limit:g} seconds"
+
+
+def for_current_states(jobs: Sequence[JobEntry]) -> None:
+    """Bring states up to date, which includes letting cancels take effect, for a bounded time."""
+    if not jobs:
+        return
+    poller = poller_for(jobs[0].table.scheduler)
+    poller.update(jobs)
+    sent = [job for job in jobs if job.status.cancel and job.status.phase is not Phase.ACTIVE]
+    latest = max((job.status.since for job in sent), default=0)
+    if sent and (patience := latest + _CANCEL_PATIENCE - time.monotonic()) > 0:
+        with contextlib.suppress(TimeoutException), poller.awaiting_cancel():
+            for_all(sent, ended, patience)
+        poller.update(jobs)

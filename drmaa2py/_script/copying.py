@@ -1,0 +1,67 @@
+"""The part of the job script that stages files in and out. `copying.sh` makes the copies.
+
+For a `remote` caller, a place in the job folder stands in for each of the caller's paths; see `_store/staging.py`.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from drmaa2py._jobs.places import STEM, is_callers, sends_back
+from drmaa2py._jobs.rows import Submission
+from drmaa2py._model.constants import HOME_DIR, WORKING_DIR
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._shell import fragment
+
+
+def anchored(path: str, folder: str = WORKING_DIR) -> str:
+    """A path that is absolute once its placeholders are filled in."""
+    return path if path.startswith(("/", HOME_DIR, WORKING_DIR)) else f"{folder}/{path}"
+
+
+def for_remote_caller(fields: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """The staging fields with the caller's paths made absolute, since a job's directory is the far side's."""
+    changed = {}
+    if copies := fields.get("stage_in_files"):
+        changed["stage_in_files"] = {anchored(source, os.getcwd()): to for source, to in copies.items()}
+    if copies := fields.get("stage_out_files"):
+        changed["stage_out_files"] = {source: anchored(to, os.getcwd()) for source, to in copies.items()}
+    return changed
+
+
+def inbox(submission: Submission) -> str:
+    return f"{submission.path}.in"
+
+
+def functions(template: JobTemplate) -> str:
+    return fragment(__package__, "copying") if template.stage_in_files or template.stage_out_files else ""
+
+
+def before(
+    template: JobTemplate, submission: Submission, word: Callable[[str], str], remote: bool
+) -> list[str]:
+    def origin(source: str) -> str:
+        if remote and is_callers(source):
+            return inbox(submission) + os.path.normpath(source)
+        return anchored(source, submission.intent.directory)
+
+    return [
+        f"_d2_stage_in {word(origin(source))} {word(anchored(destination))}"
+        for source, destination in (template.stage_in_files or {}).items()
+    ]
+
+
+def after(
+    template: JobTemplate, submission: Submission, word: Callable[[str], str], remote: bool
+) -> list[str]:
+    def goal(place: int, destination: str) -> str:
+        if remote and is_callers(destination):
+            return f"{STEM}.back/{place}"
+        return anchored(destination, submission.intent.directory)
+
+    copies = [
+        f"_d2_stage_out {word(anchored(source))} {word(goal(place, destination))}"
+        for place, (source, destination) in enumerate((template.stage_out_files or {}).items())
+    ]
+    copies += ["_d2_pack"] * (remote and sends_back(template))
+    return ["_d2_command_ran || return 0", "_d2_copied=yes", *copies, '[ -n "$_d2_copied" ]']

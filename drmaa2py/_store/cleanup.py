@@ -1,0 +1,137 @@
+"""Freeing what ended jobs and old sessions hold."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Sequence
+
+from drmaa2py import _files
+from drmaa2py._jobs import outcome
+from drmaa2py._jobs.events import Reaped
+from drmaa2py._jobs.ownership import Match, match
+from drmaa2py._jobs.reports import has_ended
+from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._model.enums import FINAL_STATES
+from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import clusters, entries, keys, sessions
+from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store.session_table import SessionTable
+from drmaa2py._store.sessions import StoredSession
+
+log = logging.getLogger("drmaa2py")
+
+_DAY = 86400
+_KEEP_GENERATED = 30 * _DAY
+
+
+def reap(jobs: Sequence[JobEntry]) -> None:
+    """Forget ended jobs of one submission. The journal does so first, so that no one reads a half-removed job."""
+    if not isinstance(table := jobs[0].table, SessionTable):
+        table.apply([([job], Reaped(job.status.state)) for job in jobs if job.status.state])
+        return
+    submission = jobs[0].submission
+    with table.io_lock:
+        jobs = [job for job in jobs if not job.status.reaped]
+        last = bool(jobs) and submission.reaped + len(jobs) == submission.intent.count
+        _forget(table, submission, jobs, last=last)
+    JobFolder(table.scheduler).remove_reaped(submission, jobs, last=last)
+    with _files.storing(submission.stem):
+        for stem in [submission.stem] if last else [job.stem for job in jobs]:
+            _files.remove(table.outcome_link(stem))
+    table.compact_if_wasteful()
+
+
+def _forget(table: SessionTable, submission: Submission, jobs: Sequence[JobEntry], *, last: bool) -> None:
+    intent = submission.intent
+    if last:
+        keys.release(table.session.folder, intent, range(intent.count))
+        table.write([entries.removed(submission, rolled_back=False)], essential=True)
+        return
+    if not intent.indices:
+        keys.release(table.session.folder, intent, (job.n for job in jobs))
+    groups = (([job for job in jobs if job.status.state is state], Reaped(state)) for state in FINAL_STATES)
+    table.write([entry for group in groups for entry in entries.of_event(*group)], essential=True)
+
+
+def erase_if_idle(scheduler: Scheduler, session: StoredSession) -> None:
+    """Remove a destroyed session's files, unless a job may still need them."""
+    if _has_live_jobs(_read(scheduler, session)):
+        return
+    with contextlib.suppress(DrmCommunicationException):  # it is pruned later
+        scheduler.host.remove([session.job_folder])
+        with _files.storing(session.folder):
+            _files.remove(session.folder)
+
+
+def _read(scheduler: Scheduler, session: StoredSession) -> SessionTable:
+    table = SessionTable(scheduler, session)
+    if session.kind == "job":
+        table.refresh()
+    return table
+
+
+def _has_live_jobs(table: SessionTable) -> bool:
+    """True unless the contrary is known."""
+    if not (table.live or table.pending):
+        return False
+    try:
+        clusters.check_table(table)
+        reports = (
+            table.scheduler.backend.query([native.handle for native in table.live]) if table.live else []
+        )
+        clusters.learn(table, reports)
+        if _may_be_elsewhere(table):
+            return True
+    except Drmaa2Exception:
+        return True
+    live = (report for report in reports if not has_ended(report))
+    matches = (match(report, native) for report in live for native in table.by_id.get(report.job_id, ()))
+    return any(each is not Match.ANOTHER for each in matches)
+
+
+def _may_be_elsewhere(table: SessionTable) -> bool:
+    if any(map(clusters.doubt, table.pending.values())):
+        return True
+    jobs = [job for job in table.live_jobs() if clusters.doubt(job.submission)]
+    table.apply(JobFolder(table.scheduler).read_records(jobs))
+    return not all(outcome.has_ended_by_record(job.status.record, job.template) for job in jobs)
+
+
+def prune(scheduler: Scheduler, state_dir: str) -> None:
+    """Once a day, remove this scheduler's destroyed sessions, and its nameless ones that are long over."""
+    cluster = scheduler.traits.cluster
+    place = f"{cluster}@{scheduler.url}" if cluster else scheduler.url
+    marker = f"{state_dir}/swept/{place.replace('/', '_')[:200]}"
+    with contextlib.suppress(OSError):
+        if time.time() - os.stat(marker).st_mtime < _DAY:
+            return
+    try:
+        _files.write(marker, b"")
+        for session in sessions.everything(state_dir):
+            if session.url == scheduler.url and (not cluster or session.cluster in ("", cluster)):
+                _prune_one(scheduler, session)
+    except (Drmaa2Exception, OSError) as error:
+        log.info("could not prune %s: %s", state_dir, error)
+
+
+def _prune_one(scheduler: Scheduler, session: StoredSession) -> None:
+    idle = time.time() - _last_written(session)
+    if session.exists() and session.generated and session.kind == "job" and idle > _KEEP_GENERATED:
+        table, note = _read(scheduler, session), f"{session.folder}/log/over"
+        if _has_live_jobs(table):
+            return
+        if table.live and not os.path.exists(note):  # nobody saw its jobs end, so the days count from now
+            _files.write(note, b"")
+            return
+        session.unlink()
+    if not session.exists() and idle > 60:  # a session that is being created has no name yet, either
+        erase_if_idle(scheduler, session)
+
+
+def _last_written(session: StoredSession) -> float:
+    with os.scandir(f"{session.folder}/log") as entries:
+        return max(
+            [os.stat(f"{session.folder}/session.json").st_mtime, *(e.stat().st_mtime for e in entries)]
+        )

@@ -1,0 +1,233 @@
+"""The journal's entries: the only module that knows their stored words. See docs/stored-format.md."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from drmaa2py._jobs.events import CancelRequested, Event, Finished, Reaped, UsageRead
+from drmaa2py._jobs.ids import default_name, reduced_name
+from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission
+from drmaa2py._jobs.status import Cancel
+from drmaa2py._jobs.table import JobTable
+from drmaa2py._model.enums import JobState, TerminationReason
+from drmaa2py._model.info import JobInfo
+from drmaa2py._model.struct import known_fields
+from drmaa2py._store.journal import Entry, encode
+from drmaa2py.backend import Handle, runs
+
+log = logging.getLogger("drmaa2py")
+
+_INTENT_FIELDS = {
+    "part_size": "native_size",
+    "staged": "hold_until_complete",
+    "fed": "wait_for_room",
+    "scripted": "has_record",
+}
+_INTENT_KEYS = {field: key for key, field in _INTENT_FIELDS.items()}
+_FLAGS = {"released": "released", "left": "abandoned", "pinned": "keeps_records"}
+# Long enough for every process that has the session open to learn that a submission is gone.
+_KEEP_REMOVALS_SECONDS = 7 * 86400
+_LONGEST_NOTICE = 1000
+
+
+# Writing.
+
+
+def _entry(kind: str, submission: Submission, **details: object) -> Entry:
+    return {"op": kind, "token": submission.intent.token, **details}
+
+
+def intent(submission: Submission) -> Entry:
+    values = ((field, getattr(submission.intent, field.name)) for field in attrs.fields(Intent))
+    given = {
+        _INTENT_KEYS.get(field.name, field.name): value for field, value in values if value != field.default
+    }
+    return {"op": "intent", **given}
+
+
+def accepted(
+    submission: Submission, first: int, count: int, handle: Handle, between: tuple[float, float] | None = None
+) -> Entry:
+    details = {
+        "cluster": handle.cluster,
+        "name": reduced_name(default_name(submission.template())),
+        "notice": handle.notice.strip()[:_LONGEST_NOTICE],
+        "accepted": between and [round(instant, 3) for instant in between],
+    }
+    known = {key: value for key, value in details.items() if value}
+    return _entry("placed", submission, first=first, count=count, id=handle.job_id, **known)
+
+
+def seen(submission: Submission, first: int, submitted: float) -> Entry:
+    """The scheduler's own submission time of a native job that has lost its tag."""
+    return _entry("seen", submission, first=first, submitted=submitted)
+
+
+def ruled_out(submission: Submission, first: int, info: dict[str, Any]) -> Entry:
+    """All its tasks from the `first` on have FAILED, without the scheduler hearing of them."""
+    count, token = submission.intent.count - first, submission.intent.token
+    return _entry("placed", submission, first=first, count=count, id=token, doomed=info)
+
+
+def trying(submission: Submission, count: int) -> Entry:
+    return _entry("trying", submission, count=count)
+
+
+def released(submission: Submission) -> Entry:
+    return _entry("released", submission)
+
+
+def abandoned(submission: Submission) -> Entry:
+    return _entry("left", submission)
+
+
+def keeps_records(submission: Submission) -> Entry:
+    return _entry("pinned", submission)
+
+
+def removed(submission: Submission, *, rolled_back: bool) -> Entry:
+    return _entry("gone", submission, at=time.time(), abandoned=rolled_back)
+
+
+def finished(job: JobEntry, state: JobState, summary: dict[str, Any]) -> Entry:
+    return _entry("ended", job.submission, n=job.n, state=state.name, **summary)
+
+
+def of_event(jobs: Sequence[JobEntry], event: Event) -> list[Entry]:
+    match event:
+        case CancelRequested(Cancel(at, reason, annotation)):
+            return [*_ranges("cancel", jobs, at=at, reason=reason and reason.name, annotation=annotation)]
+        case Reaped(state):
+            return [*_ranges("reaped", jobs, state=state.name)]
+        case UsageRead(usage):
+            return [_entry("usage", job.submission, n=job.n, info=usage) for job in jobs]
+    raise TypeError(f"the journal has no entry for {event!r}")
+
+
+def _ranges(kind: str, jobs: Iterable[JobEntry], **details: object) -> Iterator[Entry]:
+    numbers: dict[Submission, list[int]] = {}
+    for job in jobs:
+        numbers.setdefault(job.submission, []).append(job.n)
+    for submission, listed in numbers.items():
+        yield _entry(kind, submission, tasks=[[run.start, run.stop] for run in runs(listed)], **details)
+
+
+def is_needed(table: JobTable, entry: Entry, horizon: float) -> bool:
+    """Whether a merge of the journal's files must keep it; see `Journal.compact`."""
+    if entry["op"] == "gone":
+        return not isinstance(at := entry.get("at"), float) or at > horizon - _KEEP_REMOVALS_SECONDS
+    return entry["token"] not in table.removed
+
+
+# Reading.
+
+
+class Reader:
+    """Applies entries to a table. They may come in any order, and any number of times."""
+
+    def __init__(self) -> None:
+        self._early: dict[str, list[tuple[Entry, str]]] = {}
+        """By token, the entries that came before the submission or the native job that they are about."""
+        self.needless = 0
+        """Roughly how many of the journal's lines have become so."""
+
+    def apply(self, table: JobTable, entries: Iterable[tuple[Entry, str]]) -> bool:
+        """Each comes with its line. Returns whether they added any jobs."""
+        added = set()
+        for entry, line in entries:
+            self._apply_safely(table, entry, line)
+            if entry["op"] == "placed" or (entry["op"] == "intent" and entry["token"] in self._early):
+                added.add(entry["token"])
+        for token in added:
+            for entry, line in sorted(self._early.pop(token, ()), key=lambda each: each[0]["op"] != "placed"):
+                self._apply_safely(table, entry, line)
+        return bool(added)
+
+    def _apply_safely(self, table: JobTable, entry: Entry, line: str) -> None:
+        try:
+            with table.lock:
+                self._apply(table, entry, line)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            log.warning("skipped a damaged line of the journal: %r", error)
+
+    def _apply(self, table: JobTable, entry: Entry, line: str) -> None:
+        kind, token = entry["op"], entry["token"]
+        submission = table.submissions.get(token)
+        if token in table.removed:
+            return
+        if kind == "gone":
+            self._early.pop(token, None)
+            self.needless += 1 + submission.accepted // 4 if submission else 0
+            table.remove_submission(token, rolled_back=entry["abandoned"])
+        elif kind == "intent":
+            fields = {_INTENT_FIELDS.get(key, key): value for key, value in entry.items()}
+            table.add_submission(submission or Submission(table, Intent(**known_fields(Intent, fields))))
+        elif not (submission and _update(submission, entry, line)):
+            self._early.setdefault(token, []).append((entry, line))
+
+
+def _update(submission: Submission, entry: Entry, line: str) -> bool:
+    """False if it is about jobs that have not been added yet. A later release's kind is ignored."""
+    kind, table = entry["op"], submission.table
+    if event := _event(entry, line):
+        numbers = [entry["n"]] if "n" in entry else [n for span in entry["tasks"] for n in range(*span)]
+        jobs = [job for n in numbers if (job := submission.job(n))]
+        table.apply([(jobs, event)])
+        return len(jobs) == len(numbers)
+    if kind == "placed":
+        _add_native_job(submission, entry)
+    elif kind == "seen":
+        if (job := submission.job(entry["first"])) is None:
+            return False
+        shown = float(entry["submitted"])
+        table.identify(
+            job.native, job.native.identity._replace(accepted=(shown, shown), timed_by_scheduler=True)
+        )
+    elif kind == "trying":
+        table.mark(submission, tried_size=entry["count"])
+    elif kind in _FLAGS:
+        table.mark(submission, **{_FLAGS[kind]: True})
+    return True
+
+
+def _event(entry: Entry, line: str) -> Event | None:
+    match entry["op"]:
+        case "ended":
+            info = known_fields(JobInfo, entry["info"])
+            summary = line if len(info) == len(entry["info"]) else encode(entry | {"info": info})
+            return Finished(JobState[entry["state"]], summary)
+        case "usage":
+            return UsageRead(known_fields(JobInfo, entry["info"]))
+        case "cancel":
+            reason = TerminationReason[entry["reason"]] if entry["reason"] else None
+            return CancelRequested(Cancel(float(entry["at"]), reason, entry.get("annotation")))
+        case "reaped":
+            return Reaped(JobState[entry["state"]])
+    return None
+
+
+def _add_native_job(submission: Submission, entry: Entry) -> None:
+    first, count, table = entry["first"], entry["count"], submission.table
+    if submission.job(first):
+        return
+    if not 0 <= first < first + count <= submission.intent.count:
+        raise ValueError("a native job lies outside its submission")
+    handle = Handle(
+        entry["id"],
+        entry.get("cluster", ""),
+        submission.native_indices(count),
+        submission.tag(first, count),
+        submission.submitted,
+        f"{submission.task_path(first)}.notes",
+        entry.get("name"),
+        entry.get("notice", ""),
+    )
+    earliest, latest = map(float, entry.get("accepted", (0, 0)))
+    native = table.add_native_job(submission, first, handle, real="doomed" not in entry)
+    table.identify(native, Identity((earliest, latest) if latest else None))
+    if not native.real:
+        summary = encode({"info": known_fields(JobInfo, entry["doomed"])})
+        table.apply([(native.jobs, Finished(JobState.FAILED, summary))])

@@ -1,0 +1,143 @@
+"""A session's job table, kept in step with its journal."""
+
+import math
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+
+from drmaa2py import _files
+from drmaa2py._jobs.info import summary
+from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._jobs.status import Outcome
+from drmaa2py._jobs.table import Change, JobTable
+from drmaa2py._model.enums import JobState, TerminationReason
+from drmaa2py._model.errors import InvalidSessionException, OutOfResourceException
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import entries, writers
+from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store.journal import Entry, Journal, encode
+from drmaa2py._store.sessions import StoredSession
+
+
+class SessionTable(JobTable):
+    """One for each session and process. Every lasting change is a journal entry, which it writes and then applies."""
+
+    def __init__(self, scheduler: Scheduler, session: StoredSession) -> None:
+        self.session, self.session_name = session, session.name
+        self._journal, self._reader = Journal(f"{session.folder}/log"), entries.Reader()
+        self._read_at = -math.inf
+        weakref.finalize(self, self._journal.close_quietly)  # jobs outlast `close`, which many never call
+        super().__init__(scheduler, session.job_folder)
+
+    def _reset(self) -> None:
+        super()._reset()
+        self.io_lock = threading.RLock()
+        """For reading the journal, and for a change that depends on what it says."""
+
+    # Writing.
+
+    def write(self, new: Sequence[Entry], *, essential: bool = False) -> None:
+        """Unless they are `essential`, they can be found out again, and hold in memory even if the disk is full."""
+        lines = [encode(entry) for entry in new]
+        try:
+            if lines and not self.destroyed:
+                self._journal.append(lines)
+        except OutOfResourceException as error:
+            if essential:
+                raise
+            self.warn_once(error)
+        with self.lock:
+            self._reader.apply(self, zip(new, lines, strict=True))
+
+    def begin(self, submissions: Sequence[Submission]) -> None:
+        """Put intents on stable storage: the one sync that a submission costs."""
+        self._journal.append([encode(entries.intent(each)) for each in submissions], sync=True)
+        for submission in submissions:
+            self.add_submission(submission)
+
+    def store(self, changes: Sequence[Change]) -> None:
+        self.write([entry for jobs, event in changes for entry in entries.of_event(jobs, event)])
+
+    def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
+        jobs = [job for job in jobs if not job.status.finished]
+        for submission in {job.submission for job in jobs}:
+            if submission.complete and submission.unfinished == sum(j.submission is submission for j in jobs):
+                JobFolder(self.scheduler).remove_environment(submission)
+        agreed = [(job, self._agree_on(job, outcome)) for job in jobs]
+        self.write([entries.finished(job, first.state, summary(job, first)) for job, first in agreed])
+
+    def _agree_on(self, job: JobEntry, outcome: Outcome) -> Outcome:
+        """Of all processes that decide a job's outcome, the first one's holds for all."""
+        if self.destroyed:
+            return outcome
+        status = "" if outcome.exit_status is None else outcome.exit_status
+        mine = f"{outcome.state.name},{outcome.reason.name},{status},{outcome.signal or ''}"
+        try:
+            first = _files.claim_like(self.outcome_link(job.stem), mine, self.outcome_link(mine))
+        except OSError as error:
+            self.warn_once(error)
+            return outcome
+        if first == mine:
+            return outcome
+        state, reason, status, signal = first.split(",")
+        return Outcome(
+            JobState[state], TerminationReason[reason], int(status) if status else None, signal or None
+        )
+
+    def is_abandoned(self, submission: Submission) -> bool:
+        """Whether nobody is submitting it any more. A wrong yes is safe: the submitter then starts afresh."""
+        intent, settings = submission.intent, self.scheduler.settings
+        if submission.abandoned or writers.is_dead(intent.writer):
+            return True
+        patience = 3 * (settings.command_timeout + settings.grace_period) + 10 * (
+            len(submission.native_jobs) + 1
+        )
+        return intent.writer != writers.this_writer() and time.time() - intent.at > patience
+
+    def outcome_link(self, stem: str) -> str:
+        return f"{self.session.folder}/outcomes/{stem}"
+
+    # Reading.
+
+    def check(self, max_age: float | None = None) -> None:
+        """With `max_age`, it also refreshes what is older than that."""
+        if self.refusal:
+            raise InvalidSessionException(self.refusal)
+        self.session.check()
+        if self.destroyed or max_age is not None:  # its name may only have been out of reach
+            self.refresh(0 if self.destroyed else max_age or 0)
+
+    def refresh(self, max_age: float = 0) -> None:
+        if time.monotonic() - self._read_at < max_age:
+            return
+        with self.io_lock, _files.storing(self._journal.folder, "read"):
+            read_at, was_destroyed = time.monotonic(), self.destroyed
+            self.destroyed = not self.session.exists()
+            if self.destroyed and not was_destroyed:
+                self.end_waits()
+            if self._reader.apply(self, self._journal.read()) or was_destroyed:
+                self.mark_stale()
+            self._read_at = read_at
+
+    # Merging the journal's files.
+
+    def close(self) -> None:
+        self._journal.close()
+        self.compact(force=self._reader.needless > len(self.submissions) // 4)
+
+    def compact(self, *, force: bool = False) -> None:
+        if self.destroyed:
+            return
+        self.refresh()
+        try:
+            self._journal.compact(lambda entry, since: entries.is_needed(self, entry, since), force=force)
+        except OutOfResourceException as error:
+            self.warn_once(error)
+        if force:
+            self._reader.needless = 0
+
+    def compact_if_wasteful(self) -> None:
+        """For a process that reaps for weeks and never closes."""
+        if self._reader.needless > max(10_000, len(self.submissions)):
+            self.close()

@@ -1,0 +1,133 @@
+"""Getting a native job to the scheduler exactly once, or certainly not at all.
+
+Each has a claim: a link in the job folder that names its one rightful job. The submitter, the job and whoever
+clears up after a crash all try to make it, and the first wins. A job that it does not name never runs its
+command. So it is always safe to submit again, and always possible to give up for good.
+"""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from drmaa2py._backoff import attempts
+from drmaa2py._jobs.ownership import CERTAIN_SECONDS
+from drmaa2py._jobs.rows import NativeJob, Submission
+from drmaa2py._model.errors import (
+    DrmCommunicationException,
+    OutcomeUnknown,
+    OutOfResourceException,
+    TryLaterException,
+)
+from drmaa2py._poll import commands, notices
+from drmaa2py._poll.poller import poller_for
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import entries
+from drmaa2py._store.job_folder import claim_path
+from drmaa2py._store.session_table import SessionTable
+from drmaa2py.backend import Claim, Handle, Request
+
+log = logging.getLogger("drmaa2py")
+
+_VOID = "void"
+_ATTEMPTS = 3
+
+
+class Overtaken(TryLaterException):
+    """Another process took this one for dead and gave the submission up, or was first to take a key."""
+
+
+def naming(count: int, jobs: Sequence[Handle]) -> str | None:
+    """What a claim for the first of these jobs says."""
+    return f"{count}:{jobs[0].job_id}" if jobs else None
+
+
+def giving_up(submission: Submission, first: int) -> str | None:
+    """What a claim for no job says. A submission that waited for room stays open, for a rerun to go on with."""
+    return None if submission.intent.wait_for_room and first else _VOID
+
+
+def submit_native_job(
+    table: SessionTable, submission: Submission, first: int, request: Request, files: Mapping[str, bytes]
+) -> NativeJob:
+    """Write the files, and submit the native job that starts with task number `first`."""
+    scheduler, count = table.scheduler, len(request.indices) if request.indices else 1
+    claim = Claim(claim_path(submission, first), f"{count}:", files)
+    began = scheduler.host.now()
+    handles = _submit(scheduler, request, claim, giving_up(submission, first))
+    between = (began, scheduler.host.now())
+    try:
+        owner = claim.owner or scheduler.host.claim(claim.path, naming(count, handles))
+    except (OutOfResourceException, DrmCommunicationException) as error:
+        if not handles:
+            raise
+        table.warn_once(error)  # the job exists, and will make the claim itself if it can
+        owner = naming(count, handles)
+    if (native := store_owner(table, submission, first, owner, handles, between)) is None:
+        raise Overtaken("the submission took so long that another process gave it up; nothing was submitted")
+    table.identify(native, native.identity._replace(certain_until=time.monotonic() + CERTAIN_SECONDS))
+    notices.warn_of_notice(native)
+    poller_for(scheduler).submitted(native, held=request.hold)
+    return native
+
+
+def store_owner(
+    table: SessionTable,
+    submission: Submission,
+    first: int,
+    owner: str | None,
+    found: Sequence[Handle],
+    between: tuple[float, float] | None = None,
+) -> NativeJob | None:
+    """Add the job that the claim names to the session, and remove its duplicates from the queue."""
+    job = None
+    if owner is not None and owner != _VOID:
+        count, _, job_id = owner.partition(":")
+        handle = next((each for each in found if each.job_id == job_id), None) or Handle(job_id)
+        table.write([entries.accepted(submission, first, int(count), handle, between)])
+        job = submission.job(first)
+    duplicates = [each for each in found if not job or each.job_id != job.native.handle.job_id]
+    commands.discard(table.scheduler, duplicates)
+    return job.native if job else None
+
+
+def _submit(scheduler: Scheduler, request: Request, claim: Claim, give_up_as: str | None) -> list[Handle]:
+    """The jobs that came of it. None at all means that one has made the claim, and has left the queue."""
+    if scheduler.backend.sends_claim:
+        request = attrs.evolve(request, claim=claim)
+    else:
+        scheduler.host.prepare(claim)
+    attempt = 1
+    while True:
+        try:
+            return [scheduler.backend.submit(request)]
+        except OutcomeUnknown as error:
+            log.info("looking for the job, since its submit command failed: %s", error)
+            if (found := _find(scheduler, request.tag, claim, error)) or _is_claimed(scheduler, claim):
+                return found
+            if error.may_be_refusal or (attempt := attempt + 1) > _ATTEMPTS:
+                # Once the claim is void no job can run, so that the error is true whatever arrives later.
+                if _is_claimed(scheduler, claim, give_up_as):
+                    return []
+                raise notices.refusal_from(error, "job") if error.may_be_refusal else error from None
+
+
+def _is_claimed(scheduler: Scheduler, claim: Claim, otherwise: str | None = None) -> bool:
+    try:
+        return scheduler.host.claim(claim.path, otherwise) not in (None, otherwise)
+    except (DrmCommunicationException, OutOfResourceException):  # to take it for unclaimed is always safe
+        return False
+
+
+def _find(scheduler: Scheduler, tag: str, claim: Claim, cause: OutcomeUnknown) -> list[Handle]:
+    """Wait out an outage for the grace period: the scheduler may be about to create the job."""
+    for _ in attempts(1, 10, timeout=scheduler.settings.grace_period):
+        try:
+            return scheduler.backend.find(tag)
+        except (DrmCommunicationException, TryLaterException) as error:
+            if _is_claimed(scheduler, claim):
+                return []
+            outage = error
+    outage.args = (f"{outage}; before that, the submit command failed: {cause}",)
+    raise outage

@@ -1,0 +1,151 @@
+"""Submitting under keys: within a session the same key gives the same job, from any process."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from drmaa2py._backoff import pauses
+from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._model.enums import JobState
+from drmaa2py._model.errors import InvalidArgumentException, InvalidSessionException
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll import wait
+from drmaa2py._store import keys
+from drmaa2py._store.session_table import SessionTable
+from drmaa2py._submit import recover, submit
+from drmaa2py._submit.claim import Overtaken
+from drmaa2py._submit.requests import Order
+from drmaa2py._submit.validate import Plan, Planner
+
+_VISIBLE_WITHIN = 70
+"""Seconds in which another machine's journal file shows up on NFS."""
+
+
+class Call(NamedTuple):
+    """The arguments of `run_jobs` or `run_bulk_jobs`."""
+
+    templates: Sequence[JobTemplate]
+    keys: Sequence[str | None]
+    indices: range | None
+    max_parallel: int | None
+    retry_failed: bool
+    wait_for_room: bool
+
+
+class Found(NamedTuple):
+    """Task number `n` of a submission, or all of it if it is an array."""
+
+    submission: Submission
+    n: int
+
+    def jobs(self) -> list[JobEntry]:
+        submission = self.submission
+        return (
+            submission.jobs() if submission.intent.indices else list(filter(None, [submission.job(self.n)]))
+        )
+
+    def is_reaped(self) -> bool:
+        if self.submission.intent.indices:
+            return self.submission.reaped == self.submission.intent.count
+        return any(job.status.reaped for job in self.jobs())
+
+    def has_failed(self) -> bool:
+        """An array has failed once all of it has ended, and not all DONE."""
+        statuses = [job.status for job in self.jobs()]
+        ended = self.submission.complete and all(status.finished for status in statuses)
+        return ended and any(status.state is not JobState.DONE for status in statuses)
+
+
+def submit_once(table: SessionTable, planner: Planner, call: Call) -> list[Found]:
+    """A job for each template: the one that its key has, else a new one."""
+    while True:
+        found, free_keys = _look_up_all(table, call)
+        plans = {at: planner.plan(template) for at, template in enumerate(call.templates) if at not in found}
+        groups = _by_resources(plans)
+        orders = [_order(call, plans, group) for group in groups]
+        try:
+            for submission in {each.submission for each in found.values() if not each.submission.complete}:
+                submit.submit_rest(table, submission)
+            submissions = submit.submit(table, orders, free_keys) if orders else []
+        except Overtaken:
+            table.refresh()
+            continue
+        for submission, group in zip(submissions, groups, strict=True):
+            found.update((at, Found(submission, n)) for n, at in enumerate(group))
+        return [found[at] for at in range(len(call.templates))]
+
+
+def _by_resources(plans: Mapping[int, Plan]) -> list[list[int]]:
+    """The positions of those that can share a native array."""
+    groups: dict[str, list[int]] = {}
+    for at, plan in plans.items():
+        groups.setdefault(plan.resources() if len(plans) > 1 else "", []).append(at)
+    return list(groups.values())
+
+
+def _order(call: Call, plans: Mapping[int, Plan], group: Sequence[int]) -> Order:
+    named = [call.keys[at] for at in group]
+    return Order([plans[at] for at in group], named, call.indices, call.max_parallel, call.wait_for_room)
+
+
+def _look_up_all(table: SessionTable, call: Call) -> tuple[dict[int, Found], dict[str, keys.Holder]]:
+    """The jobs that keys have, by position in the call; and the keys that pass to new jobs."""
+    looked_up = {at: (key, *look_up(table, key)) for at, key in enumerate(call.keys) if key is not None}
+    if call.retry_failed:
+        wait.for_current_states([job for _, found, _ in looked_up.values() if found for job in found.jobs()])
+    kept, free_keys = {}, {}
+    for at, (key, found, holder) in looked_up.items():
+        if found and not (call.retry_failed and found.has_failed()):
+            _check_same(found, call.templates[at], call.indices, key)
+            kept[at] = found
+        else:
+            free_keys[key] = holder
+    return kept, free_keys
+
+
+def look_up(table: SessionTable, key: str) -> tuple[Found | None, keys.Holder]:
+    """The key's job, once whoever is submitting it has finished or has been cleared up after."""
+    pause, next_pauses = 0.0, pauses(0.002, 1)
+    while True:
+        holder = keys.holder(table.session.folder, key)
+        if holder.token is None:  # a power cut can lose a link, but not the synced journal
+            stored = None if holder.links else table.keyed.get(key)
+            return _unless_reaped(Found(*stored)) if stored else None, holder
+        if holder.token in table.removed:
+            return None, holder
+        submission = table.submissions.get(holder.token)
+        if submission and _is_settled(table, submission):
+            return _unless_reaped(Found(submission, holder.n)), holder
+        if submission is None and pause > 0.01 and time.time() - int(holder.token[:8], 16) > _VISIBLE_WITHIN:
+            raise InvalidSessionException(
+                f"the journal has lost the job with the key {key!r}, which may have run; use another key"
+            )
+        time.sleep(pause)
+        pause = next(next_pauses)
+        table.check(max_age=0)
+
+
+def _is_settled(table: SessionTable, submission: Submission) -> bool:
+    """Whether its jobs will stay. If its submitter has gone, this first clears up after it."""
+    if submission.intent.token not in table.pending or not table.is_abandoned(submission):
+        return submission.complete
+    if not (submission.intent.wait_for_room and submission.accepted):
+        recover.recover(table, submission)
+    return submission.complete or bool(submission.intent.wait_for_room and submission.accepted)
+
+
+def _unless_reaped(found: Found) -> Found | None:
+    return None if found.is_reaped() else found
+
+
+def _check_same(found: Found, template: JobTemplate, indices: range | None, key: str) -> None:
+    stored, names = found.submission.template(found.n, as_given=True), attrs.fields_dict(JobTemplate)
+    differing = [] if stored == template else [x for x in names if getattr(stored, x) != getattr(template, x)]
+    if found.submission.indices != indices:
+        differing.append("its indices")
+    if differing:
+        raise InvalidArgumentException(
+            f"key: {key!r} belongs to a job that differs in {', '.join(differing)}"
+        )

@@ -1,0 +1,186 @@
+"""From plans to what is stored and what a backend is asked."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from attrs import define
+
+from drmaa2py._forks import cached
+from drmaa2py._jobs import dependencies, places
+from drmaa2py._jobs.dependencies import Prerequisites
+from drmaa2py._jobs.ids import default_name, reduced_name
+from drmaa2py._jobs.rows import Intent, NativeJob, Submission
+from drmaa2py._model.constants import WALLCLOCK_TIME
+from drmaa2py._model.templates import JobTemplate, time_limit
+from drmaa2py._script import generate, launching, messages
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import writers
+from drmaa2py._store.job_folder import claim_path
+from drmaa2py._store.journal import new_token
+from drmaa2py._submit.validate import Plan, inherited_environment
+from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits
+
+_MAX_CHAIN = 50
+_NEAREST_FOLDER = 'until [ -x "$1/." ]; do set -- "${1%/*}"; done; printf %s "${1:-/}"'
+
+
+@define
+class Order:
+    """Jobs with equal resources that one call asks for."""
+
+    plans: Sequence[Plan]
+    """One for all tasks, or one for each."""
+    keys: Sequence[str | None] | None = None
+    indices: range | None = None
+    max_parallel: int | None = None
+    wait_for_room: bool = False
+
+
+def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> Intent:
+    traits, plans, indices = scheduler.traits, order.plans, order.indices
+    count = len(indices or plans)
+    limit = order.max_parallel if "max_parallel" in scheduler.features else None
+    size = min(count, traits.max_array_size, traits.max_array_index or count)
+    if limit and not traits.throttles_arrays:
+        size = min(size, limit)
+    fits = indices is not None and indices[-1] <= (traits.max_array_index or indices[-1])
+    return Intent(
+        token=new_token(),
+        at=time.time(),
+        writer=writers.this_writer(),
+        serial=serial,
+        count=count,
+        templates=[plan.given for plan in plans],
+        site_fields=[plan.site_fields for plan in plans] if any(plan.site_fields for plan in plans) else None,
+        directory=scheduler.host.directory(),
+        home=scheduler.host.home_of_jobs(),
+        indices=[indices.start, indices.step] if indices else None,
+        keys=list(order.keys) if order.keys and any(key is not None for key in order.keys) else None,
+        max_parallel=limit,
+        native_size=size,
+        own_indices=fits and size == count,
+        hold_until_complete=not (order.wait_for_room or (alone and size == count))
+        and {"submit_as_hold", "release"} <= scheduler.features,
+        wait_for_room=order.wait_for_room,
+        has_record=not (count == 1 and not indices and _is_plain(plans[0].template, traits)),
+    )
+
+
+def _is_plain(template: JobTemplate, traits: Traits) -> bool:
+    """Whether the backend can start it without the script."""
+    if not traits.starts_directly or traits.dependencies < Dependencies.ALL:
+        return False
+    if template.container or template.stage_in_files or template.stage_out_files:
+        return False
+    if template.warning_time or launching.is_parallel(template):
+        return False
+    if template.setup or template.machine_os or template.machine_arch:
+        return False
+    if (template.resource_limits or {}).keys() - {WALLCLOCK_TIME}:
+        return False
+    texts = [template.remote_command, template.working_directory, *(template.args or ())]
+    texts += [template.input_path, template.output_path, template.error_path]
+    texts += (template.job_environment or {}).values()
+    return not any(text and places.has_placeholder(text) for text in texts)
+
+
+def scheduler_directory(scheduler: Scheduler, template: JobTemplate, caller: str, home: str) -> str:
+    """The job's working directory, or the nearest folder above it that exists and is the same for all tasks."""
+    directory = places.common_directory(template, caller, home)
+    if directory == caller:
+        return directory
+    if scheduler.host.is_remote:
+        return scheduler.host.run(["sh", "-c", _NEAREST_FOLDER, "sh", directory]).stdout or caller
+    while not os.access(os.path.join(directory, "."), os.X_OK):
+        directory = os.path.dirname(directory)
+    return directory
+
+
+class Requests:
+    """Makes the files and the requests of one submission."""
+
+    def __init__(self, scheduler: Scheduler, submission: Submission, prerequisites: Prerequisites) -> None:
+        self.scheduler, self.submission, self.prerequisites = scheduler, submission, prerequisites
+        self._environment = inherited_environment(scheduler, submission.template())
+        self.checked_by_script = prerequisites.for_script(scheduler.traits.dependencies)
+
+    @cached
+    def _directory(self) -> str:
+        intent = self.submission.intent
+        return scheduler_directory(self.scheduler, self.submission.template(), intent.directory, intent.home)
+
+    def files(self) -> dict[str, str]:
+        if not self.submission.intent.has_record:
+            return {}
+        traits = self.scheduler.traits
+        environment = {} if traits.carries_environment else self._environment
+        gate, remote = generate.gate(*self.checked_by_script), self.scheduler.host.is_remote
+        return generate.script_files(self.submission, traits, environment, gate, remote=remote)
+
+    def request(self, first: int, count: int, earlier: Sequence[NativeJob] = ()) -> Request:
+        """For `count` tasks from the `first` on. `earlier` are the native jobs that share its `max_parallel`."""
+        scheduler, submission = self.scheduler, self.submission
+        intent, template = submission.intent, submission.template()
+        environment = self._environment if scheduler.traits.carries_environment else {}
+        direct = None if intent.has_record else self._direct(template)
+        if direct:
+            standard = {"DRMAA_JOB_ID": "DRMAA2PY_JOB_ID", "PWD": direct.directory}
+            environment = environment | standard | (template.job_environment or {})
+        native = self.prerequisites.for_scheduler(scheduler.traits.dependencies)
+        throttled = intent.max_parallel is not None and intent.max_parallel < count
+        return Request(
+            template=template,
+            script="" if direct else generate.stub(submission, first, count, scheduler.shell),
+            name=reduced_name(default_name(template)),
+            tag=submission.tag(first, count),
+            environment=environment,
+            notes=f"{submission.task_path(first)}.notes",
+            directory=direct.directory if direct else self._directory,
+            messages=messages.path(submission, first, count),
+            hold=intent.hold_until_complete or bool(template.submit_as_hold),
+            time_limit=time_limit(template),
+            indices=submission.native_indices(count),
+            max_parallel=intent.max_parallel if throttled else None,
+            after_any=[
+                *dependencies.as_targets(native.after_any),
+                *_turn(intent.max_parallel, count, earlier),
+            ],
+            after_success=dependencies.as_targets(native.after_success),
+            after_failure=dependencies.as_targets(native.after_failure),
+            native_options=(template.native_options or {}).get(scheduler.name, ()),
+            direct=direct,
+        )
+
+    def _direct(self, template: JobTemplate) -> Direct:
+        submission = self.submission
+        where = places.fill(
+            places.places(template, submission.intent.directory),
+            home=submission.intent.home,
+            stem=submission.path,
+            index=0,
+            job_id="",
+        )
+        return Direct(
+            argv=[template.remote_command or "", *(template.args or ())],
+            directory=where.directory,
+            stdin=where.input,
+            stdout=where.output,
+            stderr=where.error,
+            claim=claim_path(submission, 0),
+        )
+
+
+def _turn(max_parallel: int | None, count: int, earlier: Sequence[NativeJob]) -> list[Target]:
+    """What a native job waits for, so that `max_parallel` holds over all of them."""
+    if not max_parallel or not earlier:
+        return []
+    if count == 1 and all(len(each.jobs) == 1 for each in earlier[-max_parallel:]):
+        before = earlier[: max(len(earlier) - max_parallel + 1, 0)]  # single jobs run in lanes
+        waited = [*before[::-max_parallel], *(each for each in before[-_MAX_CHAIN:] if len(each.jobs) > 1)]
+    elif sum(each.unfinished for each in earlier) + count <= max_parallel:
+        waited = []
+    else:  # not only for the last one, which may be cancelled while the one before it runs
+        waited = list(earlier[::-1])
+    unfinished = [each for each in dict.fromkeys(waited) if each.unfinished]
+    return [Target(each.handle) for each in unfinished[: max(_MAX_CHAIN, max_parallel)]]

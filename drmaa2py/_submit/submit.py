@@ -1,0 +1,189 @@
+"""Submitting the jobs of one call: all of them, or none."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+from drmaa2py._jobs import dependencies
+from drmaa2py._jobs.dependencies import Prerequisite, Prerequisites
+from drmaa2py._jobs.rows import NativeJob, Submission
+from drmaa2py._model.enums import TerminationReason
+from drmaa2py._model.errors import (
+    Drmaa2Exception,
+    InvalidArgumentException,
+    InvalidStateException,
+    TryLaterException,
+    suggest,
+)
+from drmaa2py._model.struct import plain
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll import commands, external, wait
+from drmaa2py._poll.poller import poller_for
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import clusters, entries
+from drmaa2py._store.keys import Holder
+from drmaa2py._store.session_table import SessionTable
+from drmaa2py._submit import claim, recover
+from drmaa2py._submit.requests import Order, Requests, intend
+from drmaa2py._submit.room import Room
+from drmaa2py.backend import Monitoring
+
+
+class Rendering(NamedTuple):
+    """A dry run: the submit command, and the script that the job would run."""
+
+    command: list[str]
+    script: str
+
+    def __str__(self) -> str:
+        return f"{shlex.join(self.command)}\n\n{self.script}"
+
+
+def render(table: SessionTable, order: Order) -> Rendering:
+    requests = _prepare(table, order, 0, alone=True)
+    requests.submission.intent.has_record = True
+    request = requests.request(0, 1)
+    script = request.script + "\n" + next(iter(requests.files().values()))
+    return Rendering(table.scheduler.backend.command(request), script)
+
+
+def submit(table: SessionTable, orders: Sequence[Order], free_keys: dict[str, Holder]) -> list[Submission]:
+    """Raises `Overtaken` if another process got one of the keys first."""
+    prepared = [_prepare(table, order, at, alone=len(orders) == 1) for at, order in enumerate(orders)]
+    submissions = [requests.submission for requests in prepared]
+    cluster = clusters.for_new_jobs(table)
+    for submission in submissions:
+        submission.intent.cluster = cluster
+    try:
+        table.begin(submissions)
+        _take_keys(submissions, free_keys)
+        earlier: list[NativeJob] = []
+        for requests in prepared:
+            _submit_all(table, requests, earlier)
+        for submission in submissions:
+            commands.release(table, submission)
+    except BaseException:
+        recover.after_error(table, [each for each in submissions if each.intent.token in table.submissions])
+        raise
+    return submissions
+
+
+def submit_rest(table: SessionTable, submission: Submission) -> None:
+    """Go on with a submission that was interrupted while it waited for room."""
+    recover.close_claims(table, submission, search=True)
+    requests = Requests(table.scheduler, submission, _prerequisites(table, submission.template()))
+    _submit_all(table, requests, list(submission.native_jobs))
+
+
+def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -> Requests:
+    prerequisites = _prerequisites(table, order.plans[0].template)
+    draft = Submission(
+        table, intend(table.scheduler, order, serial=table.next_serial + position, alone=alone)
+    )
+    draft.remember([plan.template for plan in order.plans])
+    return Requests(table.scheduler, draft, prerequisites)
+
+
+def _prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
+    if not (template.after_success or template.after_failure or template.after_any):
+        return Prerequisites()
+    table.refresh()
+    poller = poller_for(table.scheduler)
+    tables = [table, *poller.sessions()]
+
+    def find(kind: str, name: str) -> Prerequisite:
+        found = dependencies.find(name, tables) or Prerequisite(name, external.find(poller, name))
+        if not found.subject:
+            raise InvalidArgumentException(f"{kind}: no open session and no scheduler knows the job {name!r}")
+        return found
+
+    found = Prerequisites(
+        *([find(kind, name) for name in getattr(template, kind) or ()] for kind in dependencies.KINDS)
+    )
+    # A scheduler that has forgotten a prerequisite takes it for a success, or refuses the job.
+    wait.for_current_states(found.unfinished())
+    for job in found.unfinished():
+        if doubt := job.native.identity.doubt:
+            raise InvalidStateException(f"cannot wait for the job {job.job_id}: {doubt}")
+    return found
+
+
+def _take_keys(submissions: Sequence[Submission], free_keys: dict[str, Holder]) -> None:
+    """In the same order in every process, so that of two rivals one gets them all."""
+    intents = [submission.intent for submission in submissions]
+    wanted = {
+        key: (each.token, n) for each in intents for n, key in enumerate(each.keys or ()) if key is not None
+    }
+    for key in sorted(wanted):
+        if not free_keys[key].pass_to(*wanted[key]):
+            raise claim.Overtaken(f"another process is submitting the key {key!r}")
+
+
+def _submit_all(table: SessionTable, requests: Requests, earlier: list[NativeJob]) -> None:
+    """One native job after the other. `earlier` gains each."""
+    submission, intent = requests.submission, requests.submission.intent
+    _provide_inputs(table.scheduler, requests)
+    files = {path: os.fsencode(text) for path, text in requests.files().items()}
+    room = Room(table, submission)
+    while (first := submission.accepted) < intent.count:  # read once, as a rival may be submitting it too
+        if why := requests.prerequisites.failure():
+            _rule_out(table, submission, first, why)
+            return
+        count = room.next_count(first)
+        try:
+            request = requests.request(first, count, earlier)
+            earlier.append(claim.submit_native_job(table, submission, first, request, files))
+        except TryLaterException as error:
+            if _has_outlived_a_prerequisite(table.scheduler, requests.prerequisites):
+                continue
+            if not intent.wait_for_room or isinstance(error, claim.Overtaken):
+                raise
+            room.refused(count, earlier, error)
+        except InvalidArgumentException as error:
+            raise _unknown_queue(table.scheduler, submission.template(), error) or error from None
+        else:
+            room.accepted(count)
+            files = {}
+
+
+def _provide_inputs(scheduler: Scheduler, requests: Requests) -> None:
+    """Keep the records that the script's dependency check will read, and send what a remote job stages in."""
+    for prerequisite in {job.submission for jobs in requests.checked_by_script for job in jobs}:
+        if not prerequisite.keeps_records and isinstance(table := prerequisite.table, SessionTable):
+            table.write([entries.keeps_records(prerequisite)], essential=True)
+    submission = requests.submission
+    if scheduler.host.is_remote and submission.template().stage_in_files and not submission.accepted:
+        from drmaa2py._store import staging  # it loads tarfile
+
+        staging.send(scheduler.host, submission)
+
+
+def _has_outlived_a_prerequisite(scheduler: Scheduler, prerequisites: Prerequisites) -> bool:
+    """Slurm 23.02 and LSF refuse a job whose prerequisite they have forgotten, and we may not know of its end."""
+    poller_for(scheduler).update(jobs := prerequisites.unfinished(), max_age=0)
+    return any(job.status.finished for job in jobs)
+
+
+def _rule_out(table: SessionTable, submission: Submission, first: int, why: str) -> None:
+    """A dependency has already failed, so the scheduler need not hear of the jobs."""
+    now = datetime.now(timezone.utc)
+    info = plain({"termination_reason": TerminationReason.DEPENDENCY, "annotation": why, "finish_time": now})
+    table.write([entries.ruled_out(submission, first, info)], essential=True)
+
+
+def _unknown_queue(scheduler: Scheduler, template: JobTemplate, refusal: Drmaa2Exception) -> Exception | None:
+    """A refusal that names the field and the nearest name, if the submit command refused an unknown queue."""
+    backend, queue = scheduler.backend, template.queue_name
+    if queue and refusal.command and isinstance(backend, Monitoring):
+        with contextlib.suppress(Drmaa2Exception):
+            if queue not in (names := [each.name for each in backend.queues(None) if each.name]):
+                words = " ".join((refusal.output or "").split())
+                error = InvalidArgumentException(
+                    f"queue_name: there is no queue {queue!r}{suggest(queue, names)} [{words}]"
+                )
+                error.command, error.output = refusal.command, refusal.output
+                return error
+    return None
