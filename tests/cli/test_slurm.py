@@ -83,7 +83,7 @@ def test_a_job_that_has_left_the_listing_is_found_in_the_accounting(slurm, monke
 
 
 def test_over_ssh(sshd, ssh_slurm, monkeypatch):
-    far = sshd("slurm").far
+    far = sshd("slurm").remote
     monkeypatch.setenv("DRMAA2PY_CONTACT", ssh_slurm)
     assert f"can write to {far.home}/" in " ".join(drmaa2py("doctor").stdout.split())
     done = drmaa2py("run", "sh", "-c", r"id -un; printf '\377' >&2; exit 3", status=3, text=False)

@@ -108,7 +108,7 @@ def test_a_row_that_a_wrong_clock_would_explain_does_not_lose_the_job(make_site,
         return site.session().run_job(site.job(submit_as_hold=True)).job_id
 
     job_id = elsewhere(submit)
-    site.wrappers.mend("squeue")
+    site.wrappers.repair("squeue")
     job = site.session().get_job(job_id)
     site.await_polls(3)
     assert job.get_state()[0] is JobState.QUEUED

@@ -24,7 +24,7 @@ from drmaa2py import (
 from ..clusters.pytest_support import obtain
 from ..clusters.remote import RemoteCluster
 from .callers import elsewhere
-from .site import CONTROLLERS, DONE, PATIENCE, Site, ending, exited, until
+from .site import CONTROLLERS, DONE, PATIENCE, RUN_LOG, Site, ending, exited, until
 
 BOTH_NAMES = "'alpha'.*'beta'"
 PLAIN_SUBMIT = {
@@ -99,7 +99,7 @@ def clusters(request):
 def pair(clusters, tmp_path, monkeypatch):
     made = Pair(clusters, tmp_path, monkeypatch)
     yield made
-    (tmp_path / "ledger").unlink()
+    (tmp_path / RUN_LOG).unlink()
     for session in made.site.sessions:
         with contextlib.suppress(InvalidSessionException):
             session.close()

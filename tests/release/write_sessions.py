@@ -20,7 +20,7 @@ import pytest
 
 import drmaa2py as drmaa2
 from tests.clusters import wait_until
-from tests.clusters.remote import KEEPER_VARIABLE
+from tests.clusters.remote import SERVICE_VARIABLE
 
 from . import archives
 
@@ -209,7 +209,7 @@ def home(monkeypatch):
     """A waiting local job's variables are stored, so there must be none of this machine's."""
     folder = Path(tempfile.mkdtemp()).resolve()
     (folder / "config.toml").write_text('[categories.tuned]\njob_environment = { FROM_CATEGORY = "tuned" }\n')
-    for name in os.environ.keys() - {KEEPER_VARIABLE}:
+    for name in os.environ.keys() - {SERVICE_VARIABLE}:
         monkeypatch.delenv(name)
     variables = {"PATH": "/usr/bin:/bin", "HOME": folder, "DRMAA2PY_CONFIG": folder / "config.toml"}
     for name, value in (

@@ -17,9 +17,9 @@ def _serve(start, name, monkeypatch, **options):
     with pytest.MonkeyPatch.context() as undone:  # The caller's side must not see the cluster.
         cluster = obtain(lambda: RemoteCluster.shared(name), undone)
     server = obtain(lambda: start("sshd", **in_front_of(cluster), **options), monkeypatch)
-    if (name, server.far.user) not in _enrolled:
-        cluster.enrol(server.far.user)
-        _enrolled.add((name, server.far.user))
+    if (name, server.remote.user) not in _enrolled:
+        cluster.enrol(server.remote.user)
+        _enrolled.add((name, server.remote.user))
     return server
 
 

@@ -21,12 +21,12 @@ def refusal(contact=CONTACT):
 def test_a_user_and_port_in_the_contact_beat_the_configuration(sshd, configure_ssh):
     server = sshd()
     configure_ssh(server, "User somebody-else", without=["Port"])
-    assert reaches_slurm(f"slurm+ssh://{server.far.user}@127.0.0.1:{server.far.port}")
+    assert reaches_slurm(f"slurm+ssh://{server.remote.user}@127.0.0.1:{server.remote.port}")
 
 
 def test_a_jump_host_is_used(private_sshd, configure_ssh):
     server = private_sshd()
-    configure_ssh(server, f"Host inner\n  User {server.far.user}\n  ProxyJump login")
+    configure_ssh(server, f"Host inner\n  User {server.remote.user}\n  ProxyJump login")
     assert reaches_slurm("slurm+ssh://inner")
     assert server.logins() == 2
 
@@ -65,7 +65,7 @@ def test_settings_meant_for_interactive_use_do_no_harm(sshd, configure_ssh):
 )
 def test_an_unknown_or_changed_host_key_is_refused(sshd, configure_ssh, tmp_path, key, words):
     server, known = sshd(), tmp_path / "known_hosts"
-    text = f"[127.0.0.1]:{server.far.port} {(server.folder / key).read_text()}" if key else ""
+    text = f"[127.0.0.1]:{server.remote.port} {(server.folder / key).read_text()}" if key else ""
     known.write_text(text)
     configure_ssh(server, f"UserKnownHostsFile {known}")
     said = refusal()
@@ -132,9 +132,9 @@ def test_a_configured_contact_has_its_own_ssh_and_remote_folders(sshd, connect, 
     """)
     monkeypatch.setenv("DRMAA2PY_CONFIG", str(tmp_path / "config.toml"))
     monkeypatch.setenv("PATH", str(tmp_path))
-    job = connect(f"cluster?directory={server.far.home}/{folder}/work").run_job(sh("pwd"))
-    assert output(job) == f"{server.far.home}/{folder}/work\n"
-    assert job.get_info().output_path.startswith(f"{server.far.home}/{folder}/jobs/")
+    job = connect(f"cluster?directory={server.remote.home}/{folder}/work").run_job(sh("pwd"))
+    assert output(job) == f"{server.remote.home}/{folder}/work\n"
+    assert job.get_info().output_path.startswith(f"{server.remote.home}/{folder}/jobs/")
 
 
 @pytest.mark.parametrize(

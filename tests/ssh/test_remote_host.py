@@ -22,7 +22,9 @@ def test_each_login_shell_gives_its_scheduler_and_no_banner(private_sshd, connec
     )
     assert output(job) == f"/usr/bin/{shell}|{job.job_id}|{ODD}|{ODD}|"
     assert job.read_error() == ""
-    assert server.as_user('squeue -h -t all -o %u -j "$1"', job.job_id).split() == [server.far.user.encode()]
+    assert server.as_user('squeue -h -t all -o %u -j "$1"', job.job_id).split() == [
+        server.remote.user.encode()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -57,8 +59,8 @@ def test_a_job_has_the_remote_environment_and_home_and_none_of_the_callers(
     monkeypatch.setenv("BOTH", "near")
     session = connect()
     job = session.run_job(sh('echo "$FAR $BOTH ${NEAR-unset} $HOME $PWD $(id -un) $(umask)"'))
-    home = server.far.home
-    assert output(job) == f"{secret} remote unset {home} {home} {server.far.user} 0027\n"
+    home = server.remote.home
+    assert output(job) == f"{secret} remote unset {home} {home} {server.remote.user} 0027\n"
     assert job.get_info().output_path.startswith(f"{home}/.local/state/drmaa2py/jobs/")
     commands = server.as_user("cat commands")
     assert b"sbatch" in commands and secret.encode() not in commands

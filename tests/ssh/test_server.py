@@ -13,7 +13,7 @@ def ssh(command, *options):
 
 
 def test_the_remote_user_is_another_whose_files_are_closed(sshd):
-    remote = sshd().far
+    remote = sshd().remote
     assert ssh("echo; id -un; pwd").stdout.split()[-2:] == [remote.user, remote.home]
     with pytest.raises(PermissionError):
         os.listdir(remote.home)
