@@ -17,9 +17,7 @@ class JobIds:
     job: str = "[1-9][0-9]{0,17}"
     """A regular expression for the id of a job or an array."""
     task: str = "{}.{}"
-    """A task, from its array's id and its index."""
-    tasks: str = ""
-    """A run of tasks, if it is not spelled as a task is."""
+    """A task, from its array's id and its index; also a run of tasks, from a range such as `3-5`."""
 
     def checked(self, job_id: str) -> str:
         """A command would read other text as an option or a pattern, which could reach any number of jobs."""
@@ -29,7 +27,7 @@ class JobIds:
 
     def of_task(self, array_id: str, index: int | str) -> str:
         """One task, or with an index such as `3-5` a run of them."""
-        return (self.tasks if self.tasks and isinstance(index, str) else self.task).format(array_id, index)
+        return self.task.format(array_id, index)
 
     def parse(self, text: str) -> Target | None:
         """One job, array or task. None for text that is no id here."""

@@ -228,9 +228,9 @@ def test_a_check_that_cannot_be_made_is_skipped(words):
 
 
 def test_ids():
-    ids = JobIds(task="{}_{}", tasks="{}_[{}]")
+    ids = JobIds(task="{}_{}")
     tasks = Target(Handle("12"), (1, 2, 3, 7))
-    assert ids.spell([tasks, Target(Handle("5")), tasks]) == ["12_[1-3]", "12_[7]", "5"]
+    assert ids.spell([tasks, Target(Handle("5")), tasks]) == ["12_1-3", "12_7", "5"]
     assert ids.spell([evolve(tasks, indices=(1, 2))], ranges=False) == ["12_1", "12_2"]
     assert [ids.parse(text) for text in ("12_3", "12", "12.3", "-u")] == [
         *(Target(Handle("12"), (3,)), Target(Handle("12")), None, None)
