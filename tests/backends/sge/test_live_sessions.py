@@ -60,16 +60,12 @@ def test_a_late_record_causes_no_flicker_and_a_failed_prologs_record_no_verdict(
         )
 
 
-def test_a_job_whose_kill_came_before_its_process_group_never_runs(private_cluster):
-    cell = private_cluster("sge")
-    library, shepherd = cell.folder / "late_setsid.so", cell.folder / "shepherd"
+def test_a_job_whose_kill_came_before_its_process_group_never_runs(private_cluster, tmp_path):
+    library, shepherd = tmp_path / "late_setsid.so", tmp_path / "shepherd"
+    shepherd.write_text(f"#!/bin/sh\nLD_PRELOAD={library} exec {PROGRAMS}/sge_shepherd\n")
+    shepherd.chmod(0o755)
+    cell = private_cluster("sge", settings={"shepherd_cmd": str(shepherd)})
     cell.admin(["gcc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("late_setsid.c")])
-    cell.admin(["tee", shepherd], input=f"#!/bin/sh\nLD_PRELOAD={library} exec {PROGRAMS}/sge_shepherd\n")
-    cell.admin(["chmod", "755", library, shepherd])
-    cell.admin(["tee", HOST], input=f"shepherd_cmd {shepherd}\n")
-    cell.admin(["qconf", "-Aconf", HOST])
-    cell.stop_daemon("execd")  # It would take its time to hear of that.
-    cell.start_daemon("execd")
     with drmaa2.create_job_session(contact="sge") as session:
         job = session.run_job(sh(": > ran"))
         spool = cell.folder / f"execd/{HOST}/active_jobs/{job.job_id}.1"
