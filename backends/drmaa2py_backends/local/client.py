@@ -70,6 +70,7 @@ class Client:
     def _reset(self) -> None:
         self._token = os.urandom(8).hex()
         self._calling = threading.RLock()  # A signal handler may call, and then gets a connection of its own.
+        self._is_connecting = False
         self._listening = threading.Condition()
         self._calls: _Connection | None = None
         self._changes: _Connection | None = None
@@ -139,11 +140,20 @@ class Client:
         except _Gone:
             self._start()
             channel = self._open()
-        if not channel.ask("hello", protocol.PROTOCOL, self._token) or self._changes is None:
+        is_listener = channel.ask("hello", protocol.PROTOCOL, self._token)
+        # A signal handler leaves this to the call that it interrupts: the supervisor keeps only the last listener.
+        if not (self._is_connecting or (is_listener and self._changes)):
+            self._open_changes()
+        return channel
+
+    def _open_changes(self) -> None:
+        self._is_connecting = True
+        try:
             changes = self._open()
             changes.ask("listen", self._token)
             self._replace_changes(changes)
-        return channel
+        finally:
+            self._is_connecting = False
 
     def _open(self) -> _Connection:
         if connection := protocol.connect(self.address, _TIMEOUT):

@@ -1,5 +1,7 @@
 """The supervisor as a guest, and the connections to it."""
 
+import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -10,8 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from drmaa2py.backend import Action, DeniedByDrmsException, JobState, OutcomeUnknown
-from drmaa2py_backends.local import backend
+from drmaa2py.backend import (
+    Action,
+    DeniedByDrmsException,
+    DrmCommunicationException,
+    JobState,
+    OutcomeUnknown,
+)
+from drmaa2py_backends.local import backend, client
 from drmaa2py_backends.local.options import socket_address
 
 from .support import ENDED, process_state, until
@@ -132,6 +140,35 @@ def test_a_signal_handler_can_cancel_while_its_thread_waits_for_an_answer(pool):
         signal.signal(signal.SIGUSR1, before)
     assert pool.wait(job).state is JobState.FAILED
     assert pool.output(interrupted) == b"fine\n"
+
+
+def test_a_signal_handler_can_cancel_at_any_line_of_a_first_submission(pool, connect):
+    """A handler runs between two lines of its thread, with whatever locks that holds. So does a tracer."""
+
+    def interrupt(frame, event, _):
+        if frame.f_code.co_filename != client.__file__:
+            return None
+        if event == "line" and next(lines) == at:
+            caller.control(Action.TERMINATE, held)
+        return interrupt
+
+    for at in itertools.count():
+        caller, held, lines = connect(), pool.submit(["true"], hold=True), itertools.count()
+        tracer = sys.gettrace()
+        sys.settrace(interrupt)
+        try:
+            job = caller.submit(["true"], hold=True)
+        finally:
+            sys.settrace(tracer)
+        with contextlib.suppress(DrmCommunicationException):  # That has the core ask, so nothing is lost.
+            while caller.backend.changes(0):
+                pass
+        pool.control(Action.RELEASE, job)
+        assert changes_until_the_end(caller)[-1] == (job.job_id, "DONE")
+        if next(lines) <= at:
+            break
+        assert pool.state(held) is JobState.FAILED
+    assert at > 50
 
 
 def test_an_interrupted_call_leaves_the_next_in_step(pool):
