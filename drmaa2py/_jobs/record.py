@@ -36,39 +36,53 @@ class Record:
     caught: str | None = None
     """What the script itself was sent, of the signals with which the scheduler ends jobs."""
     cpu_time: timedelta | None = None
+    takes_messages: bool = False
+    """The scheduler may have lines for the job's error stream."""
 
 
 def parse_record(data: bytes | None) -> Record | None:
     """None until there is a whole start line."""
-    record, diagnosed = None, False
+    record, signaled = None, False
     for line in os.fsdecode(data or b"").split("\n")[:-1]:
         if match := _START.fullmatch(line):
-            started = _instant(match[1])
-            earlier = (record.attempt, record.first_started) if record else (0, started)
-            record, diagnosed = Record(earlier[0] + 1, earlier[1], started, match[2]), False
-        elif record is None or line.startswith(("command ", "#")):  # "#" is for what later releases add
+            record, signaled = _next_attempt(record, _instant(match[1]), match[2]), False
+        elif record is None:
             continue
-        elif line == "warned":
-            record.warned = True
-        elif line.startswith("cause "):  # what follows is about the rank that failed, not its launcher
-            record.annotation, diagnosed = record.annotation or line[6:], False
-        elif line.startswith("fail "):
-            reason, _, text = line[5:].partition(" ")
-            if record.failure is None:
-                record.failure = TerminationReason.__members__.get(reason, TerminationReason.START_FAILURE)
-                record.annotation = text.replace("\x1e", "\n")
-        elif match := _CPU.fullmatch(line):
-            seconds = 60 * (int(match[1]) + int(match[3])) + _number(match[2]) + _number(match[4])
-            record.cpu_time = timedelta(seconds=seconds)  # `times` prints the children's last
         elif match := _EXIT.fullmatch(line):
             record.status, record.finished = int(match[1]), _instant(match[4])
             record.caught = None if match[3] == "-" else f"SIG{match[3]}"
-            # `exit 137` and a SIGKILL give the same status. Only the signal draws a comment from the shell.
-            if diagnosed and match[2] != "-":
-                record.signal = f"SIG{match[2]}"
-        else:
-            diagnosed = True
+            # `exit 137` and a SIGKILL give the same status, so the signal has a line of its own.
+            record.signal = f"SIG{match[2]}" if signaled and match[2] != "-" else None
+        elif line.startswith("cause "):  # what follows is about the rank that failed, not its launcher
+            record.annotation, signaled = record.annotation or line[6:], False
+        elif not _take_detail(record, line):
+            signaled = True
     return record
+
+
+def _next_attempt(earlier: Record | None, started: datetime, machine: str) -> Record:
+    if earlier is None:
+        return Record(1, started, started, machine)
+    return Record(earlier.attempt + 1, earlier.first_started, started, machine)
+
+
+def _take_detail(record: Record, line: str) -> bool:
+    """Whether the line is of a known kind. Any other says that a signal killed the command."""
+    if line == "warned":
+        record.warned = True
+    elif line.startswith("# messages "):
+        record.takes_messages = True
+    elif line.startswith("fail "):
+        reason, _, text = line[5:].partition(" ")
+        if record.failure is None:
+            record.failure = TerminationReason.__members__.get(reason, TerminationReason.START_FAILURE)
+            record.annotation = text.replace("\x1e", "\n")
+    elif match := _CPU.fullmatch(line):
+        seconds = 60 * (int(match[1]) + int(match[3])) + _number(match[2]) + _number(match[4])
+        record.cpu_time = timedelta(seconds=seconds)  # `times` prints the children's last
+    else:
+        return line.startswith(("command ", "#"))
+    return True
 
 
 def _number(text: str) -> float:

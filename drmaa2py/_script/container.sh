@@ -84,7 +84,7 @@ _d2_box_engine() {
 # The names of the variables to pass go in through descriptor 4, where no other user sees them.
 _d2_box_exec() {
     eval "set -- $_d2_verb $_d2_box_options \"\$_d2_image\" \"\$@\""
-    exec "$_d2_runtime" "$@" 5>&- 4<<NAMES
+    exec $_d2_exec_prefix "$_d2_runtime" "$@" 5>&- 4<<NAMES
 $_d2_names
 NAMES
 }

@@ -21,7 +21,7 @@ _d2_copy() (
     exit 1
 )
 
-# The pause: when a job is being ended, `cp` may get its signal before this shell, and is not to blame.
+# The pause: when a job is being ended, `cp` may get its signal before this shell, and is not at fault.
 _d2_copied_well() {
     _d2_why=$(_d2_copy "$1" "$2" 2>&1) && return
     [ -n "$_d2_why" ] && [ "$_d2_why" != Terminated ] || command -p sleep 1
@@ -32,7 +32,7 @@ _d2_stage_in() { _d2_copied_well "$1" "$2" || _d2_fail "cannot stage in $1 to $2
 
 # A failed copy does not stop the others, and does not hide why a job had already failed.
 _d2_not_copied() {
-    [ "$_d2_status$_d2_caught" != 0- ] || _d2_blame EXITED "cannot stage out $1: $_d2_why"
+    [ "$_d2_status$_d2_caught" != 0- ] || _d2_note_failure EXITED "cannot stage out $1: $_d2_why"
     _d2_copied=
 }
 
@@ -52,9 +52,9 @@ _d2_pack() {
 _d2_command_ran() {
     while IFS= read -r _d2_line; do
         case $_d2_line in
-            'start '*) _d2_verdict=0 ;;
-            'fail START_FAILURE '* | 'fail DEPENDENCY '*) _d2_verdict=1 ;;
+            'start '*) _d2_result=0 ;;
+            'fail START_FAILURE '* | 'fail DEPENDENCY '*) _d2_result=1 ;;
         esac
     done <"$_d2_stem.rec"
-    return "$_d2_verdict"
+    return "$_d2_result"
 }

@@ -1,18 +1,18 @@
-"""Writing the job script: `job.sh`, followed by what is particular to a submission.
+"""Writing the job script: the fixed shell files, followed by what is particular to a submission.
 
 It lives in the job folder. The scheduler gets only a stub that names it, so no text of the user's is ever
 scanned for directives, or shown to other users.
 """
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from drmaa2py._jobs import places
 from drmaa2py._jobs.record import NO_JOB_FOLDER
 from drmaa2py._jobs.rows import TASKS_PER_FOLDER, JobEntry, Submission
 from drmaa2py._model import constants as c
-from drmaa2py._model.templates import JobTemplate, time_limit
-from drmaa2py._script import container, copying, launching
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._script import container, copying, launching, messages, scheduler, watchdog
+from drmaa2py._script.text import assignments, function
 from drmaa2py._shell import exports, fragment, is_exportable, quote
 from drmaa2py.backend import Traits, batches, runs
 from drmaa2py.backend._text import PROCESSOR_NAMES, SYSTEM_NAMES
@@ -56,80 +56,80 @@ def script_files(
     submission: Submission,
     traits: Traits,
     environment: Mapping[str, str],
-    gate: Sequence[str],
+    dependency_check: Sequence[str],
     *,
     remote: bool = False,
+    umask: int | None = None,
 ) -> dict[str, str]:
     """The files by path, the script itself first. `environment` is what the scheduler does not carry."""
-    intent, template = submission.intent, submission.template()
-    base = submission.path
+    template, base = submission.template(), submission.path
     files = {f"{base}.sh": ""}
     if environment:
         files[f"{base}.env"] = "".join(exports(environment))
-    if len(intent.templates) == 1:
+    if len(submission.intent.templates) == 1:
         task = _task(template, submission, remote)
     else:  # each task parses only the commands of its own folder
         task = '. "${_d2_stem%/*}/tasks.sh"\n_d2_choose'
-        for numbers in batches(range(intent.count), TASKS_PER_FOLDER):
-            cases = "".join(
-                f"{n})\n{_task(submission.template(n), submission, remote)}\n;;\n" for n in numbers
-            )
-            path = f"{base}/{numbers[0] // TASKS_PER_FOLDER}/tasks.sh"
-            files[path] = f"_d2_choose() {{\ncase $_d2_n in\n{cases}esac\n}}\n"
-    limit, step = time_limit(template), traits.time_limit_step
-    deadline = None if traits.enforces_deadline else template.deadline_time
-    own_limit = limit if limit and (not step or limit % step) else ""
-    watchers = [
-        *["_d2_start_watchdog"] * bool(own_limit or deadline),
-        *["_d2_start_warner"] * bool(template.warning_time and not launching.has_ranks(template)),
-        *["_d2_watch _d2_mind_ranks"] * launching.has_ranks(template),
+        files |= _task_files(submission, remote)
+    watchers = watchdog.watchers(template, traits)
+    settings = _settings(submission, traits, has_environment=bool(environment))
+    settings["umask"] = "" if umask is None else f"{umask:04o}"
+    functions = {
+        "_d2_identify": scheduler.identify(traits.shell, template),
+        "_d2_is_ending": [f"({traits.shell.is_ending})"],
+        "_d2_scheduler_variables": scheduler.variables(traits.shell, submission),
+        "_d2_begin": [
+            *scheduler.begin(traits.shell, template),
+            *(f"{line} || return" for line in [*launching.begin(template), *watchers]),
+        ],
+        "_d2_check": [*dependency_check, *_machine_checks(template)],
+        "_d2_task": [*_standard_variables(submission), *launching.variables(template), task],
+        "_d2_run": [launching.run(template)],
+        "_d2_end": _end(template),
+    }
+    parts = [
+        *(fragment(__package__, name) for name in ("job", "processes", "signals", "command", "messages")),
+        watchdog.functions(template, traits) if watchers else "",
+        launching.functions(template, traits.launcher),
+        container.functions(template),
+        copying.functions(template),
+        assignments(settings),
+        *(function(name, lines) for name, lines in functions.items()),
+        f'{launching.entry(template)} "$@"\n',
     ]
-    parallel = launching.is_parallel(template)
+    files[f"{base}.sh"] = "\n".join(filter(None, parts))
+    return files
+
+
+def _task_files(submission: Submission, remote: bool) -> dict[str, str]:
+    files = {}
+    for numbers in batches(range(submission.intent.count), TASKS_PER_FOLDER):
+        cases = "".join(f"{n})\n{_task(submission.template(n), submission, remote)}\n;;\n" for n in numbers)
+        path = f"{submission.path}/{numbers[0] // TASKS_PER_FOLDER}/tasks.sh"
+        files[path] = f"_d2_choose() {{\ncase $_d2_n in\n{cases}esac\n}}\n"
+    return files
+
+
+def _settings(submission: Submission, traits: Traits, *, has_environment: bool) -> dict[str, object]:
+    intent, template = submission.intent, submission.template()
     alone = intent.count == 1 and not template.rerunnable and not launching.has_ranks(template)
-    settings = {
+    return {
         "token": intent.token,
         "folder": submission.table.job_folder,
-        "base": base,
+        "base": submission.path,
         "home": intent.home,
         "total": intent.count,
         "per_folder": TASKS_PER_FOLDER,
         "no_folder": NO_JOB_FOLDER,
-        "environment": f"{base}.env" if environment else "",
-        "read_once": "yes" if environment and alone else "",
+        "environment": f"{submission.path}.env" if has_environment else "",
+        "read_once": "yes" if has_environment and alone else "",
         "rerunnable": "yes" if template.rerunnable else "",
-        "time_limit": own_limit,
-        **_warning(template),
-        "deadline": math.ceil(deadline.timestamp()) if deadline else "",
+        "tracking": traits.shell.tracking,
         "end_signals": " ".join(traits.end_signals),
+        "suspend_signal": traits.shell.suspend_signal,
         "signal_lag": traits.signal_lag or "",
         "reserved": " ".join(map(str, (NO_JOB_FOLDER, *traits.reserved_exit_statuses))),
-    }
-    files[f"{base}.sh"] = "\n".join(
-        [
-            fragment(__package__, "job"),
-            *[fragment(__package__, "watchdog")] * bool(watchers),
-            *[fragment(__package__, "launching"), launching.functions(template, traits.launcher)] * parallel,
-            container.functions(template),
-            copying.functions(template),
-            *(f"_d2_{name}={quote(str(value))}" for name, value in settings.items()),
-            _function("_d2_identify", _identify(traits, template)),
-            _function("_d2_begin", [f"{line} || return" for line in [*launching.begin(template), *watchers]]),
-            _function("_d2_check", [*gate, *_machine_checks(template)]),
-            _function("_d2_task", [*_standard_variables(submission), *launching.variables(template), task]),
-            _function("_d2_run", [launching.run(template)]),
-            _function("_d2_end", _end(template)),
-            f'{launching.entry(template)} "$@"\n',
-        ]
-    )
-    return files
-
-
-def _warning(template: JobTemplate) -> dict[str, object]:
-    if not (template.warning_time and (limit := time_limit(template))):
-        return {"warning": ""}
-    return {
-        "warning": (template.warning_signal or "SIGUSR1").removeprefix("SIG"),
-        "warn_after": limit - math.ceil(template.warning_time.total_seconds()),
+        **messages.settings(traits.shell),
     }
 
 
@@ -138,20 +138,6 @@ def _end(template: JobTemplate) -> Iterator[str]:
     yield from launching.end(template)
     if template.stage_out_files:
         yield "(_d2_task && _d2_after) || _d2_undone=yes"
-        yield """[ "$_d2_undone$_d2_status$_d2_caught" != yes0- ] || _d2_blame EXITED 'staging out was cut short'"""
-
-
-def _function(name: str, lines: Iterable[str]) -> str:
-    return f"{name}() {{\n" + ("\n".join(lines) or ":") + "\n}"
-
-
-def _identify(traits: Traits, template: JobTemplate) -> list[str]:
-    words, asked = traits.shell, template.min_slots or 1
-    return [
-        f'if [ "$1" = 1 ]; then _d2_part_id="{words.job_id}"; _d2_id=$_d2_part_id _d2_native=0',
-        f'else _d2_part_id="{words.array_id}" _d2_id="{words.task_id}" _d2_native="{words.index}"; fi',
-        f'_d2_slots="{words.slots}"; _d2_slots=${{_d2_slots:-{asked}}}',
-    ]
 
 
 def _standard_variables(submission: Submission) -> Iterator[str]:
@@ -180,7 +166,7 @@ def _task(template: JobTemplate, submission: Submission, remote: bool) -> str:
         [
             f"_d2_work={_word(where.directory)}",
             f"_d2_input={_word(where.input)} _d2_output={_word(where.output)} _d2_error={error}",
-            *(_function(name, lines) for name, lines in functions.items()),
+            *(function(name, lines) for name, lines in functions.items()),
         ]
     )
 
@@ -195,7 +181,7 @@ def _preparation(template: JobTemplate) -> Iterator[str]:
 
 def _command(template: JobTemplate) -> list[str]:
     *lines, last = _up_to_exec(template)
-    return [*lines, *["_d2_announce"] * bool(template.warning_time), last]
+    return ["_d2_scheduler_variables", *lines, *["_d2_announce"] * bool(template.warning_time), last]
 
 
 def _up_to_exec(template: JobTemplate) -> Iterator[str]:
@@ -215,7 +201,7 @@ def _up_to_exec(template: JobTemplate) -> Iterator[str]:
     # Neither `exec` nor `env` has a portable way to end its options, and `env` reads `a=b` as a variable.
     program = '"$_d2_program"' if command.startswith("-") else _word(command)
     prefix = ["/usr/bin/env", "--", *odd, *(["nice", "-n", "0"] if "=" in command else [])] if odd else []
-    yield " ".join(["exec", *prefix, program, *map(_word, template.args or ())])
+    yield " ".join(["exec $_d2_exec_prefix", *prefix, program, *map(_word, template.args or ())])
 
 
 def _machine_checks(template: JobTemplate) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py._script.text import fill
+from drmaa2py._shell import fragment
 from drmaa2py.backend import Launcher
 
 OF_A_RANK = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_", "OMPI_COMM_WORLD_")
@@ -31,12 +33,14 @@ def check(template: JobTemplate, launcher: Launcher | None, backend: str) -> Non
 
 
 def functions(template: JobTemplate, launcher: Launcher | None) -> str:
+    if not is_parallel(template):
+        return ""
     least = template.nodes if launcher and not template.native_options else None  # they may replace `nodes`
     launcher, tasks = launcher or _NO_LAUNCHER, template.tasks_per_node or 1
-    on_all, on_one = launcher.on_all, launcher.on_one.replace("{machine}", '"$_d2_machine"')
-    for name in ("nodes", "tasks", "threads"):
-        on_all = on_all.replace(f"{{{name}}}", f"$_d2_{name}")
+    on_all = fill(launcher.on_all, nodes="$_d2_nodes", tasks="$_d2_tasks", threads="$_d2_threads")
+    on_one = fill(launcher.on_one, machine='"$_d2_machine"')
     return (
+        f"{fragment(__package__, 'launching')}\n"
         f"_d2_least_nodes={least or 1} _d2_tasks={tasks} _d2_copies={tasks if template.launch == 'mpi' else 1}\n"
         f"_d2_has_on_all={'yes' if on_all else ''} _d2_spools={'' if launcher.relays_output else 'yes'}\n"
         f'_d2_granted() {{ _d2_names="{launcher.machines}"; }}\n'

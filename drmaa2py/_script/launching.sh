@@ -2,19 +2,19 @@
 # path and some numbers. The folder $_d2_ranks has the host file, the ranks' records and the list of failures.
 
 _d2_list_machines() {
-    _d2_ranks=$_d2_stem.ranks _d2_node_rank=0 _d2_began=${_d2_now%[.,]*} _d2_nodes=0 _d2_machines=' '
+    _d2_ranks=$_d2_stem.ranks _d2_node_rank=0 _d2_nodes=0 _d2_machines=' '
     _d2_granted
     for _d2_machine in ${_d2_names:-$(command -p uname -n)}; do
         case $_d2_machines in *" $_d2_machine "*) continue ;; esac
         _d2_machines="$_d2_machines$_d2_machine " _d2_nodes=$((_d2_nodes + 1))
     done
     if [ "$_d2_nodes" -lt "$_d2_least_nodes" ]; then
-        _d2_blame START_FAILURE "the job needs $_d2_least_nodes machines, but found only:${_d2_machines% }"
+        _d2_note_failure START_FAILURE "the job needs $_d2_least_nodes machines, but found only:${_d2_machines% }"
         return 1
     fi
     (umask 077 && command -p rm -rf "$_d2_ranks" && command -p mkdir "$_d2_ranks") &&
         : >"$_d2_ranks/failed" && _d2_print_hosts >"$_d2_ranks/hosts" && return
-    _d2_blame START_FAILURE "cannot write the host file in $_d2_ranks"
+    _d2_note_failure START_FAILURE "cannot write the host file in $_d2_ranks"
     return 1
 }
 
@@ -30,12 +30,17 @@ _d2_print_hosts() {
 _d2_with_rank() {
     _d2_number=$1
     shift
-    "$@" "${BASH:-/bin/sh}" "$_d2_base.sh" rank "$_d2_number" "$_d2_n" "$_d2_id" "$_d2_slots" "$_d2_began"
+    "$@" "${BASH:-/bin/sh}" "$_d2_base.sh" rank "$_d2_number" "$_d2_n" "$_d2_id" "$_d2_slots"
 }
 
 _d2_exec() {
     _d2_find "$1"
-    exec "$@" </dev/null
+    exec $_d2_exec_prefix "$@" </dev/null
+}
+
+_d2_start_steps() {
+    _d2_note '# steps'
+    _d2_with_rank scheduler _d2_on_all
 }
 
 _d2_quote() {
@@ -53,17 +58,18 @@ _d2_copy_elsewhere() {
 
 # The first copy needs no launcher, which Grid Engine may refuse on the machine that runs the script.
 _d2_run_per_node() {
-    if [ "$_d2_nodes" != 1 ] && [ -n "$_d2_has_on_all" ]; then
+    [ "$_d2_nodes" != 1 ] || _d2_with_rank 0 exec $_d2_exec_prefix
+    if [ -n "$_d2_has_on_all" ]; then
         _d2_threads=$((_d2_threads * _d2_tasks)) _d2_tasks=1
-        _d2_with_rank scheduler _d2_on_all
+        _d2_start_steps
     fi
     _d2_count=0
     for _d2_machine in $_d2_machines; do
         [ "$_d2_count" = 0 ] || _d2_copy_elsewhere "$_d2_count" &
         _d2_count=$((_d2_count + 1))
     done
-    trap : HUP QUIT USR1 USR2 $_d2_end_signals
-    _d2_with_rank 0 command
+    trap : $_d2_signals $_d2_end_signals
+    _d2_with_rank 0 command $_d2_default_signals
     _d2_status=$?
     until wait; do :; done
     exit "$_d2_status"
@@ -72,7 +78,7 @@ _d2_run_per_node() {
 # `setup` comes first, since it is what puts the right mpirun on the PATH.
 _d2_run_mpi() {
     _d2_prepare
-    ! _d2_starts_mpi || _d2_with_rank scheduler _d2_on_all
+    ! _d2_starts_mpi || _d2_start_steps
     _d2_find mpirun
     case $("$_d2_program" --version 2>&1 </dev/null) in
         # Open MPI would fill the first machine's slots with ranks, and bind each to a single core.
@@ -82,32 +88,34 @@ _d2_run_mpi() {
 }
 
 # Opening a file shows what another machine wrote to it, where NFS would remember its size or its absence.
-_d2_first_failure() { read -r _d2_culprit _d2_its_status _d2_cause <"$_d2_ranks/failed"; }
+_d2_first_failure() { read -r _d2_failed_rank _d2_its_status _d2_cause <"$_d2_ranks/failed"; }
 
-# Not every launcher ends the other ranks when one fails. The last nap lets its output arrive.
-_d2_mind_ranks() {
-    until _d2_first_failure; do _d2_nap 1; done
-    _d2_nap 1
+# Not every launcher ends the other ranks when one fails. The last pause lets its output arrive.
+_d2_watch_ranks() {
+    until _d2_first_failure; do _d2_sleep 1; done
+    _d2_sleep 1
     _d2_end_command
 }
 
 # The job ends as its first failed rank did, whatever the launcher made of that.
 _d2_gather() {
-    _d2_stop "${_d2_watchers##* }" # _d2_mind_ranks, which must spare the staging
+    _d2_kill_tree "${_d2_watchers##* }" # _d2_watch_ranks, which must spare the staging
     _d2_watchers=${_d2_watchers% *}
+    if _d2_last_note ending; then kill -s KILL $_d2_noted; fi
     if _d2_first_failure; then
         _d2_status=$_d2_its_status
         _d2_note "cause $_d2_cause"
-        command -p cat "$_d2_ranks/$_d2_culprit.rec" >>"$_d2_stem.rec"
+        command -p grep -v '^#' "$_d2_ranks/$_d2_failed_rank.rec" >>"$_d2_stem.rec"
     elif [ "$_d2_status" != 0 ] && [ "$_d2_status" -le 128 ]; then
         _d2_note "cause the launcher ended with status $_d2_status"
     fi
 }
 
 _d2_launch_rank() {
+    eval "exec 2>&$_d2_spare $_d2_spare>&-"
     _d2_inherit
     _d2_task
-    command cd "$_d2_work" 2>/dev/null || _d2_fail "cannot enter the working directory $_d2_work"
+    _d2_enter_directory
     [ "$_d2_rank" = 0 ] || _d2_input=/dev/null
     _d2_before_rank
     { _d2_command; } <"$_d2_input"
@@ -116,8 +124,9 @@ _d2_launch_rank() {
 
 # The arguments are those of _d2_with_rank.
 _d2_rank_main() {
-    _d2_caught=- _d2_watchers= _d2_n=$2 _d2_id=$3 _d2_slots=$4
-    [ -d "$_d2_home" ] || _d2_home=~
+    _d2_initialize
+    _d2_n=$2 _d2_id=$3 _d2_slots=$4
+    [ "$1" != mpi ] || _d2_tracking=group # mpirun ends a rank by its process group
     case $1 in
         scheduler) _d2_schedulers_rank ;;
         mpi) _d2_rank=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${PMIX_RANK:-${PALS_RANKID:-0}}}} ;;
@@ -127,19 +136,17 @@ _d2_rank_main() {
     _d2_jobs_record=$_d2_stem.rec _d2_ranks=$_d2_stem.ranks _d2_node_rank=$((_d2_rank / _d2_copies))
     _d2_stem=$_d2_ranks/$_d2_rank
     case $_d2_spools:$1 in yes:[1-9]*) exec >>"$_d2_stem.out" 2>>"$_d2_stem.err" ;; esac
-    _d2_outlive_signals
-    if [ -n "$_d2_warning" ]; then
-        _d2_clock
-        _d2_watch _d2_warner "$(($5 + _d2_warn_after - ${_d2_now%[.,]*}))" "$_d2_jobs_record"
-    fi
-
-    # The shell's comment on a signal is recorded. MPI launchers keep descriptors with low numbers.
-    _d2_spare=${BASH_VERSION:+6}9
-    eval "{ (exec 2>&$_d2_spare $_d2_spare>&-; _d2_launch_rank); _d2_status=\$?; } $_d2_spare>&2" \
-        '2>>"$_d2_stem.rec"'
+    _d2_spare=${BASH_VERSION:+6}9 # MPI launchers keep descriptors with low numbers.
+    eval "exec $_d2_spare>&2 2>/dev/null"
+    : >>"$_d2_stem.rec"
+    _d2_trap_signals
+    [ -z "$_d2_warning" ] || _d2_watch _d2_watch_ranks_warning "$_d2_jobs_record"
+    _d2_run_child _d2_launch_rank
+    [ -z "$_d2_signaled" ] || _d2_note signaled
     [ "$_d2_status" = 0 ] ||
         echo "$_d2_rank $_d2_status rank $_d2_rank failed on $(_d2_own_machine)" >>"$_d2_ranks/failed"
-    _d2_stop $_d2_watchers 2>/dev/null
+    _d2_stop_watchers
+    [ "$_d2_tracking" = group ] || kill -s KILL -- "-$_d2_child"
     exit "$_d2_status"
 }
 

@@ -1,8 +1,27 @@
-"""What the scheduler itself says about a job. It writes that to one file for each native job or array."""
+"""What the scheduler itself says about a job. It writes that to one file for each native job or array.
+
+The script copies its job's lines to the error stream as it starts and as it ends. If it was killed, or the
+scheduler spoke only afterwards, the process that sees the end does that, with the same shell function.
+"""
 
 import os
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from drmaa2py._jobs.record import Record
 from drmaa2py._jobs.rows import Submission
+from drmaa2py._model.enums import TerminationReason
+from drmaa2py._script.text import assignments
+from drmaa2py._shell import fragment, quote
+from drmaa2py.backend import Host, Report, ShellWords
+
+
+class Files(NamedTuple):
+    """Of one job."""
+
+    messages: str
+    record: str
+    error: str
 
 
 def path(submission: Submission, first: int, count: int) -> str:
@@ -13,3 +32,21 @@ def path(submission: Submission, first: int, count: int) -> str:
 def paths(submission: Submission) -> list[str]:
     parts = submission.native_jobs if submission.intent.has_record else ()
     return [path(submission, part.first, len(part.jobs)) for part in parts]
+
+
+def settings(words: ShellWords) -> dict[str, object]:
+    return {"memory_message": words.memory_message, "time_message": words.time_message}
+
+
+def may_be_missing(record: Record | None, report: Report | None) -> bool:
+    """Of a job that has ended. A cgroup's kill for memory is told only after the script has gone."""
+    if record is None or not record.takes_messages:
+        return False
+    return record.finished is None or (report is not None and report.reason is TerminationReason.MEMORY_LIMIT)
+
+
+def copy(host: Host, words: ShellWords, jobs: Sequence[Files]) -> None:
+    """No line is copied twice. The records may then tell of a limit, so read them again."""
+    calls = (" ".join(["_d2_copy_messages", *map(quote, files)]) for files in jobs)
+    script = [fragment(__package__, "messages"), assignments(settings(words)), *calls, ""]
+    host.run(["/bin/sh"], stdin="\n".join(script))

@@ -116,7 +116,8 @@ class Requests:
         traits = self.scheduler.traits
         environment = {} if traits.carries_environment else self._environment
         gate, remote = generate.gate(*self.checked_by_script), self.scheduler.host.is_remote
-        return generate.script_files(self.submission, traits, environment, gate, remote=remote)
+        umask = self.scheduler.host.umask()
+        return generate.script_files(self.submission, traits, environment, gate, remote=remote, umask=umask)
 
     def request(self, first: int, count: int, earlier: Sequence[NativeJob] = ()) -> Request:
         """For `count` tasks from the `first` on. `earlier` are the native jobs that share its `max_parallel`."""

@@ -1,30 +1,31 @@
-"""Holding, suspending and ending jobs.
+"""Holding, suspending and ending jobs."""
 
-`scontrol suspend` is for administrators, even on one's own job, so signals stop and wake a job.
-"""
+import re
+from collections.abc import Collection, Sequence
 
-import math
-from collections.abc import Sequence
-
-from drmaa2py.backend import Action, OutcomeUnknown, Target, batches
-from drmaa2py_backends.slurm import ids
+from drmaa2py.backend import Action, Target, batches, find_tag
+from drmaa2py_backends.slurm import ids, suspension
 from drmaa2py_backends.slurm.client import Client
 from drmaa2py_backends.slurm.errors import ALREADY_GONE, check_control
 
-_BEFORE_RESENDING = 3  # seconds; scancel first sends a signal again after 5
-_SCANCEL_THREADS = 10
+_NOT_CANCELLED = (*ALREADY_GONE, "No active jobs match")
+_TERMINATING = re.compile(r"Terminating job ([0-9]+)")
+_QUESTION = re.compile(r"Cancel job_id=([0-9]+)\S* name=(\S*) partition=")
+_UNKNOWN = re.compile(r"job id ([0-9]+): Invalid job id")
 
 
 def control(client: Client, action: Action, targets: Sequence[Target]) -> None:
     if action is Action.TERMINATE:
-        for batch in batches(_words(targets)):
-            check_control(client.run(["scancel", "--verbose", *batch]), ALREADY_GONE)
+        _cancel(client, [target for target in targets if not target.handle.name])
+        for batch in batches([target for target in targets if target.handle.name]):
+            _cancel_own(client, batch)
     elif action is Action.SUSPEND:
-        _signal(client, targets, "STOP", old_state="RUNNING")
+        suspension.suspend(client, targets)
     elif action is Action.RESUME:
         # A signal does not wake a job that an administrator or a preemption has suspended.
-        _scontrol(client, "resume", _in_state(client, targets, "SUSPENDED"))
-        _signal(client, targets, "CONT", old_state="STOPPED")
+        rows = suspension.list_jobs(client)
+        _scontrol(client, "resume", suspension.in_state(rows, targets, "SUSPENDED"))
+        suspension.resume(client, targets, rows)
     else:
         # A whole array stands for its unfinished tasks, and scontrol complains of the others.
         _scontrol(client, action.value, _words([t for t in targets if _is_whole_array(t)]), ALREADY_GONE)
@@ -44,37 +45,39 @@ def _scontrol(client: Client, verb: str, words: Sequence[str], harmless: Sequenc
         check_control(client.run(["scontrol", verb, ",".join(batch)]), harmless)
 
 
-def _signal(client: Client, targets: Sequence[Target], signal: str, old_state: str) -> None:
-    """While any task of an array waits, 22.05 signals the others at once and then retries for 95 seconds.
+def _cancel(client: Client, targets: Sequence[Target]) -> None:
+    for batch in batches(_words(targets)):
+        check_control(client.run(["scancel", "--verbose", *batch]), ALREADY_GONE)
 
-    So scancel is cut short for arrays. Tasks that it had not reached by then are named anew.
+
+def _cancel_own(client: Client, targets: Sequence[Target]) -> None:
+    """Another job may have the id by now, so the owner and the name must be ours too.
+
+    With a filter, scancel 22.05 takes one waiting task for all of its array's, and it takes only one name.
+    In those cases it is asked what it would cancel, which needs no working squeue either.
     """
-    command = ["scancel", "--verbose", "--full", f"--signal={signal}"]
-    arrays = [target for target in targets if target.indices or target.handle.indices]
-    plain = [target for target in targets if not (target.indices or target.handle.indices)]
-    for batch in batches(_words(plain)):
-        check_control(client.run([*command, *batch]))
-    cut_short, before = _briefly(client, command, _words(arrays)), math.inf
-    while cut_short and (left := _in_state(client, arrays, old_state)):
-        if len(left) >= before:
-            raise cut_short
-        cut_short, before = _briefly(client, command, left, ALREADY_GONE), len(left)
+    names = {target.handle.name for target in targets}
+    command = ["scancel", "--verbose", "--me"]
+    job_ids = list(dict.fromkeys(target.handle.job_id for target in targets))
+    if len(names) == 1 and all(target.indices is None for target in targets):
+        result = client.run([*command, f"--name={names.pop()}", *job_ids])
+        check_control(result, _NOT_CANCELLED)
+        settled = set(_TERMINATING.findall(result.stderr))
+    else:
+        # It asks once for each task, and for ever if the answers run out.
+        refusals = "n\n" * (2 * sum(len(target.handle.indices or "1") + 1 for target in targets))
+        result = client.run([*command, "--interactive", *job_ids], stdin=refusals)
+        check_control(result, _NOT_CANCELLED)
+        shown = set(_QUESTION.findall(result.stdout))
+        ours = [target for target in targets if (target.handle.job_id, target.handle.name) in shown]
+        _cancel(client, ours)
+        settled = {target.handle.job_id for target in ours}
+    settled.update(_UNKNOWN.findall(result.stderr))
+    _cancel_renamed(client, [target for target in targets if target.handle.job_id not in settled])
 
 
-def _briefly(
-    client: Client, command: Sequence[str], words: Sequence[str], harmless: Sequence[str] = ()
-) -> OutcomeUnknown | None:
-    cut_short = None
-    for batch in batches(words, _SCANCEL_THREADS):
-        try:
-            check_control(client.run([*command, *batch], timeout=_BEFORE_RESENDING), harmless)
-        except OutcomeUnknown as error:
-            cut_short = error
-    return cut_short
-
-
-def _in_state(client: Client, targets: Sequence[Target], state: str) -> list[str]:
-    """The jobs and tasks among the targets that have this state."""
-    wanted = {job for target in targets for job in ids.spelled_out(target)}
-    rows = client.squeue(["--me"], ["JobArrayID", "State"])
-    return [job for job, shown in rows if shown == state and {job, job.partition("_")[0]} & wanted]
+def _cancel_renamed(client: Client, targets: Collection[Target]) -> None:
+    """A native option, the site or the job itself may have changed its name. It still has its tag."""
+    rows = client.squeue(["--me"], ["ArrayJobID", "StdOut", "Comment"]) if targets else []
+    tags = {(job, find_tag(text)) for job, *texts in rows for text in texts}
+    _cancel(client, [t for t in targets if t.handle.tag and (t.handle.job_id, t.handle.tag) in tags])

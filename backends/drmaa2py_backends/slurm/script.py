@@ -2,6 +2,11 @@
 
 from drmaa2py.backend import Launcher, ShellWords
 
+# The SLURM_JOB_ID of an array's last task stands for the whole array.
+_ID = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+_NO_FILTERS = "unset SLURM_CLUSTERS $(command -p env | command -p grep -Eo '^(SQUEUE|SCANCEL)_[A-Z_]+')"
+_SQUEUE = f'squeue --noheader --all --jobs="{_ID}"'
+
 SHELL = ShellWords(
     job_id="$SLURM_JOB_ID",
     array_id="$SLURM_ARRAY_JOB_ID",
@@ -9,6 +14,30 @@ SHELL = ShellWords(
     task_id="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID",
     # The variable reads `8` for one node, and `8(x2),4` for three.
     slots="$(($(echo $SLURM_JOB_CPUS_PER_NODE | command -p tr 'x,()' '*+  ')))",
+    tracking="job",
+    # `--signal=B:TERM@60` only warns. A preempted job is still RUNNING during its grace time.
+    is_ending=f'{_NO_FILTERS}; set -- $({_SQUEUE} --Format=State,PreemptTime); [ "$*" != "RUNNING N/A" ]',
+    suspend_signal="URG",
+    variables="unset SLURM_OPEN_MODE",  # it comes of our --open-mode, and srun would obey it
+    in_array=(
+        "export SLURM_ARRAY_TASK_ID={index} SLURM_ARRAY_TASK_MIN={first} SLURM_ARRAY_TASK_MAX={last}"
+        " SLURM_ARRAY_TASK_STEP={step} SLURM_ARRAY_TASK_COUNT={count}"
+        ' SLURM_ARRAY_JOB_ID="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"'
+    ),
+    outside_array=(
+        "unset SLURM_ARRAY_TASK_ID SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX"
+        " SLURM_ARRAY_TASK_STEP SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_JOB_ID"
+    ),
+    clock=f'{_NO_FILTERS}; {_SQUEUE} --format="%l %M"',
+    cancel=f'{_NO_FILTERS}; scancel "{_ID}"',
+    # The pause spares the controller a call for each short task.
+    forbid_requeue=(
+        '[ -z "${SLURM_ARRAY_TASK_ID-}" ] || command -p sleep 2\n'
+        f'kill -0 "$$" && scontrol update JobId="{_ID}" Requeue=0'
+    ),
+    # An array's tasks share the file, so there a line must name the task.
+    messages="^${SLURM_ARRAY_JOB_ID:+.*(JOB |STEP |Job |StepId=)$SLURM_JOB_ID[^0-9]}",
+    memory_message="exceeded (virtual )?memory limit",
 )
 LAUNCHER = Launcher(
     machines='$(scontrol show hostnames "$SLURM_JOB_NODELIST")',

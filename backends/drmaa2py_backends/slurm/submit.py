@@ -34,7 +34,9 @@ def options(request: Request, machines: Collection[str] = ()) -> list[str]:
         f"--chdir={request.directory}",
         f"--output={_file_pattern(request.messages)}",
         "--open-mode=append",
-        "--requeue" if template.rerunnable else "--no-requeue",
+        *(
+            ["--requeue"] if template.rerunnable else []
+        ),  # else as the site sees fit, until the script forbids it
         *_resources(template),
         *_placement(template, machines),
         *_timing(request),

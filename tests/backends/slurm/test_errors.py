@@ -11,13 +11,12 @@ from drmaa2py.backend import (
     InvalidArgumentException,
     InvalidStateException,
     OutcomeUnknown,
-    Result,
     Target,
     TryLaterException,
 )
 from tests.backends.transcripts import Record, ReplayHost, load, pick
 
-from .support import TableHost, backend_on, request
+from .support import backend_on, request
 
 ERRORS = load(__file__, "errors")
 JOB = [Target(Handle("5"))]
@@ -132,18 +131,6 @@ def test_recorded_refusals_of_scontrol(truth, kind):
     assert type(raised(backend.control, Action.HOLD, JOB)) is kind
 
 
-def test_scancel_is_judged_by_its_words():
-    ended = failing("scancel", pick(ERRORS, "Job 1 had finished"))
-    ended.control(Action.TERMINATE, JOB)
-    assert type(raised(ended.control, Action.SUSPEND, JOB)) is InvalidStateException
-    for record, kind in (
-        (pick(ERRORS, "Cancels another user's job"), DeniedByDrmsException),
-        (pick(ERRORS, "The controller is down", "scancel"), DrmCommunicationException),
-        (Record([], 1), OutcomeUnknown),
-    ):
-        assert type(raised(failing("scancel", record).control, Action.TERMINATE, JOB)) is kind
-
-
 @pytest.mark.parametrize("record", [*(r for r in ERRORS if r.argv[0] == "squeue"), Record([], 0)])
 def test_a_failed_or_silent_query_never_means_that_a_job_is_absent(record):
     backend = failing("squeue", record)
@@ -167,28 +154,3 @@ def test_options_that_sbatch_finds_at_odds_are_bad_input():
     assert (
         type(raised(failing("sbatch", Record([], 1, "", said)).submit, request())) is InvalidArgumentException
     )
-
-
-class SlowSignals(TableHost):
-    """Its scancel stops `reach` tasks before it is cut short."""
-
-    def __init__(self, reach):
-        super().__init__(rows=[{"JobArrayID": f"5_{n}", "State": "RUNNING"} for n in range(1, 6)])
-        self.reach = reach
-
-    def run(self, argv, **options):
-        if argv[0] != "scancel":
-            return super().run(argv, **options)
-        running = [row for row in self.rows if row["State"] == "RUNNING"]
-        for row in running[: self.reach]:
-            row["State"] = "STOPPED"
-        if len(running) > self.reach:
-            raise OutcomeUnknown("scancel gave no answer")
-        return Result(argv, 0)
-
-
-def test_suspending_a_wide_array_goes_on_for_as_long_as_it_gets_further():
-    array, host = [Target(Handle("5", indices=range(1, 6)))], SlowSignals(reach=2)
-    backend_on(host).control(Action.SUSPEND, array)
-    assert {row["State"] for row in host.rows} == {"STOPPED"}
-    assert type(raised(backend_on(SlowSignals(reach=0)).control, Action.SUSPEND, array)) is OutcomeUnknown

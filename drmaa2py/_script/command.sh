@@ -1,0 +1,73 @@
+# From the script to the command: its variables, directory, streams, setup and limits.
+
+# As under `set -e`, but not inside functions and sourced files: `module` and `conda` do not survive that.
+_d2_setup() {
+    [ -n "${BASH_VERSION-}" ] || _d2_fail 'setup needs bash, which the execution host lacks'
+    trap '_d2_fail "setup left the shell: $_d2_lines"' EXIT
+    eval '_d2_depth=${#BASH_SOURCE[@]}'
+    trap '[ "${#BASH_SOURCE[@]}" != "$_d2_depth" ] || _d2_fail "setup failed at \`$BASH_COMMAND\`: $_d2_lines"' ERR
+    eval "$_d2_lines"
+    trap - ERR EXIT
+}
+
+# A failed `exec` could not be told from a command that exits with 126 or 127, so look first.
+_d2_find() {
+    case $1 in
+        */*) _d2_program=$1 ;;
+        *)
+            _d2_rest=${PATH-}:
+            while [ -n "$_d2_rest" ]; do
+                _d2_program=${_d2_rest%%:*}
+                _d2_program=${_d2_program:-.}/$1
+                [ -f "$_d2_program" ] && [ -x "$_d2_program" ] && break
+                _d2_rest=${_d2_rest#*:}
+            done
+            [ -n "$_d2_rest" ] || _d2_fail "the command $1 is not on the job's PATH"
+            ;;
+    esac
+    [ -e "$_d2_program" ] || _d2_fail "the command $1 does not exist"
+    [ -f "$_d2_program" ] && [ -x "$_d2_program" ] || _d2_fail "the command $1 is not executable"
+    _d2_line=
+    [ -z "${BASH_VERSION-}" ] || { IFS= read -r -d '' -n 256 _d2_line <"$_d2_program"; } 2>/dev/null || :
+    case $_d2_line in '#!/'*)
+        _d2_line=${_d2_line#??}
+        _d2_line=${_d2_line%%[ "	
+"]*}
+        [ -x "$_d2_line" ] || _d2_fail "the command $1 needs the interpreter $_d2_line, which is missing"
+        ;;
+    esac
+}
+
+_d2_limit() { ulimit "$2" "$3" "$4" 2>/dev/null || _d2_fail "cannot set the limit $1 on this machine"; }
+
+_d2_inherit() {
+    [ -n "$_d2_environment" ] || return 0
+    [ -r "$_d2_environment" ] || _d2_fail "cannot read the job's environment from $_d2_environment"
+    _d2_own_tmpdir=${TMPDIR-}
+    . "$_d2_environment"
+    [ -z "${TMPDIR-}" ] || [ -d "$TMPDIR" ] || TMPDIR=${_d2_own_tmpdir:-/tmp} # only the caller's machine has it
+}
+
+_d2_enter_directory() {
+    _d2_previous=${OLDPWD-}
+    command cd "$_d2_work" 2>/dev/null || _d2_fail "cannot enter the working directory $_d2_work"
+    if [ -n "$_d2_previous" ]; then OLDPWD=$_d2_previous; else unset OLDPWD; fi
+}
+
+# It runs in a subshell, and ends by `exec` or `_d2_fail`: so a line is reached only if a redirection failed.
+_d2_launch() {
+    _d2_check
+    _d2_inherit
+    [ -z "$_d2_read_once" ] || command -p rm -f "$_d2_environment"
+    _d2_task
+    _d2_enter_directory
+    _d2_before
+    {
+        {
+            if [ -z "$_d2_error" ]; then _d2_run 2>&1; else _d2_run 2>>"$_d2_error"; fi
+            _d2_fail "cannot write to the error file $_d2_error"
+        } >>"$_d2_output"
+        _d2_fail "cannot write to the output file $_d2_output"
+    } <"$_d2_input"
+    _d2_fail "cannot read the input file $_d2_input"
+}

@@ -1,0 +1,35 @@
+"""The generated lines in which the script speaks its scheduler's language, from the backend's `ShellWords`."""
+
+from collections.abc import Iterator
+
+from drmaa2py._jobs.rows import Submission
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._script.text import fill
+from drmaa2py.backend import ShellWords
+
+
+def identify(words: ShellWords, template: JobTemplate) -> list[str]:
+    return [
+        f'if [ "$1" = 1 ]; then _d2_part_id="{words.job_id}"; _d2_id=$_d2_part_id _d2_native=0',
+        f'else _d2_part_id="{words.array_id}" _d2_id="{words.task_id}" _d2_native="{words.index}"; fi',
+        f'_d2_slots="{words.slots}"; _d2_slots=${{_d2_slots:-{template.min_slots or 1}}}',
+        f'_d2_messages="{words.messages}" _d2_messages_file="{words.messages_file}"',
+    ]
+
+
+def begin(words: ShellWords, template: JobTemplate) -> Iterator[str]:
+    """A job may be requeued until it has begun, so that a machine which fails before that costs it nothing."""
+    if words.forbid_requeue and not template.rerunnable:
+        yield f"({words.forbid_requeue}) </dev/null >/dev/null &"
+
+
+def variables(words: ShellWords, submission: Submission) -> Iterator[str]:
+    """They are set last, in the command's own process, since the script and its launchers need the real ones."""
+    yield fill(
+        words.variables, input='"$_d2_input"', output='"$_d2_output"', error='"${_d2_error:-$_d2_output}"'
+    )
+    if indices := submission.indices:
+        first, last, count = indices[0], indices[-1], len(indices)
+        yield fill(words.in_array, index="$_d2_index", first=first, last=last, step=indices.step, count=count)
+    elif submission.intent.count > 1 and (submission.template().nodes or 1) == 1:
+        yield words.outside_array  # on several machines, the command's own launcher finds its task by them

@@ -1,0 +1,44 @@
+"""The generated lines that go with `watchdog.sh`: which clocks a job needs, and how they ask the scheduler."""
+
+import math
+
+from drmaa2py._model.templates import JobTemplate, time_limit
+from drmaa2py._script import launching
+from drmaa2py._script.text import assignments, fill, function
+from drmaa2py._shell import fragment
+from drmaa2py.backend import Traits
+
+
+def watchers(template: JobTemplate, traits: Traits) -> list[str]:
+    """The commands that start them. `_d2_gather` expects the ranks' watcher to be the last."""
+    commands = []
+    if template.deadline_time and not traits.enforces_deadline:
+        commands.append("_d2_start_deadline")
+    if (limit := time_limit(template)) and (not traits.time_limit_step or limit % traits.time_limit_step):
+        commands.append("_d2_watch _d2_watch_limit")
+    if template.warning_time:
+        commands.append(f"_d2_watch _d2_{'await' if launching.has_ranks(template) else 'watch'}_warning")
+    if launching.has_ranks(template):
+        commands.append("_d2_watch _d2_watch_ranks")
+    return commands
+
+
+def functions(template: JobTemplate, traits: Traits) -> str:
+    limit, step, words = time_limit(template) or 0, traits.time_limit_step or 1, traits.shell
+    warning, deadline = template.warning_time, template.deadline_time
+    settings = {
+        "time_limit": limit,
+        "given_limit": math.ceil(limit / step) * step,
+        "deadline": math.ceil(deadline.timestamp()) if deadline else "",
+        "warning": (template.warning_signal or "SIGUSR1").removeprefix("SIG") if warning else "",
+        "warning_time": math.ceil(warning.total_seconds()) if warning else "",
+    }
+    clock = fill(words.clock, start="$_d2_began") or 'echo "$_d2_given_limit"'
+    return "\n".join(
+        [
+            fragment(__package__, "watchdog"),
+            assignments(settings),
+            function("_d2_scheduler_clock", [clock]),
+            function("_d2_cancel", [words.cancel or "false"]),
+        ]
+    )
