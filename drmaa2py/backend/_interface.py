@@ -198,8 +198,8 @@ class Maintenance(Protocol):
     def maintain(self, reports: Sequence[Report]) -> list[Report]:
         """Repair the jobs among a query's reports that need it, and run no command if none does.
 
-        It is called after each query, with the reports on the library's own jobs. It returns a new report
-        for each job of which there is more to say, such as that it cannot be repaired.
+        A worker thread calls it after each query, with the reports on the library's own jobs. It returns reports
+        only for the jobs that it cannot repair. Of those, just `blocked` and `annotation` count.
         """
 
 
