@@ -278,6 +278,7 @@ class Soak:
             pass
         watched = {job.job_id: outcome(job.last_info) for job in jobs}
         reread = self._reread()
+        self._release_held_duplicates()
         runs = self.site.final_runs()
         lost, twice, wrong, undetermined = [], [], [], 0
         for batch in batches:
@@ -295,6 +296,11 @@ class Soak:
                     wrong.append(case)
         wrong += [("a job that nobody asked for", *item) for item in watched.items()]
         return Result(len(ids), lost, twice, wrong, undetermined, +self.faults)
+
+    def _release_held_duplicates(self):
+        """On PBS and LSF a late duplicate of a held job stays in the queue. Released, it must not run."""
+        if self.site.kind in ("pbs", "lsf") and (left := set(self.site.queued())):
+            self.site.ask(self.site.commands.release, *left, check=False)
 
     def _reread(self):
         """In a new interpreter, since a forked one would inherit what this one knows."""
