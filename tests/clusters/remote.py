@@ -15,7 +15,6 @@ from .base import ClusterError, client_environment
 
 #: Holds the service's socket, for pytest-xdist's workers to inherit.
 SERVICE_VARIABLE = "DRMAA2TEST_SERVICE"
-KEEPER_VARIABLE = SERVICE_VARIABLE
 
 
 def start_service(client_uid):
@@ -120,7 +119,6 @@ class RemoteSshd(RemoteCluster):
         """The `user`, `home` and `port`."""
         return types.SimpleNamespace(**_forwarded("describe")(self))
 
-    far = property(lambda self: self.remote)
     as_user = _forwarded("as_user")
     confine_mpirun = _forwarded("confine_mpirun")
     password = _forwarded("password")

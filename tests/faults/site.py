@@ -14,7 +14,7 @@ from .wrappers import COMMANDS, FAIL, FORGETFUL, FORGETFUL_BJOBS, Wrappers
 
 PATIENCE = 180
 #: Each job adds its name to this file. Removing it opens every gate, which is a file that a job waits for.
-RUN_LOG = "ledger"
+RUN_LOG = "runs"
 CONTROLLERS = {"slurm": "slurmctld", "sge": "qmaster", "pbs": "server", "lsf": "mbatchd"}
 DONE = (JobState.DONE, TerminationReason.EXITED, 0)
 

@@ -113,8 +113,6 @@ class Wrappers:
         for kind in ("once", "always"):
             (self.folder / f"{name}.{kind}").unlink(missing_ok=True)
 
-    mend = repair
-
     @contextlib.contextmanager
     def broken(self, name, fault):
         self.always(name, fault)
