@@ -49,10 +49,6 @@ class TestSlurm(WithoutReservations):
 
 
 class TestStrictSlurm(WithoutReservations):
-    @pytest.mark.xfail(reason="under cgroups a step's command does not yet get SIGTERM")
-    def test_allocations__steps_share_the_slots_and_ending_one_leaves_the_others(self, lab):
-        super().test_allocations__steps_share_the_slots_and_ending_one_leaves_the_others(lab)
-
     @pytest.fixture
     def contact(self, cluster):
         return cluster("slurm-strict").contact

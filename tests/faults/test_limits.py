@@ -48,7 +48,7 @@ def test_an_array_past_the_limit_is_refused_before_anything_is_stored(make_site)
 
 def test_a_command_that_prints_without_end_is_stopped(make_site, monkeypatch):
     monkeypatch.setattr(
-        "drmaa2py._site.this_host.MAX_OUTPUT", 1 << 20
+        "drmaa2py._site.processes.MAX_OUTPUT", 1 << 20
     )  # The real limit would take a gibibyte.
     site = make_site("slurm-strict")
     with (

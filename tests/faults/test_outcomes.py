@@ -92,7 +92,7 @@ def test_a_job_that_an_administrator_cancels_is_no_success(make_site, name):
 
 
 def test_a_cancel_that_nobody_watched_and_slurm_has_forgotten_is_no_success(make_site):
-    site = make_site("slurm-bare")
+    site = make_site("slurm-bare-strict")
     job_id = elsewhere(lambda: site.session().run_job(site.job(then=EXITS_0_ON_TERM)).job_id)
     await_ready(site)
     site.cluster.admin(["scancel", job_id])
@@ -132,10 +132,11 @@ def test_a_job_that_is_not_rerunnable_runs_once_though_it_is_requeued(make_site)
     site = make_site("slurm-strict")
     job = site.session().run_job(site.job(then=SECOND_ATTEMPT_FAILS))
     await_ready(site)
+    until(lambda: "Requeue=0" in site.ask("scontrol", "show", "job", job.job_id), "the script to forbid it")
     site.cluster.admin(["scontrol", "update", f"JobId={job.job_id}", "Requeue=1"])
     site.cluster.admin(["scontrol", "requeue", job.job_id])
     restart(site, job.job_id)
-    assert failed(job) is TerminationReason.START_FAILURE
+    assert failed(job) is TerminationReason.PREEMPTED
     assert "not rerunnable" in job.last_info.annotation
     assert site.final_runs() == {"job": 1}
 
@@ -151,6 +152,6 @@ def test_grid_engine_requeues_jobs_that_have_left_a_whole_record(make_site, tmp_
     succeeded = session.run_job(site.job("succeeded"))
     interrupted = session.run_job(site.job("interrupted", "kill -KILL $$"))
     assert (ending(again), ending(succeeded)) == (exited(3), DONE)
-    assert failed(interrupted) is TerminationReason.START_FAILURE
+    assert failed(interrupted) is TerminationReason.PREEMPTED
     assert len(list(tmp_path.glob("requeued-*"))) == 3
     assert site.final_runs() == {"again": 2, "succeeded": 1, "interrupted": 1}

@@ -116,8 +116,6 @@ def test_a_job_that_cannot_write_to_the_job_folder_says_what_to_set(make_site, n
     NodeView(site, prepare)
     job = site.session().run_job(site.job())
     assert ending(job) == (JobState.FAILED, TerminationReason.START_FAILURE, None)
-    if "JobLaunchFailure" in job.last_info.annotation:
-        pytest.xfail("Slurm cannot open its file of messages, and we do not yet say what to set")
     assert "set job_dir" in job.last_info.annotation
     assert site.final_runs() == {}
 
