@@ -10,12 +10,12 @@ import pytest
 import drmaa2py
 from drmaa2py.backend import Handle, Target
 from drmaa2py.testing import Conformance
-from drmaa2py_backends.slurm import submit as slurm
 
 from . import support_table
 from .backends.lsf import support as lsf
 from .backends.pbs import support as pbs
 from .backends.sge import support as sge
+from .backends.slurm import support as slurm
 from .pages import code_in, table
 
 TEMPLATES = "docs/templates.md"
@@ -69,7 +69,7 @@ def command(scheduler, **fields):
     )
     match scheduler:
         case "Slurm":
-            argv = slurm.options(request, ["n1", "n2"])
+            argv = slurm.sbatch_argv(request)
         case "Grid Engine":
             environment = "spread" if "nodes" in fields else "smp" if "min_slots" in fields else None
             argv = sge.backend_with(COMPLEXES, environment=environment).command(request)

@@ -1,5 +1,6 @@
-"""Reading what scontrol says about the cluster: its settings, nodes and partitions."""
+"""Finding the cluster, and what scontrol says about it: its settings, nodes and partitions."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,11 +9,16 @@ from functools import lru_cache
 from attrs import frozen
 
 from drmaa2py.backend import (
+    Cache,
+    DrmCommunicationException,
     Gpu,
+    Host,
     MachineInfo,
     OperatingSystem,
+    OutcomeUnknown,
     QueueInfo,
     Version,
+    cached,
     parse_clock,
     parse_count,
     parse_processor,
@@ -20,10 +26,10 @@ from drmaa2py.backend import (
     parse_system,
     parse_version,
 )
-from drmaa2py_backends.slurm import ids
-from drmaa2py_backends.slurm.hosts import expand_hosts
+from drmaa2py_backends.slurm.client import SlurmClient, expand_hosts, partial_answer, split_id
 
-LOAD_FIELDS = ("JobArrayID", "State", "Partition")
+_CONFIG_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
+_LAYOUT_LIFETIME = 300
 
 # A node that is powered down to save energy is woken for a job, so it counts as available.
 _OUT_OF_SERVICE = re.compile(
@@ -40,7 +46,9 @@ class Config:
     name: str
     version: str
     has_accounting: bool
-    has_cgroups: bool
+    tracking: str
+    """How it finds a job's processes: "cgroup", "linuxproc" or "pgid"."""
+    limits_rate: bool
     max_array_index: int
     max_array_size: int
 
@@ -62,9 +70,13 @@ class Layout:
             return self.queues.get(name)
         return next((queue for queue in self.queues.values() if queue.is_default), None)
 
-    def machine(self, name: str) -> MachineInfo:
-        """Of a private one, only the name is known."""
-        return self.machines.get(name) or MachineInfo(name=name)
+    def machines_in(self, partition: str | None) -> list[MachineInfo]:
+        """Of a private one it is only known that it has no more slots than its whole partition."""
+        queue = self.queue(partition) or QueueInfo()
+        return [
+            self.machines.get(name) or MachineInfo(name=name, total_slots=queue.total_slots)
+            for name in queue.machines or ()
+        ]
 
     def machine_names(self) -> set[str]:
         return {*self.machines, *(name for queue in self.queues.values() for name in queue.machines or ())}
@@ -72,6 +84,68 @@ class Layout:
     def fills_cores(self, name: str, slots: int) -> bool:
         """Whether that many slots are known to be whole cores of a machine."""
         return name in self.machines and slots % self.machines[name].threads_per_core == 0
+
+
+class Cluster:
+    """What is known of one cluster. Its settings are kept for good, and its layout for some minutes."""
+
+    def __init__(self, client: SlurmClient) -> None:
+        self.client = client
+        self.layout = Cache(self._load_layout, _LAYOUT_LIFETIME)
+
+    @cached
+    def config(self) -> Config:
+        if config := parse_config((result := self.client.read(["scontrol", "show", "config"])).stdout):
+            return config
+        raise partial_answer(result)
+
+    def _load_layout(self) -> Layout:
+        machines = parse_machines(self.client.show("node", if_permitted=True))
+        queues = parse_queues(self.client.show("partition", if_permitted=True), machines)
+        return Layout({q.name or "": q for q in queues}, {m.name or "": m for m in machines})
+
+    def machines(self, names: Collection[str] | None) -> list[MachineInfo]:
+        return parse_machines(self.client.show("node"), None if names is None else set(names))
+
+    def queues(self, names: Collection[str] | None) -> list[QueueInfo]:
+        partitions, nodes = self.client.show("partition"), self.client.show("node", if_permitted=True)
+        queues = [
+            q for q in parse_queues(partitions, parse_machines(nodes)) if names is None or q.name in names
+        ]
+        if not queues:
+            return []
+        options = [] if names is None else ["--partition=" + ",".join(queue.name or "" for queue in queues)]
+        return _with_load(queues, self.client.squeue(options, ("JobArrayID", "State", "Partition")))
+
+    def qos_may_lift_time_limit(self) -> bool:
+        host = self.client.host
+        if not (self.config.has_accounting and host.which("sacctmgr")):
+            return self.config.has_accounting
+        result = host.run(["sacctmgr", "--noheader", "--parsable2", "show", "qos", "format=Flags"])
+        return bool(result.status) or "PartitionTimeLimit" in result.stdout
+
+
+def is_configured(host: Host) -> bool:
+    """Debian's packages may be installed with no cluster behind them."""
+    sbatch = host.which("sbatch")
+    if not sbatch or not host.which("squeue"):
+        return False
+    environment = host.environment()
+    if environment.get("SLURM_CONF") or environment.get("SLURM_CONF_SERVER"):
+        return True
+    *files, resolver = host.read([*_CONFIG_FILES, "/etc/resolv.conf"])
+    if any(file is not None for file in files):
+        return True
+    # A packaged Slurm has one source left: a DNS record under one of the machine's search domains.
+    has_domain = environment.get("LOCALDOMAIN") or re.search(rb"(?m)^(search|domain)\s+\w", resolver or b"")
+    if posixpath.dirname(sbatch) in ("/usr/bin", "/bin") and not has_domain:
+        return False
+    try:
+        return "Slurmctld" in host.run(["scontrol", "ping"]).stdout  # it names a controller that is down too
+    except OutcomeUnknown:
+        return True
+    except DrmCommunicationException:
+        return False
 
 
 def parse_config(text: str) -> Config | None:
@@ -87,7 +161,8 @@ def parse_config(text: str) -> Config | None:
         name=settings["ClusterName"],
         version=settings["SLURM_VERSION"],
         has_accounting=settings.get("AccountingStorageType", "").endswith("slurmdbd"),
-        has_cgroups=settings.get("ProctrackType", "").endswith("cgroup"),
+        tracking=settings.get("ProctrackType", "").rpartition("/")[2],
+        limits_rate="rl_enable" in settings.get("SlurmctldParameters", ""),
         max_array_index=max_index,
         max_array_size=max(min(caps), 1),
     )
@@ -192,11 +267,11 @@ def _queue(record: str, machines: Sequence[MachineInfo]) -> QueueInfo:
     )
 
 
-def with_load(queues: Iterable[QueueInfo], rows: Iterable[Sequence[str]]) -> list[QueueInfo]:
-    """The queues with their counts of jobs and tasks, from rows of `LOAD_FIELDS`."""
+def _with_load(queues: Iterable[QueueInfo], rows: Iterable[Sequence[str]]) -> list[QueueInfo]:
+    """The queues with their counts of jobs and tasks."""
     queued: Counter[str] = Counter()
     running: Counter[str] = Counter()
-    for tasks, state, names in parse_rows(rows, lambda row: (ids.split(row[0])[1], row[1], row[2])):
+    for tasks, state, names in parse_rows(rows, lambda row: (split_id(row[0])[1], row[1], row[2])):
         waits = state == "PENDING" or state.startswith(("REQUEUE", "RESV_DEL", "SPECIAL", "EXPEDIT"))
         for name in names.split(","):
             (queued if waits else running)[name] += sum(map(len, tasks)) or 1

@@ -1,73 +1,118 @@
-"""Holding, suspending and ending jobs."""
+"""Holding, suspending and ending jobs.
 
+`scontrol suspend` is for administrators, even on one's own job, so signals stop and wake a job. No form of scancel
+reaches all of one. A bare STOP stops its steps, and marks it as STOPPED. `--full` stops the batch script's process
+group, but not what has left it, such as `timeout`. Our script stops all of that on request.
+"""
+
+import contextlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from drmaa2py.backend import Action, Target, batches, find_tag
-from drmaa2py_backends.slurm import ids, suspension
-from drmaa2py_backends.slurm.client import Client
-from drmaa2py_backends.slurm.errors import ALREADY_GONE, check_control
+from drmaa2py.backend import Action, OutcomeUnknown, Target, batches, find_tag, format_range, runs
+from drmaa2py_backends.slurm.client import GONE, IDS, NO_MATCH, SlurmClient
+from drmaa2py_backends.slurm.cluster import Cluster
+from drmaa2py_backends.slurm.script import SHELL
 
-_NOT_CANCELLED = (*ALREADY_GONE, "No active jobs match")
+_SCANCEL = ("scancel", "--verbose")
+COMMANDS = {
+    Action.HOLD: ("scontrol", "hold"),
+    Action.RELEASE: ("scontrol", "release"),
+    **dict.fromkeys((Action.SUSPEND, Action.RESUME, Action.TERMINATE), _SCANCEL),
+}
 _TERMINATING = re.compile(r"Terminating job ([0-9]+)")
 _QUESTION = re.compile(r"Cancel job_id=([0-9]+)\S* name=(\S*) partition=")
 _UNKNOWN = re.compile(r"job id ([0-9]+): Invalid job id")
 
+_Signals = Sequence[Sequence[str]]
+"""The options of one scancel after another. The last changes the job's state."""
+_SUSPEND_OURS = [["--batch", f"--signal={SHELL.suspend_signal}"], ["--signal=STOP"]]
+_SUSPEND_OTHERS = [["--signal=STOP"], ["--full", "--signal=STOP"]]
+_RESUME = [["--full", "--signal=CONT"], ["--signal=CONT"]]
+_SCANCEL_THREADS = 10
+_BEFORE_RESENDING = 3  # seconds; scancel first sends a signal again after 5
+_UNDER_RATE_LIMIT = 20  # there it sleeps before it has sent any
 
-def control(client: Client, action: Action, targets: Sequence[Target]) -> None:
+
+class _Row(NamedTuple):
+    job: str
+    state: str
+    output: str
+    """It holds a tag if the job runs a script that knows our signals."""
+
+    @property
+    def array(self) -> str:
+        return self.job.partition("_")[0]
+
+
+def control(cluster: Cluster, action: Action, targets: Sequence[Target]) -> None:
+    client = cluster.client
     if action is Action.TERMINATE:
         _cancel(client, [target for target in targets if not target.handle.name])
-        for batch in batches([target for target in targets if target.handle.name]):
-            _cancel_own(client, batch)
+        for some in batches([target for target in targets if target.handle.name]):
+            _cancel_own(client, some)
     elif action is Action.SUSPEND:
-        suspension.suspend(client, targets)
+        rows = _list_jobs(client)
+        ours = {row.array for row in rows if find_tag(row.output)}
+        _signal(cluster, [t for t in targets if t.handle.job_id in ours], rows, _SUSPEND_OURS, "RUNNING")
+        _signal(
+            cluster, [t for t in targets if t.handle.job_id not in ours], rows, _SUSPEND_OTHERS, "RUNNING"
+        )
     elif action is Action.RESUME:
+        rows = _list_jobs(client)
         # A signal does not wake a job that an administrator or a preemption has suspended.
-        rows = suspension.list_jobs(client)
-        _scontrol(client, "resume", suspension.in_state(rows, targets, "SUSPENDED"))
-        suspension.resume(client, targets, rows)
+        _scontrol(client, ("scontrol", "resume"), _in_state(rows, targets, "SUSPENDED"))
+        _signal(cluster, targets, rows, _RESUME, "STOPPED")
     else:
         # A whole array stands for its unfinished tasks, and scontrol complains of the others.
-        _scontrol(client, action.value, _words([t for t in targets if _is_whole_array(t)]), ALREADY_GONE)
-        _scontrol(client, action.value, _words([t for t in targets if not _is_whole_array(t)]))
+        _scontrol(client, COMMANDS[action], _spell(filter(_is_whole_array, targets)), *GONE)
+        _scontrol(client, COMMANDS[action], _spell(t for t in targets if not _is_whole_array(t)))
 
 
 def _is_whole_array(target: Target) -> bool:
     return target.indices is None and target.handle.indices is not None
 
 
-def _words(targets: Sequence[Target]) -> list[str]:
-    return [word for target in targets for word in ids.in_ranges(target)]
+def _spell(targets: Iterable[Target]) -> list[str]:
+    """In few words of a bounded length, such as `12_[1-5,7]`, since each word costs the controller a call."""
+
+    def words(target: Target) -> Iterator[str]:
+        job_id = IDS.checked(target.handle.job_id)
+        if target.indices is None:
+            yield job_id
+        for some in batches(runs(target.indices or ()), 40):
+            yield f"{job_id}_[{','.join(map(format_range, some))}]"
+
+    return [word for target in targets for word in words(target)]
 
 
-def _scontrol(client: Client, verb: str, words: Sequence[str], harmless: Sequence[str] = ()) -> None:
-    for batch in batches(words, 100):
-        check_control(client.run(["scontrol", verb, ",".join(batch)]), harmless)
+def _scontrol(client: SlurmClient, argv: Sequence[str], words: Sequence[str], *harmless: str) -> None:
+    client.change_each(argv, [",".join(some) for some in batches(words, 100)], *harmless, size=1)
 
 
-def _cancel(client: Client, targets: Sequence[Target]) -> None:
-    for batch in batches(_words(targets)):
-        check_control(client.run(["scancel", "--verbose", *batch]), ALREADY_GONE)
+def _cancel(client: SlurmClient, targets: Iterable[Target]) -> None:
+    client.change_each(_SCANCEL, _spell(targets), *GONE)
 
 
-def _cancel_own(client: Client, targets: Sequence[Target]) -> None:
+def _cancel_own(client: SlurmClient, targets: Sequence[Target]) -> None:
     """Another job may have the id by now, so the owner and the name must be ours too.
 
     With a filter, scancel 22.05 takes one waiting task for all of its array's, and it takes only one name.
     In those cases it is asked what it would cancel, which needs no working squeue either.
     """
     names = {target.handle.name for target in targets}
-    command = ["scancel", "--verbose", "--me"]
-    job_ids = list(dict.fromkeys(target.handle.job_id for target in targets))
+    argv = [*_SCANCEL, f"--user={client.host.user}"]
+    job_ids = list(dict.fromkeys(IDS.checked(target.handle.job_id) for target in targets))
     if len(names) == 1 and all(target.indices is None for target in targets):
-        result = client.run([*command, f"--name={names.pop()}", *job_ids])
-        check_control(result, _NOT_CANCELLED)
+        client.check(result := client.run([*argv, f"--name={names.pop()}", *job_ids]), *GONE, NO_MATCH)
         settled = set(_TERMINATING.findall(result.stderr))
     else:
         # It asks once for each task, and for ever if the answers run out.
         refusals = "n\n" * (2 * sum(len(target.handle.indices or "1") + 1 for target in targets))
-        result = client.run([*command, "--interactive", *job_ids], stdin=refusals)
-        check_control(result, _NOT_CANCELLED)
+        client.check(
+            result := client.run([*argv, "--interactive", *job_ids], stdin=refusals), *GONE, NO_MATCH
+        )
         shown = set(_QUESTION.findall(result.stdout))
         ours = [target for target in targets if (target.handle.job_id, target.handle.name) in shown]
         _cancel(client, ours)
@@ -76,8 +121,48 @@ def _cancel_own(client: Client, targets: Sequence[Target]) -> None:
     _cancel_renamed(client, [target for target in targets if target.handle.job_id not in settled])
 
 
-def _cancel_renamed(client: Client, targets: Collection[Target]) -> None:
+def _cancel_renamed(client: SlurmClient, targets: Sequence[Target]) -> None:
     """A native option, the site or the job itself may have changed its name. It still has its tag."""
     rows = client.squeue(["--me"], ["ArrayJobID", "StdOut", "Comment"]) if targets else []
     tags = {(job, find_tag(text)) for job, *texts in rows for text in texts}
     _cancel(client, [t for t in targets if t.handle.tag and (t.handle.job_id, t.handle.tag) in tags])
+
+
+def _list_jobs(client: SlurmClient) -> list[_Row]:
+    return [_Row(*row) for row in client.squeue(["--me"], ["JobArrayID", "State", "StdOut"])]
+
+
+def _in_state(rows: Sequence[_Row], targets: Sequence[Target], *states: str) -> list[str]:
+    """The jobs and tasks among the targets that have one of these states."""
+    wanted = set(IDS.spell(targets, ranges=False))
+    return [row.job for row in rows if row.state in states and {row.job, row.array} & wanted]
+
+
+def _signal(
+    cluster: Cluster, targets: Sequence[Target], rows: Sequence[_Row], signals: _Signals, old_state: str
+) -> None:
+    waiting = {row.array for row in rows if row.state == "PENDING" and "_" in row.job}
+    for options in signals:
+        words = _spell(target for target in targets if target.handle.job_id not in waiting)
+        cluster.client.change_each([*_SCANCEL, *options], words)
+    arrays = [target for target in targets if target.handle.job_id in waiting]
+    tasks = _in_state(rows, arrays, "RUNNING", "STOPPED", "SIGNALING")
+    while tasks:  # those that a round has not reached are named anew, for as long as they get fewer
+        _signal_beside_waiting_tasks(cluster, tasks, signals)
+        # A task that has started since was not meant.
+        left = sorted({*tasks} & {*_in_state(_list_jobs(cluster.client), arrays, old_state)})
+        if len(left) == len(tasks):
+            raise OutcomeUnknown(f"scancel did not get its signal to {', '.join(left[:10])} in time")
+        tasks = left
+
+
+def _signal_beside_waiting_tasks(cluster: Cluster, tasks: Sequence[str], signals: _Signals) -> None:
+    """While any task of an array waits, scancel signals the others at once and then retries for 95 seconds.
+
+    So it is cut short.
+    """
+    client, seconds = cluster.client, _UNDER_RATE_LIMIT if cluster.config.limits_rate else _BEFORE_RESENDING
+    for some in batches(tasks, _SCANCEL_THREADS):
+        for options in signals:
+            with contextlib.suppress(OutcomeUnknown):
+                client.check(client.run([*_SCANCEL, *options, *some], timeout=seconds), *GONE)

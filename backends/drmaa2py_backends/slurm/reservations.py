@@ -4,23 +4,57 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timezone
 
 from drmaa2py.backend import (
     Booking,
+    DeniedByDrmsException,
     InvalidArgumentException,
     MachineInfo,
     ReservationInfo,
     SlotInfo,
+    explained,
     parse_count,
     parse_epoch,
     parse_ranges,
     parse_rows,
 )
-from drmaa2py_backends.slurm.cluster import listed, records, value
-from drmaa2py_backends.slurm.hosts import expand_hosts
+from drmaa2py_backends.slurm.client import GONE, NO_MATCH, SlurmClient, expand_hosts
+from drmaa2py_backends.slurm.cluster import Cluster, listed, records, value
 
 _CORES = re.compile(r" NodeName=(\S+) CoreIDs=([0-9,-]+)")
+
+
+def reserve(cluster: Cluster, booking: Booking) -> str:
+    cores, host = None, cluster.client.host
+    if booking.machines is not None:
+        cores = choose_cores(
+            booking, cluster.machines(booking.machines), listing(cluster), datetime.now(timezone.utc)
+        )
+    words = specification(booking, cores, cluster.config.release)
+    try:
+        cluster.client.change(["scontrol", "create", "reservation", *words])
+    except DeniedByDrmsException as denial:
+        for user in booking.users:  # Slurm has the same words for an unknown user as for a missing right
+            if user != host.user and host.run(["id", "--", user]).status:
+                raise InvalidArgumentException(f"users_acl: there is no user {user!r}") from None
+        grant = f"sacctmgr modify user {host.user} set AdminLevel=Operator"
+        advice = f"only operators may reserve; ask an administrator for this reservation, or for `{grant}`"
+        raise explained(denial, advice) from None
+    return booking.name
+
+
+def listing(cluster: Cluster) -> list[ReservationInfo]:
+    text = cluster.client.show("reservation")
+    return parse_reservations(text, cluster.layout().machines if "Nodes=" in text else {})
+
+
+def delete(client: SlurmClient, name: str) -> None:
+    """Deleting comes first, so that a user without the right loses no job."""
+    result = client.run(["scontrol", "delete", f"ReservationName={name}"])
+    if "is in use" in result.stderr:
+        client.change(["scancel", "--verbose", f"--reservation={name}"], *GONE, NO_MATCH)
+    client.check(result, "Requested reservation is invalid")
 
 
 def specification(booking: Booking, cores: Mapping[str, int] | None, release: tuple[int, ...]) -> list[str]:

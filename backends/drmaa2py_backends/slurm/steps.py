@@ -1,15 +1,15 @@
 """Steps: starting them with srun, ending them, and listing those of any job."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
 from drmaa2py.backend import (
-    Host,
     JobState,
     Report,
     StepRequest,
+    Target,
     TerminationReason,
     parse_clock,
     parse_count,
@@ -19,11 +19,12 @@ from drmaa2py.backend import (
     signal_name,
     without,
 )
-from drmaa2py_backends.slurm import environment, jobs
-from drmaa2py_backends.slurm.client import Client
-from drmaa2py_backends.slurm.hosts import compress_hosts
+from drmaa2py_backends.slurm import accounting
+from drmaa2py_backends.slurm.client import IDS, compress_hosts, settings_in
+from drmaa2py_backends.slurm.cluster import Cluster
+from drmaa2py_backends.slurm.status import machines_of
 
-LIVE_FIELDS = ("StepID", "UserName", "Partition", "Nodes", "NumCPUs", "StartTime", "TimeUsed", "StepName")
+_FIELDS = ("StepID", "UserName", "Partition", "Nodes", "NumCPUs", "StartTime", "TimeUsed", "StepName")
 
 # srun names the step only when verbose, so each copy says it.
 _PRELUDE = 'echo "drmaa2py step $SLURM_JOB_ID.$SLURM_STEP_ID"; set -- "$SLURMD_NODENAME"\n'
@@ -67,7 +68,7 @@ def command(request: StepRequest, *, fills_cores: bool) -> list[str]:
 def _cpus(request: StepRequest, fills_cores: bool) -> list[str]:
     """Slurm gives a step whole cores, so with hyperthreads two steps of one slot would take four.
 
-    Such a step therefore shares all the job's CPUs, and only the core counts its slots. One with GPUs cannot,
+    Such a step therefore shares all the job's CPUs, and only the library counts its slots. One with GPUs cannot,
     as it would share those too; on 22.05 it can still share one core.
     """
     if not (fills_cores or request.gpus):
@@ -82,21 +83,20 @@ def terminal_command(job_id: str, machine: str, argv: Sequence[str]) -> list[str
 
 def variables(inherited: Mapping[str, str]) -> dict[str, str]:
     """srun takes its options from SLURM_ variables too, and some would relabel or redirect its output."""
-    kept = {name: inherited[name] for name in environment.SETTINGS if name in inherited}
-    return without(dict(inherited), (), "SLURM_", "SRUN_") | kept
+    return without(dict(inherited), (), "SLURM_", "SRUN_") | settings_in(inherited)
 
 
 class Srun:
     """A step, by the srun that lasts as long as it does."""
 
-    def __init__(self, host: Host, client: Client, request: StepRequest) -> None:
-        self._host, self._client, self._notes = host, client, request.notes
+    def __init__(self, cluster: Cluster, request: StepRequest) -> None:
+        self._client, self._notes = cluster.client, request.notes
         self._job_id, self._terminated, self._signal_is_due = request.job.job_id, False, False
-        inherited = variables(request.environment or host.environment())
-        layout = client.layout()
-        fills_cores = all(layout.fills_cores(name, request.slots) for name in request.machines)
-        argv = client.aimed(command(request, fills_cores=fills_cores))
         self._step_id: str | None = None
+        host, layout = cluster.client.host, cluster.layout()
+        fills_cores = all(layout.fills_cores(name, request.slots) for name in request.machines)
+        argv = cluster.client.aimed(command(request, fills_cores=fills_cores))
+        inherited = variables(request.environment or host.environment())
         self._process = host.start(argv, environment=inherited, output=self._notes)
 
     def poll(self) -> Report | None:
@@ -127,7 +127,7 @@ class Srun:
         return bool(self._step_id)
 
     def _said(self) -> str:
-        return (self._host.read([self._notes])[0] or b"").decode(errors="replace")
+        return (self._client.host.read([self._notes])[0] or b"").decode(errors="replace")
 
 
 def parse_end(job_id: str, status: int, said: str, *, terminated: bool) -> Report:
@@ -154,16 +154,20 @@ def parse_end(job_id: str, status: int, said: str, *, terminated: bool) -> Repor
     return report
 
 
-def merge(live: Iterable[Sequence[str]], history: Iterable[Sequence[str]], cluster: str) -> list[Report]:
-    """From rows of `LIVE_FIELDS` and `jobs.HISTORY_FIELDS`. The steps that Slurm adds itself have no number."""
-    found = parse_rows(filter(_is_numbered, live), lambda row: _live_row(row, cluster))
-    found += parse_rows(filter(_is_numbered, history), lambda row: _history_row(row, cluster))
+def listing(cluster: Cluster, target: Target) -> list[Report]:
+    """The steps of one job or task. Those that Slurm adds itself have no number, and are left out."""
+    [job_id], name = IDS.spell([target], ranges=False), target.handle.cluster
+    live = cluster.client.squeue(["--steps", f"--jobs={job_id}"], _FIELDS, "Invalid job id")
+    ended = cluster.client.sacct([job_id], accounting.FIELDS) if cluster.config.has_accounting else []
+
+    def is_step(row: Sequence[str]) -> bool:
+        job, _, number = row[0].partition(".")
+        return job == job_id and number.isdecimal()
+
+    found = parse_rows(filter(is_step, live), lambda row: _live_row(row, name))
+    found += parse_rows(filter(is_step, ended), lambda row: _history_row(row, name))
     by_id = {report.job_id: report for report in found}
     return sorted(by_id.values(), key=lambda report: int(report.job_id.rpartition(".")[2]))
-
-
-def _is_numbered(row: Sequence[str]) -> bool:
-    return row[0].partition(".")[2].isdecimal()
 
 
 def _live_row(row: Sequence[str], cluster: str) -> Report:
@@ -177,7 +181,7 @@ def _live_row(row: Sequence[str], cluster: str) -> Report:
         owner=owner,
         queue=queue,
         slots=parse_count(cpus),
-        machines=jobs.machines_of(nodes, parse_count(cpus)),
+        machines=machines_of(nodes, parse_count(cpus)),
         started=parse_epoch(start),
         wallclock_time=parse_clock(used),
     )
@@ -185,8 +189,8 @@ def _live_row(row: Sequence[str], cluster: str) -> Report:
 
 def _history_row(row: Sequence[str], cluster: str) -> Report | None:
     """An ended step's row reads like a job's."""
-    fields = dict(zip(jobs.HISTORY_FIELDS, row, strict=True))
-    reports = jobs.parse_history([[row[0].partition(".")[0], *row[1:]]], cluster)
+    fields = dict(zip(accounting.FIELDS, row, strict=True))
+    reports = accounting.parse_jobs([[row[0].partition(".")[0], *row[1:]]], cluster)
     if not reports:
         return None
     return evolve(

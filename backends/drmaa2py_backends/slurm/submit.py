@@ -1,55 +1,156 @@
-"""From a request to sbatch's options, and from its answer to a job id."""
+"""From a request to sbatch's command, the dry run that judges it, and what sbatch's answers mean."""
 
 import math
+import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime, timezone
+
+from attrs import evolve
 
 from drmaa2py.backend import (
+    Command,
+    DeniedByDrmsException,
+    Drmaa2Exception,
+    DrmCommunicationException,
     InvalidArgumentException,
+    InvalidStateException,
     JobTemplate,
+    NativeOptions,
+    Option,
+    OutcomeUnknown,
+    QueueInfo,
     Request,
+    ResourceCheck,
     Result,
-    Target,
+    TryLaterException,
+    explained,
+    flag,
     format_range,
+    plain_word,
     slots_per_machine,
     suggest,
+    without,
+    words_of,
 )
-from drmaa2py_backends.slurm import ids, native
-from drmaa2py_backends.slurm.hosts import compress_hosts
+from drmaa2py_backends.slurm.client import (
+    ERRORS,
+    FIELDS_AT_FAULT,
+    IDS,
+    VARIABLES,
+    SlurmClient,
+    compress_hosts,
+    settings_in,
+)
+from drmaa2py_backends.slurm.cluster import Cluster, parse_queues
+from drmaa2py_backends.slurm.status import forecast
 
-_ANSWER = re.compile(
-    r"^[ \t]*(?:Submitted batch job )?([0-9]{1,10})(?:(?:;| on cluster )([\w.-]+))?[ \t\r]*$", re.MULTILINE
-)
-_RETRY = re.compile(r"retrying|rate limit", re.IGNORECASE)
-_OPERATORS = re.compile(r"[\s&|,:*!()\[\]]")
+JOB_ID = "([0-9]+)(;[A-Za-z0-9_.-]+)?"
+"""What `--parsable` prints."""
+WORDY_JOB_ID = r"^Submitted batch job ([0-9]+)( on cluster [\w.-]+)?$"
+ROUTINE = r"(?i).*(retrying|rate limit).*|^sbatch: (lua: )?"
+"""sbatch's remarks on its own tries, and its prefixes."""
 _EARLIEST_START = 1_000_000  # sbatch refuses a lower `uts` time
+OPTIONS_FOR = {
+    "submit_as_hold": flag("--hold"),
+    "time_limit": flag("--time={}", spell=lambda seconds: math.ceil(seconds / 60)),
+    "start_time": flag("--begin=uts{}", spell=lambda time: max(math.ceil(time.timestamp()), _EARLIEST_START)),
+    "queue_name": flag("--partition={}"),
+    "reservation_id": flag("--reservation={}"),
+    "accounting_id": flag("--account={}"),
+    "exclusive": flag("--exclusive"),
+}
+_NO_OPERATORS = r"[^\s&|,:*!()\[\]]+"
+
+_REFUSED = {
+    **dict.fromkeys(("wait", "test-only", "help", "usage", "version", "quiet"), "sbatch must give a job id"),
+    **dict.fromkeys(("uid", "gid"), "the job must be the caller's own"),
+    **dict.fromkeys(("export", "export-file", "get-user-env"), "set job_environment or clean_environment"),
+    **dict.fromkeys(("requeue", "no-requeue"), "set rerunnable"),
+    **dict.fromkeys(("clusters", "cluster-constraint"), "use the contact slurm?cluster=NAME"),
+    "array": "use run_bulk_jobs",
+    "chdir": "set working_directory",
+    "error": "set error_path",
+    "external": "Slurm would not run the job",
+    "hold": "set submit_as_hold",
+    "input": "set input_path",
+    "output": "set output_path",
+    "wrap": "set remote_command",
+}
+_FAMILIES = (
+    {"mem", "mem-per-cpu", "mem-per-gpu"},
+    {"gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"},
+    {"cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "tasks-per-node"},
+    {"exclusive", "oversubscribe"},
+    {"nodelist", "nodefile"},
+)
+_JOINED = {"comment": " ", "dependency": ",", "gres": ",", "exclude": ","}
+_LETTERS = {
+    spelling[0]: spelling[2:]
+    for spelling in (
+        *("a=array", "A=account", "b=begin", "c=cpus-per-task", "C=constraint", "d=dependency", "D=chdir"),
+        *("e=error", "F=nodefile", "G=gpus", "h=help", "H=hold", "i=input", "J=job-name", "k=no-kill"),
+        *("M=clusters", "n=ntasks", "N=nodes", "o=output", "O=overcommit", "p=partition", "Q=quiet"),
+        *("s=oversubscribe", "t=time", "u=usage", "v=verbose", "V=version", "w=nodelist", "W=wait"),
+        "x=exclude",
+    )
+}
+_FLAGS = {
+    *("wait", "test-only", "help", "usage", "version", "quiet", "verbose", "hold", "requeue", "no-requeue"),
+    *("exclusive", "oversubscribe", "overcommit", "no-kill", "contiguous", "reboot", "spread-job", "nice"),
+    *("use-min-nodes", "parsable", "ignore-pbs", "get-user-env", "propagate", "external"),
+}
+"""Options that never take the next word as their value."""
+_NAMES = sorted(
+    {"reservation", "mail-type", "mail-user"}.union(_REFUSED, _JOINED, _LETTERS.values(), _FLAGS, *_FAMILIES)
+)
+
+# The other SBATCH_ variables are a site's or a user's defaults, and options beat them.
+_NOT_FOR_SBATCH = (
+    *("SLURM_CLUSTERS", "SBATCH_CLUSTERS"),
+    *("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_GET_USER_ENV", "SBATCH_DEBUG"),
+    *("SBATCH_INPUT", "SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_REQUEUE", "SBATCH_NO_REQUEUE"),
+    "SLURM_EXPORT_ENV",  # srun in the job would obey it, and drop the job's variables
+)
+# A variable yields only to its own option or a rival of that, and a field may need no option or another.
+_OVERRULED_BY = {
+    "exclusive": ("SBATCH_EXCLUSIVE",),
+    "features": ("SBATCH_CONSTRAINT",),
+    "gpus": ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_SOCKET", "SBATCH_GPUS_PER_TASK"),
+    "min_slots": ("SBATCH_CPUS_PER_GPU", "SBATCH_OVERCOMMIT"),
+    "min_phys_memory": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
+    "warning_time": ("SBATCH_SIGNAL",),
+}
+_NEED_GPUS = ("SBATCH_CPUS_PER_GPU", "SBATCH_MEM_PER_GPU", "SBATCH_GPU_BIND", "SBATCH_GPU_FREQ")
+_RESOURCE_LISTS = ("SBATCH_GRES", "SBATCH_TRES_PER_TASK")
+_ENTRIES = {"gpus": r"(gres[:/])?gpu\b", "min_slots": r"cpu\b"}
+"""The entries of those lists that a field replaces."""
+
+_OWN_COMPLAINT = re.compile(r"^sbatch: (error: |fatal: |invalid option|option )", re.MULTILINE)
+_WAS_SENT = re.compile("Batch job submission failed: |allocation failure: ")
+_SUBMIT_ERRORS = [(piece, kind) for piece, kind in ERRORS if kind is not InvalidStateException]
+_NOT_FOR_DRY_RUN = ("--export-file=", "--dependency=", "--hold", "--array=")
+_PLAN = re.compile(r"Job \d+ to start at (\S+) .*?(?: in partition (\S+))?$", re.MULTILINE)
 
 
-def options(request: Request, machines: Collection[str] = ()) -> list[str]:
-    """The options of sbatch. `machines` names the cluster's, if the request has candidates and it may be known."""
+def options(request: Request, machines: Collection[str]) -> Iterator[str]:
+    """Those beyond `OPTIONS_FOR`. `machines` names the cluster's, if the request has candidates and they are known."""
     template = request.template
-    generated = [
-        f"--job-name={request.name}",
-        f"--comment={request.tag}",
-        f"--chdir={request.directory}",
-        f"--output={_file_pattern(request.messages)}",
-        "--open-mode=append",
-        *(
-            ["--requeue"] if template.rerunnable else []
-        ),  # else as the site sees fit, until the script forbids it
-        *_resources(template),
-        *_placement(template, machines),
-        *_timing(request),
-        *_mail(template),
-    ]
+    yield from (f"--job-name={request.name}", f"--comment={request.tag}", f"--chdir={request.directory}")
+    yield from (f"--output={_file_pattern(request.messages)}", "--open-mode=append")
+    if template.rerunnable:  # any other job is requeued as the site sees fit, until its script forbids that
+        yield "--requeue"
     if request.indices is not None:
         throttle = f"%{request.max_parallel}" if request.max_parallel else ""
-        generated.append(f"--array={format_range(request.indices)}{throttle}")
+        yield f"--array={format_range(request.indices)}{throttle}"
     if template.clean_environment:  # NONE would load the login environment, and leave srun with none
-        generated.append(f"--export-file={request.notes}")
-    if request.native_options:
-        generated = native.merge(generated, request.native_options)
-    return ["--parsable", "--ignore-pbs", "--export=ALL", *generated]
+        yield f"--export-file={request.notes}"
+    if template.priority:
+        yield f"--nice={-template.priority}"
+    yield from _resources(template, _split(request.native_options))
+    yield from _machines(template, machines)
+    yield from _dependencies(request)
+    yield from _mail(template)
 
 
 def _file_pattern(path: str) -> str:
@@ -57,7 +158,7 @@ def _file_pattern(path: str) -> str:
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
-def _resources(template: JobTemplate) -> Iterator[str]:
+def _resources(template: JobTemplate, native: Sequence[Option]) -> Iterator[str]:
     """Slurm's default is one task on each node, which then has all of a machine's slots."""
     if template.nodes or template.tasks_per_node:
         yield f"--nodes={template.nodes or 1}"
@@ -67,23 +168,20 @@ def _resources(template: JobTemplate) -> Iterator[str]:
         yield f"--cpus-per-task={slots_per_machine(template) // (template.tasks_per_node or 1)}"
     if template.min_phys_memory:  # 0 would ask for all of it
         yield f"--mem={math.ceil(template.min_phys_memory / 1024)}M"
-    if template.gpus or (template.gpu_type and template.gpus is None):
-        kind = f"{_label('gpu_type', template.gpu_type)}:" if template.gpu_type else ""
+    # Any other native --gres is joined to ours.
+    is_replaced = any(re.match(r"--gres=(.*,)?gpu", option[0]) for option in native)
+    if (template.gpus or (template.gpu_type and template.gpus is None)) and not is_replaced:
+        kind = f"{plain_word('gpu_type', template.gpu_type, _NO_OPERATORS)}:" if template.gpu_type else ""
         yield f"--gres=gpu:{kind}{template.gpus or 1}"
-    if template.exclusive:
-        yield "--exclusive"
 
 
-def _placement(template: JobTemplate, machines: Collection[str]) -> Iterator[str]:
-    if template.queue_name:
-        yield f"--partition={template.queue_name}"
-    if template.reservation_id:
-        yield f"--reservation={template.reservation_id}"
-    if template.accounting_id:
-        yield f"--account={template.accounting_id}"
+def _machines(template: JobTemplate, machines: Collection[str]) -> Iterator[str]:
     if template.features:
-        yield "--constraint=" + "&".join(_label("features", feature) for feature in template.features)
-    excluded = {_machine(name) for name in template.excluded_machines or ()}
+        yield "--constraint=" + "&".join(
+            plain_word("features", name, _NO_OPERATORS) for name in template.features
+        )
+    # With a slash, sbatch would read the names from that file.
+    excluded = {plain_word("excluded_machines", name, "[^/]+") for name in template.excluded_machines or ()}
     if template.candidate_machines:
         candidates = _candidates(template, machines)
         if len(candidates) == (needed := template.nodes or 1) or not machines:
@@ -107,38 +205,11 @@ def _candidates(template: JobTemplate, machines: Collection[str]) -> set[str]:
     return candidates
 
 
-def _label(field: str, text: str) -> str:
-    if operator := _OPERATORS.search(text):
-        raise InvalidArgumentException(
-            f"{field}: Slurm would read the {operator[0]!r} in {text!r} as an operator; use native_options"
-        )
-    return text
-
-
-def _machine(name: str) -> str:
-    if "/" in name:  # sbatch would read the names from that file
-        raise InvalidArgumentException(f"excluded_machines: {name!r} is no machine's name")
-    return name
-
-
-def _timing(request: Request) -> Iterator[str]:
-    template = request.template
-    if request.hold:
-        yield "--hold"
-    if request.time_limit:
-        yield f"--time={math.ceil(request.time_limit / 60)}"
-    if template.start_time:
-        yield f"--begin=uts{max(math.ceil(template.start_time.timestamp()), _EARLIEST_START)}"
-    if template.priority:
-        yield f"--nice={-template.priority}"
+def _dependencies(request: Request) -> Iterator[str]:
     kinds = {"afterok": request.after_success, "afterany": request.after_any}
-    if terms := [":".join([kind, *_prerequisites(targets)]) for kind, targets in kinds.items() if targets]:
+    if terms := [":".join([kind, *IDS.spell(jobs, ranges=False)]) for kind, jobs in kinds.items() if jobs]:
         yield f"--dependency={','.join(terms)}"
         yield "--kill-on-invalid-dep=yes"
-
-
-def _prerequisites(targets: Sequence[Target]) -> list[str]:
-    return [job for target in targets for job in ids.spelled_out(target)]
 
 
 def _mail(template: JobTemplate) -> Iterator[str]:
@@ -148,14 +219,184 @@ def _mail(template: JobTemplate) -> Iterator[str]:
         yield "--mail-user=" + ",".join(template.email)
 
 
-def parse_answer(stdout: str) -> tuple[str, str] | None:
-    """The job id and the cluster's name, if any. None unless exactly one line can be sbatch's answer."""
-    answers = set(_ANSWER.findall(stdout))
-    return answers.pop() if len(answers) == 1 else None
+def _name(option: Option) -> str:
+    return option[0].partition("=")[0].removeprefix("--")
 
 
-def parse_notice(result: Result) -> str:
-    """What a filter or a wrapper said beside the job id."""
-    lines = (result.stderr + "\n" + _ANSWER.sub("", result.stdout)).splitlines()
-    kept = (line.removeprefix("sbatch: ").removeprefix("lua: ").strip() for line in lines)
-    return "\n".join(line for line in kept if line and not _RETRY.search(line))
+def _split(words: Sequence[str]) -> list[Option]:
+    """One word for each option, under its full name if that matters here."""
+    options = []
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        if not word.startswith("-") or not word.strip("-") or word.startswith("--="):
+            # sbatch would take it for the script, or for the start of a heterogeneous job's next part.
+            raise InvalidArgumentException(f"native_options: {word!r} is not an option of sbatch")
+        if word.startswith("--"):
+            typed, equals, value = word[2:].partition("=")
+            name = next((name for name in _NAMES if name.startswith(typed)), typed)  # getopt takes prefixes
+        elif word[1] in _LETTERS:
+            name, equals, value = _LETTERS[word[1]], "=" * bool(word[2:]), word[2:]
+            if name in _FLAGS and value and name != "no-kill":  # several letters in one word
+                rest.insert(0, f"-{value}")
+                equals = value = ""
+        else:
+            options.append(word + (rest.pop(0) if len(word) == 2 and _has_value(rest) else ""))
+            continue
+        if not equals and name not in _FLAGS and _has_value(rest):
+            equals, value = "=", rest.pop(0)
+        options.append(f"--{name}{equals}{value}")
+    return [[option] for option in options if option != "--export=ALL"]
+
+
+def _has_value(rest: Sequence[str]) -> bool:
+    return bool(rest) and not rest[0].startswith("-")
+
+
+NATIVE = NativeOptions(split=_split, key=_name, families=_FAMILIES, refused=_REFUSED, joined=_JOINED)
+
+
+def command(client: SlurmClient, request: Request, options: Sequence[Option]) -> Command:
+    """A clean job gets its variables from a file, while sbatch and any wrapper need the user's."""
+    variables, files = request.environment, {}
+    if request.template.clean_environment:
+        files[request.notes] = _export_file(request.environment, client.host.which("srun"))
+        variables = inheritable(client.host.environment())
+    return Command(
+        client.aimed(["sbatch", "--parsable", "--ignore-pbs", "--export=ALL", *words_of(options)]),
+        stdin=request.script,
+        environment=_for_sbatch(variables, request.template),
+        directory=client.directory(),  # sbatch fails in a folder that is gone, even with --chdir
+        files=files,
+    )
+
+
+def inheritable(environment: dict[str, str]) -> dict[str, str]:
+    """What a job inherits from a caller, who may be inside another job."""
+    kept, parent = VARIABLES.inheritable(environment), environment.get("SLURM_JOB_ID")
+    if parent and parent in kept.get(
+        "TMPDIR", ""
+    ):  # a site's scratch folder, which goes when the parent ends
+        del kept["TMPDIR"]
+    return kept | settings_in(environment)
+
+
+def _for_sbatch(environment: Mapping[str, str], template: JobTemplate) -> dict[str, str]:
+    """Defaults apply only where the template is silent."""
+    given = {name for name in _OVERRULED_BY if getattr(template, name) is not None}
+    given |= {"gpus"} if template.gpu_type else set()
+    overruled = [name for field in given for name in _OVERRULED_BY[field]]
+    kept = without(dict(environment), {*_NOT_FOR_SBATCH, *overruled, *(_NEED_GPUS * (template.gpus == 0))})
+    replaced = [_ENTRIES[field] for field in given & _ENTRIES.keys()]
+    for name in kept.keys() & _RESOURCE_LISTS:
+        entries = kept.pop(name).split(",")
+        if left := [entry for entry in entries if not any(re.match(start, entry) for start in replaced)]:
+            kept[name] = ",".join(left)
+    return kept
+
+
+def _export_file(environment: Mapping[str, str], srun: str | None) -> bytes:
+    """The content for `--export-file`. Without a PATH, the job would find no srun, and srun no command."""
+    folders = ["/usr/local/bin", "/usr/bin", "/bin", *([posixpath.dirname(srun)] if srun else [])]
+    variables = {"PATH": ":".join(dict.fromkeys(folders)), **environment}
+    return "".join(f"{name}={value}\0" for name, value in variables.items()).encode(errors="surrogateescape")
+
+
+def cluster_named(result: Result, job_id: str) -> str:
+    """The cluster that the answer names, if any. A site's wrapper may send jobs elsewhere."""
+    named = re.search(rf"\b{job_id}(?:;| on cluster )([\w.-]+)", result.stdout)
+    return named[1] if named else ""
+
+
+def error_of(result: Result, otherwise: type[Drmaa2Exception] = OutcomeUnknown) -> Drmaa2Exception:
+    """Why sbatch failed. A site's filter chooses any error number, and a wrapper any words."""
+    if (
+        _OWN_COMPLAINT.search(result.stderr)
+        and not _WAS_SENT.search(result.stderr)
+        and result.status in (1, 255)
+    ):
+        otherwise = InvalidArgumentException
+    error = result.error(_SUBMIT_ERRORS, otherwise)
+    field = next((field for piece, field in FIELDS_AT_FAULT.items() if piece in result.stderr), None)
+    return explained(error, field) if field else error
+
+
+def _dry_run(client: SlurmClient, command: Command) -> tuple[str, ...]:
+    """When and in which partition the job would start; empty if a site's wrapper has swallowed the answer.
+
+    It uses up a job id, and passes over a partition's state and its time limit (22.05).
+    """
+    argv = [*(word for word in command.argv if not word.startswith(_NOT_FOR_DRY_RUN)), "--test-only"]
+    variables = {**(command.environment or {}), **VARIABLES.fixed}
+    try:
+        result = client.host.submit(evolve(command, argv=argv, environment=variables, files={}))
+        if result.status:
+            raise error_of(result, DeniedByDrmsException)
+    except OutcomeUnknown as error:  # a dry run makes no job
+        raise DrmCommunicationException(str(error)) from error
+    plan = _PLAN.search(result.stderr)
+    return plan.groups("") if plan else ("", "")
+
+
+def estimate(client: SlurmClient, command: Command, template: JobTemplate) -> datetime | None:
+    start, chosen = _dry_run(client, command)
+    queues = parse_queues(client.show("partition", if_permitted=True), ())
+    if any(queue.name == chosen and not queue.available for queue in queues):
+        if "," in _value(command, "--partition="):
+            return None  # another of them may take the job
+        raise TryLaterException(f"queue_name: the queue {chosen!r} is closed")
+    now = datetime.now(timezone.utc)
+    return forecast(start, max(now, template.start_time or now))
+
+
+class LimitCheck:
+    """Refuses too many CPUs, nodes or minutes, for which Slurm would let a job wait for ever.
+
+    The layout only raises a doubt, and a dry run decides it: a site's filter or a QOS may make an exception.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._resources = ResourceCheck(lambda partition: cluster.layout().machines_in(partition))
+        self._false_alarms: set[tuple[str | None, ...]] = set()
+
+    def check(self, request: Request, command: Command) -> None:
+        template = request.template
+        is_wide = (template.min_slots or 1) > 1 or (template.nodes or 1) > 1
+        if not (request.time_limit or is_wide or template.candidate_machines or template.excluded_machines):
+            return  # the layout is not worth loading
+        name = _value(command, "--partition=") or (command.environment or {}).get("SBATCH_PARTITION")
+        queue = self._cluster.layout().queue(name)
+        no_room = self._lack_of_room(template, queue) if queue else None
+        no_time = _lack_of_time(command, queue)
+        doubt = (no_room, no_time, template.accounting_id, *request.native_options)
+        if not (problem := no_room or no_time) or doubt in self._false_alarms:
+            return
+        try:
+            chosen = _dry_run(self._cluster.client, command)[1] or "?"
+        except InvalidArgumentException as error:
+            raise explained(error, problem) from None
+        too_long = no_time and _lack_of_time(command, self._cluster.layout(fresh=True).queue(chosen))
+        if too_long and not self._cluster.qos_may_lift_time_limit():
+            raise InvalidArgumentException(too_long)
+        self._false_alarms.add(doubt)
+
+    def _lack_of_room(self, template: JobTemplate, queue: QueueInfo) -> str | None:
+        if template.candidate_machines and {*template.candidate_machines}.isdisjoint(queue.machines or ()):
+            return f"candidate_machines: none of them is in partition {queue.name}"
+        return self._resources.problem(template, queue.name)
+
+
+def _value(command: Command, prefix: str) -> str:
+    return next((word.removeprefix(prefix) for word in reversed(command.argv) if word.startswith(prefix)), "")
+
+
+def _lack_of_time(command: Command, queue: QueueInfo | None) -> str | None:
+    """It reads the options, since native ones may replace the limit or let Slurm shorten it."""
+    minutes = _value(command, "--time=")
+    if not (queue and queue.max_wallclock_time and minutes.isdecimal()) or _value(command, "--time-min="):
+        return None
+    allowed = queue.max_wallclock_time.total_seconds() / 60
+    if float(minutes) <= allowed:
+        return None
+    return f"time_limit: {minutes} minutes is more than partition {queue.name}'s {allowed:.0f}"

@@ -3,8 +3,20 @@
 import os
 import uuid
 
+import pytest
+
 from drmaa2py._site.this_host import ThisHost
-from drmaa2py.backend import Action, JobState, JobTemplate, Request, Result, Site, Target
+from drmaa2py.backend import (
+    Action,
+    Drmaa2Exception,
+    Handle,
+    JobState,
+    JobTemplate,
+    Request,
+    Result,
+    Site,
+    Target,
+)
 from drmaa2py_backends.slurm import SlurmBackend
 from tests.backends.transcripts import Record, ReplayHost
 from tests.clusters.base import wait_until
@@ -126,3 +138,39 @@ class Driver:
 
     def close(self):
         self.backend.control(Action.TERMINATE, [Target(handle) for handle in self.handles])
+
+
+def queued(*rows, **options):
+    return backend_on(TableHost(rows=rows, **options)).query([])
+
+
+def accounted(*rows):
+    return backend_on(TableHost(rows=rows)).history([Target(Handle("1"))])
+
+
+def read(record):
+    return (queued if record.argv[0] == "squeue" else accounted)(*cells(record))
+
+
+def tasks(report):
+    return [index for run in report.indices for index in run]
+
+
+def failing(command, record):
+    return backend_on(ReplayHost(Record([command], record.status, record.stdout, record.stderr)))
+
+
+def raised(call, *arguments):
+    with pytest.raises(Drmaa2Exception) as caught:
+        call(*arguments)
+    return caught.value
+
+
+def sbatch_argv(request):
+    """The command for a request at a site of two machines, whose partitions are not known."""
+    nodes = "".join(
+        f"NodeName={name} CPUTot=8 CPUAlloc=0 RealMemory=9999 State=IDLE\n" for name in ("n1", "n2")
+    )
+    show = ["scontrol", "--all", "--oneliner", "show"]
+    host = TableHost(Record([*show, "node"], 0, nodes), Record([*show, "partition"], 0, "\n"))
+    return backend_on(host).command(request)

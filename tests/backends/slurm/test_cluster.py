@@ -1,15 +1,18 @@
-"""Reading nodes, partitions and reservations, and finding Slurm."""
+"""Reading nodes and partitions."""
 
 import random
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 
 import pytest
 
-from drmaa2py.backend import Booking, CpuArchitecture, Gpu, OperatingSystem, SlotInfo
-from drmaa2py_backends.slurm import SlurmBackend
+from drmaa2py.backend import (
+    CpuArchitecture,
+    Gpu,
+    OperatingSystem,
+)
 from drmaa2py_backends.slurm.cluster import parse_machines, parse_queues
-from drmaa2py_backends.slurm.reservations import choose_cores, parse_reservations, specification
-from tests.backends.transcripts import Record, ReplayHost, load, pick
+from drmaa2py_backends.slurm.reservations import parse_reservations
+from tests.backends.transcripts import load, pick
 
 RECORDS = load(__file__, "cluster")
 NODES = pick(RECORDS, "Three idle nodes").stdout
@@ -81,24 +84,6 @@ def test_partitions():
     assert [q.max_memory for q in parse_queues(capped, MACHINES.values())][:2] == [100 * 1024, 16000 * 1024]
 
 
-def test_reservations():
-    assert parse_reservations(pick(RECORDS, "no reservations").stdout, MACHINES) == []
-    found = {info.reservation_id: info for info in parse_reservations(RESERVATIONS, MACHINES)}
-    assert found["r1"].reserved_machines == [SlotInfo(machine_name="n2", slots=16)]
-    assert (found["hpcuser_3"].reserved_slots, found["hpcuser_3"].users_acl) == (4, ["hpcuser", "hpcother"])
-    odd = found["two words"]
-    assert (odd.reserved_slots, odd.reserved_end_time - odd.reserved_start_time) == (2, timedelta(minutes=2))
-
-
-@pytest.mark.parametrize(("release", "counts"), [((22, 5), "CoreCnt=13,8"), ((23, 11), "CoreCnt=26")])
-def test_cores_are_taken_from_the_fewest_candidates_with_room(release, counts):
-    others = [info for info in parse_reservations(RESERVATIONS, MACHINES) if info.reservation_id == "r1"]
-    start, end = others[0].reserved_start_time, others[0].reserved_end_time
-    booking = Booking(name="b", start=start, end=end, min_slots=21, max_slots=21, users=["u"], machines=[])
-    cores = choose_cores(booking, list(MACHINES.values()), others, datetime.now(timezone.utc))
-    assert specification(booking, cores, release)[-2:] == ["Nodes=n1,n3", counts]
-
-
 def test_mutated_answers_never_crash_the_parsers():
     chance = random.Random(2)
     junk = ["", "=", " ", "\n", "-", "[", ",", "9" * 30, "9" * 400, "²", "\udcff", "\0", "e999"]
@@ -113,37 +98,3 @@ def test_mutated_answers_never_crash_the_parsers():
             *parse_reservations(text, MACHINES),
         ]
         assert all(type(item).from_dict(item.to_dict()) == item for item in found)
-
-
-class Machine(ReplayHost):
-    def __init__(self, folder="/usr/bin", files=(), ping="", environment=None):
-        super().__init__(Record(["scontrol"], 1, ping), environment=environment)
-        self.folder, self.files = folder, dict(files)
-
-    def which(self, command):
-        return self.folder and f"{self.folder}/{command}"
-
-    def read(self, paths):
-        return [self.files.get(path) for path in paths]
-
-
-DOWN = "Slurmctld(primary) at head is DOWN\n"
-DOMAIN = {"/etc/resolv.conf": b"search example.org\n"}
-
-
-@pytest.mark.parametrize(
-    ("machine", "is_configured", "commands"),
-    [
-        (Machine(), False, 0),
-        (Machine(folder=None, environment={"SLURM_CONF": "x"}), False, 0),
-        (Machine(environment={"SLURM_CONF": "x"}), True, 0),
-        (Machine(environment={"SLURM_CONF_SERVER": "head"}), True, 0),
-        (Machine(files={"/etc/slurm/slurm.conf": b""}), True, 0),
-        (Machine(files={"/run/slurm/conf/slurm.conf": b""}), True, 0),
-        (Machine(files=DOMAIN, ping=DOWN), True, 1),
-        (Machine(files=DOMAIN), False, 1),
-        (Machine(folder="/apps/slurm/bin", ping=DOWN), True, 1),
-    ],
-)
-def test_detection(machine, is_configured, commands):
-    assert (SlurmBackend.detect(machine), len(machine.calls)) == (is_configured, commands)

@@ -14,7 +14,7 @@ from drmaa2py.backend import (
 )
 from tests.backends.transcripts import Record, load, pick
 
-from .support import TableHost, backend_on
+from .support import TableHost, backend_on, failing, raised
 
 ERRORS = load(__file__, "errors")
 JOB = [Target(Handle("5"))]
@@ -23,6 +23,26 @@ ARRAY = [Target(Handle("5", indices=range(1, 7)))]
 
 def with_scancel(record):
     return backend_on(TableHost(Record(["scancel"], record.status, record.stdout, record.stderr)))
+
+
+@pytest.mark.parametrize(
+    ("truth", "kind"),
+    [
+        ("Holds another user's job", DeniedByDrmsException),
+        ("release an administrator's hold", DeniedByDrmsException),
+        ("Suspends a pending job", InvalidStateException),
+        ("Resumes a job that is not suspended", InvalidStateException),
+        ("hold on a job that has finished", InvalidStateException),
+        ("suspend on a job that has finished", InvalidStateException),
+        ("Requeues a --no-requeue job", InvalidStateException),
+        ("the second does not exist", InvalidStateException),
+        ("only tasks 1 and 4 run", InvalidStateException),
+        ("(Run as root.) No such job", OutcomeUnknown),
+    ],
+)
+def test_recorded_refusals_of_scontrol(truth, kind):
+    backend = failing("scontrol", pick(ERRORS, truth, "scontrol"))
+    assert type(raised(backend.control, Action.HOLD, JOB)) is kind
 
 
 def test_a_job_that_has_ended_can_be_cancelled_but_not_suspended():

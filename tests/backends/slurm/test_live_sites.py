@@ -1,5 +1,6 @@
 """Slurm as computing centres set it up: private data, filters, failing nodes, preemption and federations."""
 
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -44,6 +45,8 @@ def test_private_nodes_skip_the_checks_that_need_them(strict):
     assert slurm.run("echo $SLURMD_NODENAME", template, time_limit=60)[1] == "n2\n"
     with pytest.raises(InvalidArgumentException, match=r"^time_limit: "):
         slurm.submit(template={"queue_name": "short"}, time_limit=600)
+    with pytest.raises(InvalidArgumentException, match=r"^min_slots: "):
+        slurm.submit(template={"min_slots": 30_000})
     with pytest.raises(DeniedByDrmsException, match="nodes only to administrators"):
         slurm.backend.machines(None)
     (short,) = slurm.backend.queues(["short"])
@@ -114,3 +117,87 @@ def test_a_job_is_followed_to_a_sibling_cluster(own_slurm):
     assert slurm.wait(long).reason is TerminationReason.CANCELLED
     with open_session() as session:
         assert outcome(session.run_job(sh("true")).wait_terminated(100)) == "DONE"
+
+
+def run_again_now(cluster, job):
+    """Slurm makes a requeued job wait two minutes."""
+    wait_until(lambda: job.get_state()[0] is JobState.REQUEUED, "the requeue")
+    update = ["scontrol", "update", f"JobId={job.job_id}", "StartTime=now"]
+    wait_until(lambda: cluster.admin(update, check=False).returncode == 0, "the job to be eligible")
+
+
+def test_a_job_runs_elsewhere_after_a_failed_prolog(private_cluster):
+    parameters = "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,nohold_on_prolog_fail"
+    settings = {"SchedulerParameters": parameters}
+    cluster = private_cluster("slurm-bare", prolog='[ "$SLURMD_NODENAME" != n1 ]', settings=settings)
+    with open_session() as session:
+        job = session.run_job(sh("echo $SLURMD_NODENAME $SLURM_RESTART_COUNT", queue_name="short"))
+        run_again_now(cluster, job)
+        assert outcome(job.wait_terminated(PATIENCE)) == "DONE"
+        assert job.read_output() == "n2 1\n"
+
+
+def test_a_job_is_queued_while_its_node_boots_and_runs_elsewhere_if_that_fails(private_cluster):
+    programs = dict.fromkeys(("SuspendProgram", "ResumeProgram"), "/bin/true")
+    times = {"SuspendTime": 9999, "SuspendTimeout": 1, "ResumeTimeout": 600}
+    cluster = private_cluster("slurm-bare", settings={**programs, **times})
+    cluster.stop_daemon("slurmd-n1")
+    update = ["scontrol", "update"]
+    cluster.admin([*update, "NodeName=n1", "State=POWER_DOWN"])
+    cluster.admin([*update, "NodeName=n2", "State=DRAIN", "Reason=later"])
+    show = ["scontrol", "show", "node", "n1"]
+    wait_until(lambda: "POWERED_DOWN" in cluster.admin(show).stdout, "the node to be off")
+    with open_session() as session:
+        job = session.run_job(sh("echo $SLURMD_NODENAME", queue_name="short"))
+        wait_until(lambda: job.get_state()[1] == "CONFIGURING", "the node to boot")
+        assert (job.get_state()[0], job.get_info().dispatch_time) == (JobState.QUEUED, None)
+        cluster.admin([*update, "NodeName=n1", "State=DOWN", "Reason=no boot"])
+        cluster.admin([*update, "NodeName=n2", "State=RESUME"])
+        run_again_now(cluster, job)
+        assert outcome(job.wait_terminated(PATIENCE)) == "DONE"
+        assert job.read_output() == "n2\n"
+
+
+@pytest.mark.parametrize("rerunnable", [False, True])
+def test_a_preempted_job_runs_again_only_if_it_is_rerunnable(private_cluster, rerunnable):
+    cluster = private_cluster("slurm-bare-strict", settings={"MinJobAge": 300, "KillWait": 2})
+    script = 'echo began; [ "$SLURM_RESTART_COUNT" ] || exec sleep 600'
+    with open_session() as session:
+        job = session.run_job(sh(script, queue_name="scavenger", exclusive=True, rerunnable=rerunnable))
+        next(job.tail())
+        show = ["squeue", "--noheader", f"--jobs={job.job_id}", "--Format=Requeue:"]
+        wait_until(lambda: int(cluster.admin(show).stdout) == rerunnable, "the script to forbid a requeue")
+        subprocess.run(["sbatch", "-purgent", "-o/dev/null", "--wrap=true"], check=True)
+        if rerunnable:
+            run_again_now(cluster, job)
+        assert outcome(job.wait_terminated(PATIENCE)) == ("DONE" if rerunnable else "FAILED PREEMPTED")
+        assert job.read_output().split() == ["began"] * (1 + rerunnable)
+
+
+RULES = """
+if job.time_limit == slurm.NO_VAL then return slurm.ESLURM_MISSING_TIME_LIMIT end
+if job.name == "silent" then return slurm.ERROR end
+if job.name == "odd" then return 2017 end
+if not job.work_dir:find("/scratch$") then slurm.log_user("Submit from scratch") return slurm.ERROR end
+"""
+
+
+def test_a_filters_refusal_is_one_try_in_the_sites_words(private_cluster, tmp_path, monkeypatch):
+    private_cluster("slurm-bare", submit_filter=RULES)
+    (tmp_path / "sbatch").write_text(f'#!/bin/sh\necho >>{tmp_path}/tries\nPATH=${{PATH#*:}} sbatch "$@"\n')
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    refusals = [
+        ({}, InvalidArgumentException, "^time_limit: .*Time limit specification required"),
+        ({"time_limit": "1m", "job_name": "silent"}, DeniedByDrmsException, "Unspecified error"),
+        ({"time_limit": "1m", "job_name": "odd"}, DeniedByDrmsException, "Invalid job id"),
+        ({"time_limit": "1m"}, DeniedByDrmsException, "Submit from scratch"),
+    ]
+    with open_session() as session:
+        for fields, kind, words in refusals:
+            with pytest.raises(kind, match=words):
+                session.run_job(sh("true", **fields))
+        assert (tmp_path / "tries").read_text() == "\n" * len(refusals)
+        (tmp_path / "scratch").mkdir()
+        job = session.run_job(sh("true", time_limit="1m", working_directory=tmp_path / "scratch"))
+        assert outcome(job.wait_terminated(PATIENCE)) == "DONE"

@@ -6,24 +6,27 @@ import pytest
 
 from drmaa2py.backend import (
     Action,
+    DeniedByDrmsException,
+    DrmCommunicationException,
     Handle,
     InvalidArgumentException,
     OutcomeUnknown,
     Target,
+    TryLaterException,
 )
-from drmaa2py_backends.slurm.hosts import compress_hosts, expand_hosts
-from drmaa2py_backends.slurm.submit import options
-from tests.backends.transcripts import Record
+from tests.backends.transcripts import Record, load, pick
 
-from .support import TableHost, backend_on, config, request
+from .support import TableHost, backend_on, failing, raised, request, sbatch_argv
 
+ERRORS = load(__file__, "errors")
+JOB = [Target(Handle("5"))]
 TAG = "d2p" + "0" * 18 + ".0.0"
 
 
 def added(template=None, **fields):
     """The options beyond those of a plain job."""
-    plain = options(request(tag=TAG))
-    return [word for word in options(request("true", template, tag=TAG, **fields)) if word not in plain]
+    plain = sbatch_argv(request(tag=TAG))
+    return [word for word in sbatch_argv(request("true", template, tag=TAG, **fields)) if word not in plain]
 
 
 def answering(stdout, status=0):
@@ -72,7 +75,7 @@ def test_a_name_is_never_read_as_an_expression_or_a_file(template):
         (
             {"gpus": 1},
             ["--gres=scratch:1", "--gres=gpu:v100:2"],
-            ["--gres=gpu:1,scratch:1", "--gres=gpu:v100:2"],
+            ["--gres=scratch:1", "--gres=gpu:v100:2"],
         ),
         ({"gpus": 1}, ["-G4"], ["--gpus=4"]),
         ({"gpus": 1}, ["--gres-flags=x"], ["--gres=gpu:1", "--gres-flags=x"]),
@@ -104,13 +107,6 @@ def test_a_native_dependency_adds_to_ours():
 def test_native_options_that_break_a_promise(native):
     with pytest.raises(InvalidArgumentException, match=r"^native_options: "):
         added(native_options=native.split())
-
-
-def test_thousands_of_machines_fit_one_argument():
-    names = {*(f"node{number:04}" for number in range(5000) if number != 7), "gpu9", "gpu10", "a0", "login"}
-    text = compress_hosts(names)
-    assert len(text) < 100
-    assert sorted(expand_hosts(text)) == sorted(names)
 
 
 @pytest.mark.parametrize(
@@ -151,22 +147,97 @@ def test_later_calls_reach_the_cluster_that_took_the_job(stdout):
     assert handle in backend.find(TAG)
 
 
-@pytest.mark.parametrize(
-    ("settings", "size", "top"),
-    [
-        ({}, 1000, 1000),
-        ({"MaxArraySize": 0}, 1, 0),
-        ({"SchedulerParameters": "bf_continue,max_array_tasks=50"}, 50, 1000),
-        ({"MaxArraySize": 4_000_001, "MaxJobCount": 10_000}, 9999, 4_000_000),
-    ],
-)
-def test_the_caps_on_arrays(settings, size, top):
-    traits = backend_on(TableHost(config(**settings))).describe()
-    assert (traits.max_array_size, traits.max_array_index) == (size, top)
-
-
 def test_outside_a_job_the_users_own_slurm_defaults_are_inherited():
     backend = backend_on(TableHost())
     assert backend.inheritable({"SLURM_ACCOUNT": "a", "SLURM_ARRAY_TASK_ID": "1"}) == {"SLURM_ACCOUNT": "a"}
     inside = {"SLURM_JOB_ID": "77", "SLURM_NTASKS": "2", "SLURM_CONF": "c", "TMPDIR": "/scratch/77"}
     assert backend.inheritable(inside) == {"SLURM_CONF": "c"}
+
+
+@pytest.mark.parametrize(
+    ("truth", "kind"),
+    [
+        *(
+            (truth, InvalidArgumentException)
+            for truth in (
+                *("No such partition", "No node has that much memory", "No such node", "Two nodes are named"),
+                *(
+                    "No such feature",
+                    "No such resource",
+                    "has no GPU",
+                    "No such reservation",
+                    "No such licence",
+                ),
+                *(
+                    "A malformed limit",
+                    "An unknown option",
+                    "A range of tasks",
+                    "Two exclusive memory options",
+                ),
+                *(
+                    "Accounts are enforced",
+                    "QOS is enforced",
+                    "Partition limits are enforced",
+                    "The top index",
+                ),
+            )
+        ),
+        ("A negative nice value", DeniedByDrmsException),
+        ("admits another group only", DeniedByDrmsException),
+        ("not admitted to r1", DeniedByDrmsException),
+        ("already has the three jobs allowed", TryLaterException),
+        ("The partition is DRAIN", TryLaterException),
+        ("The controller is down", DrmCommunicationException),
+        ("The controller is frozen", OutcomeUnknown),
+    ],
+)
+def test_recorded_refusals_of_sbatch(truth, kind):
+    record = pick(ERRORS, truth, "sbatch")
+    error = raised(failing("sbatch", record).submit, request())
+    assert type(error) is kind
+    assert (error.command[0], error.output) == ("sbatch", record.stderr.strip())
+
+
+@pytest.mark.parametrize(
+    ("stderr", "kind"),
+    [
+        (pick(ERRORS, "exceed MaxJobCount").stderr, TryLaterException),
+        (pick(ERRORS, "authentication daemon").stderr, DrmCommunicationException),
+        ("Slurm job queue full, sleeping and retrying", TryLaterException),
+        ("Rate limit exceeded, please retry later", TryLaterException),
+        ("Slurm backup controller in standby mode", DrmCommunicationException),
+        ("Unable to contact slurm controller (send failure)", OutcomeUnknown),
+        ("Unable to contact slurm controller (receive failure)", OutcomeUnknown),
+        ("Zero Bytes were transmitted or received", OutcomeUnknown),
+        (
+            "QOSMinGRES\nsbatch: error: Job violates accounting/QOS policy (job submit limit)",
+            DeniedByDrmsException,
+        ),
+        ("Batch job submission failed: MaxJobCount limit reached", TryLaterException),
+        ("Batch job submission failed: System submissions disabled", TryLaterException),
+        ("Batch job submission failed: Invalid time-min specification", InvalidArgumentException),
+        ("Batch job submission failed: Message receive failure", OutcomeUnknown),
+        ("Batch job submission failed: Requested operation is presently disabled", OutcomeUnknown),
+        ("Batch job submission failed: Unspecified error", OutcomeUnknown),
+        ("Batch job submission failed: Job dependency problem", InvalidArgumentException),
+        ("Something new about an option", InvalidArgumentException),
+    ],
+)
+def test_other_refusals_of_sbatch(stderr, kind):
+    backend = failing("sbatch", Record([], 1, "", f"sbatch: error: {stderr}\n"))
+    assert type(raised(backend.submit, request())) is kind
+
+
+def test_a_prerequisite_that_was_just_purged_is_worth_another_try():
+    refusal = Record([], 1, "", "sbatch: error: Batch job submission failed: Job dependency problem\n")
+    assert type(raised(failing("sbatch", refusal).submit, request(after_success=JOB))) is TryLaterException
+
+
+def test_options_that_sbatch_finds_at_odds_are_bad_input():
+    """The message is from the source of 26.05."""
+    said = (
+        "sbatch: fatal: You can not have --tres-per-task=cpu= and --cpus-per-task please use one or the other"
+    )
+    assert (
+        type(raised(failing("sbatch", Record([], 1, "", said)).submit, request())) is InvalidArgumentException
+    )

@@ -275,7 +275,7 @@ def test_native_options_replace_their_family_and_keep_the_tag(slurm):
 @pytest.mark.parametrize(
     ("template", "fields", "message"),
     [
-        ({"min_slots": 9}, {}, "^min_slots: no machine has 9 slots .partition batch"),
+        ({"min_slots": 9}, {}, "^min_slots: no machine has 9 slots .in the queue 'batch'"),
         ({"nodes": 3, "min_slots": 3, "queue_name": "short"}, {}, "^nodes: the job needs 3"),
         (
             {"queue_name": "short"},

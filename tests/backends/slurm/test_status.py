@@ -1,34 +1,27 @@
 """Reading squeue and sacct: recordings of 22.05, and the forms of later releases."""
 
 import random
-from datetime import timedelta
 
 import pytest
 
-from drmaa2py.backend import DrmCommunicationException, Handle, JobState, SlotInfo, Target
+from drmaa2py.backend import (
+    JobState,
+    SlotInfo,
+)
 from drmaa2py.backend import TerminationReason as Why
 from tests.backends.transcripts import load, pick
 
-from .support import TableHost, backend_on, cells, config, new_tag
+from .support import (
+    accounted,
+    cells,
+    new_tag,
+    queued,
+    read,
+    tasks,
+)
 
 OUTCOMES, STATES, ARRAYS = (load(__file__, name) for name in ("outcomes", "states", "arrays"))
 RUNNING = cells(next(record for record in STATES if record.truth == "Running."))[0]
-
-
-def queued(*rows, **options):
-    return backend_on(TableHost(rows=rows, **options)).query([])
-
-
-def accounted(*rows):
-    return backend_on(TableHost(rows=rows)).history([Target(Handle("1"))])
-
-
-def read(record):
-    return (queued if record.argv[0] == "squeue" else accounted)(*cells(record))
-
-
-def tasks(report):
-    return [index for run in report.indices for index in run]
 
 
 @pytest.mark.parametrize("command", ["squeue", "sacct"])
@@ -74,13 +67,6 @@ def test_verdicts(command, truth, job_id, reason):
 def test_squeue_keeps_high_exit_statuses(truth, status):
     (report,) = read(pick(OUTCOMES, truth, "squeue"))
     assert (report.reason, report.exit_status, report.signal) == (Why.EXITED, status, None)
-
-
-def test_usage_comes_from_accounting():
-    job, step = cells(pick(OUTCOMES, "spins for two seconds", "sacct"))
-    (report,) = accounted(job, {**step, "MaxRSS": "1.5M"}, {**step, "JobID": "29.0", "MaxRSS": "900K"})
-    assert (report.wallclock_time, report.cpu_time) == (timedelta(seconds=2), timedelta(seconds=1.443))
-    assert report.max_memory == 1536
 
 
 @pytest.mark.parametrize(
@@ -216,42 +202,9 @@ def test_a_heterogeneous_job_is_listed_by_its_parts():
     assert [report.job_id for report in read(pick(STATES, "heterogeneous"))] == ["126+1", "126+0"]
 
 
-def test_accounting_that_lags_says_nothing():
-    assert read(pick(STATES, "Suspended by an administrator", "sacct")) == []
-    (stale,) = cells(pick(ARRAYS, "All five tasks were cancelled"))
-    assert accounted(stale, {**stale, "JobID": "58_2", "State": "RUNNING"}) == []
-
-
-def test_no_accounting_means_no_command():
-    host = TableHost(config(AccountingStorageType="(null)"))
-    assert backend_on(host).history([Target(Handle("1"))]) == []
-    assert [argv[0] for argv in host.calls] == ["scontrol"]
-
-
 def test_the_tag_is_found_in_a_comment_that_a_site_added_to():
     tag = new_tag()
     assert [r.tag for r in queued({**RUNNING, "Comment": f"site: {tag};x"}, RUNNING)] == [tag, None]
-
-
-def test_banners_around_an_answer_do_no_harm():
-    (report,) = queued(RUNNING, spoil=lambda text: f"CLUSTER: lab\n42 | users\n{text}12 jobs today\n")
-    assert (report.job_id, report.state) == ("5", JobState.RUNNING)
-
-
-def test_an_answer_cut_anywhere_within_a_row_is_an_outage():
-    for kept in range(1000):
-        whole = []
-
-        def cut(text, kept=kept, whole=whole):
-            whole.append(text[:kept].endswith("\n"))
-            return text[:kept]
-
-        try:
-            queued(RUNNING, spoil=cut)
-        except DrmCommunicationException:
-            assert whole == [False]
-        else:
-            assert whole == [True]
 
 
 def test_mutated_rows_never_crash_the_parsers():
@@ -265,16 +218,3 @@ def test_mutated_rows_never_crash_the_parsers():
             row[field] = row[field][:at] + chance.choice(junk) + row[field][at + chance.randint(0, 2) :]
         for report in (*queued(row), *accounted(row)):
             assert report.state is not JobState.DONE or row["State"].startswith("COMPLETED")
-
-
-@pytest.mark.parametrize(
-    ("text", "target"),
-    [
-        ("12", Target(Handle("12"))),
-        ("12_0", Target(Handle("12"), (0,))),
-        ("12+1", Target(Handle("12+1"))),
-        *((text, None) for text in ("", "12.4", "12_", "12_[1-2]", "--all", "1,2", "١٢", "12\n")),
-    ],
-)
-def test_ids_from_outside(text, target):
-    assert backend_on(TableHost()).parse_id(text) == target

@@ -1,11 +1,14 @@
-"""Reading what squeue and sacct say about jobs."""
+"""Asking squeue about jobs, and reading its rows."""
 
+import contextlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 
 from drmaa2py.backend import (
+    DrmCommunicationException,
+    JobInfo,
     JobState,
     Report,
     SlotInfo,
@@ -15,21 +18,16 @@ from drmaa2py.backend import (
     parse_count,
     parse_epoch,
     parse_rows,
-    parse_size,
     signal_name,
 )
-from drmaa2py_backends.slurm import ids
-from drmaa2py_backends.slurm.hosts import expand_hosts
+from drmaa2py_backends.slurm.client import IDS, SlurmClient, expand_hosts, split_id
 
-QUEUE_FIELDS = (
+FIELDS = (
     *("JobArrayID", "State", "Reason", "exit_code", "RestartCnt", "PriorityLong", "UserName", "Partition"),
     *("NodeList", "AllocNodes", "NumCPUs", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit"),
     *("SiblingsActive", "StdOut", "Comment", "Name"),
 )
-HISTORY_FIELDS = (
-    *("JobID", "State", "Reason", "ExitCode", "User", "Partition", "NodeList", "AllocCPUS", "Submit"),
-    *("Start", "End", "ElapsedRaw", "Timelimit", "TotalCPU", "MaxRSS", "JobName", "SubmitLine"),
-)
+_SIBLINGS = FIELDS.index("SiblingsActive")
 
 # COMPLETING is missing, since it masks an outcome or a requeue.
 _LIVE_STATES = {
@@ -49,7 +47,7 @@ _VERDICTS = {
     "BOOT_FAIL": TerminationReason.NODE_FAILURE,
     "PREEMPTED": TerminationReason.PREEMPTED,
 }
-_ENDED_STATES = frozenset({"COMPLETED", "FAILED", *_VERDICTS})
+ENDED_STATES = frozenset({"COMPLETED", "FAILED", *_VERDICTS})
 _WAITING_STATES = (JobState.QUEUED, JobState.QUEUED_HELD, JobState.REQUEUED, JobState.REQUEUED_HELD)
 # Only a person can lift these, but may well: they also come when a limit is lowered under a waiting job.
 # InvalidAccount and InvalidQOS are missing, since they also show while the accounting daemon is away.
@@ -58,7 +56,7 @@ _BLOCKING = re.compile(
     r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+"
     r"|JobHoldMaxRequeue|.*fail.* requeued held"
 )
-_NO_VALUE = frozenset({"", "N/A", "n/a", "NONE", "None", "Unknown", "(null)", "None assigned"})
+NO_VALUE = frozenset({"", "N/A", "n/a", "NONE", "None", "Unknown", "(null)", "None assigned"})
 _LAUNCH_FAILURE = 53  # the "signal" in the error code 4021, for a script that was never started
 _UNLIMITED = timedelta(days=365)
 
@@ -68,17 +66,47 @@ _clock = lru_cache(4096)(parse_clock)
 _count = lru_cache(256)(parse_count)
 
 
-def parse_queue(rows: Iterable[Sequence[str]], cluster: str = "") -> list[Report]:
-    """From rows of `QUEUE_FIELDS`."""
-    return parse_rows(rows, lambda row: _queue_row(row, cluster))
+def own_jobs(client: SlurmClient, cluster: str) -> list[Report]:
+    """The user's jobs on a `Handle.cluster`, the recently ended ones too."""
+    return _listing(client, ["--me", "--states=all"], cluster)
 
 
-def _queue_row(row: Sequence[str], cluster: str) -> Report | None:
+def matching(client: SlurmClient, filter: JobInfo) -> list[Report]:
+    """All users' jobs, narrowed by as much of the filter as squeue takes."""
+    target = IDS.parse(filter.job_id) if filter.job_id else None
+    if filter.job_id and not target:
+        return []
+    narrowing = {
+        "--jobs": target and target.handle.job_id.partition("+")[0],
+        "--user": filter.job_owner,
+        "--partition": filter.queue_name,
+        # The default is the live jobs. Naming their states would miss those that a flag masks.
+        "--states": None if filter.job_state in (JobState.QUEUED, JobState.RUNNING) else "all",
+    }
+    options = [f"{option}={wanted}" for option, wanted in narrowing.items() if wanted]
+    return _listing(client, options, "", "Invalid job id", "Invalid user:")
+
+
+def _listing(client: SlurmClient, options: Sequence[str], cluster: str, *empty_if: str) -> list[Report]:
+    """A job that a federation has handed on shows as REVOKED, and its row comes from the cluster that has it."""
+    rows = client.on(cluster).squeue(options, FIELDS, *empty_if)
+    moved = {row[0]: row[_SIBLINGS].partition(",")[0] for row in rows if row[1] == "REVOKED"}
+    for sibling in set(moved.values()) - {"", "NA"}:
+        with contextlib.suppress(
+            DrmCommunicationException
+        ):  # a sibling that is down leaves its jobs as they were
+            theirs = client.on(sibling).squeue(options, FIELDS, *empty_if)
+            rows = [row for row in rows if moved.get(row[0]) != sibling]
+            rows += [row for row in theirs if moved.get(row[0]) == sibling]
+    return parse_rows(rows, lambda row: _parse_row(row, cluster))
+
+
+def _parse_row(row: Sequence[str], cluster: str) -> Report | None:
     (job, state, reason, code, restarts, priority, owner, queue, nodes, origin, cpus) = row[:11]
     submitted, start, end, used, limit, _, output, comment, name = row[11:]
     if state == "STOPPED" and _clock_has_stopped(start, end, used):
         return None
-    job_id, indices = ids.split(job)
+    job_id, indices = split_id(job)
     report = Report(
         job_id=job_id,
         indices=indices,
@@ -89,10 +117,10 @@ def _queue_row(row: Sequence[str], cluster: str) -> Report | None:
         name=name,
         owner=owner,
         queue=queue,
-        submission_machine=None if origin in _NO_VALUE else origin,
+        submission_machine=None if origin in NO_VALUE else origin,
         slots=_count(cpus),
         submitted=_instant(submitted),
-        time_limit=_time_limit(limit),
+        time_limit=parse_time_limit(limit),
     )
     if report.state in _WAITING_STATES:
         _add_wait(report, reason, held=priority == "0", restarted=bool(_count(restarts)))
@@ -100,20 +128,14 @@ def _queue_row(row: Sequence[str], cluster: str) -> Report | None:
             _instant(start) if reason == "BeginTime" else forecast(start, report.submitted)
         )
         return report
-    if nodes not in _NO_VALUE:  # a job that was cancelled while it waited shows a start too
+    if nodes not in NO_VALUE:  # a job that was cancelled while it waited shows a start too
         report.machines = machines_of(nodes, report.slots)
         report.started, report.wallclock_time = _instant(start), _clock(used)
-    if state in _ENDED_STATES:
-        _add_outcome(report, state, code, reason, _instant(end))
+    if state in ENDED_STATES:
+        add_outcome(report, state, code, reason, _instant(end))
         if state == "CANCELLED" and reason == "DependencyNeverSatisfied":
             report.reason = TerminationReason.DEPENDENCY
     return report
-
-
-def moved(rows: Iterable[Sequence[str]]) -> dict[str, str]:
-    """The jobs that a federation has handed to another cluster, and its name. Their rows here say no more."""
-    at = QUEUE_FIELDS.index("SiblingsActive")
-    return {row[0]: row[at].partition(",")[0] for row in rows if row[1] == "REVOKED" and row[at] != "NA"}
 
 
 def forecast(start: str, earliest: datetime | None) -> datetime | None:
@@ -136,7 +158,7 @@ def _add_wait(report: Report, reason: str, *, held: bool, restarted: bool) -> No
         report.state = _WAITING_STATES[held + 2 * restarted]
     elif report.sub_state == "CONFIGURING" and restarted:
         report.state = JobState.REQUEUED
-    if reason not in _NO_VALUE:
+    if reason not in NO_VALUE:
         report.annotation = reason
     if reason == "DependencyNeverSatisfied":
         report.reason = TerminationReason.DEPENDENCY
@@ -152,7 +174,7 @@ def _is_blocking(reason: str) -> bool:
     return bool(_BLOCKING.fullmatch(reason))
 
 
-def _add_outcome(report: Report, state: str, code: str, reason: str, end: datetime | None) -> None:
+def add_outcome(report: Report, state: str, code: str, reason: str, end: datetime | None) -> None:
     """The state decides, never the code: a cancelled job may show 0."""
     status, signal = _exit_code(code)
     report.state, report.finished = JobState.FAILED, end
@@ -164,7 +186,7 @@ def _add_outcome(report: Report, state: str, code: str, reason: str, end: dateti
         report.signal = signal_name(signal) if 1 < signal < 32 else None
     elif signal == _LAUNCH_FAILURE or not report.machines or (reason == "JobLaunchFailure" and not signal):
         report.reason = TerminationReason.START_FAILURE
-        report.annotation = "Slurm could not start the job" + ("" if reason in _NO_VALUE else f": {reason}")
+        report.annotation = "Slurm could not start the job" + ("" if reason in NO_VALUE else f": {reason}")
     elif signal:
         report.reason, report.signal = TerminationReason.SIGNALED, signal_name(signal)
     else:
@@ -182,7 +204,7 @@ def _exit_code(text: str) -> tuple[int, int]:
 
 
 @lru_cache(256)
-def _time_limit(text: str) -> timedelta | None:
+def parse_time_limit(text: str) -> timedelta | None:
     limit = parse_clock(text)
     return None if limit == _UNLIMITED else limit  # the backfill scheduler writes a year for no limit
 
@@ -196,52 +218,3 @@ def machines_of(nodes: str, slots: int | None) -> tuple[SlotInfo, ...]:
         names = [nodes]
     each = slots // len(names) if slots and names and slots % len(names) == 0 else None
     return tuple(SlotInfo(machine_name=name, slots=each) for name in names)
-
-
-def parse_history(rows: Iterable[Sequence[str]], cluster: str = "") -> list[Report]:
-    """The ended jobs among rows of `HISTORY_FIELDS`.
-
-    A live row is left out: of a job that the controller has forgotten, it is late or stale for good.
-    """
-    peaks: dict[str, int] = {}
-    ended, lagging = [], set()
-    for row in rows:
-        job, is_step, _ = row[0].partition(".")
-        if is_step:
-            peaks[job] = max(peaks.get(job, 0), parse_size(row[HISTORY_FIELDS.index("MaxRSS")], "B") or 0)
-        elif row[1].partition(" ")[0] in _ENDED_STATES:
-            ended.append(row)
-        elif "[" not in job:
-            lagging.add(job.partition("_")[0])
-    # The row of unstarted tasks may list one that did start, which only that task's own row corrects.
-    ended = [row for row in ended if "[" not in row[0] or row[0].partition("_")[0] not in lagging]
-    return parse_rows(ended, lambda row: _history_row(row, peaks, cluster))
-
-
-def _history_row(row: Sequence[str], peaks: Mapping[str, int], cluster: str) -> Report:
-    job, state, reason, code, owner, queue, nodes, cpus, submitted = row[:9]
-    start, end, elapsed, limit, cpu_time, _, name, command = row[9:]
-    job_id, indices = ids.split(job)
-    report = Report(
-        job_id=job_id,
-        indices=indices,
-        cluster=cluster,
-        state=None,
-        sub_state=state.partition(" ")[0],
-        tag=find_tag(command),
-        name=name if command else None,  # for some seconds a short job's row is a stub named "allocation"
-        owner=owner,
-        queue=queue,
-        slots=_count(cpus) or None,
-        submitted=_instant(submitted),
-        time_limit=_time_limit(limit),
-    )
-    if nodes not in _NO_VALUE:
-        report.machines, report.started = machines_of(nodes, report.slots), _instant(start)
-        report.wallclock_time, report.cpu_time = _clock(elapsed), _clock(cpu_time)
-        report.max_memory = peaks.get(job) or None
-    _add_outcome(report, state.partition(" ")[0], code, reason, _instant(end))
-    # A person's cancel reads "CANCELLED by 1001", and the reason is the last for which the job waited.
-    if state == "CANCELLED" and reason.startswith("Dependency") and not report.machines:
-        report.reason = TerminationReason.DEPENDENCY
-    return report
