@@ -78,7 +78,9 @@ class LocalBackend(Backend):
         return Traits(
             drms_name="local",
             version=f"{protocol.PROTOCOL}.0",
-            shell=ShellWords(job_id=job, array_id=job, index=task, task_id=f"{job}.{task}", slots=slots),
+            shell=ShellWords(
+                job_id=job, array_id=job, index=task, task_id=f"{job}.{task}", slots=slots, tracking="session"
+            ),
             fields=submit.FIELDS,
             actions=frozenset(Action),
             dependencies=Dependencies.ALL,

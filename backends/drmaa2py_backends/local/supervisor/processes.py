@@ -151,12 +151,12 @@ def send(pids: Iterable[int], number: int) -> int:
     return reached
 
 
-def send_once(group: int, pids: Iterable[int], number: int) -> None:
-    """Signal a group as one, so that no fork slips through, and then the processes that have left it."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        if group:
-            os.killpg(group, number)
+def send_once(leader: int, pids: Iterable[int], number: int) -> None:
+    """Signal the leader's group and those of these processes, each as one, so that no fork slips through."""
+    groups = [leader] if leader else []
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            if os.getpgid(pid) != group:
-                os.kill(pid, number)
+            groups.append(os.getpgid(pid))
+    for group in dict.fromkeys(groups):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)

@@ -109,7 +109,7 @@ class Runner:
         if run.termination:
             self._check_soon(now)
             return []
-        _kill_leftovers(run)
+        _kill_leftovers(run, result)
         return [run]
 
     def collect(self, now: float) -> list[Run]:
@@ -146,6 +146,8 @@ class Runner:
         return ended
 
 
-def _kill_leftovers(run: Run) -> None:
+def _kill_leftovers(run: Run, result: Record) -> None:
     """What a job leaves in the background would use slots that are no longer its own."""
-    processes.send_once(run.pid, (), signal.SIGKILL)
+    # The job script ends its command's own group, unless it was killed. Only then is it worth a search.
+    was_killed = "direct" not in run.job.spec and ("signal" in result or result["exit_status"] > 128)
+    processes.send_once(run.pid, processes.members([run])[run] if was_killed else (), signal.SIGKILL)
