@@ -68,13 +68,19 @@ class StepRun:
         """Write its files, now that its machines are chosen."""
         scheduler, own_id = self._scheduler, self.step_id
         words = ShellWords(
-            job_id=own_id, array_id=own_id, task_id=own_id, index="$((DRMAA2PY_NODE_RANK + 1))"
+            job_id=own_id,
+            array_id=own_id,
+            task_id=own_id,
+            index="$((DRMAA2PY_NODE_RANK + 1))",
+            tracking=scheduler.traits.shell.tracking,
         )
         # The script keeps the limits. It need not wait for a signal, as the backend reports who ended a step.
         traits = attrs.evolve(
             scheduler.traits, shell=words, time_limit_step=None, enforces_deadline=False, signal_lag=0
         )
-        files = generate.script_files(self._submission, traits, {}, [], remote=scheduler.host.is_remote)
+        files = generate.script_files(
+            self._submission, traits, {}, [], remote=scheduler.host.is_remote, umask=scheduler.host.umask()
+        )
         files[hosts := f"{self._base}.machines"] = "".join(f"{name}\n" for name in self.machines)
         scheduler.host.write({path: os.fsencode(text) for path, text in files.items()})
         ranking = (

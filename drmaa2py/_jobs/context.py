@@ -3,6 +3,7 @@
 from drmaa2py._forks import cached
 from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.rows import NativeJob
+from drmaa2py._jobs.status import Phase
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._site.scheduler import Scheduler
 
@@ -36,6 +37,20 @@ class Context:
         return self.scheduler.host.is_remote and places.sends_back(self.template)
 
     @cached
-    def prerequisites(self) -> dependencies.Prerequisites:
+    def failed_dependency(self) -> str | None:
+        """Why its prerequisites rule it out."""
+        return self._prerequisites.failure()
+
+    @cached
+    def awaits_prerequisites(self) -> bool:
+        """Whether `failed_dependency` may be about to change, since one has left the queue and has no outcome yet."""
+        if self.failed_dependency:
+            return False
+        return any(
+            job.status.phase in (Phase.LEFT_QUEUE, Phase.FETCHING) for job in self._prerequisites.unfinished()
+        )
+
+    @cached
+    def _prerequisites(self) -> dependencies.Prerequisites:
         """Those that its own table has. The script or the scheduler judges the rest."""
         return dependencies.within(self._native.table, self.template)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from drmaa2py._jobs import ids
 from drmaa2py._jobs.rows import JobEntry, Submission
-from drmaa2py._jobs.status import Phase
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import UnsupportedAttributeException
 from drmaa2py._model.templates import JobTemplate
@@ -54,12 +53,6 @@ class Prerequisites(NamedTuple):
 
     def unfinished(self) -> list[JobEntry]:
         return _unfinished(each for kind in self for each in kind)
-
-    def are_finishing(self) -> bool:
-        """Whether `failure` may be about to change, since one has left the queue and has no outcome yet."""
-        return not self.failure() and any(
-            job.status.phase in (Phase.LEFT_QUEUE, Phase.FETCHING) for job in self.unfinished()
-        )
 
     def for_scheduler(self, native: Dependencies) -> "Prerequisites":
         """Of those that it cannot judge, it only waits for the end."""

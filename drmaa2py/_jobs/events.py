@@ -105,7 +105,9 @@ class ReadRecord:
 
 @frozen
 class ReadAccounting:
-    pass
+    """Gather the scheduler's last word: its messages about the job, and with `history` its accounting."""
+
+    history: bool
 
 
 @frozen

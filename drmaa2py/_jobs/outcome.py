@@ -47,6 +47,16 @@ def has_ended_by_record(record: Record | None, template: JobTemplate) -> bool:
     return bool(record and record.finished and not (record.caught and template.rerunnable))
 
 
+def may_lack_messages(record: Record | None, report: Report | None) -> bool:
+    """Whether an ended job's script missed the scheduler's last lines.
+
+    A cgroup's kill for memory is told only after the script has gone.
+    """
+    if record is None or not record.takes_messages:
+        return False
+    return record.finished is None or (report is not None and report.reason is Reason.MEMORY_LIMIT)
+
+
 def decide(evidence: Evidence) -> Outcome | None:
     """None while it is too early to say. The strongest evidence comes first."""
     report, record = evidence.report, evidence.record

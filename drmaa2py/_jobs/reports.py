@@ -1,5 +1,6 @@
 """Which of a scheduler's reports is about which job."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
@@ -9,6 +10,8 @@ from drmaa2py._jobs.ownership import is_ours
 from drmaa2py._jobs.rows import JobEntry, NativeJob
 from drmaa2py._model.enums import FINAL_STATES
 from drmaa2py.backend import Report
+
+log = logging.getLogger("drmaa2py")
 
 
 def has_ended(report: Report | None) -> bool:
@@ -57,7 +60,10 @@ def match_all(jobs: Sequence[JobEntry], reports: Iterable[Report]) -> dict[JobEn
     """The report on each of these jobs that has one."""
     found, listed = dict[JobEntry, Report](), by_id(reports)
     for native in {job.native for job in jobs}:
-        found |= match(native, listed.get(native.handle.job_id, ()))
+        try:
+            found |= match(native, listed.get(native.handle.job_id, ()))
+        except Exception:  # it must cost no other job its report
+            log.exception("cannot read the scheduler's report on the job %s", native.handle.job_id)
     return {job: found[job] for job in jobs if job in found}
 
 

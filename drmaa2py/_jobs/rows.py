@@ -23,6 +23,15 @@ TASKS_PER_FOLDER = 500
 Listener = Callable[["JobEntry"], None]
 
 
+def tag(token: str, first: int, count: int) -> str:
+    """What a native job carries at the scheduler."""
+    return f"d2p{token}.{first}.{count}"
+
+
+def token_in(tag: str) -> str:
+    return tag.removeprefix("d2p").partition(".")[0]
+
+
 @define(kw_only=True)
 class Intent:
     """What one call asked for. It is on disk before the scheduler hears of it.
@@ -118,7 +127,7 @@ class Submission:
         return f"{self.table.job_folder}/{self.task_stem(n)}"
 
     def tag(self, first: int, count: int) -> str:
-        return f"d2p{self.intent.token}.{first}.{count}"
+        return tag(self.intent.token, first, count)
 
     def native_indices(self, count: int) -> range | None:
         """One task goes as a plain job, since not every scheduler has arrays of one."""

@@ -71,11 +71,15 @@ class JobStatus(NamedTuple):
     # The rest is evidence about an unfinished job.
     since: float = 0.0
     """When it entered its phase."""
+    exiting_since: float | None = None
+    """When it first became EXITING, which it stays however often it leaves the queue and is listed again."""
     report: Report | None = None
     polled_at: float = -math.inf
     record: Record | None = None
     record_read_at: float = -math.inf
+    record_unreadable_at: float = -math.inf
     accounting: Accounting = Accounting.NOT_ASKED
+    accounted_at: float = -math.inf
     started: datetime | None = None
     reported_started: bool = False
     """The scheduler, and not only the record, has told of a start."""

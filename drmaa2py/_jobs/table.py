@@ -1,8 +1,10 @@
 """The one owner of job state."""
 
 import bisect
+import itertools
 import json
 import logging
+import operator
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -25,6 +27,7 @@ Change = tuple[Sequence[JobEntry], Event]
 Effects = dict[Effect, list[JobEntry]]
 
 _NEW = JobStatus()
+_NATIVE = operator.attrgetter("native")
 
 
 class JobTable(ForkSafe):
@@ -89,16 +92,16 @@ class JobTable(ForkSafe):
         """Advance the jobs, and return what must now be done for them. A fault stops only the jobs that it is about."""
         effects: Effects = {}
         with self.lock:
-            now = time.monotonic()
+            now, contexts = time.monotonic(), dict[NativeJob, Context]()
             for jobs, event in changes:
-                self._apply(jobs, event, now, effects)
+                for native, alike in itertools.groupby(jobs, _NATIVE):
+                    context = contexts.get(native) or contexts.setdefault(native, Context(native, now))
+                    self._apply(alike, event, context, effects)
         return effects
 
-    def _apply(self, jobs: Sequence[JobEntry], event: Event, now: float, effects: Effects) -> None:
-        native = shared = None
+    def _apply(self, jobs: Iterable[JobEntry], event: Event, context: Context, effects: Effects) -> None:
+        shared = None  # tasks that had one status have one again
         for job in jobs:
-            if job.native is not native:
-                native, shared, context = job.native, None, Context(job.native, now)
             while True:  # it repeats only if a signal handler has changed the job meanwhile
                 if job.status is not shared:
                     shared = job.status

@@ -151,8 +151,11 @@ def _was_requeued(status: JobStatus) -> bool:
 def _in_queue(status: JobStatus, now: float) -> JobStatus:
     """With the phase of a job that the scheduler still holds."""
     record = status.last_attempt
-    phase = Phase.EXITING if status.cancel_sent or (record and record.finished) else Phase.ACTIVE
-    return status if phase is status.phase else status._replace(phase=phase, since=now)
+    if not (status.cancel_sent or (record and record.finished)):
+        is_same = status.phase is Phase.ACTIVE
+        return status if is_same else status._replace(phase=Phase.ACTIVE, since=now, exiting_since=None)
+    since = status.exiting_since or now
+    return status._replace(phase=Phase.EXITING, since=since, exiting_since=since)
 
 
 def _while_in_queue(status: JobStatus, context: Context) -> Step:
@@ -198,7 +201,7 @@ def _due_cancel(status: JobStatus, context: Context) -> SendCancel | None:
 def _unrunnable(status: JobStatus, context: Context) -> SendCancel | None:
     """The cancel for a job that can never run, or may run no longer."""
     judged_here = context.scheduler.traits.dependencies < Dependencies.ALL and status.state in QUEUED_STATES
-    if judged_here and (why := context.prerequisites.failure()):
+    if judged_here and (why := context.failed_dependency):
         return SendCancel(TerminationReason.DEPENDENCY, why)
     if status.report and status.report.reason and not status.report.blocked:
         return SendCancel(status.report.reason, status.report.annotation)
@@ -232,17 +235,18 @@ def _left_queue(status: JobStatus, event: Polled, context: Context) -> Step:
 def _record_read(status: JobStatus, event: RecordRead, context: Context) -> Step:
     if status.phase is Phase.FETCHING or event.started < status.record_read_at:
         return status, ()
-    before, status = status.phase, _with_record(status, event)
-    if before is Phase.LEFT_QUEUE:  # an earlier read may have missed the record's last line
+    earlier, status = status.record, _with_record(status, event)
+    if status.phase is Phase.LEFT_QUEUE:  # an earlier read may have missed the record's last line
         return _conclude(status, context) if event.started >= status.since else (status, ())
     status = _in_queue(status, context.now)
-    return status, [PollAt(context.now + END_DELAY)] if status.phase is Phase.EXITING else ()
+    has_exited = status.phase is Phase.EXITING and status.record is not earlier
+    return status, [PollAt(context.now + END_DELAY)] if has_exited else ()
 
 
 def _with_record(status: JobStatus, event: RecordRead) -> JobStatus:
     record, earlier = event.record, status.record
-    if event.readable or has_ended(status.report):  # an unreadable record is not a missing one
-        status = status._replace(record_read_at=event.started)
+    unreadable_at = status.record_unreadable_at if event.readable else event.started
+    status = status._replace(record_read_at=event.started, record_unreadable_at=unreadable_at)
     if record is None or record == earlier:
         return status
     has_begun = record.attempt > max(status.requeued_attempts, earlier.attempt if earlier else 0)
@@ -253,7 +257,7 @@ def _with_record(status: JobStatus, event: RecordRead) -> JobStatus:
 def _accounted(status: JobStatus, event: Accounted, context: Context) -> Step:
     if status.accounting is not Accounting.ASKING or event.started < status.since:
         return status, ()
-    status, report = status._replace(accounting=Accounting.ASKED), event.report
+    status, report = status._replace(accounting=Accounting.ASKED, accounted_at=event.started), event.report
     if report and not _denies_the_start(report, status):
         if not has_ended(report):
             return _polled(status, Polled(report, max(event.started, status.polled_at)), context)
@@ -271,9 +275,11 @@ def _conclude(status: JobStatus, context: Context) -> Step:
     """For a job that has left the queue, and whose record has been read since."""
     if status.accounting is Accounting.ASKING:
         return status, ()
-    if status.accounting is Accounting.NOT_ASKED and _needs_accounting(status, context):
-        return status._replace(accounting=Accounting.ASKING), [ReadAccounting()]
-    if not (status.record or status.cancel) and context.has_record and context.prerequisites.are_finishing():
+    if status.accounting is Accounting.NOT_ASKED:
+        history = _needs_accounting(status, context)
+        if history or outcome.may_lack_messages(status.last_attempt, status.report):
+            return status._replace(accounting=Accounting.ASKING), [ReadAccounting(history)]
+    if not (status.record or status.cancel) and context.has_record and context.awaits_prerequisites:
         return _undecided(status, context)  # their outcomes may be the reason for its end
     return _decide(status, context, patient=_is_patient(status, context))
 
@@ -295,7 +301,9 @@ def _is_patient(status: JobStatus, context: Context) -> bool:
     read_at = status.record_read_at if context.has_record else context.now
     if has_ended(status.report):
         return read_at - status.since < grace / 4
-    return min(read_at, status.polled_at) - status.since < grace
+    asked_at = status.accounted_at if status.accounting is Accounting.ASKED else context.now
+    # A record that cannot be read is not a missing one.
+    return min(read_at, status.polled_at, asked_at) - max(status.since, status.record_unreadable_at) < grace
 
 
 def _decide(status: JobStatus, context: Context, *, patient: bool) -> Step:
@@ -304,7 +312,7 @@ def _decide(status: JobStatus, context: Context, *, patient: bool) -> Step:
         report=status.report if has_ended(status.report) else None,
         record=status.last_attempt,
         cancel=status.cancel,
-        failed_dependency=context.prerequisites.failure(),
+        failed_dependency=context.failed_dependency,
         has_record=context.has_record,
         patient=patient,
     )

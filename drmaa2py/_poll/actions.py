@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from drmaa2py._jobs import ids, reports
+from drmaa2py._jobs import ids, outcome, reports
 from drmaa2py._jobs.events import (
     Accounted,
     Effect,
@@ -29,7 +29,7 @@ from drmaa2py._poll.work_queue import WorkQueue
 from drmaa2py._site.host import HostUnreachable
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.job_folder import ChangeLogs, JobFolder
-from drmaa2py.backend import Action
+from drmaa2py.backend import Action, Report
 
 log = logging.getLogger("drmaa2py")
 
@@ -74,7 +74,7 @@ class Actions:
             case ReadRecord(later=True):
                 self._late_records.update(dict.fromkeys(jobs))
             case ReadAccounting():
-                self._accounting.put(functools.partial(self._read_accounting, jobs))
+                self._accounting.put(functools.partial(self._read_accounting, effect, jobs))
             case SendCancel():
                 self._cancels.put(functools.partial(self._cancel, effect, jobs))
             case Fetch():
@@ -105,19 +105,27 @@ class Actions:
         except Drmaa2Exception as error:
             log.info("could not end some jobs, and will try again: %s", error)
 
-    def _read_accounting(self, jobs: list[JobEntry]) -> None:
-        assert self._scheduler.accounting
-        started = time.monotonic()
+    def _read_accounting(self, effect: ReadAccounting, jobs: list[JobEntry]) -> None:
+        started, changes = time.monotonic(), list[Change]([(jobs, WorkerStopped())])
         try:
-            found = reports.match_all(jobs, self._scheduler.accounting.history(ids.targets(jobs)))
+            with contextlib.suppress(DrmCommunicationException):  # a later poll leads here again
+                found = self._history(jobs) if effect.history else {}
+                ends = ((job, found.get(job) or job.status.report) for job in jobs)
+                killed = [job for job, end in ends if outcome.may_lack_messages(job.status.last_attempt, end)]
+                changes = self._folder.copy_messages(killed)
+                changes += [([job], Accounted(found.get(job), started)) for job in jobs]
+        finally:
+            self._report(changes)
+
+    def _history(self, jobs: list[JobEntry]) -> dict[JobEntry, Report]:
+        assert self._scheduler.accounting
+        try:
+            return reports.match_all(jobs, self._scheduler.accounting.history(ids.targets(jobs)))
         except HostUnreachable:  # the accounting is there, and may change the outcome
-            self._report([(jobs, WorkerStopped())])
-            return
-        except Exception as error:
-            level = logging.INFO if isinstance(error, Drmaa2Exception) else logging.WARNING
-            log.log(level, "no accounting from %s: %r", self._scheduler.url, error)
-            found = {}
-        self._report([([job], Accounted(found.get(job), started)) for job in jobs])
+            raise
+        except Drmaa2Exception as error:
+            log.info("no accounting from %s: %s", self._scheduler.url, error)
+            return {}
 
     def _fetch(self, effect: Fetch, job: JobEntry) -> None:
         from drmaa2py._store import staging  # it loads tarfile
@@ -125,8 +133,8 @@ class Actions:
         try:
             with contextlib.suppress(DrmCommunicationException):  # a later poll leads here again
                 host, results = self._scheduler.host, staging.results_of(job)
-                if outcome := staging.with_results(host, results, effect.outcome, patient=effect.patient):
-                    _finish(job.table, [job], outcome)
+                if final := staging.with_results(host, results, effect.outcome, patient=effect.patient):
+                    _finish(job.table, [job], final)
                 if job.status.state is JobState.DONE:
                     self._folder.remove_result_archive(job)
         finally:
@@ -139,15 +147,15 @@ class Actions:
             self._worker_done()
 
 
-def _finish(table: JobTable, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
+def _finish(table: JobTable, jobs: Sequence[JobEntry], decided: Outcome) -> None:
     """A fault in one job's data keeps no other from finishing. What fails is tried again after the next poll."""
     try:
-        table.finish(jobs, outcome)
+        table.finish(jobs, decided)
     except Exception:
         if len(jobs) == 1:
             log.exception("cannot store the outcome of the job %s", jobs[0].native.handle.job_id)
         for job in jobs if len(jobs) > 1 else ():
-            _finish(table, [job], outcome)
+            _finish(table, [job], decided)
 
 
 def _by_submission(changes: Iterable[Change]) -> Iterator[tuple[JobTable, list[Change]]]:

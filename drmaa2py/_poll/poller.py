@@ -66,7 +66,8 @@ class Poller(ForkSafe):
         self._interval = PollInterval(
             self.scheduler.settings.poll_interval, time.monotonic(), remote=self.scheduler.host.is_remote
         )
-        self._running = self._idle = self._has_run = False
+        self._thread: threading.Thread | None = None
+        self._idle = self._has_run = False
         self._polled_at = self._warned_at = -math.inf
         self._failure: Exception | None = None
         self._listening = True
@@ -116,9 +117,15 @@ class Poller(ForkSafe):
             if table not in self._watched or table.stale_since or self._idle:
                 self._watched.add(table)
                 self._wakes.put(None)
-            if not self._running:
-                threading.Thread(target=self._run, name="drmaa2py-poller", daemon=True).start()
-                self._running = True
+            if self._thread is None:  # it is set first, so that a signal handler starts no second one
+                self._thread = thread = threading.Thread(
+                    target=self._run, name="drmaa2py-poller", daemon=True
+                )
+                try:
+                    thread.start()
+                except BaseException:
+                    self._thread = None
+                    raise
 
     def submitted(self, native: NativeJob, *, held: bool) -> None:
         """The scheduler has just accepted it."""
@@ -212,11 +219,13 @@ class Poller(ForkSafe):
             while not self._wakes.empty():
                 self._wakes.get()
             with self._lock:
+                if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
+                    return
                 self._idle = not (tables := self._busy_tables())
                 if tables:
                     busy_at = time.monotonic()
                 elif time.monotonic() - busy_at > _LINGER_SECONDS:
-                    self._running = False
+                    self._thread = None
                     self._watched.clear()
                     return
             try:

@@ -9,7 +9,7 @@ import attrs
 
 from drmaa2py._jobs import reports
 from drmaa2py._jobs.ownership import is_ours
-from drmaa2py._jobs.rows import NativeJob
+from drmaa2py._jobs.rows import NativeJob, token_in
 from drmaa2py._jobs.status import JobStatus
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._poll import commands
@@ -92,7 +92,7 @@ def _orphans(tables: Sequence[JobTable], answer: Sequence[Report]) -> Iterator[H
     for report in answer:
         if not report.tag or reports.has_ended(report):
             continue
-        token = report.tag.removeprefix("d2p").partition(".")[0]
+        token = token_in(report.tag)
         for table in tables:
             with table.lock:
                 submission = table.submissions.get(token)

@@ -8,12 +8,10 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from drmaa2py._jobs.record import Record
 from drmaa2py._jobs.rows import Submission
-from drmaa2py._model.enums import TerminationReason
 from drmaa2py._script.text import assignments
 from drmaa2py._shell import fragment, quote
-from drmaa2py.backend import Host, Report, ShellWords
+from drmaa2py.backend import Host, ShellWords
 
 
 class Files(NamedTuple):
@@ -36,13 +34,6 @@ def paths(submission: Submission) -> list[str]:
 
 def settings(words: ShellWords) -> dict[str, object]:
     return {"memory_message": words.memory_message, "time_message": words.time_message}
-
-
-def may_be_missing(record: Record | None, report: Report | None) -> bool:
-    """Of a job that has ended. A cgroup's kill for memory is told only after the script has gone."""
-    if record is None or not record.takes_messages:
-        return False
-    return record.finished is None or (report is not None and report.reason is TerminationReason.MEMORY_LIMIT)
 
 
 def copy(host: Host, words: ShellWords, jobs: Sequence[Files]) -> None:

@@ -32,7 +32,7 @@ def reap(jobs: Sequence[JobEntry]) -> None:
         table.apply([([job], Reaped(job.status.state)) for job in jobs if job.status.state])
         return
     submission = jobs[0].submission
-    with table.io_lock:
+    with table.reap_lock:
         jobs = [job for job in jobs if not job.status.reaped]
         last = bool(jobs) and submission.reaped + len(jobs) == submission.intent.count
         _forget(table, submission, jobs, last=last)

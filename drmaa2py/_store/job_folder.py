@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from drmaa2py._jobs import places
 from drmaa2py._jobs.events import RecordRead
+from drmaa2py._jobs.info import job_places
 from drmaa2py._jobs.record import parse_record
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._jobs.table import Change, JobTable
@@ -20,6 +21,11 @@ _MAX_READ = 1 << 20
 
 def claim_path(submission: Submission, first: int) -> str:
     return f"{submission.task_path(first)}.claim"
+
+
+def _shared_files(submission: Submission) -> list[str]:
+    """Those that all its jobs use: the script, the variables, what is staged in, and the scheduler's messages."""
+    return [submission.path + ending for ending in (".sh", ".env", ".in")] + messages.paths(submission)
 
 
 class JobFolder:
@@ -48,6 +54,20 @@ class JobFolder:
             ([job], RecordRead(parse_record(data), started)) for job, data in zip(jobs, found, strict=True)
         ]
 
+    def copy_messages(self, jobs: Sequence[JobEntry]) -> list[Change]:
+        """Add the scheduler's last lines to the jobs' error streams. Their records may then tell of a limit."""
+        files = [
+            messages.Files(
+                messages.path(job.submission, job.native.first, len(job.native.jobs)),
+                f"{job.path}.rec",
+                job_places(job).error,
+            )
+            for job in jobs
+        ]
+        if files:
+            messages.copy(self._host, self._scheduler.traits.shell, files)
+        return self.read_records(jobs)
+
     def remove_environment(self, submission: Submission) -> None:
         """The inherited variables, once no job needs them."""
         if submission.intent.has_record and not self._scheduler.traits.carries_environment:
@@ -56,9 +76,7 @@ class JobFolder:
 
     def remove_inputs(self, submission: Submission) -> None:
         """Of a submission that is rolled back. Its claims stay, to keep any late job from running."""
-        self._remove(
-            [submission.path + ending for ending in (".sh", ".env", ".in")] + messages.paths(submission)
-        )
+        self._remove(_shared_files(submission))
 
     def remove_result_archive(self, job: JobEntry) -> None:
         self._remove([places.result_archive(job.path)])
@@ -71,8 +89,7 @@ class JobFolder:
             paths += [places.result_archive(job.path) for job in jobs]
         if last:
             base, table = submission.path, submission.table
-            paths += [base + ending for ending in (".sh", ".env", ".claim", ".notes", ".ranks", ".in")]
-            paths += messages.paths(submission)
+            paths += [base + ending for ending in (".claim", ".notes", ".ranks")] + _shared_files(submission)
             paths += [] if submission.keeps_records else [base]
             paths += [] if table.live else [f"{table.job_folder}/{_CHANGE_LOG}"]
         with contextlib.suppress(DrmCommunicationException):  # they then go with the session

@@ -32,8 +32,8 @@ class SessionTable(JobTable):
 
     def _reset(self) -> None:
         super()._reset()
-        self.io_lock = threading.RLock()
-        """For reading the journal, and for a change that depends on what it says."""
+        self._read_lock, self.reap_lock = threading.RLock(), threading.RLock()
+        """One thread at a time reads the journal, and one reaps. Either may then take `lock`."""
 
     # Writing.
 
@@ -109,9 +109,10 @@ class SessionTable(JobTable):
             self.refresh(0 if self.destroyed else max_age or 0)
 
     def refresh(self, max_age: float = 0) -> None:
-        if time.monotonic() - self._read_at < max_age:
+        # Only a signal handler comes here holding `lock`, for which another reader may be waiting.
+        if time.monotonic() - self._read_at < max_age or self.lock._is_owned():  # type: ignore[attr-defined]
             return
-        with self.io_lock, _files.storing(self._journal.folder, "read"):
+        with self._read_lock, _files.storing(self._journal.folder, "read"):
             read_at, was_destroyed = time.monotonic(), self.destroyed
             self.destroyed = not self.session.exists()
             if self.destroyed and not was_destroyed:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from drmaa2py._jobs.ids import default_name, reduced_name
+from drmaa2py._jobs.rows import tag
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
     Drmaa2Exception,
@@ -49,7 +50,7 @@ def _request(scheduler: Scheduler, template: JobTemplate) -> Request:
         template=template,
         script=f"#!{scheduler.shell}\nexit 0\n",
         name=reduced_name(default_name(template)),
-        tag=f"d2p{new_token()}.0.1",
+        tag=tag(new_token(), 0, 1),
         environment=inherited_environment(scheduler, template) if carried else {},
         notes="/dev/null",
         time_limit=time_limit(template),

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -143,6 +144,16 @@ def test_a_report_with_a_value_of_the_wrong_type_touches_no_other_job(session, s
     assert "cannot follow jobs" not in caplog.text
 
 
+def test_a_faulty_row_of_accounting_costs_no_other_job_its_own(session, scripted):
+    odd, other = session.run_job(JOB), session.run_job(JOB)
+    with scripted.hanging("status") as has_begun:
+        has_begun()
+        scripted.show(odd.job_id, indices=3)
+        for job in (odd, other):
+            scripted.forget(job.job_id, TerminationReason.MEMORY_LIMIT)
+    assert reason(other) is TerminationReason.MEMORY_LIMIT
+
+
 def test_sessions_share_their_polls_whatever_their_state_folders(open_session, scripted, clock, tmp_path):
     jobs = [open_session(state_dir=tmp_path / str(number)).run_job(JOB) for number in range(12)]
     with scripted.hanging("status") as has_begun:
@@ -222,6 +233,27 @@ def test_a_signal_handler_can_cancel_wherever_it_interrupts_a_submission(
         TerminationReason.CANCELLED
     }
     assert not caplog.text
+
+
+def test_a_signal_handler_does_not_wait_for_a_reader_of_the_journal_that_waits_for_its_thread(
+    session, scripted, in_thread
+):
+    job, table = session.run_job(JOB), session._table
+    reading, read = threading.Event(), table._journal.read
+
+    def read_a_new_entry():
+        reading.set()
+        yield from [({"op": "pinned", "token": job._entry.submission.intent.token}, ""), *read()]
+
+    def interrupted_thread():
+        with table.lock:
+            table._journal.read = read_a_new_entry
+            in_thread(table.refresh)
+            reading.wait()
+            session.terminate_all()
+
+    in_thread(interrupted_thread).result(PATIENCE)
+    assert scripted.cancelled == [job.job_id]
 
 
 def in_child(function):

@@ -149,3 +149,46 @@ def test_stored_events_give_the_same_in_any_order(new_job, order):
     for at in (*order, *order):
         job.apply(stored[at])
     assert (job.entry.status.state, job.entry.status.usage) == (S.DONE, {"slots": 2})
+
+
+def leave_queue(job, record=None, *, readable=True):
+    """A poll leaves the job out, and its record is read. Returns the effects."""
+    job.apply(events.Polled(None, job.tick()))
+    return job.apply(events.RecordRead(record, job.tick(), readable))
+
+
+def test_a_job_is_not_lost_on_an_answer_of_accounting_from_before_the_grace_period(new_job):
+    job = new_job()
+    assert leave_queue(job) == [events.ReadAccounting(history=True)]
+    asked_at = job.tick()
+    for _ in range(10):
+        assert leave_queue(job) == []
+    job.apply(events.Accounted(None, asked_at))
+    assert not job.entry.status.finished
+    leave_queue(job)
+    job.apply(events.Accounted(None, job.tick()))
+    assert job.entry.status.state is S.UNDETERMINED
+
+
+def test_the_grace_period_does_not_run_while_the_record_cannot_be_read(new_job):
+    job = new_job()
+    for readable in [False] * 10 + [True]:
+        leave_queue(job, readable=readable)
+        job.apply(events.Accounted(None, job.tick()))
+    assert not job.entry.status.finished
+
+
+def test_a_record_that_has_not_changed_asks_for_no_poll(new_job):
+    job = new_job()
+    assert job.apply(events.RecordRead(parse_record(START + SUCCESS), job.tick()))
+    assert not job.apply(events.RecordRead(parse_record(START + SUCCESS), job.tick()))
+
+
+def test_polls_back_off_for_a_cancelled_job_that_only_accounting_lists(new_job):
+    job, delays = new_job(), []
+    job.apply(events.ControlSent(Action.TERMINATE, job.tick()))
+    for _ in range(3):
+        leave_queue(job)
+        (poll,) = job.apply(events.Accounted(Report(job_id="1", state=S.RUNNING), job.tick()))
+        delays.append(poll.at - job.now)
+    assert delays == [3, 6, 9]
