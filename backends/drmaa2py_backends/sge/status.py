@@ -29,8 +29,9 @@ TAG_KEY = "drmaa2py_tag"
 
 _WAITS_FOR_JOBS = "it waits for other jobs"
 _IN_ERROR = "Grid Engine keeps it in the error state until `qmod -cj` clears that"
+_SET_JOB_DIR = "; set job_dir (or DRMAA2PY_JOB_DIR) to a folder that execution hosts can write to"
 # The job's script would have failed on these, had it been started.
-_OWN_FAULT = "can't chdir to|can't open output file|as stdout_path"
+_OWN_FAULTS = {"can't chdir to": "", "can't open output file": _SET_JOB_DIR, "as stdout_path": _SET_JOB_DIR}
 _IDS_IN_ONE_WORD = 10_000  # Linux allows 128 KiB.
 # What the command line says replaces a default. To qstat 8.1.9, a lone comma is an empty list.
 _NO_FILTER = {"-q": ",", "-l": ",", "-pe": ",", "-U": ",", "-g": "d"}
@@ -97,11 +98,17 @@ def add_details(reports: Iterable[Report], details: Sequence[Report]) -> None:
         if job := jobs.get(report.job_id):
             report.tag, report.submitted = report.tag or job.tag, report.submitted or job.submitted
         said = errors.get((report.job_id, report.indices[0].start if report.indices else 1))
-        if not (report.blocked and said):
-            continue
-        if report.tag and re.search(_OWN_FAULT, said):
-            report.blocked, report.reason = False, TerminationReason.START_FAILURE
-        report.annotation = f"{_IN_ERROR if report.blocked else 'Grid Engine could not start it'}: {said}"
+        if report.blocked and said:
+            _explain_error(report, said)
+
+
+def _explain_error(report: Report, said: str) -> None:
+    advice = next((advice for words, advice in _OWN_FAULTS.items() if words in said), None)
+    if report.tag and advice is not None:
+        report.blocked, report.reason = False, TerminationReason.START_FAILURE
+        report.annotation = f"Grid Engine could not start it: {said}{advice}"
+    else:
+        report.annotation = f"{_IN_ERROR}: {said}"
 
 
 def parse_listing(result: Result) -> list[Report]:
