@@ -109,8 +109,7 @@ def possibly_stranded(reports: Sequence[Report]) -> dict[str, Sequence[str]]:
 
 
 def _read(client: PbsClient, records: dict[str, Record]) -> list[Report]:
-    reports = parse_reports(records, datetime.now(timezone.utc), has_history=client.server.has_history)
-    return [report for report in reports if not report.only_if_unstarted]
+    return parse_reports(records, datetime.now(timezone.utc), has_history=client.server.has_history)
 
 
 def parse_reports(records: dict[str, Record], now: datetime, *, has_history: bool) -> list[Report]:

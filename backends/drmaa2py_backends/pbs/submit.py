@@ -95,8 +95,10 @@ def options(request: Request, *, tag_in_name: bool) -> Iterator[Option]:
     else:
         yield from (["-N", request.name], ["-l", f"software={request.tag}"])
     yield from (["-j", "oe"], ["-o", _messages(request)])
-    # An array must be rerunnable. The script keeps a subjob from running twice unless the template allows it.
-    yield ["-r", "y" if template.rerunnable or request.indices else "n"]
+    # An array must be rerunnable. Another job keeps the site's default, so that PBS can requeue it until its
+    # command begins. The script sees to it that no command runs twice unless the template allows it.
+    if template.rerunnable or request.indices:
+        yield ["-r", "y"]
     if request.indices:
         throttle = f"%{request.max_parallel}" if request.max_parallel else ""
         yield ["-J", format_range(request.indices) + throttle]

@@ -42,7 +42,7 @@ def hosts(**free):
 def test_a_plain_job_costs_one_command():
     made = backend(says("qsub", "7.pbshost\n"))
     assert made.submit(request()) == Handle("7.pbshost")
-    expected = f"qsub -f -N align -l software={TAG} -j oe -o /dev/null -r n -m n -l select=1:ncpus=1 --"
+    expected = f"qsub -f -N align -l software={TAG} -j oe -o /dev/null -m n -l select=1:ncpus=1 --"
     assert made.host.calls == [[*expected.split(), "/bin/sh", "-c", SCRIPT]]
 
 
@@ -67,7 +67,7 @@ def test_a_plain_job_costs_one_command():
             "-l select=1:ncpus=1:host=b+1:ncpus=1:host=c -l place=scatter",
         ),
         ({"queue_name": "short"}, {}, "-q short"),
-        ({"queue_name": "short", "reservation_id": "R12.pbshost"}, {}, "-r n -q R12 -m"),
+        ({"queue_name": "short", "reservation_id": "R12.pbshost"}, {}, "/dev/null -q R12 -m"),
         ({"start_time": datetime(2030, 1, 1, 12, 0, 0, 1, TOKYO)}, {}, "-a 203001010300.01"),
         ({"priority": -5}, {}, "-p -5"),
         ({"accounting_id": "lab7"}, {}, "-A lab7"),
@@ -150,7 +150,7 @@ def test_machines_are_listed_again_only_before_a_refusal():
 def test_native_options_replace_their_family_and_keep_the_tag():
     native = ["-lnodes=9:ppn=99,walltime=5", "-N", "mine", "-W", "group_list=a,b,umask=22", "-v", "A=1,B=2"]
     assert options({"min_slots": 99}, time_limit=60, native_options=native) == (
-        f" -l software={TAG} -j oe -o /dev/null -r n -m n "
+        f" -l software={TAG} -j oe -o /dev/null -m n "
         "-l nodes=9:ppn=99 -l walltime=5 -N mine -W group_list=a,b -W umask=22 -v A=1,B=2 "
     )
 
