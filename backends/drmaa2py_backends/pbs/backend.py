@@ -102,7 +102,6 @@ class PbsBackend(CommandBackend):
 
     def describe(self) -> Traits:
         server = self.client.server
-        # No `time_limit_step`: without history nothing would tell a kill at the limit from any other.
         return evolve(
             super().describe(),
             cluster=server.name,
@@ -110,6 +109,8 @@ class PbsBackend(CommandBackend):
             dependencies=Dependencies.ENDED,
             max_array_size=server.max_array_size,
             throttles_arrays=server.throttles_arrays,
+            # pbs_mom looks only every 10 to 120 s. Were a finer limit its own too, the command could get two TERMs.
+            time_limit_step=60,
             signal_lag=0.25,  # pbs_mom signals the processes one by one, children first
             elastic=self._elastic,
             reserves=server.takes_reservations,

@@ -1,5 +1,6 @@
 """From a request to qsub's command."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -33,7 +34,8 @@ def _priority(priority: int) -> int:
 
 
 def _walltime(seconds: int) -> str:
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours:02}:{minutes:02}:00"
 
 
 OPTIONS_FOR = {

@@ -84,7 +84,7 @@ def test_a_plain_job_costs_one_command():
             "-l select=2:ncpus=8:mpiprocs=2:ompthreads=4",
         ),
         ({}, {"hold": True}, "-h"),
-        ({}, {"time_limit": 100 * 3600 + 61}, "-l walltime=100:01:01"),
+        ({}, {"time_limit": 100 * 3600 + 61}, "-l walltime=100:02:00"),
         ({}, {"indices": range(2, 10, 3), "max_parallel": 2}, "-r y -J 2-8:3%2"),
         (
             {},
