@@ -41,7 +41,9 @@ SETTINGS = (
 
 
 class Pbs(Cluster):
-    """The daemons are database, comm, server, sched, and mom1 to momN for the machines node1 to nodeN.
+    """The daemons are database, comm, server, sched, and mom1 to momN for the machines localhost, node2 and so on.
+
+    Only the daemons know the later names, so no job that starts `mpirun` may run on several machines.
 
     `settings` are further lines for qmgr, and `scheduler_settings` for sched_config. The scheduler counts the
     `resources` besides its usual ones. Only root can start it.
@@ -155,7 +157,7 @@ class Pbs(Cluster):
         self._write(folder / "sched_config", "\n".join([usual, *self._scheduler_settings, ""]))
 
     def _start_machine(self, number):
-        name, port = f"node{number}", self._port_pair()
+        name, port = f"node{number}" if number > 1 else "localhost", self._port_pair()
         ports = {"PBS_MOM_SERVICE_PORT": port, "PBS_MANAGER_SERVICE_PORT": port + 1}
         home = self._make_home(name, PBS_LEAF_NAME=name, PBS_MOM_NODE_NAME=name, **ports)
         self._write(home / "mom_priv/config", MOM_CONFIG)

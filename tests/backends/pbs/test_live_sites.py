@@ -110,7 +110,10 @@ def test_a_refusal_gets_one_try_and_an_option_serves_for_unknown_words(private_c
 
 
 def test_native_resources_for_the_whole_job(private_cluster):
-    settings = ["create resource scratch type=size,flag=nh", "set node node1 resources_available.scratch=9gb"]
+    settings = [
+        "create resource scratch type=size,flag=nh",
+        "set node localhost resources_available.scratch=9gb",
+    ]
     private_cluster("pbs", settings=settings, resources=["scratch"])
     with session() as jobs:
         for name in ("mem", "scratch"):
@@ -182,7 +185,7 @@ def test_what_a_wrapper_says_is_shown_and_its_refusal_is_final(cluster, wrap, ca
 def test_hidden_machines_stop_no_job(cluster, wrap):
     wrap(cluster("pbs"), "pbsnodes", 'echo "pbsnodes is for administrators" >&2; exit 1')
     with session() as jobs:
-        assert end(jobs.run_job(sh("true", min_slots=2, candidate_machines=["node1"]))) == "DONE"
+        assert end(jobs.run_job(sh("true", min_slots=2, candidate_machines=["localhost"]))) == "DONE"
     with drmaa2.open_monitoring_session("pbs") as monitor:
         queues = {queue.name: queue.total_slots for queue in monitor.get_all_queues()}
     assert queues == {"workq": None, "short": None}

@@ -77,9 +77,14 @@ class TestWithoutHistory(TestWithHistory):
 
 if __name__ == "__main__":
     source, destination = map(Path, sys.argv[1:])
-    records = [
+    recorded = [
         {**record, "argv": _without_script(record["argv"]), "stdout": _UNREAD.sub("", record["stdout"])}
         for record in map(json.loads, source.read_bytes().splitlines())
-        if record["test"] in RECORDED
     ]
+    # A process asks once which server this is, and each test is replayed as if it were the first.
+    first = {
+        tuple(r["argv"]): r for r in recorded if r["argv"][:2] in (["qstat", "--version"], ["qstat", "-B"])
+    }
+    records = [{**record, "test": test} for test in RECORDED for record in first.values()]
+    records += [record for record in recorded if record["test"] in RECORDED]
     destination.write_text("".join(f"{line}\n" for line in machinery.condense(records, CHANGING)))
