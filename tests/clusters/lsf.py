@@ -110,6 +110,7 @@ class Lsf(Cluster):
             "LSB_SHAREDIR": self.folder / "work",
             "LSF_TMPDIR": self.folder / "tmp",
             "LSF_PIM_INFODIR": self.folder / "tmp",
+            "LSF_PIM_SLEEPTIME": 2,  # how soon LSF learns of a job's new process groups
             "LSF_PIM_SLEEPTIME_UPDATE": "y",
             "LSF_AUTH": "eauth",
             "LSB_MAILPROG": "/bin/true",
@@ -135,7 +136,9 @@ class Lsf(Cluster):
         )
         self._write("lsb.hosts", _section("Host", "HOST_NAME MXJ", "default 32"))
         self._write("lsb.users", "")
-        self._write("lsb.params", _section("Parameters", *_assignments(PARAMETERS | self._parameters)))
+        # In the home folder, two clusters would give the same name to the files of their jobs.
+        parameters = PARAMETERS | {"JOB_SPOOL_DIR": self.folder / "tmp"} | self._parameters
+        self._write("lsb.params", _section("Parameters", *_assignments(parameters)))
         queues = [{"QUEUE_NAME": queue, **keys} for queue, keys in (QUEUES | self._queues).items()]
         self._write("lsb.queues", "".join(_section("Queue", *_assignments(keys)) for keys in queues))
         for daemon in ("lim", "mbatchd", "sbatchd"):

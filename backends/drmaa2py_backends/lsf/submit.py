@@ -79,11 +79,14 @@ _TERM = re.compile(r"\w+(?:[<>!=]+[\w.'-]+)?")
 def command(client: LsfClient, request: Request, options: Sequence[Option]) -> Command:
     """The script goes on standard input, made to drop first the variables that were meant for bsub alone."""
     shebang, _, rest = request.script.partition("\n")
+    first = f"unset {' '.join(VARIABLES.fixed)}"
+    if _is_single(request, client.dialect):
+        first += "; unset LSB_JOBINDEX_END LSB_JOBINDEX_STEP; export LSB_JOBINDEX=0"
     sections = [option[1] for option in options if option[0] == "-R"]
     others = words_of(option for option in options if option[0] != "-R")
     return Command(
         ["bsub", *others, *(["-R", _join_sections(sections)] if sections else [])],
-        stdin=f"{shebang}\nunset {' '.join(VARIABLES.fixed)}\n{rest}",
+        stdin=f"{shebang}\n{first}\n{rest}",
         environment=_environment(client, clean=bool(request.template.clean_environment)),
         # An esub may judge it. LSF writes it unescaped into its listings and its event log.
         directory=request.directory if request.directory.isprintable() else "/",
@@ -130,9 +133,13 @@ def _messages(path: str) -> Iterator[Option]:
         yield "-e", path
 
 
+def _is_single(request: Request, dialect: Dialect) -> bool:
+    """volclava 2.2 may start a new plain job before it first looks at its dependency, but never an array."""
+    return bool(request.after_any and not request.indices and not dialect.is_ibm)
+
+
 def _identity(request: Request, dialect: Dialect) -> Iterator[Option]:
-    # volclava 2.2 may start a new plain job before it first looks at its dependency, but never an array.
-    single = request.after_any and not request.indices and not dialect.is_ibm
+    single = _is_single(request, dialect)
     tag = request.tag + SINGLE if single else request.tag
     name = request.name if dialect.has_descriptions else f"{request.name}.{tag}"
     if single:

@@ -62,6 +62,16 @@ def test_on_volclava_a_plain_dependant_goes_in_as_an_array_of_one():
     assert options(dialect=IBM, after_any=after) == options(dialect=IBM) | {"-w": "ended(4)"}
 
 
+def test_such_a_dependant_sees_the_index_of_a_plain_job():
+    request = evolve(
+        request_for(after_any=[Target(Handle("4"))]), script="#!/bin/sh\nprintenv LSB_JOBINDEX\n"
+    )
+    assert (
+        subprocess.check_output(["/bin/sh", "-c", command(request).stdin], env={"LSB_JOBINDEX": "1"})
+        == b"0\n"
+    )
+
+
 def test_without_descriptions_the_name_carries_the_tag():
     assert options(dialect=OPENLAVA, indices=range(1, 4)) == {"-o": "/dev/null", "-J": f"test.{TAG}[1-3]"}
 
