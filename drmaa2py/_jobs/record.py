@@ -49,10 +49,7 @@ def parse_record(data: bytes | None) -> Record | None:
         elif record is None:
             continue
         elif match := _EXIT.fullmatch(line):
-            record.status, record.finished = int(match[1]), _instant(match[4])
-            record.caught = None if match[3] == "-" else f"SIG{match[3]}"
-            # `exit 137` and a SIGKILL give the same status, so the signal has a line of its own.
-            record.signal = f"SIG{match[2]}" if signaled and match[2] != "-" else None
+            _take_exit(record, match, signaled=signaled)
         elif line.startswith("cause "):  # what follows is about the rank that failed, not its launcher
             record.annotation, signaled = record.annotation or line[6:], False
         elif not _take_detail(record, line):
@@ -64,6 +61,15 @@ def _next_attempt(earlier: Record | None, started: datetime, machine: str) -> Re
     if earlier is None:
         return Record(1, started, started, machine)
     return Record(earlier.attempt + 1, earlier.first_started, started, machine)
+
+
+def _take_exit(record: Record, match: re.Match[str], *, signaled: bool) -> None:
+    record.status, record.finished = int(match[1]), _instant(match[4])
+    record.caught = None if match[3] == "-" else f"SIG{match[3]}"
+    # `exit 137` and a SIGKILL give the same status, so the signal has a line of its own.
+    record.signal = f"SIG{match[2]}" if signaled and match[2] != "-" else None
+    if record.caught and record.failure is TerminationReason.START_FAILURE:
+        record.failure = record.annotation = record.status = None  # the signal also hit the script's helpers
 
 
 def _take_detail(record: Record, line: str) -> bool:

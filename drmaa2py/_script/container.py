@@ -21,13 +21,13 @@ _NOT_IN_A_MOUNT = re.compile('[\0-\x1f\x7f"\ud800-\udfff]|\\s$')
 
 def check(template: JobTemplate) -> None:
     """Refuse what a runtime would mangle or ignore."""
-    if not (box := template.container):
+    if not (container := template.container):
         return
-    if box.runtime and (kind := os.path.basename(box.runtime)) not in _RUNTIMES:
+    if container.runtime and (kind := os.path.basename(container.runtime)) not in _RUNTIMES:
         raise InvalidArgumentException(f"container: unknown runtime {kind!r}{suggest(kind, _RUNTIMES)}")
-    if box.image.startswith("-"):
-        raise InvalidArgumentException(f"container: the image {box.image!r} would be read as an option")
-    _check_binds(box)
+    if container.image.startswith("-"):
+        raise InvalidArgumentException(f"container: the image {container.image!r} would be read as an option")
+    _check_binds(container)
     if template.launch == "mpi":
         raise UnsupportedAttributeException("container: cannot be combined with launch='mpi'")
     for key in (template.resource_limits or {}).keys() - {WALLCLOCK_TIME}:
@@ -42,8 +42,8 @@ def check(template: JobTemplate) -> None:
             raise InvalidArgumentException(f"{field}: only UTF-8 reaches a container unchanged")
 
 
-def _check_binds(box: Container) -> None:
-    for source, destination in (box.binds or {}).items():
+def _check_binds(container: Container) -> None:
+    for source, destination in (container.binds or {}).items():
         for path in filter(_NOT_IN_A_MOUNT.search, (source, destination)):
             raise InvalidArgumentException(
                 f"container: binds cannot express {path!r}, which holds a double quote, "
@@ -71,22 +71,23 @@ def _replaced(template: JobTemplate) -> list[str]:
 def command(template: JobTemplate, odd: Sequence[str], word: Callable[[str], str]) -> Iterator[str]:
     """The lines that end in `exec`. `odd` are the assignments that a shell cannot export, as words."""
     assert template.container
-    box, variables, replaced = template.container, template.job_environment or {}, _replaced(template)
+    container, variables, replaced = template.container, template.job_environment or {}, _replaced(template)
     for name in replaced:  # `setup` may have added the runtime to PATH
         yield "PATH=$PATH:$_d2_host_PATH" if name == "PATH" else f"{name}=$_d2_host_{name}"
         yield f'[ -n "${name}" ] || unset {name}'
-    yield f"_d2_box_gpus={'yes' if template.gpus else ''} _d2_box_own='{'|'.join(_HOSTS_OWN + _SHELLS_OWN)}'"
-    yield f"_d2_box_open {word(box.image)} {word(box.runtime or '')}"
-    for source, destination in (box.binds or {}).items():
-        yield f"_d2_box_bind {word(anchored(source))} {word(destination)}"
+    yield f"_d2_container_gpus={'yes' if template.gpus else ''}"
+    yield f"_d2_container_own='{'|'.join(_HOSTS_OWN + _SHELLS_OWN)}'"
+    yield f"_d2_container_open {word(container.image)} {word(container.runtime or '')}"
+    for source, destination in (container.binds or {}).items():
+        yield f"_d2_container_bind {word(anchored(source))} {word(destination)}"
     plain = [name for name in variables if name.isascii() and name.isidentifier() and name not in replaced]
-    yield " ".join(["_d2_box_prepare", *(name for name in plain if name not in _SHELLS_OWN)])
+    yield " ".join(["_d2_container_prepare", *(name for name in plain if name not in _SHELLS_OWN)])
 
     program = template.remote_command or ""
     inside = [*odd, *(word(f"{name}=") + word(variables[name]) for name in replaced)]
     prefix = ["/usr/bin/env", "--", *inside] if inside else []
     yield f"_d2_program={word(program)}"
-    yield " ".join(["_d2_box_try", *prefix])
+    yield " ".join(["_d2_container_try", *prefix])
     if prefix and "=" in program:  # `env` would read it as a variable
         prefix += ["/bin/sh", "-c", """'exec "$@"'""", "sh"]
-    yield " ".join(["_d2_box_run", *prefix, word(program), *map(word, template.args or ())])
+    yield " ".join(["_d2_container_run", *prefix, word(program), *map(word, template.args or ())])

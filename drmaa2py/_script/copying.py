@@ -20,7 +20,7 @@ def anchored(path: str, folder: str = WORKING_DIR) -> str:
 
 
 def for_remote_caller(fields: Mapping[str, Any]) -> dict[str, dict[str, str]]:
-    """The staging fields with the caller's paths made absolute, since a job's directory is the far side's."""
+    """The staging fields with the caller's paths made absolute, since a job's directory is the remote host's."""
     changed = {}
     if copies := fields.get("stage_in_files"):
         changed["stage_in_files"] = {anchored(source, os.getcwd()): to for source, to in copies.items()}

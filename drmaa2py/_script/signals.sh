@@ -12,11 +12,12 @@ _d2_trap_signals() {
     done
 }
 
-# Inside a trap, bash's `wait` fails if another signal is pending. So there the main loop passes signals on.
+# Inside a trap, bash's `wait` fails if another signal is pending. So there a line wakes the main loop instead.
 _d2_on_signal() {
     case " $_d2_end_signals " in *" $1 "*) _d2_caught=$1 && _d2_note "# caught $1" ;; esac
-    [ "$_d2_tracking" = session ] || _d2_pending="$_d2_pending $1"
-    [ -n "${BASH_VERSION-}" ] || _d2_pass_pending
+    [ "$_d2_tracking" != session ] || return 0
+    _d2_pending="$_d2_pending $1"
+    if [ -z "${BASH_VERSION-}" ]; then _d2_pass_pending; elif [ -n "$_d2_running" ]; then echo >/dev/fd/68; fi
 }
 
 # Once the command has ended nothing may be forked here, or dash would forget its status.
@@ -128,18 +129,10 @@ _d2_run_in_bash() {
     _d2_status=137 _d2_signaled=yes # that subshell was killed
 }
 
-# A signal ends `read` only in POSIX mode. The timeout is for one that comes just before it.
+# `read -t` would swallow an ALRM.
 _d2_read_report() {
-    _d2_report=
-    while :; do
-        _d2_pass_pending
-        _d2_piece=
-        set -o posix
-        read -r -t 1 -u 68 _d2_piece
-        _d2_result=$? _d2_report=$_d2_report$_d2_piece
-        set +o posix
-        [ "$_d2_result" != 0 ] || return 0
-        [ "$_d2_result" -gt 128 ] || kill -0 "$_d2_waiter" || return
+    until _d2_pass_pending; read -r -u 68 _d2_report; do
+        [ "$?" -gt 128 ] || kill -0 "$_d2_waiter" || return 1
     done
 }
 

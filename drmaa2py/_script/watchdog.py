@@ -33,7 +33,9 @@ def functions(template: JobTemplate, traits: Traits) -> str:
         "warning": (template.warning_signal or "SIGUSR1").removeprefix("SIG") if warning else "",
         "warning_time": math.ceil(warning.total_seconds()) if warning else "",
     }
-    clock = fill(words.clock, start="$_d2_began") or 'echo "$_d2_given_limit"'
+    clock = fill(
+        words.clock or "echo {given}", start="$_d2_began", given="$_d2_given_limit", known="$_d2_known_limit"
+    )
     return "\n".join(
         [
             fragment(__package__, "watchdog"),

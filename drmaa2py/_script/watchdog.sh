@@ -9,7 +9,7 @@ _d2_watch() {
 
 _d2_become_watcher() {
     trap '' HUP INT QUIT USR1 USR2 ALRM XCPU
-    _d2_run_time=0
+    _d2_run_time=0 _d2_known_limit=
     "$@"
 }
 
@@ -93,7 +93,7 @@ _d2_ask_time_left() {
     }')
     _d2_clock
     set -- $_d2_answer
-    _d2_changed=
+    _d2_changed= _d2_known_limit=${1-}
     [ "${1:-$_d2_given_limit}" = "$_d2_given_limit" ] || _d2_changed=$1
     _d2_left=$((${_d2_changed:-$_d2_time_limit} - ${2:-$_d2_run_time}))
     [ -n "$_d2_answer" ]

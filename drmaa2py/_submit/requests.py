@@ -14,6 +14,7 @@ from drmaa2py._jobs.rows import Intent, NativeJob, Submission
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.templates import JobTemplate, time_limit
 from drmaa2py._script import generate, launching, messages
+from drmaa2py._script.dependencies import check_prerequisites
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import writers
 from drmaa2py._store.job_folder import claim_path
@@ -115,9 +116,9 @@ class Requests:
             return {}
         traits = self.scheduler.traits
         environment = {} if traits.carries_environment else self._environment
-        gate, remote = generate.gate(*self.checked_by_script), self.scheduler.host.is_remote
+        check, remote = check_prerequisites(*self.checked_by_script), self.scheduler.host.is_remote
         umask = self.scheduler.host.umask()
-        return generate.script_files(self.submission, traits, environment, gate, remote=remote, umask=umask)
+        return generate.script_files(self.submission, traits, environment, check, remote=remote, umask=umask)
 
     def request(self, first: int, count: int, earlier: Sequence[NativeJob] = ()) -> Request:
         """For `count` tasks from the `first` on. `earlier` are the native jobs that share its `max_parallel`."""

@@ -45,7 +45,8 @@ class ShellWords:
     """A command that prints the job's present time limit and, if it knows it exactly, the time used.
 
     Each is in seconds or as `[[D-]H:]M:S`, and any word means no limit. Without the second, time counts while
-    the job is not suspended. `{start}` is the script's start, in Unix time.
+    the job is not suspended. `{start}` is the script's start in Unix time, `{given}` the limit that the scheduler
+    was given, and `{known}` the one that this command printed last, if any.
     """
     cancel: str = ""
     """A command that has the scheduler end the job, if the script cannot reach all of it by signals."""

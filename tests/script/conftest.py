@@ -12,7 +12,7 @@ def open_session(tmp_path, monkeypatch):
     with contextlib.ExitStack() as stack:
 
         def start(contact, **settings):
-            settings = drmaa2py.Settings(poll_interval=1, **settings)
+            settings = drmaa2py.Settings(**{"poll_interval": 1, **settings})
             session = stack.enter_context(drmaa2py.create_job_session(contact=contact, settings=settings))
             stack.callback(terminate_all, session)
             return session
@@ -23,3 +23,9 @@ def open_session(tmp_path, monkeypatch):
 def terminate_all(session):
     with contextlib.suppress(drmaa2py.Drmaa2Exception):  # a private cluster may have stopped
         session.terminate_all()
+
+
+@pytest.fixture
+def connect(cluster, open_session):
+    """`connect(name)` opens a session on the local machine or on a shared cluster."""
+    return lambda name: open_session("local?slots=8" if name == "local" else cluster(name).contact)

@@ -20,11 +20,14 @@ class Script(NamedTuple):
 def handles(signal, status=0):
     """It tells of the signal, and of whether its child got it too."""
     return f"""
-trap 'echo "got {signal}"' {signal}
+exec 2>/dev/null
+trap 'echo "got {signal}"; got=yes' {signal}
 env --default-signal sh -c 'echo ready; exec sleep 600' &
-wait
-sleep 0.5
-if kill -0 $! 2>/dev/null; then echo the child lives; kill -KILL $!; else echo the child died; fi
+until [ "$got" ]; do sleep 0.1; done
+sleep 0.2
+kill -KILL $!
+wait $!
+echo "the child ended with $?"
 exit {status}
 """
 
@@ -98,7 +101,9 @@ SCRIPTS = {
 # Slurm looks at time limits every 30 seconds.
 SLOW_SCRIPTS = {
     "USR1_before_limit": Script(
-        "trap 'echo saved; exit' USR1; sleep 600 & wait", "slurm", options=("--time=1", "--signal=B:USR1@50")
+        "trap 'echo saved; exit 0' USR1; sleep 600 & wait",
+        "slurm",
+        options=("--time=1", "--signal=B:USR1@50"),
     ),
     "time_limit": Script(handles("TERM"), "slurm", options=("--time=1",)),
 }

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,22 @@ def path_without_bash(folder):
     if os.path.basename(os.path.realpath("/bin/sh")) == "bash":
         pytest.skip("needs a /bin/sh that is not bash")
     return str(folder)
+
+
+def run(*argv):
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
+
+
+def ending(job):
+    """Such as "DONE EXITED 0" or "FAILED SIGNALED SIGINT"."""
+    info = job.wait_terminated(PATIENCE)
+    return (
+        f"{info.job_state.name} {info.termination_reason.name} {info.terminating_signal or info.exit_status}"
+    )
+
+
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+EVERYWHERE = ["local", "slurm-strict", "sge", *slow("slurm", "pbs", "lsf")]

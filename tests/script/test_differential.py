@@ -11,19 +11,15 @@ import pytest
 from drmaa2py import JobState, JobTemplate, TerminationReason
 
 from .scripts import SCRIPTS, SLOW_SCRIPTS
-from .support import PATIENCE, until
+from .support import PATIENCE, run, until
 
-# "What differs from a plain job" in docs/job-script.md lists all of these.
+# "What must differ" in docs/templates.md lists what is ours alone or otherwise.
 OURS_ALONE = re.compile(r"DRMAA(2PY)?_\w+")
 PER_JOB = re.compile(
     r"_|SHLVL|SLURM_(JOB_?ID|TASK_PID|PRIO_PROCESS|(JOB_)?NODELIST|TOPOLOGY_ADDR|JOB_(START|END)_TIME)|SLURMD_NODENAME|HOSTNAME"
-    r"|JOB_ID|JOB_SCRIPT|SGE_JOB_SPOOL_DIR|TMP(DIR)?"
+    r"|JOB_ID|JOB_SCRIPT|QUEUE|SGE_JOB_SPOOL_DIR|TMP(DIR)?"
 )
 OTHERWISE = {"slurm": (), "sge": ("$OLDPWD", "$PATH", "$SHELL")}
-
-
-def run(*argv):
-    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
 
 
 class PlainSlurm:

@@ -18,10 +18,12 @@ SHELL = ShellWords(
     outside_array=(
         "export SGE_TASK_ID=undefined SGE_TASK_FIRST=undefined SGE_TASK_LAST=undefined SGE_TASK_STEPSIZE=undefined"
     ),
-    # The limit is fixed when the job starts, and suspension does not stop its clock.
+    # qalter changes what qstat shows, but not a running job's limit. Suspension does not stop its clock.
     clock=(
-        """command -p sed -n "s/^h_rt=.*/& $(($(command -p date +%s) - {start}))/p" "$SGE_JOB_SPOOL_DIR/config\""""
-        " | command -p cut -d= -f2"
+        "limit={known}; PATH=$PATH:${SGE_BINARY_PATH-}\n"
+        '[ -n "$limit" ] || limit=$(qstat -j "$JOB_ID" |'
+        """ sed -n 's/^hard resource_list:.*h_rt=\\([^,]*\\).*/\\1/p')\n"""
+        'echo "${limit:-{given}}" "$(($(command -p date +%s) - {start}))"'
     ),
 )
 LAUNCHER = Launcher(
