@@ -13,7 +13,7 @@ from drmaa2py._jobs.status import JobStatus, Outcome
 from drmaa2py._model.enums import FINAL_STATES, QUEUED_STATES, REQUEUED_STATES, JobState
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, SlotInfo
-from drmaa2py._model.struct import plain, set_fields
+from drmaa2py._model.struct import set_fields, to_json
 from drmaa2py.backend import Report
 
 log = logging.getLogger("drmaa2py")
@@ -85,7 +85,7 @@ def _final_fields(status: JobStatus, outcome: Outcome) -> dict[str, Any]:
     return fields | {"expected_start_time": None}
 
 
-def summary(job: JobEntry, outcome: Outcome) -> dict[str, Any]:
+def summary(job: JobEntry, outcome: Outcome) -> str:
     """What is kept of an ended job; see `JobStatus.summary`. What follows from its template is not repeated."""
     own: dict[str, Any] = {
         "termination_reason": outcome.reason,
@@ -97,15 +97,15 @@ def summary(job: JobEntry, outcome: Outcome) -> dict[str, Any]:
         warned = bool(job.status.record and job.status.record.warned) if job.template.warning_time else None
         own |= {"job_name": None, "submission_time": None, "warned": warned}
     try:
-        info = _stored(_final_fields(job.status, outcome) | own)
+        return _as_summary(_final_fields(job.status, outcome) | own)
     except Exception:
         log.exception("dropped the details of the job %s, since the report on it is faulty", job.job_id)
-        info = _stored(own)
-    return {"at": round(time.time()), "info": info}
+        return _as_summary(own)
 
 
-def _stored(fields: dict[str, Any]) -> Any:
-    return plain({name: value for name, value in fields.items() if value is not None})
+def _as_summary(fields: dict[str, Any]) -> str:
+    info = {name: value for name, value in fields.items() if value is not None}
+    return to_json({"at": round(time.time()), "info": info})
 
 
 def job_places(job: JobEntry) -> places.Places:

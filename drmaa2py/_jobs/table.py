@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import json
 import logging
 import operator
 import threading
@@ -180,7 +179,7 @@ class JobTable(ForkSafe):
         self.apply(changes)
 
     def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
-        self.apply([([job], Finished(outcome.state, json.dumps(summary(job, outcome)))) for job in jobs])
+        self.apply([([job], Finished(outcome.state, summary(job, outcome))) for job in jobs])
 
     def refresh(self, max_age: float = 0) -> None:
         """Take in what other processes have stored."""

@@ -72,7 +72,7 @@ def _field_names(kind: type) -> frozenset[str]:
 
 def plain(value: Any) -> Any:
     """A value as JSON can hold it."""
-    return json.loads(json.dumps(value, default=_for_json))
+    return json.loads(to_json(value))
 
 
 def _for_json(value: Enum | datetime | timedelta | Struct) -> object:
@@ -83,6 +83,9 @@ def _for_json(value: Enum | datetime | timedelta | Struct) -> object:
     if isinstance(value, timedelta):
         return value.total_seconds()
     return attrs.asdict(value, recurse=False)
+
+
+to_json = json.JSONEncoder(separators=(",", ":"), default=_for_json).encode
 
 
 def nested(kind: type[S], value: S | Mapping[str, Any]) -> S:

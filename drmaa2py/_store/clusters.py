@@ -26,6 +26,8 @@ _next_search: WeakKeyDictionary[JobTable, float] = WeakKeyDictionary()
 
 def check(scheduler: Scheduler, session: StoredSession | None) -> None:
     """Raise if the session is another cluster's, or if it names one and the scheduler cannot be asked."""
+    if scheduler.is_described and not scheduler.traits.cluster:
+        return
     if session and (own := session.cluster) and (here := scheduler.traits.cluster) and own != here:
         raise InvalidSessionException(
             f"the session {session.name!r} belongs to the cluster {own!r}, but {session.contact} leads to "
@@ -89,7 +91,7 @@ def doubt(submission: Submission | None) -> str | None:
 
 def adopt(scheduler: Scheduler, session: StoredSession | None) -> None:
     """Make this the cluster of a session that names none."""
-    if session and not session.cluster and (here := scheduler.traits.cluster):
+    if session and (here := scheduler.traits.cluster) and not session.cluster:
         session.name_cluster(here)
 
 
@@ -132,4 +134,5 @@ def for_new_jobs(table: SessionTable) -> str:
     if not (table.live or table.pending):
         adopt(table.scheduler, table.session)
     check_table(table)
-    return "" if table.session.cluster else table.scheduler.traits.cluster
+    here = table.scheduler.traits.cluster
+    return "" if not here or table.session.cluster else here

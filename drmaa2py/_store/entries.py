@@ -92,8 +92,10 @@ def removed(submission: Submission, *, rolled_back: bool) -> Entry:
     return _entry("gone", submission, at=time.time(), abandoned=rolled_back)
 
 
-def finished(job: JobEntry, state: JobState, summary: dict[str, Any]) -> Entry:
-    return _entry("ended", job.submission, n=job.n, state=state.name, **summary)
+def finished(job: JobEntry, event: Finished) -> str:
+    """The line itself, which is the summary with some more keys in front."""
+    head = encode(_entry("ended", job.submission, n=job.n, state=event.state.name))
+    return f"{head[:-1]},{event.summary[1:]}"
 
 
 def of_event(jobs: Sequence[JobEntry], event: Event) -> list[Entry]:

@@ -15,6 +15,7 @@ from typing import Any
 
 from drmaa2py import _files
 from drmaa2py._forks import ForkSafe
+from drmaa2py._model.struct import to_json
 from drmaa2py._store import writers
 
 Entry = dict[str, Any]
@@ -24,13 +25,12 @@ _OPEN, _CLOSED = ".open", ".closed"
 _DAY = 86400
 _MAX_FILE_SIZE = 8 << 20
 _MAX_CLOSED_FILES = 32
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 _decode = json.JSONDecoder().decode
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
 def encode(entry: Entry) -> str:
-    return _encode(entry)
+    return to_json(entry)
 
 
 class Journal(ForkSafe):

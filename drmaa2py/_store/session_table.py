@@ -4,9 +4,11 @@ import math
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Sequence
 
 from drmaa2py import _files
+from drmaa2py._jobs.events import Finished
 from drmaa2py._jobs.info import summary
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._jobs.status import Outcome
@@ -39,7 +41,11 @@ class SessionTable(JobTable):
 
     def write(self, new: Sequence[Entry], *, essential: bool = False) -> None:
         """Unless they are `essential`, they can be found out again, and hold in memory even if the disk is full."""
-        lines = [encode(entry) for entry in new]
+        self._append(lines := [encode(entry) for entry in new], essential=essential)
+        with self.lock:
+            self._reader.apply(self, zip(new, lines, strict=True))
+
+    def _append(self, lines: Sequence[str], *, essential: bool = False) -> None:
         try:
             if lines and not self.destroyed:
                 self._journal.append(lines)
@@ -47,8 +53,6 @@ class SessionTable(JobTable):
             if essential:
                 raise
             self.warn_once(error)
-        with self.lock:
-            self._reader.apply(self, zip(new, lines, strict=True))
 
     def begin(self, submissions: Sequence[Submission]) -> None:
         """Put intents on stable storage: the one sync that a submission costs."""
@@ -61,11 +65,13 @@ class SessionTable(JobTable):
 
     def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
         jobs = [job for job in jobs if not job.status.finished]
-        for submission in {job.submission for job in jobs}:
-            if submission.complete and submission.unfinished == sum(j.submission is submission for j in jobs):
+        for submission, count in Counter(job.submission for job in jobs).items():
+            if submission.complete and submission.unfinished == count:
                 JobFolder(self.scheduler).remove_environment(submission)
         agreed = [(job, self._agree_on(job, outcome)) for job in jobs]
-        self.write([entries.finished(job, first.state, summary(job, first)) for job, first in agreed])
+        events = {job: Finished(first.state, summary(job, first)) for job, first in agreed}
+        self._append([entries.finished(job, event) for job, event in events.items()])
+        self.apply(([job], event) for job, event in events.items())
 
     def _agree_on(self, job: JobEntry, outcome: Outcome) -> Outcome:
         """Of all processes that decide a job's outcome, the first one's holds for all."""

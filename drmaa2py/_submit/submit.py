@@ -18,7 +18,6 @@ from drmaa2py._model.errors import (
     TryLaterException,
     suggest,
 )
-from drmaa2py._model.struct import plain
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import commands, external, wait
 from drmaa2py._poll.poller import poller_for
@@ -170,7 +169,7 @@ def _has_outlived_a_prerequisite(scheduler: Scheduler, prerequisites: Prerequisi
 def _rule_out(table: SessionTable, submission: Submission, first: int, why: str) -> None:
     """A dependency has already failed, so the scheduler need not hear of the jobs."""
     now = datetime.now(timezone.utc)
-    info = plain({"termination_reason": TerminationReason.DEPENDENCY, "annotation": why, "finish_time": now})
+    info = {"termination_reason": TerminationReason.DEPENDENCY, "annotation": why, "finish_time": now}
     table.write([entries.ruled_out(submission, first, info)], essential=True)
 
 

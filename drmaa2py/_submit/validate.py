@@ -80,7 +80,7 @@ class Planner:
         if (template.machine_os or template.machine_arch) and (fitting := self._fitting(template)):
             changed["candidate_machines"] = fitting
             template = template.replace(candidate_machines=fitting)
-        return Plan(plain(fields), plain(changed), template)
+        return Plan(plain(fields), plain(changed) if changed else {}, template)
 
     def _check(self, template: JobTemplate, fields: Mapping[str, Any]) -> None:
         if template.remote_command is None:

@@ -24,7 +24,7 @@ def _reopen_ended(count):
     with drmaa2.create_job_session(f"ended-{count}", "local") as session:
         (real,) = session.run_bulk_jobs(TRUE, 1, 1).jobs
         real.wait_terminated()
-        entry = real._entry.status.parsed_summary()
+        entry = {"op": "ended", "state": "DONE", **real._entry.status.parsed_summary()}
         real.reap()
         submission = session.run_bulk_jobs(HELD, 1, count)._submission
         submission.table.write([entry | {"token": submission.intent.token, "n": n} for n in range(count)])
