@@ -1,5 +1,7 @@
 """What the transitions need to know besides a job's status."""
 
+from datetime import datetime, timezone
+
 from drmaa2py._forks import cached
 from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.rows import NativeJob
@@ -13,6 +15,10 @@ class Context:
 
     def __init__(self, native: NativeJob, now: float) -> None:
         self._native, self.now = native, now
+
+    @cached
+    def wall_clock(self) -> datetime:
+        return datetime.now(timezone.utc)
 
     @property
     def scheduler(self) -> Scheduler:

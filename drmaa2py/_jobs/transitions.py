@@ -1,8 +1,7 @@
 """How each event changes a job's status. Pure functions: the state diagram of docs/architecture.md."""
 
-import time
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from typing import Any
 
 from drmaa2py._jobs import outcome, reports
@@ -89,7 +88,7 @@ def _polled(status: JobStatus, event: Polled, context: Context) -> Step:
     if event.report is None or has_ended(event.report):
         return _left_queue(status, event, context)
     if not _is_outdated(status, event.report, event, context):
-        status = _with_live_state(status, event.report)
+        status = _with_live_state(status, event.report, context)
     status = status._replace(report=event.report, polled_at=event.started, accounting=Accounting.NOT_ASKED)
     return _while_in_queue(_in_queue(status, context.now), context)
 
@@ -124,15 +123,15 @@ def _is_outdated(status: JobStatus, report: Report, event: Polled, context: Cont
     return event.started <= control.sent_at + delay
 
 
-def _with_live_state(status: JobStatus, report: Report) -> JobStatus:
+def _with_live_state(status: JobStatus, report: Report, context: Context) -> JobStatus:
     state = report.state or status.state or (JobState.RUNNING if report.started else JobState.QUEUED)
     if state not in QUEUED_STATES:
         status = status._replace(
-            started=status.started or report.started or datetime.now(timezone.utc),
+            started=status.started or report.started or context.wall_clock,
             reported_started=status.reported_started or report.state is not None,
         )
     elif status.started:
-        if not _was_requeued(status):
+        if not _was_requeued(status, context):
             return status
         state = REQUEUED_STATES[QUEUED_STATES.index(state)]
     if state in REQUEUED_STATES and status.record and status.record.finished:
@@ -140,12 +139,12 @@ def _with_live_state(status: JobStatus, report: Report) -> JobStatus:
     return status._replace(state=state, control=None)
 
 
-def _was_requeued(status: JobStatus) -> bool:
+def _was_requeued(status: JobStatus, context: Context) -> bool:
     """Of a started job that is reported as queued. Some sites cache their status commands for a while."""
     record = status.record
     if status.reported_started or record is None or record.caught:
         return True
-    return datetime.now(timezone.utc) - record.started > _OLDEST_CACHED_ANSWER
+    return context.wall_clock - record.started > _OLDEST_CACHED_ANSWER
 
 
 def _in_queue(status: JobStatus, now: float) -> JobStatus:
@@ -193,7 +192,7 @@ def _due_cancel(status: JobStatus, context: Context) -> SendCancel | None:
     if tried is not None and context.now - tried < (_LATER_REPEATS if status.cancel else _FIRST_REPEAT):
         return None
     if status.cancel:
-        is_due = tried is not None or time.time() - status.cancel.at > _FIRST_REPEAT
+        is_due = tried is not None or context.wall_clock.timestamp() - status.cancel.at > _FIRST_REPEAT
         return SendCancel() if is_due and status.report and status.report.state else None
     return _unrunnable(status, context) if context.in_session else None
 
@@ -215,7 +214,7 @@ def _seconds_to_deadline(context: Context) -> float | None:
     if context.scheduler.traits.enforces_deadline or not context.in_session:
         return None
     deadline = context.template.deadline_time
-    return deadline.timestamp() - time.time() if deadline else None
+    return (deadline - context.wall_clock).total_seconds() if deadline else None
 
 
 # From leaving the queue to an outcome.

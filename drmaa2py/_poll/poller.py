@@ -1,4 +1,4 @@
-"""The one thread that follows all of a process's jobs on one cluster."""
+"""The one thread that follows all of a process's jobs on one contact."""
 
 import contextlib
 import logging

@@ -40,8 +40,13 @@ class ThisHost(SiteHost):
             self.user, self.home = str(os.geteuid()), os.path.expanduser("~")
 
     def environment(self) -> dict[str, str]:
-        variables = {**os.environ, **self._pinned}
-        return {name: value for name, value in variables.items() if value is not None}
+        variables = os.environ.copy()
+        for name, value in self._pinned.items():
+            if value is None:
+                variables.pop(name, None)
+            else:
+                variables[name] = value
+        return variables
 
     def directory(self) -> str:
         try:

@@ -1,4 +1,4 @@
-"""Putting an archive of results in their places. The far side made it, so it has no say over anything else."""
+"""Putting an archive of results in their places. The remote host made it, so it has no say over anything else."""
 
 import os
 import posixpath

@@ -160,7 +160,7 @@ class Backend(ABC):
         """Report on these jobs of the user's, and on others of theirs if that is free, in few commands.
 
         A job that is left out counts as absent, so raise on a failed or partial answer. The other reports
-        let the core find late twins by their tags, which it then terminates through a `Handle` with no tag.
+        let the core find late duplicates by their tags, which it then terminates through a `Handle` with no tag.
         """
 
     @abstractmethod

@@ -57,7 +57,7 @@ class Target:
 class Direct:
     """A job so plain that a backend may start it without the script; see `Traits.starts_directly`.
 
-    The backend then takes over the script's duties: it claims the job by linking `claim` to
+    The backend then takes over the script's work: it claims the job by linking `claim` to
     `"1:" + job_id`, and runs it only if that is what the link says; it sets DRMAA2PY_JOB_ID and
     DRMAA2PY_SLOTS; it appends to the streams; and its reports are the whole truth about the outcome.
     """
@@ -116,7 +116,7 @@ class Report:
     """What the scheduler says about a job, a task, or a group of tasks that are alike. Unknown is None.
 
     An ended job has the state DONE or FAILED. A FAILED one has a `reason`: EXITED or SIGNALED if its script
-    just ended, else the scheduler's own verdict, which beats what the script recorded.
+    just ended, else the scheduler's own reason, which beats what the script recorded.
     """
 
     job_id: str

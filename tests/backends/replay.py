@@ -86,7 +86,7 @@ class RecordedHost(ThisHost):
             changes = argv[0] in self._changing
             record = self._advance(argv) if changes else self._recall(argv)
             if record is None:
-                # The watcher's thread would only log this, so it is also kept for the end of the test.
+                # The poller's thread would only log this, so it is also kept for the end of the test.
                 self.surprises.append(shlex.join(argv))
                 raise AssertionError(f"not recorded: {shlex.join(argv)}; the next is {self.unused[:1]}")
             result = Result(

@@ -52,8 +52,8 @@ def test_every_job_has_one_final_event_though_nobody_waits(contact):
     with drmaa2py.create_job_session("a", contact) as session, drmaa2py.open_job_session("a") as again:
         good, bad, held = session.run_bulk_jobs(TRUE, 1, 4).jobs, again.run_job(FALSE), session.run_job(HELD)
         held.terminate()
-        doomed = session.run_job(TRUE.replace(after_success=[bad]))
-        for job in (*good, bad, held, doomed):
+        ruled_out = session.run_job(TRUE.replace(after_success=[bad]))
+        for job in (*good, bad, held, ruled_out):
             heard.await_end(job)
         for job in again.get_jobs():
             job.get_info()
@@ -63,7 +63,7 @@ def test_every_job_has_one_final_event_though_nobody_waits(contact):
         )  # events are in order, so a repeat would be here by now
     expected = [(job.job_id, JobState.DONE) for job in (*good, last)]
     assert Counter(heard.ends()) == Counter(
-        expected + [(j.job_id, JobState.FAILED) for j in (bad, held, doomed)]
+        expected + [(j.job_id, JobState.FAILED) for j in (bad, held, ruled_out)]
     )
     assert {(each.event, each.session_name) for each in heard} == {(Event.NEW_STATE, "a")}
 

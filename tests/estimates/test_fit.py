@@ -78,8 +78,8 @@ def test_a_queue_may_offer_more_memory_than_its_machines_have():
     ],
 )
 def test_a_job_that_cannot_is_told_why(fields, kind, start):
-    misfit = resource_error(JobTemplate(**fields), QUEUES, MACHINES)
-    assert (type(misfit), str(misfit)[: len(start)]) == (kind, start)
+    error = resource_error(JobTemplate(**fields), QUEUES, MACHINES)
+    assert (type(error), str(error)[: len(start)]) == (kind, start)
 
 
 def test_an_exact_gpu_type_beats_a_longer_name():

@@ -41,7 +41,7 @@ def test_jobs_that_get_our_ids_after_a_cold_start_are_not_ours(make_site, tag):
     site = make_site("slurm-bare", private={"settings": {"MinJobAge": 300}}, grace_period=1)
     if tag == "rewritten":
         site.wrappers.always("sbatch", WITHOUT_TAG)
-    templates = [site.job("good", gate="go"), site.job("twin", gate="go")]
+    templates = [site.job("good", gate="go"), site.job("second", gate="go")]
     templates += [site.job("lost", submit_as_hold=True)] * 2
     job_ids = elsewhere(lambda: [site.session().run_job(template).job_id for template in templates])
     site.open_gate()
@@ -56,12 +56,12 @@ def test_jobs_that_get_our_ids_after_a_cold_start_are_not_ours(make_site, tag):
     until(lambda: states(site).count("FAILED") == 2, "the plain jobs to fail")
 
     session = site.session()
-    good, twin, lost = map(session.get_job, job_ids[:3])
+    good, second, lost = map(session.get_job, job_ids[:3])
     with pytest.raises(InvalidStateException):
         lost.release()
     with pytest.raises(InvalidStateException, match="lacks its tag"):
         session.terminate_all()
-    assert [ending(good), ending(twin)] == [DONE, DONE]
+    assert [ending(good), ending(second)] == [DONE, DONE]
     assert ending(lost)[0] is not JobState.DONE
     with drmaa2py.open_monitoring_session("slurm", settings=site.settings) as monitor:
         assert [job.session_name for job in monitor.get_all_jobs()] == [None] * 4

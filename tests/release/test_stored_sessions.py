@@ -163,13 +163,15 @@ def test_what_a_later_release_may_add_is_ignored_and_kept(expected, no_scheduler
     for path in state.glob("journals/*/session.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"novelty": 1}))
     for path in state.glob("journals/*/log/*"):
-        facts = [json.loads(line) for line in path.read_text().splitlines()]
-        for fact in facts:
-            structs = [fact.get(name) for name in ("info", "doomed", "template")] + fact.get("templates", [])
-            for fields in [fact, *(each for each in structs if each is not None)]:
+        entries = [json.loads(line) for line in path.read_text().splitlines()]
+        for entry in entries:
+            structs = [entry.get(name) for name in ("info", "doomed", "template")] + entry.get(
+                "templates", []
+            )
+            for fields in [entry, *(each for each in structs if each is not None)]:
                 fields["novelty"] = 1
-        facts += [{"op": "novelty", "token": fact["token"]} for fact in facts]
-        path.write_text("".join(json.dumps(fact) + "\n" for fact in facts))
+        entries += [{"op": "novelty", "token": entry["token"]} for entry in entries]
+        path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
     check_jobs(expected)
     check_reservations(expected)
     assert "damaged" not in caplog.text

@@ -259,7 +259,7 @@ def test_slurm(home, private_cluster, monkeypatch):
     writer.run(sh("true", queue_name="urgent", min_slots=8), exited(0, queue_name="urgent", slots=8))
     writer.settle()
 
-    # The test cluster has no control groups, so this one verdict is written into its real answer.
+    # The test cluster has no control groups, so this one reason is written into its real answer.
     (home / "squeue").write_text('#!/bin/sh\n/usr/bin/squeue "$@" | sed "s/|COMPLETED|/|OUT_OF_MEMORY|/"\n')
     (home / "squeue").chmod(0o700)
     with monkeypatch.context() as patch:

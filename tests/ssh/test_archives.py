@@ -31,9 +31,9 @@ def packed(*members):
     return file.getvalue()
 
 
-def fetch(parcel, *destinations):
-    """The verdict on a job that exited 0, and staged `result0`, `result1`... out to these."""
-    Path("job.back.tar").write_bytes(parcel)
+def fetch(content, *destinations):
+    """The outcome of a job that exited 0, and staged `result0`, `result1`... out to these."""
+    Path("job.back.tar").write_bytes(content)
     copies = {f"result{n}": os.path.abspath(each) for n, each in enumerate(destinations)}
     template = drmaa2.JobTemplate(remote_command="true", stage_out_files=copies)
     results = staging.Results(os.path.abspath("job"), template, "1")
@@ -51,7 +51,7 @@ def test_a_whole_folder_arrives_and_stays_private():
 
 
 @pytest.mark.parametrize(
-    "parcel",
+    "content",
     [
         pytest.param(b"", id="empty"),
         pytest.param(FOLDER[:LAST], id="cut between members"),
@@ -61,16 +61,16 @@ def test_a_whole_folder_arrives_and_stays_private():
         pytest.param(FOLDER[:LAST] + bytes(512) + FOLDER[LAST + 512 :], id="a hole"),
     ],
 )
-def test_a_damaged_archive_fails_the_job(parcel):
-    verdict = fetch(parcel, "out")
-    assert verdict.state is drmaa2.JobState.FAILED and "damaged" in verdict.annotation
+def test_a_damaged_archive_fails_the_job(content):
+    outcome = fetch(content, "out")
+    assert outcome.state is drmaa2.JobState.FAILED and "damaged" in outcome.annotation
     assert not os.path.exists("out/b")
 
 
 def test_a_result_that_was_not_sent_fails_the_job_and_stops_no_other():
-    verdict = fetch(packed(member("1")), "first", "second")
-    assert verdict.state is drmaa2.JobState.FAILED
-    assert "result0" in verdict.annotation and "job.back.tar" in verdict.annotation
+    outcome = fetch(packed(member("1")), "first", "second")
+    assert outcome.state is drmaa2.JobState.FAILED
+    assert "result0" in outcome.annotation and "job.back.tar" in outcome.annotation
     assert Path("second").read_bytes() == TEXT
 
 

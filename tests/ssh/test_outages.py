@@ -132,7 +132,7 @@ def test_a_drop_in_the_middle_of_a_submission_gives_one_job(private_sshd, connec
     output(job)
     assert first.exception() or first.result().job_id == job.job_id
     later = 'squeue -h -o %A -u "$(id -un)" | awk "\\$1 > $1"'
-    wait_until(lambda: not server.as_user(later, earlier.job_id), "any twin to end")
+    wait_until(lambda: not server.as_user(later, earlier.job_id), "any duplicate to end")
     assert remote_text(server, "runs") == "ran\n"
     assert len(session.get_jobs()) == 2
 

@@ -158,11 +158,11 @@ class SgeBackend(CommandBackend):
         with contextlib.suppress(DrmCommunicationException):  # A check that cannot be made is skipped.
             reserved = bool(reservations.summaries(self.client))
         with contextlib.suppress(DrmCommunicationException):
-            verdict = self._dry_run(request, command, "v")
-            if found_no_room(verdict) and not submit.may_only_wait(
-                self.client, command, verdict, self.cell.config, reserved=reserved
+            dry_run = self._dry_run(request, command, "v")
+            if found_no_room(dry_run) and not submit.may_only_wait(
+                self.client, command, dry_run, self.cell.config, reserved=reserved
             ):
-                raise verdict.error(default=InvalidArgumentException)
+                raise dry_run.error(default=InvalidArgumentException)
 
     def _fits_despite_alarms(self, request: Request) -> bool:
         if not (overloaded := self.cell.overloaded()):

@@ -168,13 +168,13 @@ def at_level(command: Command, level: str) -> Command:
 
 
 def may_only_wait(
-    client: SgeClient, command: Command, verdict: Result, config: Config, *, reserved: bool
+    client: SgeClient, command: Command, dry_run: Result, config: Config, *, reserved: bool
 ) -> bool:
     """`-w v` should assume an empty cluster, but 8.1.9 counts exclusive jobs and what is reserved.
 
     qselect ignores jobs, unless it is asked for exclusive use.
     """
-    said = verdict.stdout + verdict.stderr
+    said = dry_run.stdout + dry_run.stderr
     if not ("exclusive resource" in said or (reserved and re.search(r"offers only [qhg]c:", said))):
         return False
     hard = [option for option in split(command.argv) if option[0] == "-l" and len(option) == 2]

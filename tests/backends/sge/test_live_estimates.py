@@ -30,9 +30,9 @@ def test_the_start_is_now_while_there_is_room_and_nothing_is_submitted(private_c
         before = datetime.now(timezone.utc)
         assert before <= monitor.estimate_start(wide) <= datetime.now(timezone.utc)
         assert monitor.estimate_start(wide.replace(native_options={"sge": ["-w", "n", "-l", "mem_free=1K"]}))
-        for hopeless in (wide.replace(min_slots=9), wide.replace(time_limit=9999)):
+        for too_large in (wide.replace(min_slots=9), wide.replace(time_limit=9999)):
             with pytest.raises(InvalidArgumentException, match="no suitable queues"):
-                monitor.estimate_start(hopeless)
+                monitor.estimate_start(too_large)
         with pytest.raises(InvalidArgumentException, match="queue"):
             monitor.estimate_start(wide.replace(queue_name="absent"))
 
