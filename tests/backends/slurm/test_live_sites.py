@@ -201,3 +201,20 @@ def test_a_filters_refusal_is_one_try_in_the_sites_words(private_cluster, tmp_pa
         (tmp_path / "scratch").mkdir()
         job = session.run_job(sh("true", time_limit="1m", working_directory=tmp_path / "scratch"))
         assert outcome(job.wait_terminated(PATIENCE)) == "DONE"
+
+
+@pytest.mark.slow
+def test_a_task_is_suspended_and_resumed_under_a_rate_limit(private_cluster):
+    limit = "rl_enable,rl_bucket_size=10,rl_refill_rate=1"
+    private_cluster("slurm-current", settings={"SlurmctldParameters": limit})
+    with drmaa2.create_job_session(contact="slurm") as session:
+        array = session.run_bulk_jobs(sh("echo; exec sleep 600"), 1, 3, max_parallel=2)
+        first = array.jobs[0]
+        next(first.tail())
+        for call, state in ((first.suspend, JobState.SUSPENDED), (first.resume, JobState.RUNNING)):
+            for _ in range(10):  # it empties the user's bucket
+                subprocess.run(["squeue", "--me"], check=True, capture_output=True)
+            call()
+            wait_until(lambda s=state: first.get_state()[0] is s, state.name)
+        array.terminate()
+        session.wait_all_terminated(array.jobs, PATIENCE)
