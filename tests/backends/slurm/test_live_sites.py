@@ -120,9 +120,9 @@ def test_a_job_is_followed_to_a_sibling_cluster(own_slurm):
 
 
 def run_again_now(cluster, job):
-    """Slurm makes a requeued job wait two minutes."""
+    """Slurm makes a requeued job wait two minutes. A node refuses it within the second in which it ended."""
     wait_until(lambda: job.get_state()[0] is JobState.REQUEUED, "the requeue")
-    update = ["scontrol", "update", f"JobId={job.job_id}", "StartTime=now"]
+    update = ["scontrol", "update", f"JobId={job.job_id}", "StartTime=now+3"]
     wait_until(lambda: cluster.admin(update, check=False).returncode == 0, "the job to be eligible")
 
 
