@@ -57,7 +57,7 @@ def test_an_answer_cut_anywhere_within_a_row_is_an_outage():
         *((text, None) for text in ("", "12.4", "12_", "12_[1-2]", "--all", "1,2", "١٢", "12\n")),
     ],
 )
-def test_ids_from_outside(text, target):
+def test_external_ids(text, target):
     assert backend_on(TableHost()).parse_id(text) == target
 
 

@@ -74,22 +74,22 @@ def test_filters_go_to_squeue(slurm):
 def test_drained_and_lost_nodes(own_slurm):
     slurm = own_slurm(settings={"MinJobAge": 300})
     script = "scontrol update JobId=$SLURM_JOB_ID Requeue=0; echo; sleep 600"
-    doomed = slurm.submit(script, {"candidate_machines": ["n3"], "min_slots": 3})
-    wait_until(lambda: slurm.output(doomed), "the job to start")
+    lost = slurm.submit(script, {"candidate_machines": ["n3"], "min_slots": 3})
+    wait_until(lambda: slurm.output(lost), "the job to start")
     slurm.cluster.admin(["scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=disk | State=IDLE, [x]"])
     (n1,), (batch,) = slurm.backend.machines(["n1"]), slurm.backend.queues(["batch"])
     assert (n1.available, n1.state, n1.reason) == (False, "IDLE+DRAIN", "disk | State=IDLE, [x]")
     assert (batch.total_slots, batch.free_slots, batch.running_jobs, batch.queued_jobs) == (24, 13, 1, 0)
 
-    # The node may come back, so a job that needs it is not hopeless.
+    # The node may come back, so a job that needs it is not blocked.
     for template in ({"nodes": 2, "min_slots": 2, "queue_name": "short"}, {"queue_name": "hidden"}):
         patient = slurm.submit(template=template)
         report = wait_until(lambda h=patient: [r for r in slurm.reports(h) if r.annotation], "a reason")[0]
-        assert (report.state, report.reason) == (JobState.QUEUED, None), report.annotation
+        assert (report.state, report.blocked) == (JobState.QUEUED, False), report.annotation
 
     slurm.cluster.stop_daemon("slurmd-n3", crash=True)
     slurm.cluster.admin(["scontrol", "update", "NodeName=n3", "State=DOWN", "Reason=lost"])
-    assert slurm.wait(doomed).reason is TerminationReason.NODE_FAILURE
+    assert slurm.wait(lost).reason is TerminationReason.NODE_FAILURE
 
 
 def test_an_ordinary_user_is_told_what_to_ask_for(slurm):

@@ -39,9 +39,9 @@ def test_estimates_follow_running_jobs_and_sick_machines(private_cluster, monkey
     job.wait_terminated(200)
     assert start <= told.replace(microsecond=0) <= job.get_info().dispatch_time
 
-    hopeless, waiting = (session.run_job(whole(node, time_limit="1h")) for node in ("n2", "n1"))
+    unplanned, waiting = (session.run_job(whole(node, time_limit="1h")) for node in ("n2", "n1"))
     assert wait_until(lambda: waiting.get_info().expected_start_time, "a forecast", timeout=200) == end
-    assert hopeless.get_info().expected_start_time is None
+    assert unplanned.get_info().expected_start_time is None
     assert len(monitor.get_all_jobs(JobInfo(job_state="QUEUED"))) == 2
 
     slurm.admin(["scontrol", "update", "NodeName=n3", "State=DRAIN", "Reason=bad fan"])

@@ -77,8 +77,8 @@ def test_steps_that_fit_run_together_on_whole_cores(strict, tmp_path, sizes):
 
 def test_a_step_that_slurm_keeps_waiting_is_queued(session):
     with session.allocate(drmaa2.JobTemplate(), PATIENCE) as allocation:
-        outside = ["srun", f"--jobid={allocation.job.job_id}", "sh", "-c", "echo; exec sleep 300"]
-        with subprocess.Popen(outside, stdout=subprocess.PIPE) as srun:
+        external = ["srun", f"--jobid={allocation.job.job_id}", "sh", "-c", "echo; exec sleep 300"]
+        with subprocess.Popen(external, stdout=subprocess.PIPE) as srun:
             try:
                 srun.stdout.readline()
                 step = allocation.run(sh("true"))
@@ -89,7 +89,7 @@ def test_a_step_that_slurm_keeps_waiting_is_queued(session):
         assert outcome(step.wait_terminated(PATIENCE)) == "FAILED CANCELLED"
 
 
-def test_the_steps_of_an_outside_job_are_listed(session):
+def test_the_steps_of_an_external_job_are_listed(session):
     script = "#!/bin/sh\nsrun -J first sh -c 'exit 3'\nsrun -J second sleep 300\n"
     submit = ["sbatch", "--parsable", "--output=/dev/null", "--chdir=/"]
     job_id = subprocess.check_output(submit, input=script, text=True).strip()
