@@ -120,7 +120,7 @@ def _intervals(scheduler: Scheduler, when: Window) -> Iterator[tuple[datetime | 
         yield when.start, _whole(when.end)
         return
     # "At least that long" has to survive the moment that granting takes.
-    yield when.start, _whole((when.start or now + timedelta(seconds=2)) + when.duration)
+    yield when.start, _whole((when.start or now + timedelta(seconds=10)) + when.duration)
     if when.movable:
         starts = sorted({_whole(end) for end in _busy_until(scheduler) if end > (when.start or now)})
         for start in starts[:_MAX_TRIES] + starts[_MAX_TRIES:][-1:]:

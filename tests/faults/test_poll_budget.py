@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import drmaa2py
 from drmaa2py import DrmCommunicationException, JobState, TimeoutException
 
 from .site import DONE, PATIENCE, outcome
@@ -56,3 +57,23 @@ def test_jobs_that_end_one_by_one_do_not_cost_a_command_each(make_site, schedule
     assert len(site.wrappers.calls(site.commands.submit)) == 2
     held.terminate()
     assert len(site.wrappers.calls(site.commands.cancel)) == 1
+
+
+def test_jobs_from_outside_the_library_share_their_polls(make_site):
+    site = make_site("slurm-strict")
+    plain = [
+        "--parsable",
+        "--hold",
+        "--time=1",
+        "--output=/dev/null",
+        f"--chdir={site.folder}",
+        "--wrap=true",
+    ]
+    job_ids = [site.ask("sbatch", *plain).strip() for _ in range(20)]
+    since = time.monotonic()
+    with drmaa2py.open_monitoring_session(site.contact, settings=site.settings) as monitor:
+        jobs = [job for job_id in job_ids for job in monitor.find_jobs(job_id)]
+        assert [job.get_state()[0] for job in jobs] == [JobState.QUEUED_HELD] * 20
+        site.ask("scancel", *job_ids)
+        assert [job.wait_terminated(PATIENCE).job_state for job in jobs] == [JobState.FAILED] * 20
+    assert site.polls() <= 2 * allowance(since)  # look-ups may add a query in 3 seconds

@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 
 import pytest
 
@@ -103,3 +104,27 @@ def test_a_link_that_one_job_returned_leads_no_later_result_outside(session, tmp
     info = job.wait_terminated(PATIENCE)
     assert os.listdir(tmp_path / "mine") == []
     assert outcome(info).startswith("FAILED") and "leads out" in info.annotation
+
+
+def test_no_job_waits_for_the_download_of_another(session, tmp_path, monkeypatch):
+    host, downloading, may_end = session._scheduler.host, threading.Event(), threading.Event()
+    read_from = host.read_from
+
+    def read_slowly(path, *span):
+        if path.endswith(".tar"):
+            downloading.set()
+            may_end.wait()
+        return read_from(path, *span)
+
+    monkeypatch.setattr(host, "read_from", read_slowly)
+    slow = session.run_job(sh("echo kept >out", stage_out_files={"out": "result"}))
+    try:
+        assert downloading.wait(PATIENCE)
+        held, quick = session.run_job(sh(submit_as_hold=True)), session.run_job(sh("echo quick"))
+        held.terminate()
+        assert (outcome(held.wait_terminated(PATIENCE)), output(quick)) == ("FAILED CANCELLED", "quick\n")
+        assert slow.last_info.job_state is drmaa2.JobState.RUNNING
+    finally:
+        may_end.set()
+    assert slow.wait_terminated(PATIENCE).job_state is drmaa2.JobState.DONE
+    assert (tmp_path / "result").read_text() == "kept\n"
