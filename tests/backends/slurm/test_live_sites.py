@@ -79,6 +79,43 @@ def test_a_job_keeps_its_place_while_an_administrator_lowers_a_limit(own_slurm):
         assert [outcome(job.wait_terminated(PATIENCE)) for job in jobs] == ["DONE", "DONE"]
 
 
+def test_a_job_keeps_its_place_while_a_node_is_out_of_its_partition(own_slurm):
+    admin = own_slurm().cluster.admin
+    change = ["scontrol", "update", "PartitionName=short"]
+    admin([*change, "State=DOWN"])
+    with open_session() as session:
+        job = session.run_job(sh("true", queue_name="short", nodes=2, min_slots=2))
+        admin([*change, "Nodes=n1", "State=UP"])
+        wait_until(lambda: "cannot start" in (job.get_info().annotation or ""), "the reason")
+        admin([*change, "Nodes=n[1-2]"])
+        assert outcome(job.wait_terminated(PATIENCE)) == "DONE"
+
+
+def test_launchers_and_steps_work_where_slurm_adds_cpus_to_cover_memory(own_slurm):
+    own_slurm(settings={"MaxMemPerCPU": 200})
+    size = {"min_slots": 2, "nodes": 2, "min_phys_memory": "600M"}
+    with open_session() as session:
+        job = session.run_job(sh("echo $SLURM_JOB_CPUS_PER_NODE", launch="per_node", **size))
+        assert outcome(job.wait_terminated(PATIENCE)) == "DONE"
+        assert job.read_output().split() == ["3(x2)"] * 2
+        with session.allocate(drmaa2.JobTemplate(**size), PATIENCE) as allocation:
+            assert outcome(allocation.run(sh("true", **size)).wait_terminated(PATIENCE)) == "DONE"
+
+
+CLI_FILTER = """
+function slurm_cli_setup_defaults(options, early) return slurm.SUCCESS end
+function slurm_cli_post_submit(offset, job, step) return slurm.SUCCESS end
+function slurm_cli_pre_submit(options, offset) slurm.log_error("Name a project") return slurm.ERROR end
+"""
+
+
+def test_a_refusal_by_a_filter_in_sbatch_itself_is_a_denial(own_slurm):
+    slurm = own_slurm(settings={"CliFilterPlugins": "lua"})
+    slurm.cluster.admin(["tee", "cli_filter.lua"], input=CLI_FILTER)
+    with pytest.raises(DeniedByDrmsException, match="Name a project"):
+        slurm.submit()
+
+
 def test_what_a_filter_says_as_it_accepts_a_job_is_kept(strict):
     handle = strict.submit(time_limit=30 * 86400, hold=True)
     assert handle.notice == "The time limit was cut to 7 days"
