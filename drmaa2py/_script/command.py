@@ -95,6 +95,7 @@ def _up_to_exec(template: JobTemplate) -> Iterator[str]:
     # Neither `exec` nor `env` has a portable way to end its options, and `env` reads `a=b` as a variable.
     program = '"$_d2_program"' if command.startswith("-") else _word(command)
     prefix = ["/usr/bin/env", "--", *odd, *(["nice", "-n", "0"] if "=" in command else [])] if odd else []
+    yield "_d2_restore_options"
     yield " ".join(["exec $_d2_exec_prefix", *prefix, program, *map(_word, template.args or ())])
 
 

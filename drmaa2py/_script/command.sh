@@ -54,6 +54,14 @@ _d2_enter_directory() {
     if [ -n "$_d2_previous" ]; then OLDPWD=$_d2_previous; else unset OLDPWD; fi
 }
 
+# Bash keeps an exported SHELLOPTS up to date, so the command would inherit the script's options.
+_d2_restore_options() {
+    [ -z "$_d2_posix" ] || export "$_d2_posix"
+    for _d2_flag in C u e v a x; do
+        case $_d2_flags in *$_d2_flag*) set "-$_d2_flag" ;; esac
+    done
+} 2>/dev/null
+
 # It runs in a subshell, and ends by `exec` or `_d2_fail`: so a line is reached only if a redirection failed.
 _d2_launch() {
     _d2_check

@@ -47,16 +47,17 @@ def script_files(
     else:  # each task parses only the commands of its own folder
         task = '. "${_d2_stem%/*}/tasks.sh"\n_d2_choose'
         files |= _task_files(submission, remote)
-    watchers = watchdog.watchers(template, traits)
+    timers = watchdog.timers(template, traits)
     settings = _settings(submission, traits, has_environment=bool(environment))
     settings["umask"] = "" if umask is None else f"{umask:04o}"
     functions = {
         "_d2_identify": scheduler.identify(traits.shell, template),
         "_d2_is_ending": [f"({traits.shell.is_ending})"],
+        "_d2_scheduler_terms_steps": [f"({traits.shell.term_steps or ':'})"],
         "_d2_scheduler_variables": scheduler.variables(traits.shell, submission),
         "_d2_begin": [
             *scheduler.begin(traits.shell, template),
-            *(f"{line} || return" for line in [*launching.begin(template), *watchers]),
+            *(f"{line} || return" for line in [*launching.begin(template), *timers]),
         ],
         "_d2_check": [*dependency_check, *command.machine_checks(template)],
         "_d2_task": [*command.standard_variables(submission), *launching.variables(template), task],
@@ -65,7 +66,7 @@ def script_files(
     }
     parts = [
         *(fragment(__package__, name) for name in ("job", "processes", "signals", "command", "messages")),
-        watchdog.functions(template, traits) if watchers else "",
+        watchdog.functions(template, traits) if timers else "",
         launching.functions(template, traits.launcher),
         container.functions(template),
         copying.functions(template),

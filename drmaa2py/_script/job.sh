@@ -3,6 +3,7 @@
 # _d2_identify, _d2_begin, _d2_check, _d2_task, _d2_before, _d2_run, _d2_command and _d2_end.
 # The syntax is POSIX throughout, and only `setup` needs bash.
 
+_d2_flags=$- _d2_posix=${POSIXLY_CORRECT+$(command -p env | command -p grep '^POSIXLY_CORRECT=' || :)}
 set +e +u +x +v +a +C
 [ -z "${BASH_VERSION-}" ] || set +o posix
 
@@ -61,7 +62,7 @@ _d2_initialize() {
     [ -d "$_d2_home" ] || _d2_home=~
     [ -z "$_d2_umask" ] || umask "$_d2_umask"
     _d2_whoami
-    _d2_top=$_d2_pid _d2_status=1 _d2_signaled= _d2_times= _d2_watchers= _d2_undone=
+    _d2_top=$_d2_pid _d2_status=1 _d2_signaled= _d2_times= _d2_timers= _d2_undone=
 }
 
 _d2_run_job() {
@@ -87,7 +88,7 @@ _d2_write_exit() {
 # A job that was told to end is no success, whatever its command made of that.
 _d2_exit() {
     [ "$_d2_caught" = - ] || [ "$_d2_status" -gt 128 ] || exit 143
-    [ "$_d2_status" != 0 ] || [ -z "$_d2_watchers$_d2_undone" ] || _d2_succeeded "$_d2_stem.rec" || exit 1
+    [ "$_d2_status" != 0 ] || [ -z "$_d2_timers$_d2_undone" ] || _d2_succeeded "$_d2_stem.rec" || exit 1
     case " $_d2_reserved " in *" $_d2_status "*) exit 1 ;; esac
     exit "$_d2_status"
 }
@@ -121,7 +122,7 @@ _d2_main() {
     elif _d2_begin && [ "$_d2_caught" = - ]; then
         _d2_run_job
     fi
-    [ -z "$_d2_watchers" ] || _d2_stop_watchers
+    [ -z "$_d2_timers" ] || _d2_stop_timers
     _d2_kill_leftovers
     _d2_take_messages
     _d2_write_exit

@@ -99,8 +99,8 @@ _d2_watch_ranks() {
 
 # The job ends as its first failed rank did, whatever the launcher made of that.
 _d2_gather() {
-    _d2_kill_tree "${_d2_watchers##* }" # _d2_watch_ranks, which must spare the staging
-    _d2_watchers=${_d2_watchers% *}
+    _d2_kill_tree "${_d2_timers##* }" # _d2_watch_ranks, which must spare the staging
+    _d2_timers=${_d2_timers% *}
     if _d2_last_note ending; then kill -s KILL $_d2_noted; fi
     if _d2_first_failure; then
         _d2_status=$_d2_its_status
@@ -145,7 +145,7 @@ _d2_rank_main() {
     [ -z "$_d2_signaled" ] || _d2_note signaled
     [ "$_d2_status" = 0 ] ||
         echo "$_d2_rank $_d2_status rank $_d2_rank failed on $(_d2_own_machine)" >>"$_d2_ranks/failed"
-    _d2_stop_watchers
+    _d2_stop_timers
     [ "$_d2_tracking" = group ] || kill -s KILL -- "-$_d2_child"
     exit "$_d2_status"
 }

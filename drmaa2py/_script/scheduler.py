@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from drmaa2py._jobs.rows import Submission
+from drmaa2py._jobs.rows import Intent, Submission
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script.text import fill
 from drmaa2py.backend import ShellWords
@@ -29,7 +29,20 @@ def variables(words: ShellWords, submission: Submission) -> Iterator[str]:
         words.variables, input='"$_d2_input"', output='"$_d2_output"', error='"${_d2_error:-$_d2_output}"'
     )
     if indices := submission.indices:
-        first, last, count = indices[0], indices[-1], len(indices)
-        yield fill(words.in_array, index="$_d2_index", first=first, last=last, step=indices.step, count=count)
+        yield fill(
+            words.in_array,
+            index="$_d2_index",
+            first=indices[0],
+            last=indices[-1],
+            step=indices.step,
+            count=len(indices),
+            collides=int(_collides(indices, submission.intent)),
+        )
     elif submission.intent.count > 1 and (submission.template().nodes or 1) == 1:
         yield words.outside_array  # on several machines, the command's own launcher finds its task by them
+
+
+def _collides(indices: range, intent: Intent) -> bool:
+    """Native arrays that lack the user's indices count from 1."""
+    is_renumbered = not intent.own_indices and (indices.start, indices.step) != (1, 1)
+    return is_renumbered and intent.native_size > 1 and indices.start <= intent.native_size

@@ -3,11 +3,11 @@
 # A scheduler may signal this shell alone, its process group, or every process of the job. Two idle probes,
 # one inside the group and one outside, show which it was by dying. The shell passes on what the command missed.
 
-_d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU'
+_d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU ABRT VTALRM PROF'
 
 _d2_trap_signals() {
     _d2_caught=- _d2_child= _d2_running= _d2_pending= _d2_passing= _d2_stopped= _d2_inside= _d2_outside=
-    for _d2_name in $_d2_signals $_d2_end_signals ${_d2_suspend_signal:+$_d2_suspend_signal CONT}; do
+    for _d2_name in $_d2_signals $_d2_end_signals ${_d2_suspend_signal:+$_d2_suspend_signal CONT TSTP RTMIN}; do
         trap "_d2_on_signal $_d2_name" "$_d2_name"
     done
 }
@@ -24,8 +24,12 @@ _d2_on_signal() {
 _d2_pass_pending() {
     while [ -n "$_d2_running" ] && [ -n "$_d2_pending" ] && [ -z "$_d2_passing" ] && kill -0 "$_d2_child"; do
         _d2_passing=yes
-        (trap '' $_d2_signals && command -p sleep 0.1) # A scheduler may signal the processes one by one.
-        _d2_batch=$_d2_pending _d2_pending= _d2_reach=unknown
+        _d2_batch=
+        while [ "$_d2_batch" != "$_d2_pending" ]; do # A scheduler may signal the processes one by one.
+            _d2_batch=$_d2_pending
+            (trap '' $_d2_signals && command -p sleep 0.1)
+        done
+        _d2_pending=${_d2_pending#"$_d2_batch"} _d2_reach=unknown
         for _d2_each in $_d2_batch; do _d2_pass "$_d2_each"; done
         _d2_passing=
     done
@@ -34,7 +38,8 @@ _d2_pass_pending() {
 _d2_pass() {
     case $1 in
         "$_d2_suspend_signal") _d2_stopped=yes && _d2_signal_all STOP && _d2_signal_all STOP ;;
-        CONT) [ -z "$_d2_stopped" ] || { _d2_stopped= && _d2_signal_all CONT; } ;;
+        CONT) if [ -n "$_d2_stopped" ]; then _d2_stopped= && _d2_signal_all CONT; else kill -s CONT "$_d2_child"; fi ;;
+        TSTP) case $_d2_batch in *CONT*) ;; *) kill -s TSTP "$_d2_child" ;; esac ;; # Their order is not known.
         *) _d2_forward "$1" ;;
     esac
     if [ -n "$_d2_stopped" ] && [ "$_d2_caught" != - ]; then _d2_stopped= && _d2_signal_all CONT; fi
@@ -43,7 +48,7 @@ _d2_pass() {
 _d2_forward() {
     [ "$_d2_reach" != unknown ] || _d2_find_reach
     case $_d2_reach in
-        shell) _d2_is_for_steps "$1" || kill -s "$1" "$_d2_child" ;;
+        shell) _d2_term_steps "$1" || kill -s "$1" "$_d2_child" ;;
         group) kill -s "$1" -- "-$_d2_child" || kill -s "$1" "$_d2_child" ;;
     esac
 }
@@ -51,17 +56,20 @@ _d2_forward() {
 # A process may fork while the list is made, which is why STOP is sent twice.
 _d2_signal_all() { kill -s "$1" "$_d2_child" $(_d2_processes "$_d2_child") || :; }
 
-# The scheduler ends the ranks that its own launcher started. srun would answer a TERM by killing them outright.
-_d2_is_for_steps() { [ "$1" = TERM ] && command -p grep -qx '# steps' "$_d2_stem.rec"; }
+# srun would answer a TERM by killing its ranks outright. So the scheduler sends it, unless it is ending them anyway.
+_d2_term_steps() {
+    [ "$1" = TERM ] && command -p grep -qx '# steps' "$_d2_stem.rec" || return
+    _d2_is_ending || _d2_scheduler_terms_steps || :
+}
 
-# In bash it is no program that a job's `pkill` could name, and it ends if this shell is killed.
+# In bash it is no program that a job's `pkill` could name. With a timeout, `read` would catch signals.
 _d2_probe() {
     exec </dev/null >/dev/null
     ulimit -c 0
     [ -n "${BASH_VERSION-}" ] || exec $1 sleep 2147483647
     trap - INT QUIT
     eval 'exec <> <(:)'
-    while read -r -t 60 _; [ "$?" -gt 128 ] && kill -0 "$_d2_top"; do :; done
+    read -r _
 }
 
 _d2_start_probes() {

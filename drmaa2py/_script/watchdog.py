@@ -9,8 +9,8 @@ from drmaa2py._shell import fragment
 from drmaa2py.backend import Traits
 
 
-def watchers(template: JobTemplate, traits: Traits) -> list[str]:
-    """The commands that start them. `_d2_gather` expects the ranks' watcher to be the last."""
+def timers(template: JobTemplate, traits: Traits) -> list[str]:
+    """The commands that start them. `_d2_gather` expects the ranks' timer to be the last."""
     commands = []
     if template.deadline_time and not traits.enforces_deadline:
         commands.append("_d2_start_deadline")
@@ -34,7 +34,10 @@ def functions(template: JobTemplate, traits: Traits) -> str:
         "warning_time": math.ceil(warning.total_seconds()) if warning else "",
     }
     clock = fill(
-        words.clock or "echo {given}", start="$_d2_began", given="$_d2_given_limit", known="$_d2_known_limit"
+        words.clock or "echo limit {given}",
+        start="$_d2_began",
+        given="$_d2_given_limit",
+        known="$_d2_known_limit",
     )
     return "\n".join(
         [

@@ -1,21 +1,21 @@
-# Watchers run beside the command and act on it in time: at limits that the scheduler does not keep exactly, and
+# Timers run beside the command and act on it in time: at limits that the scheduler does not keep exactly, and
 # for the warning. They never use `wait`, and are killed when the command has ended.
 
 # Runs function $1 in the background.
 _d2_watch() {
-    _d2_start_apart _d2_become_watcher "$@" </dev/null >/dev/null
-    _d2_watchers="$_d2_watchers $!"
+    _d2_start_apart _d2_become_timer "$@" </dev/null >/dev/null
+    _d2_timers="$_d2_timers $!"
 }
 
-_d2_become_watcher() {
+_d2_become_timer() {
     trap '' HUP INT QUIT USR1 USR2 ALRM XCPU
     _d2_run_time=0 _d2_known_limit=
     "$@"
 }
 
-# What has ignored a watcher's TERM may have lost its parent since, and would not be found again.
-_d2_stop_watchers() {
-    for _d2_watcher in $_d2_watchers; do _d2_kill_tree "$_d2_watcher"; done
+# What has ignored a timer's TERM may have lost its parent since, and would not be found again.
+_d2_stop_timers() {
+    for _d2_timer in $_d2_timers; do _d2_kill_tree "$_d2_timer"; done
     _d2_last_note ending && kill -s KILL $_d2_noted
 }
 
@@ -31,7 +31,7 @@ _d2_last_note() {
     [ -n "$_d2_noted" ]
 }
 
-# A job's `pkill sleep` must not make a watcher act early.
+# A job's `pkill sleep` must not make a timer act early.
 _d2_sleep() {
     _d2_clock
     _d2_wake=$((${_d2_now%[.,]*} + $1)) _d2_pause=$1
@@ -84,12 +84,14 @@ _d2_start_deadline() {
 # Sets $_d2_left to the seconds until the job's limit, and $_d2_changed if the scheduler now has another limit than
 # it was given. Fails if the scheduler does not answer.
 _d2_ask_time_left() {
-    _d2_answer=$(_d2_scheduler_clock | command -p awk '{
-        for (i = 1; i <= NF; i++) {
+    _d2_answer=$(_d2_scheduler_clock | command -p awk '$1 == "limit" {
+        if ($2 == "UNLIMITED") $2 = "2000000000"
+        for (i = 2; i <= 3 && $i ~ /^[0-9][-0-9:]*$/; i++) {
             count = split($i, part, /[-:]/); seconds = 0; unit = 1
             for (at = count; at; at--) { seconds += unit * part[at]; unit *= count - at < 2 ? 60 : 24 }
-            printf "%d ", $i ~ /^[0-9]/ ? seconds : 2000000000
+            printf "%d ", seconds
         }
+        exit
     }')
     _d2_clock
     set -- $_d2_answer

@@ -37,19 +37,24 @@ class ShellWords:
     variables: str = ""
     """Commands that set right what differs from a plain job. They may use `{output}`, `{error}` and `{input}`."""
     in_array: str = ""
-    """Commands that give the scheduler's variables the user's `{index}`, `{first}`, `{last}`, `{step}`, `{count}`."""
+    """Commands that give the scheduler's variables the user's `{index}`, `{first}`, `{last}`, `{step}`, `{count}`.
+
+    `{collides}` is 1 if the user's index of one task may be the native index of another, and else 0.
+    """
     outside_array: str = ""
     """Commands that hide those variables from a job that is a task only to the scheduler."""
 
     clock: str = ""
-    """A command that prints the job's present time limit and, if it knows it exactly, the time used.
+    """A command that prints a line of `limit`, the job's present time limit and, if it is exact, the time used.
 
-    Each is in seconds or as `[[D-]H:]M:S`, and any word means no limit. Without the second, time counts while
+    Each is in seconds or as `[[D-]H:]M:S`, and the limit may be `UNLIMITED`. Without the second, time counts while
     the job is not suspended. `{start}` is the script's start in Unix time, `{given}` the limit that the scheduler
     was given, and `{known}` the one that this command printed last, if any.
     """
     cancel: str = ""
     """A command that has the scheduler end the job, if the script cannot reach all of it by signals."""
+    term_steps: str = ""
+    """A command that sends TERM to the ranks that `Launcher.on_all` has started."""
     forbid_requeue: str = ""
     """A command that runs in the background once a job that is not rerunnable has begun."""
 

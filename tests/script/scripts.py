@@ -80,7 +80,7 @@ SCRIPTS = {
     # Signals from outside
     **{
         f"{name}_to_script": Script(handles(name), "slurm", to_script(name))
-        for name in ("USR1", "USR2", "HUP", "ALRM", "INT", "TERM")
+        for name in ("USR1", "USR2", "HUP", "ALRM", "INT", "TERM", "ABRT", "TSTP", "CONT")
     },
     "TERM_to_script_fails": Script(handles("TERM", 75), "slurm", to_script("TERM")),
     "USR1_unhandled": Script("echo ready; exec sleep 600", "slurm", to_script("USR1")),

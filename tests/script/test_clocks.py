@@ -1,5 +1,7 @@
 """The script's clocks give way to the scheduler's."""
 
+import os
+import shutil
 import time
 from pathlib import Path
 
@@ -45,6 +47,21 @@ def test_a_step_gets_its_term_at_such_a_limit(connect):
     job = connect("slurm-strict").run_job(sh("trap : TERM; srun sh count", time_limit="8s"))
     assert ending(job).startswith("FAILED TIME_LIMIT")
     assert job.read_output() == "ready\nTERM\n"
+
+
+def test_a_banner_or_an_invalid_time_does_not_bring_the_warning_forward(connect, monkeypatch, tmp_path):
+    """squeue prints INVALID for the time used where the node's clock is behind the controller's."""
+    session, wrapper = connect("slurm-strict"), tmp_path / "squeue"
+    wrapper.write_text(
+        f'#!/bin/sh\n[ "$SLURM_JOB_ID" ] || exec {shutil.which("squeue")} "$@"\n'
+        f": >{tmp_path}/asked; echo Welcome to the cluster\n"
+        f'{shutil.which("squeue")} "$@" | sed "s/[0-9:]*$/INVALID/"\n'
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    job = session.run_job(sh("sleep 5", time_limit="10m", warning_time="1m"))
+    assert (ending(job), job.last_info.warned) == ("DONE EXITED 0", False)
+    assert (tmp_path / "asked").exists()
 
 
 def test_an_administrators_extension_holds(cluster, open_session):

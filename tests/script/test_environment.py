@@ -82,3 +82,22 @@ def test_a_kill_for_memory_is_named_in_the_reason_and_the_error_stream(connect, 
     for job in (alone, greedy, modest):
         job.reap()
     assert not list(folder.glob("*.log"))
+
+
+def test_a_renumbered_task_cannot_name_another_by_mistake(connect):
+    """Natively these are tasks 1 to 3, so the first one's index is the second one's at Slurm."""
+    code = "squeue --noheader --states=all --format=%i --jobs=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; :"
+    array = connect("slurm-strict").run_bulk_jobs(sh(code), 2, 1002, 500)
+    assert outputs(array.jobs) == [""] * 3
+
+
+@pytest.mark.parametrize("name", ["local", "slurm-strict"])
+def test_exported_shell_options_reach_the_command(connect, monkeypatch, name):
+    session = connect(name)
+    template = sh("echo $POSIXLY_CORRECT; false; echo on", setup="true").replace(remote_command="bash")
+    with monkeypatch.context() as patch:
+        patch.setenv("SHELLOPTS", "errexit")
+        strict = session.run_job(template)
+    monkeypatch.setenv("POSIXLY_CORRECT", "1")
+    assert outputs([session.run_job(template)]) == ["1\non"]
+    assert ending(strict) == "FAILED EXITED 1"

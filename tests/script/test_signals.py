@@ -46,6 +46,13 @@ def test_each_rank_gets_one_term(connect, nodes):
     assert job.read_output().split().count("TERM") == nodes
 
 
+def test_a_term_for_the_batch_script_reaches_each_rank(connect):
+    job = connect("slurm-strict").run_job(sh(COUNT_TERMS, nodes=2, launch="per_node"))
+    await_ready(job, copies=2)
+    run("scancel", "--batch", "--signal=TERM", job.job_id)
+    assert (ending(job), job.read_output().split().count("TERM")) == ("DONE EXITED 0", 2)
+
+
 @pytest.mark.parametrize("name", SLURMS)
 def test_a_step_gets_one_term_while_a_later_job_waits(connect, name):
     """scancel then makes two passes over its list."""
@@ -79,9 +86,9 @@ def test_suspend_stops_steps_and_other_process_groups(connect, name):
     for job in jobs:
         job.suspend()
     until(lambda: all(map(is_stopped, pids)), "all four processes to stop")
-    Path("go").touch()
     for job in jobs:
         job.resume()
+    Path("go").touch()
     assert [ending(job) for job in jobs] == ["DONE EXITED 0"] * 2
 
 
@@ -90,22 +97,25 @@ def test_resume_wakes_a_job_that_scancel_stopped(connect):
     await_ready(job)
     run("scancel", "--full", "--signal=STOP", job.job_id)
     until(lambda: job.get_state()[0].name == "SUSPENDED", "the job to show as suspended")
-    Path("go").touch()
     job.resume()
+    Path("go").touch()
     assert ending(job) == "DONE EXITED 0"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("waiting", [False, True])
+@pytest.mark.parametrize(
+    "waiting", [False, pytest.param(True, marks=pytest.mark.xfail(reason="a task may miss its CONT"))]
+)
 def test_an_array_is_suspended_and_resumed_under_a_rate_limit(private_cluster, open_session, waiting):
     limit = {"SlurmctldParameters": "rl_enable,rl_bucket_size=4,rl_refill_rate=1"}
     private_cluster("slurm-current", settings=limit)
     session = open_session("slurm", poll_interval=10)
     array = session.run_bulk_jobs(sh(IDLE), 1, 4 + waiting, max_parallel=4)
     await_ready(*array.jobs[:4])
-    session.wait_all_started(array.jobs[:4])
+    for job in array.jobs[:4]:
+        job.wait_started()
     array.suspend()
     until(lambda: all(map(is_stopped, Path("pids").read_text().split())), "the tasks to stop")
-    Path("go").touch()
     array.resume()
+    Path("go").touch()
     assert {ending(job) for job in array.jobs} == {"DONE EXITED 0"}

@@ -18,7 +18,10 @@ SHELL = ShellWords(
     in_array="export LSB_JOBINDEX={index} LSB_JOBINDEX_END={last} LSB_JOBINDEX_STEP={step}",
     outside_array="export LSB_JOBINDEX=0; unset LSB_JOBINDEX_END LSB_JOBINDEX_STEP",
     # The line after RUNLIMIT has the minutes.
-    clock=f"{_COMMANDS}; bjobs -l {_ID} | command -p awk '/RUNLIMIT/ {{ getline; print $1 * 60; exit }}'",
+    clock=(
+        f"{_COMMANDS}; bjobs -l {_ID} |"
+        """ command -p awk '/RUNLIMIT/ { getline; if ($2 == "min") print "limit", $1 * 60 }'"""
+    ),
 )
 LAUNCHER = Launcher(
     machines='$(set -- $LSB_MCPU_HOSTS; while [ $# -gt 1 ]; do echo "$1"; shift 2; done)',

@@ -23,7 +23,7 @@ SHELL = ShellWords(
         "limit={known}; PATH=$PATH:${SGE_BINARY_PATH-}\n"
         '[ -n "$limit" ] || limit=$(qstat -j "$JOB_ID" |'
         """ sed -n 's/^hard resource_list:.*h_rt=\\([^,]*\\).*/\\1/p')\n"""
-        'echo "${limit:-{given}}" "$(($(command -p date +%s) - {start}))"'
+        'echo limit "${limit:-{given}}" "$(($(command -p date +%s) - {start}))"'
     ),
 )
 LAUNCHER = Launcher(

@@ -6,6 +6,7 @@ from drmaa2py.backend import Launcher, ShellWords
 _ID = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 _NO_FILTERS = "unset SLURM_CLUSTERS $(command -p env | command -p grep -Eo '^(SQUEUE|SCANCEL)_[A-Z_]+')"
 _SQUEUE = f'squeue --noheader --all --jobs="{_ID}"'
+_NO_CLUSTER = 63 << 26  # the ids of a federation's 63rd cluster
 
 SHELL = ShellWords(
     job_id="$SLURM_JOB_ID",
@@ -16,20 +17,24 @@ SHELL = ShellWords(
     slots="$(($(echo $SLURM_JOB_CPUS_PER_NODE | command -p tr 'x,()' '*+  ')))",
     tracking="job",
     # `--signal=B:TERM@60` only warns. A preempted job is still RUNNING during its grace time.
-    is_ending=f'{_NO_FILTERS}; set -- $({_SQUEUE} --Format=State,PreemptTime); [ "$*" != "RUNNING N/A" ]',
+    is_ending=f"{_NO_FILTERS}; ! {_SQUEUE} --Format=State,PreemptTime | command -p grep -q '^RUNNING  *N/A'",
     suspend_signal="URG",
     variables="unset SLURM_OPEN_MODE",  # it comes of our --open-mode, and srun would obey it
     in_array=(
         "export SLURM_ARRAY_TASK_ID={index} SLURM_ARRAY_TASK_MIN={first} SLURM_ARRAY_TASK_MAX={last}"
         " SLURM_ARRAY_TASK_STEP={step} SLURM_ARRAY_TASK_COUNT={count}"
-        ' SLURM_ARRAY_JOB_ID="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"'
+        ' SLURM_ARRAY_JOB_ID="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"\n'
+        # With the real id, `${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID` would name another task.
+        f"[ {{collides}} = 0 ] || SLURM_ARRAY_JOB_ID=$((SLURM_ARRAY_JOB_ID | {_NO_CLUSTER}))"
     ),
     outside_array=(
         "unset SLURM_ARRAY_TASK_ID SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX"
         " SLURM_ARRAY_TASK_STEP SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_JOB_ID"
     ),
-    clock=f'{_NO_FILTERS}; {_SQUEUE} --format="%l %M"',
+    clock=f'{_NO_FILTERS}; {_SQUEUE} --format="limit %l %M"',
     cancel=f'{_NO_FILTERS}; scancel "{_ID}"',
+    # While another task of the array waits, scancel would send it again every few seconds.
+    term_steps=f'{_NO_FILTERS}; "$(command -pv timeout)" 4 scancel --signal=TERM "{_ID}"',
     # The pause spares the controller a call for each short task.
     forbid_requeue=(
         '[ -z "${SLURM_ARRAY_TASK_ID-}" ] || command -p sleep 2\n'
