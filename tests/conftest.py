@@ -21,11 +21,13 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def isolated_settings(monkeypatch, tmp_path_factory):
-    """Keep the developer's own settings and sessions out of every test."""
+    """Keep the developer's own settings and sessions, and those of other tests, out of every test."""
     for name in list(os.environ):
         if name.startswith("DRMAA2PY_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("DRMAA2PY_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+    # Or it would share a backend, a connection and a poller with earlier tests on the same contact.
+    monkeypatch.setattr("drmaa2py._site.scheduler._schedulers", {})
 
 
 @pytest.fixture

@@ -293,7 +293,9 @@ class Poller(ForkSafe):
             self._warned_at = started
             unforeseen = not isinstance(failure, Drmaa2Exception | OSError)
             message = "cannot follow jobs on %s for now; they keep their states: %s"
-            log.warning(message, self.scheduler.url, failure, exc_info=failure if unforeseen else None)
+            command = failure.command if isinstance(failure, Drmaa2Exception) else None
+            cause = f"{failure} (from {command[0]})" if command else failure
+            log.warning(message, self.scheduler.url, cause, exc_info=failure if unforeseen else None)
         elif self._failure and not failure:
             log.info("%s answers again", self.scheduler.url)
         with self._lock:

@@ -1,7 +1,6 @@
 """A scheduler under test, with jobs that keep their own account of having run."""
 
 import collections
-import itertools
 import os
 import shutil
 import subprocess
@@ -18,7 +17,6 @@ PATIENCE = 180
 RUN_LOG = "runs"
 CONTROLLERS = {"slurm": "slurmctld", "sge": "qmaster", "pbs": "server", "lsf": "mbatchd"}
 DONE = (JobState.DONE, TerminationReason.EXITED, 0)
-_SITES = itertools.count(1)
 
 
 def until(condition, what="a condition"):
@@ -49,9 +47,9 @@ class Site:
         self.wrappers = Wrappers(self.folder / "bin", self.kind)
         self.path = f"{self.wrappers.folder}{os.pathsep}{os.environ['PATH']}"
         self.state_dir, self.job_dir = self.folder / "state", self.folder / "jobs"
-        # Sessions with equal settings share a poller, which would bring an earlier test's outage and budget.
-        settings["poll_interval"] = settings.get("poll_interval", 1) + next(_SITES) / 100_000
-        self.settings = Settings(state_dir=self.state_dir, job_dir=self.job_dir, **settings)
+        self.settings = Settings(
+            state_dir=self.state_dir, job_dir=self.job_dir, **{"poll_interval": 1, **settings}
+        )
         self.job_name = f"fault{os.urandom(4).hex()}"
         self.sessions = []
         self.run_log = self.folder / RUN_LOG

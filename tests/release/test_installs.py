@@ -40,7 +40,7 @@ def test_the_wheel_holds_the_two_packages_whole_and_nothing_else(wheel):
         if path.is_file() and "__pycache__" not in path.parts
     }
     assert shipped == sources
-    assert {"drmaa2py/py.typed", "drmaa2py_backends/py.typed", "drmaa2py/_engine/script/job.sh"} <= shipped
+    assert {"drmaa2py/py.typed", "drmaa2py_backends/py.typed", "drmaa2py/_script/job.sh"} <= shipped
 
 
 def test_the_wheel_declares_its_command_backends_and_licence(wheel):

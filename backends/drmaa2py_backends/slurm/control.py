@@ -142,9 +142,9 @@ def _signal(
     cluster: Cluster, targets: Sequence[Target], rows: Sequence[_Row], signals: _Signals, old_state: str
 ) -> None:
     waiting = {row.array for row in rows if row.state == "PENDING" and "_" in row.job}
-    for options in signals:
-        words = _spell(target for target in targets if target.handle.job_id not in waiting)
-        cluster.client.change_each([*_SCANCEL, *options], words)
+    words = _spell(target for target in targets if target.handle.job_id not in waiting)
+    for at, options in enumerate(signals):  # a job may end on the first signal
+        cluster.client.change_each([*_SCANCEL, *options], words, *(GONE if at else ()))
     arrays = [target for target in targets if target.handle.job_id in waiting]
     tasks = _in_state(rows, arrays, "RUNNING", "STOPPED", "SIGNALING")
     while tasks:  # those that a round has not reached are named anew, for as long as they get fewer
@@ -161,8 +161,9 @@ def _signal_beside_waiting_tasks(cluster: Cluster, tasks: Sequence[str], signals
 
     So it is cut short.
     """
-    client, seconds = cluster.client, _UNDER_RATE_LIMIT if cluster.config.limits_rate else _BEFORE_RESENDING
-    for some in batches(tasks, _SCANCEL_THREADS):
+    client, is_limited = cluster.client, cluster.config.limits_rate
+    seconds = _UNDER_RATE_LIMIT if is_limited else _BEFORE_RESENDING
+    for some in batches(tasks, 1 if is_limited else _SCANCEL_THREADS):  # under a limit they starve each other
         for options in signals:
             with contextlib.suppress(OutcomeUnknown):
                 client.check(client.run([*_SCANCEL, *options, *some], timeout=seconds), *GONE)

@@ -40,7 +40,7 @@ class TestReplay(Replay):
         return [job | {"LSB_JOBINDEX": str(index)} for index in (parse_ranges(array[1])[0] if array else [0])]
 
     @pytest.mark.parametrize("test", RECORDED)
-    def test_as_recorded(self, replay, monkeypatch, tmp_path, test):
-        monkeypatch.setenv("LSF_ENVDIR", str(tmp_path))  # Tests on one cluster would share a host.
+    def test_as_recorded(self, replay, monkeypatch, test):
+        monkeypatch.setenv("LSF_ENVDIR", "/nonexistent")
         words = re.findall(r"\w+", test.partition("[")[2])
         replay(test, *(int(word) if word.isdigit() else word for word in words), starts_on=RECORDED[test])

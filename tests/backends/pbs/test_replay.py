@@ -68,7 +68,6 @@ class TestWithHistory(machinery.Replay):
     @pytest.mark.parametrize("test", RECORDED)
     def test_as_recorded(self, replay, monkeypatch, test):
         monkeypatch.setattr(machinery, "RecordedHost", _Host)
-        monkeypatch.setattr(machinery.scheduler, "_schedulers", {})
         replay(test, *re.findall(r"\[(.*)\]", test), starts_on=RECORDED[test])
 
 
