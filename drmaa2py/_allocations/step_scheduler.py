@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import logging
 import math
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py._model.errors import Drmaa2Exception, InvalidStateException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll.poller import poller_for
+from drmaa2py._poll.wakeup import Wakeup
 from drmaa2py._site.host import HostUnreachable
 from drmaa2py.backend import Allocations, Report
 
@@ -50,7 +50,7 @@ class StepScheduler:
         """Why the allocation is over."""
         self._waiting: list[StepRun] = []
         self._running: list[StepRun] = []
-        self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._changed = Wakeup()
         """Something has happened that may let a waiting step start or end."""
         threading.Thread(target=self._run, name="drmaa2py-steps", daemon=True).start()
 
@@ -63,20 +63,20 @@ class StepScheduler:
             if self.is_over():
                 return None
             self._waiting.append(step)
-        self._changes.put(None)
+        self._changed.set()
         return step
 
     def cancel(self, step: StepRun) -> None:
         self._request_cancel(step, Cancel(time.time(), Reason.CANCELLED))
         step.check_at = 0
-        self._changes.put(None)
+        self._changed.set()
 
     def release(self) -> None:
         """The job is about to be terminated."""
         with self._lock:
             if not self.is_over():
                 self._end = Cancel(time.time(), Reason.CANCELLED, "its allocation was released")
-        self._changes.put(None)
+        self._changed.set()
 
     def is_over(self) -> bool:
         with self._lock:
@@ -100,17 +100,8 @@ class StepScheduler:
                 for step in [each for each in self._running if each.check_at <= time.monotonic()]:
                     self._check(step)
                 due = min((step.check_at for step in self._running), default=0 if self._end else math.inf)
-                has_changed = self._await_changes(min(max(due - time.monotonic(), 0), 0.25))
+                has_changed = self._changed.wait(min(due - time.monotonic(), 0.25))
         self._when_over()
-
-    def _await_changes(self, timeout: float) -> bool:
-        try:
-            self._changes.get(timeout=timeout)
-        except queue.Empty:
-            return False
-        while not self._changes.empty():
-            self._changes.get()
-        return True
 
     def _start_waiting(self) -> None:
         for step in [each for each in self._waiting if each.entry.status.cancel or self._end]:
@@ -124,7 +115,7 @@ class StepScheduler:
                 if isinstance(error, HostUnreachable | InvalidStateException) or self._job_is_ending():
                     step.machines = ()
                     time.sleep(_LONGEST_PAUSE)
-                    self._changes.put(None)
+                    self._changed.set()
                 else:
                     self._fail(step, Reason.START_FAILURE, str(error))
             else:
@@ -156,7 +147,7 @@ class StepScheduler:
             reason, annotation = cancel.reason, cancel.annotation
         self._table.finish([step.entry], Outcome(JobState.FAILED, reason, annotation=annotation))
         self._waiting.remove(step)
-        self._changes.put(None)
+        self._changed.set()
 
     def _check(self, step: StepRun) -> None:
         try:
@@ -173,7 +164,7 @@ class StepScheduler:
         if step.entry.status.finished:
             step.launcher = None
             self._running.remove(step)
-            self._changes.put(None)
+            self._changed.set()
 
     def _follow(self, step: StepRun) -> None:
         assert step.launcher

@@ -22,7 +22,7 @@ class Copier:
     """A thread for each stream, so that neither waits for the other."""
 
     def __init__(self, job: Job, streams: Sequence[Stream]) -> None:
-        self._ends: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+        self._ends: queue.Queue[Exception | None] = queue.Queue()
         self._job, self._streams, self._running = job, streams, len(streams)
 
     def start(self) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import queue
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,6 +22,7 @@ from drmaa2py._poll.callbacks import subscription
 from drmaa2py._poll.interval import PollInterval
 from drmaa2py._poll.repairs import Repairs
 from drmaa2py._poll.stream import Stream
+from drmaa2py._poll.wakeup import Wakeup
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Report, Streaming
@@ -61,7 +61,7 @@ class Poller(ForkSafe):
     def _reset(self) -> None:
         self._lock = threading.Condition()
         """Guards all that is here, and tells of finished polls. It is reentrant, and never held during I/O."""
-        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()  # an Event is not safe in a signal handler
+        self._wakeup = Wakeup()
         self._watched: set[JobTable] = set()
         self._interval = PollInterval(
             self.scheduler.settings.poll_interval, time.monotonic(), remote=self.scheduler.host.is_remote
@@ -116,7 +116,7 @@ class Poller(ForkSafe):
         with self._lock:
             if table not in self._watched or table.stale_since or self._idle:
                 self._watched.add(table)
-                self._wakes.put(None)
+                self._wakeup.set()
             if self._thread is None:  # it is set first, so that a signal handler starts no second one
                 self._thread = thread = threading.Thread(
                     target=self._run, name="drmaa2py-poller", daemon=True
@@ -140,7 +140,7 @@ class Poller(ForkSafe):
                     self._polled_at, self._failure = now, None
                     self._interval.begin()
                 if self._interval.until_read(now) > max(END_DELAY, self._interval.shortest_read):
-                    self._wakes.put(None)
+                    self._wakeup.set()
                 self._interval.reset(now)
         self.watch(native.table)
 
@@ -150,7 +150,7 @@ class Poller(ForkSafe):
         with self._lock:
             self._awaited_cancels += 1
         try:
-            self._wakes.put(None)
+            self._wakeup.set()
             yield
         finally:
             with self._lock:
@@ -194,12 +194,12 @@ class Poller(ForkSafe):
         with self._lock:
             if not self._failure or at <= time.monotonic():  # an end cannot be followed up in an outage
                 self._interval.poll_by(at)
-        self._wakes.put(None)
+        self._wakeup.set()
 
     def _worker_done(self) -> None:
         with self._lock:
             self._lock.notify_all()
-        self._wakes.put(None)
+        self._wakeup.set()
 
     def _needs_polls(self, table: JobTable) -> bool:
         """An event callback also hears of the jobs that other processes add to an open session."""
@@ -216,8 +216,7 @@ class Poller(ForkSafe):
                 )
         busy_at = time.monotonic()
         while True:
-            while not self._wakes.empty():
-                self._wakes.get()
+            self._wakeup.wait(0)
             with self._lock:
                 if self._thread is not threading.current_thread():  # Ctrl-C cut its start short
                     return
@@ -263,8 +262,7 @@ class Poller(ForkSafe):
         elif self._stream and self._listening:
             self._listen(self._stream, min(wait, 0.1))
         else:
-            with contextlib.suppress(queue.Empty):
-                self._wakes.get(timeout=pause)
+            self._wakeup.wait(pause)
 
     def _listen(self, stream: Stream, timeout: float) -> None:
         try:

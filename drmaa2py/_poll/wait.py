@@ -1,8 +1,8 @@
 """Blocking until jobs reach a state. A wait costs nothing while nothing changes."""
 
 import contextlib
-import queue
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
 
 from drmaa2py._jobs.rows import JobEntry
@@ -13,6 +13,7 @@ from drmaa2py._model.enums import QUEUED_STATES
 from drmaa2py._model.errors import DrmCommunicationException, InvalidSessionException, TimeoutException
 from drmaa2py._model.struct import checked
 from drmaa2py._poll.poller import poller_for
+from drmaa2py._poll.wakeup import Wakeup
 
 Timeout = values.Duration | None
 Condition = Callable[[JobEntry], bool]
@@ -69,18 +70,22 @@ def on_changes(
     jobs: Sequence[JobEntry], condition: Condition, limit: float | None, began: float
 ) -> Generator[JobEntry]:
     """Like `for_each`, for jobs that someone else keeps up to date."""
-    changed: queue.SimpleQueue[JobEntry] = queue.SimpleQueue()
-    listener, waiting = changed.put, set(jobs)
+    changed, wakeup, waiting = deque[JobEntry](), Wakeup(), set(jobs)
+
+    def listener(job: JobEntry) -> None:
+        changed.append(job)
+        wakeup.set()
+
     try:
         for job in jobs:
             job.table.listen(job, listener)
             if condition(job) or job.table.unusable:
-                changed.put(job)
+                changed.append(job)
         while waiting:
-            try:
-                job = changed.get(timeout=None if limit is None else max(began + limit - time.monotonic(), 0))
-            except queue.Empty:
-                raise TimeoutException(_still_waiting(waiting, limit)) from None
+            while not changed:
+                if not wakeup.wait(None if limit is None else began + limit - time.monotonic()):
+                    raise TimeoutException(_still_waiting(waiting, limit))
+            job = changed.popleft()
             if why := job.table.unusable:
                 raise InvalidSessionException(why)
             if job in waiting and condition(job):

@@ -12,6 +12,7 @@ import pytest
 
 import drmaa2py
 from drmaa2py import DrmCommunicationException, JobState, JobTemplate, Settings, TerminationReason
+from drmaa2py._poll.wakeup import Wakeup
 from drmaa2py._site import plugins
 
 from ..clusters import wait_until
@@ -254,6 +255,14 @@ def test_a_signal_handler_does_not_wait_for_a_reader_of_the_journal_that_waits_f
 
     in_thread(interrupted_thread).result(PATIENCE)
     assert scripted.cancelled == [job.job_id]
+
+
+def test_a_wait_times_out_however_short_its_timeout():
+    wakeup = Wakeup()
+    for _ in range(20_000):
+        wakeup.set()
+        wakeup.set()
+        assert (wakeup.wait(0), wakeup.wait(1e-7), wakeup.wait(-1)) == (True, False, False)
 
 
 def in_child(function):
