@@ -18,11 +18,10 @@ from drmaa2py._jobs.status import Cancel, Outcome, Phase
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
-from drmaa2py._model.errors import Drmaa2Exception, InvalidStateException
+from drmaa2py._model.errors import Drmaa2Exception, HostUnreachable, InvalidStateException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.wakeup import Wakeup
-from drmaa2py._site.host import HostUnreachable
 from drmaa2py.backend import Allocations, Report
 
 log = logging.getLogger("drmaa2py")

@@ -6,14 +6,14 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from drmaa2py._model import errors
-from drmaa2py._model.errors import Drmaa2Exception, OutcomeUnknown
+from drmaa2py._model.errors import Drmaa2Exception, HostUnreachable, OutcomeUnknown
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type[Any])
 
 
 def _is_internal(kind: type) -> bool:
-    return kind is OutcomeUnknown or (
+    return kind in (OutcomeUnknown, HostUnreachable) or (
         kind.__module__.startswith("drmaa2py._") and kind.__module__ != errors.__name__
     )
 

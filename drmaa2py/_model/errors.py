@@ -65,6 +65,10 @@ class ImplementationSpecificException(Drmaa2Exception, RuntimeError):
         """The exit status of the command that failed."""
 
 
+class HostUnreachable(DrmCommunicationException):
+    """The connection to the host is down, which says nothing about the scheduler or the command."""
+
+
 class OutcomeUnknown(DrmCommunicationException):
     """A command failed in a way that leaves open whether the scheduler acted on it."""
 

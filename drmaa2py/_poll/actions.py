@@ -23,10 +23,9 @@ from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Outcome
 from drmaa2py._jobs.table import Change, Effects, JobTable, by_table
 from drmaa2py._model.enums import JobState
-from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException
+from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, HostUnreachable
 from drmaa2py._poll import commands
 from drmaa2py._poll.work_queue import WorkQueue
-from drmaa2py._site.host import HostUnreachable
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.job_folder import ChangeLogs, JobFolder
 from drmaa2py.backend import Action, Report

@@ -7,17 +7,13 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from drmaa2py._model.errors import DrmCommunicationException, InvalidArgumentException
+from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py.backend import Host, Result
 
 if TYPE_CHECKING:
     import pexpect
 
 _command_log = logging.getLogger("drmaa2py.commands")
-
-
-class HostUnreachable(DrmCommunicationException):
-    """The connection to the host is down, which says nothing about the scheduler or the command."""
 
 
 class SiteHost(Host):

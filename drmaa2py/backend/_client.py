@@ -12,6 +12,7 @@ from drmaa2py._model.errors import (
     DeniedByDrmsException,
     Drmaa2Exception,
     DrmCommunicationException,
+    HostUnreachable,
     InvalidArgumentException,
     OutcomeUnknown,
 )
@@ -101,7 +102,8 @@ class Client:
         try:
             return self.run(argv)
         except OutcomeUnknown as hang:
-            error = DrmCommunicationException(*hang.args)
+            kind = HostUnreachable if isinstance(hang, HostUnreachable) else DrmCommunicationException
+            error = kind(*hang.args)
             error.command = hang.command
             raise error from None
 

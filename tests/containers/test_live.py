@@ -56,6 +56,11 @@ def test_no_command_line_shows_the_environment_and_no_container_is_left(session,
     name, value = f"SECRET_{secrets.token_hex(8)}", secrets.token_hex(8)
     monkeypatch.setenv(name, value)
     script = f"trap '' TERM; env; : > begun; {AT_GATE}"
+
+    def containers():
+        return set(box.call("ps", "--all", "--quiet").split()) if box.name == "podman" else set()
+
+    earlier = containers()  # Podman still lists one whose monitor Grid Engine has killed.
     job = session.run_job(sh(script, container=Container(image=box.image)))
     wait_until(Path("begun").exists, "the container to start")
     assert f"{name}={value}\n" in job.read_output()
@@ -64,10 +69,10 @@ def test_no_command_line_shows_the_environment_and_no_container_is_left(session,
         with contextlib.suppress(OSError):
             lines += path.read_text(errors="replace")
     assert (script in lines, name in lines, value in lines) == (True, False, False)
+    assert len(containers() - earlier) == (box.name == "podman")
     job.terminate()
     job.wait_terminated(120)
-    if box.name == "podman":
-        wait_until(lambda: not box.call("ps", "--all", "--quiet"), "the container to be removed")
+    wait_until(lambda: not containers() - earlier, "the container to be removed")
 
 
 def test_a_gpu_is_named_inside(session, use):

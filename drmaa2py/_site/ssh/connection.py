@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 
 from drmaa2py._backoff import attempts
 from drmaa2py._forks import ForkSafe
-from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
+from drmaa2py._model.errors import DrmCommunicationException, HostUnreachable, OutcomeUnknown
 from drmaa2py._site import prompt
 from drmaa2py._site.address import Destination
-from drmaa2py._site.host import HostUnreachable
 from drmaa2py._site.ssh.login import Login, log_in
 from drmaa2py._site.ssh.master import Master
 from drmaa2py._site.ssh.shell import Answer, Dropped, Session, Shell

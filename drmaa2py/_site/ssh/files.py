@@ -5,8 +5,8 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from drmaa2py._model.errors import OutcomeUnknown
-from drmaa2py._site.host import HostUnreachable, SiteHost
+from drmaa2py._model.errors import HostUnreachable, OutcomeUnknown
+from drmaa2py._site.host import SiteHost
 from drmaa2py._site.ssh.connection import Connection
 from drmaa2py._site.ssh.requests import call, check_stored, content, storing
 from drmaa2py._site.ssh.shell import Field, is_short

@@ -3,8 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from drmaa2py._model.errors import DrmCommunicationException, OutOfResourceException
-from drmaa2py._site.host import HostUnreachable
+from drmaa2py._model.errors import DrmCommunicationException, HostUnreachable, OutOfResourceException
 from drmaa2py._site.ssh.requests import call
 from drmaa2py._site.ssh.shell import Field
 

@@ -9,10 +9,9 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from drmaa2py._model.errors import OutcomeUnknown
+from drmaa2py._model.errors import HostUnreachable, OutcomeUnknown
 from drmaa2py._shell import fragment, quote
 from drmaa2py._site import processes
-from drmaa2py._site.host import HostUnreachable
 
 _LOOP = 'while IFS= read -r request; do eval "$request"; done'
 _LONGEST_LINE = 1000
