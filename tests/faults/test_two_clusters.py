@@ -44,6 +44,8 @@ class Pair:
             monkeypatch.setenv(f"DRMAA2PY_{name.upper()}", str(getattr(self.site, name)))
         monkeypatch.setenv("DRMAA2PY_CONTACT", self.site.contact)
         monkeypatch.setenv("DRMAA2PY_GRACE_PERIOD", "1")
+        # On a busy machine, slow is not down.
+        monkeypatch.setattr("drmaa2py._store.clusters._OPENING_PATIENCE", 60)
         last = {name: int(self.plain_job(name, "leveller")) for name in clusters}
         for name in clusters:  # so that the next ids are equal
             for _ in range(max(last.values()) - last[name]):

@@ -73,7 +73,12 @@ for word; do
     set -- "$@" "$word"
 done
 [ "$asked" = "$kept" ] || exit 255
-real "$@"
+answer=$(real "$@")
+status=$?
+# One that has ended meanwhile must not be shown, so this poll fails.
+! printf '%s\\n' "$answer" | grep -qE 'Status <(DONE|EXIT)>| (DONE|EXIT) ' || exit 1
+printf '%s\\n' "$answer"
+exit "$status"
 """
 
 #: The submit command makes the job, and its caller does not learn the id.

@@ -103,9 +103,7 @@ def test_resume_wakes_a_job_that_scancel_stopped(connect):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "waiting", [False, pytest.param(True, marks=pytest.mark.xfail(reason="a task may miss its CONT"))]
-)
+@pytest.mark.parametrize("waiting", [False, True])
 def test_an_array_is_suspended_and_resumed_under_a_rate_limit(private_cluster, open_session, waiting):
     limit = {"SlurmctldParameters": "rl_enable,rl_bucket_size=4,rl_refill_rate=1"}
     private_cluster("slurm-current", settings=limit)
