@@ -17,11 +17,11 @@ class Script(NamedTuple):
     shell: str = "/bin/bash"
 
 
-def handles(signal, status=0):
+def handles(signal, status=0, *, once=False):
     """It tells of the signal, and of whether its child got it too."""
     return f"""
 exec 2>/dev/null
-trap 'echo "got {signal}"; got=yes' {signal}
+trap '{'[ "$got" ] || ' * once}echo "got {signal}"; got=yes' {signal}
 env --default-signal sh -c 'echo ready; exec sleep 600' &
 until [ "$got" ]; do sleep 0.1; done
 sleep 0.2
@@ -92,7 +92,8 @@ SCRIPTS = {
     "cancel_unhandled": Script("echo ready; exec sleep 600", "slurm", ("scancel",)),
     "cancel_ignored": Script("trap '' TERM; echo ready; exec sleep 600", "slurm", ("scancel",)),
     "qdel": Script("trap 'echo got TERM' TERM; echo ready; sleep 600", "sge", ("qdel",)),
-    "notified_suspend": Script(handles("USR1"), "sge", ("qmod", "-sj"), ("-notify",)),
+    # Grid Engine itself now and then sends this notice twice.
+    "notified_suspend": Script(handles("USR1", once=True), "sge", ("qmod", "-sj"), ("-notify",)),
     "soft_limit": Script(
         "trap 'echo got USR1; exit' USR1; sleep 600 & wait", "sge", options=("-l", "s_rt=3")
     ),

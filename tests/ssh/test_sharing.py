@@ -30,6 +30,14 @@ def test_threads_make_do_with_the_sessions_of_one_connection(private_sshd, conne
     assert server.logins() == 1
 
 
+def test_a_terminal_opens_another_connection_when_this_one_is_full(private_sshd, connect):
+    server = private_sshd(settings={"MaxSessions": 1})
+    with connect().allocate(drmaa2.JobTemplate(), PATIENCE) as allocation:
+        child = allocation.spawn(["sh", "-c", "test -t 0 && echo ready; read -r _"], timeout=PATIENCE)
+        child.expect_exact("ready")
+    assert server.logins() > 1
+
+
 @pytest.mark.parametrize(("most", "logins"), [(1, 3), (20, 1)])
 def test_processes_open_another_connection_only_when_one_is_full(private_sshd, most, logins):
     server, pipes = private_sshd(settings={"MaxSessions": most}), {"stdin": -1, "stdout": -1, "text": True}

@@ -143,6 +143,14 @@ class Connection(ForkSafe):
         self._shells.append(shell)
         return shell
 
+    def move_on(self, refusal: str, timeout: float) -> bool:
+        """Go on to another connection, if these words say that this one has no session to spare."""
+        if not _NO_MORE_SESSIONS.search(refusal) or self.master.lane + 1 >= _MOST_LANES:
+            return False
+        self.master.lane += 1
+        self.master.ensure(timeout, in_turn=True)
+        return True
+
     def _make_do(self, refusal: Exception, usable: int) -> bool:
         """With the shells that are usable, or else with another connection."""
         self._most = usable or _MOST_SHELLS

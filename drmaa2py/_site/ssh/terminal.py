@@ -13,6 +13,8 @@ from drmaa2py._site.ssh.requests import call
 from drmaa2py.backend import Command, without
 
 _BEGIN = "drmaa2py-terminal-begins"
+_TRIES = 4
+"""Each is on another connection, which other processes may have filled too."""
 
 
 def script(command: Command, umask: str) -> bytes:
@@ -30,9 +32,12 @@ def script(command: Command, umask: str) -> bytes:
 def run(connection: Connection, path: str, options: dict[str, Any], timeout: float) -> "pexpect.spawn[Any]":
     """Start the script at `path`, and read past the banners."""
     remote = f'exec env -i "TERM=$TERM" /bin/sh {quote(path)}'
-    child = on_terminal(connection.master.command(remote, terminal=True), options)
-    if child.expect_exact([_BEGIN, pexpect.EOF, pexpect.TIMEOUT], timeout):
+    for tries_left in reversed(range(_TRIES)):
+        child = on_terminal(connection.master.command(remote, terminal=True), options)
+        if not child.expect_exact([_BEGIN, pexpect.EOF, pexpect.TIMEOUT], timeout):
+            return child
         child.close(force=True)
         said = os.fsdecode(child.before or "").strip()[-500:]
-        raise DrmCommunicationException(f"cannot open a terminal on {connection.name}: {said}")
-    return child
+        if not (tries_left and connection.move_on(said, timeout)):
+            break
+    raise DrmCommunicationException(f"cannot open a terminal on {connection.name}: {said}")
