@@ -84,6 +84,7 @@ from drmaa2py._model.reflection import (
     reservation_info_impl_spec,
     reservation_template_impl_spec,
 )
+from drmaa2py._model.retry import Retry
 from drmaa2py._model.templates import Container, JobTemplate, ReservationTemplate
 from drmaa2py._site.settings import Settings
 from drmaa2py._submit.submit import Rendering
@@ -148,6 +149,7 @@ __all__ = [
     "ReservationInfo",
     "ReservationSession",
     "ReservationTemplate",
+    "Retry",
     "SessionInfo",
     "Settings",
     "SlotInfo",

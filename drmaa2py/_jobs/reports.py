@@ -53,7 +53,7 @@ def _jobs_named(native: NativeJob, report: Report) -> Iterator[JobEntry]:
         return
     for run in report.indices:
         fewer, more = (run, indices) if len(run) < len(indices) else (indices, run)
-        yield from (native.jobs[(index - indices.start) // indices.step] for index in fewer if index in more)
+        yield from (job for index in fewer if index in more and (job := native.job_at(index)))
 
 
 def match_all(jobs: Sequence[JobEntry], reports: Iterable[Report]) -> dict[JobEntry, Report]:

@@ -28,6 +28,11 @@ def tag(token: str, first: int, count: int) -> str:
     return f"d2p{token}.{first}.{count}"
 
 
+def tag_of_run(token: str, n: int, run: int) -> str:
+    """What a native job carries that gives task `n` a further run. The zero tells that from a count."""
+    return f"d2p{token}.{n}.0{run}"
+
+
 def token_in(tag: str) -> str:
     return tag.removeprefix("d2p").partition(".")[0]
 
@@ -67,6 +72,8 @@ class Intent:
     """The job script runs it and leaves records."""
     cluster: str = ""
     """Set only while the session names none."""
+    resubmittable: bool = False
+    """A task may get further runs, as it has `retry` or its script checks prerequisites."""
 
 
 @define(eq=False, slots=False)

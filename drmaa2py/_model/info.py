@@ -117,6 +117,10 @@ class JobInfo(Struct):
         array_index: The job's index in its array.
         output_path: Where its standard output goes.
         error_path: Where its standard error goes.
+        attempt: For a job with `retry`, the number of the attempt, from 1.
+        native_id: The id that the scheduler's commands take now. After a retry it may differ from `job_id`.
+        granted_memory: The memory that it was given on each machine, in KiB.
+        granted_time: The time limit that it was given.
     """
 
     job_id: str | None = None
@@ -144,6 +148,10 @@ class JobInfo(Struct):
     array_index: int | None = field(default=None, converter=optional(v.integer))
     output_path: str | None = field(default=None, converter=optional(v.path))
     error_path: str | None = field(default=None, converter=optional(v.path))
+    attempt: int | None = field(default=None, converter=optional(v.positive))
+    native_id: str | None = None
+    granted_memory: int | None = field(default=None, converter=optional(v.memory))
+    granted_time: timedelta | None = field(default=None, converter=optional(v.duration))
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)

@@ -13,6 +13,7 @@ from drmaa2py._model import values as v
 from drmaa2py._model.enums import CpuArchitecture, OperatingSystem
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.info import architecture, operating_system
+from drmaa2py._model.retry import Retry
 from drmaa2py._model.struct import Struct, checked, named_errors, nested
 
 
@@ -105,6 +106,10 @@ def _container(value: Container | Mapping[str, Any]) -> Container:
     return nested(Container, value)
 
 
+def _retry(value: Retry | Mapping[str, Any]) -> Retry:
+    return nested(Retry, value)
+
+
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class JobTemplate(Struct):
     """What to run, and what it needs. It means the same on every scheduler, or submission raises.
@@ -158,6 +163,9 @@ class JobTemplate(Struct):
         setup: Bash lines to run before the command, such as "module load gcc".
         native_options: Each scheduler's own options, by the backend's name.
         container: The container that the command runs in.
+        memory_per_slot: Memory for each slot, in KiB, instead of `min_phys_memory`.
+        disk: Scratch space on each machine, in KiB.
+        retry: When the command runs again after a failure.
     """
 
     remote_command: str | None = field(default=None, converter=optional(v.path))
@@ -209,9 +217,14 @@ class JobTemplate(Struct):
     setup: list[str] | None = field(default=None, converter=optional(_lines))
     native_options: dict[str, list[str]] | None = field(default=None, converter=optional(_native))
     container: Container | None = field(default=None, converter=optional(_container))
+    memory_per_slot: int | None = field(default=None, converter=optional(v.memory))
+    disk: int | None = field(default=None, converter=optional(v.memory))
+    retry: Retry | None = field(default=None, converter=optional(_retry))
 
     def __attrs_post_init__(self) -> None:
         _check_slots(self)
+        if self.memory_per_slot and self.min_phys_memory:
+            raise InvalidArgumentException("memory_per_slot: set it or min_phys_memory, not both")
         if self.time_limit and c.WALLCLOCK_TIME in (self.resource_limits or ()):
             raise InvalidArgumentException("time_limit: set it or the WALLCLOCK_TIME limit, not both")
         if self.start_time and self.deadline_time and self.deadline_time <= self.start_time:
@@ -272,3 +285,10 @@ def time_limit(template: JobTemplate) -> int | None:
         return _whole_seconds(template.time_limit)
     limit = (template.resource_limits or {}).get(c.WALLCLOCK_TIME)
     return int(limit) if limit else None
+
+
+def memory_per_machine(template: JobTemplate) -> int | None:
+    """In KiB, from whichever field holds it."""
+    if template.memory_per_slot:
+        return template.memory_per_slot * math.ceil((template.min_slots or 1) / (template.nodes or 1))
+    return template.min_phys_memory

@@ -7,13 +7,14 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from drmaa2py._model.errors import InvalidArgumentException
+from drmaa2py._model.errors import InvalidArgumentException, OutOfResourceException
 from drmaa2py.backend import Host, Result
 
 if TYPE_CHECKING:
     import pexpect
 
 _command_log = logging.getLogger("drmaa2py.commands")
+_APPEND = 'umask 077 && command -p mkdir -p "${1%/*}" && command -p cat >>"$1"'
 
 
 class SiteHost(Host):
@@ -29,6 +30,12 @@ class SiteHost(Host):
     def now(self) -> float:
         """Unix time by its clock, which is nearer to the scheduler's than a laptop's is."""
         return time.time()
+
+    def append(self, path: str, text: str) -> None:
+        """Add to a private file, in a folder that it makes if need be. Raises `OutOfResourceException`."""
+        result = self.run(["/bin/sh", "-c", _APPEND, "sh", path], stdin=text)
+        if result.status:
+            raise result.error(default=OutOfResourceException)
 
     def greet(self) -> None:
         """Let whoever opens a session answer any prompts, rather than a background thread later."""

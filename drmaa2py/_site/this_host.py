@@ -116,6 +116,12 @@ class ThisHost(SiteHost):
             with _files.storing(path):
                 _files.write(path, data)
 
+    def append(self, path: str, text: str) -> None:
+        with _files.storing(path):
+            _files.make_folder(os.path.dirname(path))
+            with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
+                file.write(os.fsencode(text))
+
     def make_folder(self, path: str) -> None:
         with _files.storing(path):
             _files.make_folder(path)

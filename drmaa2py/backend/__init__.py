@@ -37,6 +37,7 @@ from drmaa2py.backend._interface import (
     Site,
     Streaming,
     Traits,
+    Unblocking,
 )
 from drmaa2py.backend._machines import ResourceCheck, slots_per_machine, suitable_machines
 from drmaa2py.backend._messages import Action, Booking, Direct, Handle, Report, Request, Target
@@ -136,6 +137,7 @@ __all__ = [
     "TerminationReason",
     "Traits",
     "TryLaterException",
+    "Unblocking",
     "UnsupportedOperationException",
     "Variables",
     "Version",

@@ -45,10 +45,14 @@ class Traits:
     max_array_size: int = 1
     """The most tasks in one native array; 1 if there are no arrays."""
     max_array_index: int | None = None
+    takes_any_indices: bool = False
+    """An array's indices may start at 0, and be any ascending tuple in place of a range."""
     throttles_arrays: bool = False
     """It honours `Request.max_parallel`."""
     time_limit_step: int | None = None
     """The unit of its time limits, in seconds. The script enforces a limit that is no multiple of it."""
+    retries: bool = False
+    """It runs a job again as `template.retry` asks, and reports it as REQUEUED meanwhile."""
     enforces_deadline: bool = False
     """It ends a job at `deadline_time` in any state, and reports DEADLINE."""
     carries_environment: bool = False
@@ -82,6 +86,7 @@ SCHEDULER_FIELDS = frozenset(
     {
         *("submit_as_hold", "start_time", "priority", "queue_name", "reservation_id", "accounting_id"),
         *("min_slots", "max_slots", "min_phys_memory", "nodes", "gpus", "gpu_type", "exclusive"),
+        *("memory_per_slot", "disk"),
         *("candidate_machines", "excluded_machines", "features", "native_options"),
         *("email", "email_on_started", "email_on_terminated"),
     }
@@ -201,6 +206,14 @@ class Maintenance(Protocol):
         A worker thread calls it after each query, with the reports on the library's own jobs. It returns reports
         only for the jobs that it cannot repair. Of those, just `blocked` and `annotation` count.
         """
+
+
+@runtime_checkable
+class Unblocking(Protocol):
+    """A scheduler that makes a job wait for a whole array where it was to wait for some of the tasks."""
+
+    def stop_waiting(self, dependant: Handle, arrays: Sequence[Handle]) -> None:
+        """Let a queued job wait no longer for these arrays, whose tasks that matter to it have ended."""
 
 
 @runtime_checkable

@@ -32,8 +32,8 @@ class Handle:
 
     job_id: str
     cluster: str = ""
-    indices: range | None = None
-    """An array's native indices."""
+    indices: Sequence[int] | None = None
+    """An array's native indices, as in `Request.indices`."""
     tag: str | None = None
     submitted: datetime | None = None
     """When the submission began, by the caller's clock: it tells a reused id from an old record."""
@@ -98,8 +98,11 @@ class Request:
     """Submit it held. This stands for `template.submit_as_hold`."""
     time_limit: int | None = None
     """In seconds. Round it up to what the scheduler takes."""
-    indices: range | None = None
-    """An array's native indices: at least two, from 1 or higher, within the caps in `Traits`."""
+    indices: Sequence[int] | None = None
+    """An array's native indices: at least two, within the caps in `Traits`.
+
+    They are a `range` from 1 or higher, unless `Traits.takes_any_indices`.
+    """
     max_parallel: int | None = None
     after_any: Sequence[Target] = ()
     after_success: Sequence[Target] = ()
@@ -134,6 +137,8 @@ class Report:
     """The end may be a moment of a requeue, or lack its reason: `History` is asked, and its word preferred."""
     only_if_unstarted: bool = False
     """The end holds only for a job that left no record. One that did is judged as if it were absent."""
+    ended_waiting: bool = False
+    """It ended while it waited in the queue, so any record of it is of an attempt before a requeue."""
     annotation: str | None = None
     exit_status: int | None = None
     signal: str | None = None
@@ -151,6 +156,8 @@ class Report:
     finished: datetime | None = None
     expected_start: datetime | None = None
     time_limit: timedelta | None = None
+    memory: int | None = None
+    """What it was granted on each machine, in KiB."""
     wallclock_time: timedelta | None = None
     cpu_time: timedelta | None = None
     max_memory: int | None = None

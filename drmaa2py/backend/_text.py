@@ -144,8 +144,10 @@ def parse_ranges(text: str) -> list[range]:
     return ranges
 
 
-def format_range(indices: range) -> str:
-    """`7`, `1-10` or `1-10:3`."""
+def format_range(indices: Sequence[int]) -> str:
+    """`7`, `1-10` or `1-10:3`; and for what is no `range`, a list such as `0,3,7-9`."""
+    if not isinstance(indices, range):
+        return ",".join(map(format_range, runs(indices)))
     if len(indices) == 1:
         return str(indices[0])
     return f"{indices[0]}-{indices[-1]}" + (f":{indices.step}" if indices.step > 1 else "")

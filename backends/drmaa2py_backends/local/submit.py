@@ -43,7 +43,7 @@ def build_spec(request: Request) -> dict[str, Any]:
         "deadline": template.deadline_time and max(template.deadline_time.timestamp(), 1.0),
         "limit": request.time_limit,
         "hold": request.hold,
-        "indices": indices and (indices.start, indices.stop, indices.step),
+        "indices": indices and (indices[0], indices[-1] + 1, indices[1] - indices[0]),
         "max_parallel": request.max_parallel,
         "after": [(kind, _prerequisite(target)) for kind, target in prerequisites(request)],
         "variables": _own_variables(request),
