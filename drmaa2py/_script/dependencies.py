@@ -7,7 +7,9 @@ from drmaa2py._shell import quote
 from drmaa2py.backend import runs
 
 
-def check_prerequisites(after_success: Sequence[JobEntry], after_failure: Sequence[JobEntry]) -> list[str]:
+def check_prerequisites(
+    after_success: Sequence[JobEntry], after_failure: Sequence[JobEntry], after_any: Sequence[JobEntry] = ()
+) -> list[str]:
     """Lines that read the prerequisites' records, for a scheduler that only waits for them to end."""
     lines = [
         f"{test} || _d2_fail 'a prerequisite did not succeed' DEPENDENCY" for test in _tests(after_success)

@@ -12,16 +12,20 @@ from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import command, container, copying, launching, messages, scheduler, watchdog
 from drmaa2py._script.text import assignments, function
 from drmaa2py._shell import exports, fragment, quote
-from drmaa2py.backend import Traits, batches
+from drmaa2py.backend import Traits, batches, runs
 
 
-def stub(submission: Submission, first: int, count: int, shell: str) -> str:
-    """What the scheduler runs. It starts in bash where there is one, as dash drops exported functions."""
+def stub(submission: Submission, first: int, count: int, shell: str, run: int = 1, job_id: str = "") -> str:
+    """What the scheduler runs. It starts in bash where there is one, as dash drops exported functions.
+
+    For a further `run` of one task, `job_id` is the id that the task has had from the start.
+    """
     native = submission.native_indices(count) or range(1)
+    spans = " ".join(f"{s[0]}-{s[-1]}" for s in ([native] if isinstance(native, range) else runs(native)))
     return (
         f"#!{shell}\n"
         f"_d2_script={quote(f'{submission.path}.sh')}\n"
-        f"set -- {first} {count} {native.start} {native.step}\n"
+        f"set -- {first} {count} {quote(spans)} {scheduler.step(native)} {run} {quote(job_id)}\n"
         f'[ -r "$_d2_script" ] || exit {NO_JOB_FOLDER}\n'
         '[ -n "${BASH_VERSION-}" ] || ! command -v bash >/dev/null || exec bash "$_d2_script" "$@"\n'
         '. "$_d2_script"\n'

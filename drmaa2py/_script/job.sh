@@ -93,12 +93,23 @@ _d2_exit() {
     exit "$_d2_status"
 }
 
-# The arguments: the number of this part's first task, its count of tasks, its first native index, the step.
+# Sets $_d2_n, this task's number, from its native index. The arguments are those of _d2_main.
+_d2_find_task() {
+    _d2_n=$1 _d2_first_task=$1 _d2_task_count=$2
+    for _d2_span in $3; do
+        [ "$_d2_native" -gt "${_d2_span#*-}" ] || break
+        _d2_n=$((_d2_n + ${_d2_span#*-} - ${_d2_span%-*} + 1))
+    done
+    _d2_n=$((_d2_n + (_d2_native - ${_d2_span%-*}) / $4))
+}
+
+# The arguments: the number of this part's first task, its count of tasks, its native indices as in "0-0 7-9",
+# their step, the run that it was submitted for, and the task's first id if that is a further run.
 _d2_main() {
     exec 2>/dev/null # The shell's own remarks must not pass for the scheduler's.
     _d2_initialize
     _d2_identify "$2"
-    _d2_n=$(($1 + (_d2_native - $3) / $4)) _d2_first_task=$1 _d2_task_count=$2
+    _d2_find_task "$@"
     _d2_stem_of "$1"
     [ -n "${_d2_step_machine-}" ] || _d2_claim "$_d2_stem.claim" "$2:$_d2_part_id" # a step never starts twice
     _d2_stem_of "$_d2_n"

@@ -1,6 +1,6 @@
 """The generated lines in which the script speaks its scheduler's language, from the backend's `ShellWords`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from drmaa2py._jobs.rows import Intent, Submission
 from drmaa2py._model.templates import JobTemplate
@@ -34,7 +34,7 @@ def variables(words: ShellWords, submission: Submission) -> Iterator[str]:
             index="$_d2_index",
             first=indices[0],
             last=indices[-1],
-            step=indices.step,
+            step=step(indices),
             count=len(indices),
             collides=int(_collides(indices, submission.intent)),
         )
@@ -42,7 +42,11 @@ def variables(words: ShellWords, submission: Submission) -> Iterator[str]:
         yield words.outside_array  # on several machines, the command's own launcher finds its task by them
 
 
-def _collides(indices: range, intent: Intent) -> bool:
+def step(indices: Sequence[int]) -> int:
+    return indices.step if isinstance(indices, range) else 1
+
+
+def _collides(indices: Sequence[int], intent: Intent) -> bool:
     """Native arrays that lack the user's indices count from 1."""
-    is_renumbered = not intent.own_indices and (indices.start, indices.step) != (1, 1)
-    return is_renumbered and intent.native_size > 1 and indices.start <= intent.native_size
+    is_renumbered = not intent.own_indices and (indices[0], indices[-1]) != (1, len(indices))
+    return is_renumbered and intent.native_size > 1 and indices[0] <= intent.native_size

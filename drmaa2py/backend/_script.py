@@ -66,6 +66,47 @@ class ShellWords:
     """An extended regular expression, and no shell text, for a line that tells of a kill for memory."""
     time_message: str = ""
     """Likewise, for a kill at a time limit."""
+    cgroup: str = ""
+    """An extended regular expression for the path of this job's own cgroup, up to its end, such as `/job_12`.
+
+    The script reads there whether a process was killed for memory. It must never match one that jobs share.
+    """
+
+    ended: str = ""
+    """A command that prints the scheduler's word on another job or array, whose `Handle.job_id` is `{job}`.
+
+    Each line is `TASKS DONE`, `TASKS FAILED [REASON]` or `TASKS LIVE`. TASKS is `-` for a plain job, and else
+    native indices such as `4` or `1-9:2,12`. REASON is a `TerminationReason`, and the last line on a task counts.
+    It says what `query` and `history` would, and nothing of a task that is forgotten, whose word is known to be
+    lost or wrong, or whose row has another tag than `{tag}`. It fails only if the scheduler does not answer.
+    """
+    wait_again: str = ""
+    """A command that has this job or task, which has not run its command, start again once `{jobs}` have ended.
+
+    Those are one word that lists `Handle.job_id`s between spaces, and may be empty or name jobs that are
+    forgotten. It must not start again at once, over and over. It succeeds and fails as `requeue` does.
+    """
+
+    why_ending: str = ""
+    """A command that prints the `TerminationReason` for which the scheduler is ending this job, if it is certain.
+
+    It is asked after one of `Traits.end_signals`. Only a reason that it prints leads to a retry from inside.
+    """
+    granted: str = ""
+    """A command that prints any of the lines `memory KIB`, `seconds N`, `max_memory KIB` and `max_seconds N`.
+
+    They are what this job has, for each machine, and the most that the site would give it.
+    """
+    requeue: str = ""
+    """A command that has the scheduler run this job or task again under its id, while its dependants wait.
+
+    `{memory}` is the KiB for each machine, `{seconds}` the time limit, and `{avoid}` a machine to keep away from if
+    another fits. Each is one word, which is empty for no change. If the scheduler cannot give that, or is
+    cancelling the job, the command fails and changes nothing; a caller then submits the next attempt. It runs
+    last, with `Traits.end_signals` ignored, and may be killed once the scheduler has agreed.
+    """
+    requeue_status: int | None = None
+    """The script's exit status after `requeue` or `wait_again` has succeeded, if that is what asks the scheduler."""
 
 
 @frozen(kw_only=True)

@@ -77,6 +77,7 @@ class SlurmBackend(CommandBackend):
             dependencies=Dependencies.SUCCESS,
             max_array_size=config.max_array_size,
             max_array_index=config.max_array_index,
+            takes_any_indices=True,
             throttles_arrays=True,
             time_limit_step=60,
             carries_environment=True,
