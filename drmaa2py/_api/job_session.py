@@ -11,6 +11,7 @@ from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.session import Session
 from drmaa2py._jobs import ids, info
 from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._model import indices as array_indices
 from drmaa2py._model import values
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedOperationException
 from drmaa2py._model.info import JobInfo
@@ -127,6 +128,28 @@ class JobSession(Session):
         found = self._submit(Call([job_template], [key], indices, max_parallel, retry_failed, wait_for_room))
         return JobArray(submission=found[0].submission)
 
+    def run_array(
+        self,
+        template: JobTemplate,
+        indices: str | Iterable[int] | None = None,
+        *,
+        max_parallel: int | None = None,
+        key: str | None = None,
+        retry_failed: bool = False,
+        wait_for_room: bool = False,
+    ) -> JobArray:
+        """Submit a job for each index. See `run_job`.
+
+        `indices` are any integers from 0 up, or text such as "0,3,7-9%2". By default they are the template's.
+        """
+        check_template(template)
+        if (given := getattr(template, "indices", None) if indices is None else indices) is None:
+            raise InvalidArgumentException("indices: give some, since the template has none")
+        ascending, throttle = checked("indices", array_indices.parse, given)
+        limit = throttle if max_parallel is None else max_parallel
+        found = self._submit(Call([template], [key], ascending, limit, retry_failed, wait_for_room))
+        return JobArray(submission=found[0].submission)
+
     def _submit(self, call: Call) -> list[Found]:
         self._check()
         if len(call.indices or call.templates) > MAX_TASKS:
@@ -140,6 +163,10 @@ class JobSession(Session):
             raise InvalidArgumentException("keys: each may appear only once")
         for template in call.templates:
             check_template(template)
+            if getattr(template, "indices", None) and call.indices is None:
+                raise InvalidArgumentException(
+                    "indices: the template is an array's; submit it with run_array"
+                )
         clusters.check_if_known(self._scheduler, self._stored)
         return submit_once(self._table, self._planner(), call)
 

@@ -52,8 +52,8 @@ def _jobs_named(native: NativeJob, report: Report) -> Iterator[JobEntry]:
         yield from () if report.indices else native.jobs
         return
     for run in report.indices:
-        fewer, more = (run, indices) if len(run) < len(indices) else (indices, run)
-        yield from (job for index in fewer if index in more and (job := native.job_at(index)))
+        named = run if len(run) < len(indices) else (index for index in indices if index in run)
+        yield from filter(None, map(native.job_at, named))
 
 
 def match_all(jobs: Sequence[JobEntry], reports: Iterable[Report]) -> dict[JobEntry, Report]:

@@ -1,7 +1,7 @@
 """What a job table holds. One call makes a submission, which goes out as native jobs, which hold the jobs."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -57,6 +57,8 @@ class Intent:
     home: str = ""
     indices: list[int] | None = None
     """The first index and the step, if this is an array."""
+    index_list: list[int] | None = None
+    """All its indices, if they are not evenly spaced."""
     keys: list[str | None] | None = None
     """One for an array, else one for each task."""
     max_parallel: int | None = None
@@ -119,11 +121,13 @@ class Submission:
         """What the paths of its files start with."""
         return f"{self.table.job_folder}/{self.stem}"
 
-    @property
-    def indices(self) -> range | None:
-        """The user's indices, if it is an array."""
+    @cached
+    def indices(self) -> Sequence[int] | None:
+        """The user's indices, if it is an array: a range, or else an ascending tuple."""
         if not self.intent.indices:
             return None
+        if self.intent.index_list:
+            return tuple(self.intent.index_list)
         first, step = self.intent.indices
         return range(first, first + self.intent.count * step, step)
 
@@ -136,7 +140,7 @@ class Submission:
     def tag(self, first: int, count: int) -> str:
         return tag(self.intent.token, first, count)
 
-    def native_indices(self, count: int) -> range | None:
+    def native_indices(self, count: int) -> Sequence[int] | None:
         """One task goes as a plain job, since not every scheduler has arrays of one."""
         if count == 1:
             return None
@@ -213,7 +217,10 @@ class NativeJob:
         indices = self.handle.indices
         if indices is None or native_index is None:
             return self.jobs[0] if indices is None and native_index is None else None
-        return self.jobs[indices.index(native_index)] if native_index in indices else None
+        if isinstance(indices, range):
+            return self.jobs[indices.index(native_index)] if native_index in indices else None
+        at = bisect.bisect(indices, native_index) - 1
+        return self.jobs[at] if indices[at] == native_index else None
 
 
 def first_task(native: NativeJob) -> int:
@@ -260,8 +267,8 @@ class JobEntry:
     @property
     def index(self) -> int | None:
         """The user's index."""
-        indices = self.submission.intent.indices
-        return indices[0] + self.n * indices[1] if indices else None
+        indices = self.submission.indices
+        return indices[self.n] if indices else None
 
     @property
     def native_index(self) -> int | None:

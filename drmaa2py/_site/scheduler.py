@@ -40,7 +40,16 @@ _CORE_FIELDS = frozenset(
 )
 _DEPENDENCY_FIELDS = ("after_success", "after_failure", "after_any")
 _CORE_CALLS = (
-    *("run_job", "run_jobs", "run_bulk_jobs", "render", "reap", "register_event_notification", "close"),
+    *(
+        "run_job",
+        "run_jobs",
+        "run_bulk_jobs",
+        "run_array",
+        "render",
+        "reap",
+        "register_event_notification",
+        "close",
+    ),
     *("get_job", "get_jobs", "get_job_array", "find_job", "get_state", "get_info", "as_future"),
     *("wait_started", "wait_terminated", "wait_any_started", "wait_any_terminated", "wait_all_terminated"),
     *("as_completed", "read_output", "read_error", "tail", "create_job_session", "open_job_session"),

@@ -48,6 +48,10 @@ def intent(submission: Submission) -> Entry:
     return {"op": "intent", **given}
 
 
+def needs_new_format(submission: Submission) -> bool:
+    return bool(submission.intent.index_list or submission.template().retry)
+
+
 def accepted(
     submission: Submission, first: int, count: int, handle: Handle, between: tuple[float, float] | None = None
 ) -> Entry:

@@ -56,6 +56,8 @@ class SessionTable(JobTable):
 
     def begin(self, submissions: Sequence[Submission]) -> None:
         """Put intents on stable storage: the one sync that a submission costs."""
+        if any(map(entries.needs_new_format, submissions)):
+            self.session.raise_format()
         self._journal.append([encode(entries.intent(each)) for each in submissions], sync=True)
         for submission in submissions:
             self.add_submission(submission)

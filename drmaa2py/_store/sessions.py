@@ -15,7 +15,9 @@ from drmaa2py._model.errors import InvalidArgumentException, InvalidSessionExcep
 from drmaa2py._model.struct import checked, known_fields
 from drmaa2py._store.journal import new_token
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. A session stays in the first until it stores something that readers of that would get wrong."""
+_FIRST_FORMAT = 1
 
 
 @attrs.frozen(kw_only=True)
@@ -52,6 +54,12 @@ class StoredSession:
         """Unless another process was first."""
         with _files.storing(self.folder):
             _files.claim(self.cluster_link, name)
+
+    def raise_format(self) -> None:
+        path = f"{self.folder}/session.json"
+        with _files.storing(path), open(path, "rb") as file:
+            if (header := json.load(file))["format"] < FORMAT:
+                _files.write(path, json.dumps(header | {"format": FORMAT}).encode(), sync=True)
 
     def exists(self) -> bool:
         """False once it is destroyed, even if a new session has taken its name."""
@@ -96,7 +104,7 @@ def create(
         _files.make_folder(f"{session.folder}/log")
         if cluster:
             session.name_cluster(cluster)
-        header = json.dumps({"format": FORMAT, **fields}).encode()
+        header = json.dumps({"format": _FIRST_FORMAT, **fields}).encode()
         _files.write(f"{session.folder}/session.json", header, sync=True)
         if _files.claim(_link(state_dir, session.name), token) != token:
             _files.remove(session.folder)

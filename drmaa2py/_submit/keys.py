@@ -28,7 +28,7 @@ class Call(NamedTuple):
 
     templates: Sequence[JobTemplate]
     keys: Sequence[str | None]
-    indices: range | None
+    indices: Sequence[int] | None
     max_parallel: int | None
     retry_failed: bool
     wait_for_room: bool
@@ -140,7 +140,7 @@ def _unless_reaped(found: Found) -> Found | None:
     return None if found.is_reaped() else found
 
 
-def _check_same(found: Found, template: JobTemplate, indices: range | None, key: str) -> None:
+def _check_same(found: Found, template: JobTemplate, indices: Sequence[int] | None, key: str) -> None:
     stored, names = found.submission.template(found.n, as_given=True), attrs.fields_dict(JobTemplate)
     differing = [] if stored == template else [x for x in names if getattr(stored, x) != getattr(template, x)]
     if found.submission.indices != indices:

@@ -33,7 +33,7 @@ class Order:
     plans: Sequence[Plan]
     """One for all tasks, or one for each."""
     keys: Sequence[str | None] | None = None
-    indices: range | None = None
+    indices: Sequence[int] | None = None
     max_parallel: int | None = None
     wait_for_room: bool = False
 
@@ -45,7 +45,6 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
     size = min(count, traits.max_array_size, traits.max_array_index or count)
     if limit and not traits.throttles_arrays:
         size = min(size, limit)
-    fits = indices is not None and indices[-1] <= (traits.max_array_index or indices[-1])
     return Intent(
         token=new_token(),
         at=time.time(),
@@ -56,16 +55,23 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
         site_fields=[plan.site_fields for plan in plans] if any(plan.site_fields for plan in plans) else None,
         directory=scheduler.host.directory(),
         home=scheduler.host.home_of_jobs(),
-        indices=[indices.start, indices.step] if indices else None,
+        indices=[indices[0], indices.step if isinstance(indices, range) else 1] if indices else None,
+        index_list=list(indices) if isinstance(indices, tuple) else None,
         keys=list(order.keys) if order.keys and any(key is not None for key in order.keys) else None,
         max_parallel=limit,
         native_size=size,
-        own_indices=fits and size == count,
+        own_indices=size == count and indices is not None and _takes(traits, indices),
         hold_until_complete=not (order.wait_for_room or (alone and size == count))
         and {"submit_as_hold", "release"} <= scheduler.features,
         wait_for_room=order.wait_for_room,
         has_record=not (count == 1 and not indices and _is_plain(plans[0].template, traits)),
     )
+
+
+def _takes(traits: Traits, indices: Sequence[int]) -> bool:
+    if indices[-1] > (traits.max_array_index or indices[-1]):
+        return False
+    return traits.takes_any_indices or (isinstance(indices, range) and indices[0] > 0)
 
 
 def _is_plain(template: JobTemplate, traits: Traits) -> bool:
