@@ -8,7 +8,7 @@ import io
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from drmaa2py._jobs import places
@@ -99,6 +99,8 @@ class Results(NamedTuple):
     template: JobTemplate
     job_id: str
     index: int = 0  # type: ignore[assignment]
+    links: Mapping[str, str] | None = None
+    """Those that may be followed. None for a job of release 0.1, which noted none, and follows all."""
 
 
 def results_of(job: JobEntry) -> Results:
@@ -134,7 +136,7 @@ def _fetch(download: "_Download", results: Results) -> list[str]:
     }
     file = io.BufferedReader(download, _PIECE)
     with tarfile.open(fileobj=file, mode="r|") as archive:
-        problems = Unpacker(archive, wanted).unpack()
+        problems = Unpacker(archive, wanted, results.links).unpack()
         # tarfile takes any header that is missing or bad for the end. The true end is two empty blocks.
         while file.read(_PIECE):
             pass

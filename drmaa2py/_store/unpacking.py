@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import IO, NamedTuple
 
 from drmaa2py._model.errors import DrmCommunicationException
+from drmaa2py._store import links
 
 
 class Wanted(NamedTuple):
@@ -21,8 +22,10 @@ class Wanted(NamedTuple):
 class Unpacker:
     """The members are called `PLACE`, and `PLACE/INNER` within a folder, by the keys of `wanted`."""
 
-    def __init__(self, archive: tarfile.TarFile, wanted: Mapping[str, Wanted]) -> None:
-        self._archive, self._wanted = archive, wanted
+    def __init__(
+        self, archive: tarfile.TarFile, wanted: Mapping[str, Wanted], known_links: Mapping[str, str] | None
+    ) -> None:
+        self._archive, self._wanted, self._known_links = archive, wanted, known_links
         self._real = self._real_destinations()
         self._written: dict[str, str] = {}
 
@@ -35,6 +38,8 @@ class Unpacker:
                 continue
             absent.pop(place, None)
             try:
+                if self._known_links is not None:
+                    links.check(self._wanted[place].destination, self._known_links)
                 self._put(member, self._within(place, inner) if inner else self._top(place, member))
             except DrmCommunicationException:
                 raise

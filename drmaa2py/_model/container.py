@@ -1,0 +1,31 @@
+"""The struct that asks for a container."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import field, frozen
+from attrs.converters import optional
+
+from drmaa2py._model import values as v
+from drmaa2py._model.struct import Struct, named_errors
+
+
+def _binds(value: Mapping[Any, v.Path]) -> dict[str, str]:
+    return {v.path(source): v.path(target) for source, target in v.pairs(value)}
+
+
+@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+class Container(Struct):
+    """The container that a job's command runs in.
+
+    Attributes:
+        image: A path or a reference, as the runtime takes it.
+        binds: Further paths to mount, from the machine's to the container's, which may end in `:ro`.
+        runtime: The runtime's name; by default one is looked for on the execution host.
+        options: Further words for the runtime's `run` or `exec`, such as `["--shm-size=8g"]`.
+    """
+
+    image: str = field(converter=v.path)
+    binds: dict[str, str] | None = field(default=None, converter=optional(_binds))
+    runtime: str | None = field(default=None, converter=optional(v.name))
+    options: list[str] | None = field(default=None, converter=optional(v.words))
