@@ -1,8 +1,25 @@
-"""Trying again after pauses that grow."""
+"""Trying again after pauses that grow, and saying so when that takes long."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator
+
+log = logging.getLogger("drmaa2py")
+
+_LONG_SECONDS = 5
+
+
+class LongWait:
+    """Logs once what is being waited for. Make one as the wait begins, and call `note` at each turn of its loop."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _LONG_SECONDS
+
+    def note(self, waiting_for: object) -> None:
+        if time.monotonic() >= self._due:
+            self._due = math.inf
+            log.warning("waiting for %s", waiting_for)
 
 
 def pauses(first: float, longest: float, factor: float = 2) -> Iterator[float]:
@@ -12,11 +29,15 @@ def pauses(first: float, longest: float, factor: float = 2) -> Iterator[float]:
         first = min(first * factor, longest)
 
 
-def attempts(first: float, longest: float, *, timeout: float = math.inf) -> Iterator[int]:
+def attempts(
+    first: float, longest: float, *, timeout: float = math.inf, waiting_for: str | None = None
+) -> Iterator[int]:
     """Numbers from 0: the first at once, each other after a pause, and the last when `timeout` has passed."""
-    deadline = time.monotonic() + timeout
+    deadline, long_wait = time.monotonic() + timeout, LongWait()
     for number, pause in enumerate(pauses(first, longest)):
         yield number
         if (left := deadline - time.monotonic()) <= 0:
             return
+        if waiting_for:
+            long_wait.note(waiting_for)
         time.sleep(min(pause, left))

@@ -1,0 +1,20 @@
+# The sizes of the streams before and after an attempt. From them a reader knows which text is this attempt's,
+# and whether a shared file system has shown all of it yet. _jobs/spans.py reads them.
+
+# Opening the file has NFS tell its present size. Only a file that holds something costs a process.
+_d2_measure() {
+    _d2_size=-
+    case $1 in /dev/std* | /dev/fd/* | /proc/*) return ;; esac
+    [ -f "$1" ] && true <"$1" || return
+    _d2_size=0
+    [ ! -s "$1" ] || _d2_size=$(command -p wc -c <"$1") || _d2_size=-
+}
+
+# $1 is `streams` before the attempt, and `wrote` after it.
+_d2_note_sizes() (
+    _d2_task
+    _d2_measure "$_d2_output"
+    _d2_output_size=${_d2_size##* }
+    [ -z "$_d2_error" ] || _d2_measure "$_d2_error"
+    _d2_note "# $1 $_d2_output_size ${_d2_size##* }"
+)
