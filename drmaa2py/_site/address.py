@@ -48,6 +48,15 @@ def parse_url(url: str) -> Address:
         ) from None
 
 
+def without_repeats(url: str) -> str:
+    """For a contact as someone wrote it. One that is put together may repeat an option, and the last counts."""
+    keys = [item.partition("=")[0] for item in url.partition("?")[2].split("&") if "=" in item]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise InvalidArgumentException(f"contact: the option {key!r} appears twice")
+    return url
+
+
 def _destination(text: str) -> Destination:
     parts = urlsplit(f"//{text}")
     start = text.rfind("@") + 1 + ("[" in text)
