@@ -12,6 +12,7 @@ from drmaa2py._model import constants as c
 from drmaa2py._model import values as v
 from drmaa2py._model.enums import CpuArchitecture, OperatingSystem
 from drmaa2py._model.errors import InvalidArgumentException, suggest
+from drmaa2py._model.indices import parse as parse_indices
 from drmaa2py._model.info import architecture, operating_system
 from drmaa2py._model.retry import Retry
 from drmaa2py._model.struct import Struct, checked, named_errors, nested
@@ -106,6 +107,15 @@ def _container(value: Container | Mapping[str, Any]) -> Container:
     return nested(Container, value)
 
 
+def _indices(value: str | Iterable[int]) -> str:
+    indices = parse_indices(value).ascending
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(indices, range) and len(indices) > 1:
+        return f"{indices[0]}-{indices[-1]}" + f":{indices.step}" * (indices.step > 1)
+    return ",".join(map(str, indices))
+
+
 def _retry(value: Retry | Mapping[str, Any]) -> Retry:
     return nested(Retry, value)
 
@@ -166,6 +176,10 @@ class JobTemplate(Struct):
         memory_per_slot: Memory for each slot, in KiB, instead of `min_phys_memory`.
         disk: Scratch space on each machine, in KiB.
         retry: When the command runs again after a failure.
+        indices: The array that `run_array` makes by default, such as "0-99%10". `run_job` refuses it.
+        script: The text that `from_script` read. The job runs a copy of it, in place of `remote_command`.
+        script_dialect: The scheduler that the script was written for. With "none", directives in
+            `remote_command` are ignored.
     """
 
     remote_command: str | None = field(default=None, converter=optional(v.path))
@@ -220,6 +234,9 @@ class JobTemplate(Struct):
     memory_per_slot: int | None = field(default=None, converter=optional(v.memory))
     disk: int | None = field(default=None, converter=optional(v.memory))
     retry: Retry | None = field(default=None, converter=optional(_retry))
+    indices: str | None = field(default=None, converter=optional(_indices))
+    script: str | None = field(default=None, converter=optional(v.word), repr=False)
+    script_dialect: str | None = field(default=None, converter=optional(v.name))
 
     def __attrs_post_init__(self) -> None:
         _check_slots(self)

@@ -1,6 +1,6 @@
 """The generated lines that go with `command.sh`: one task's places, variables, limits and command."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from drmaa2py._jobs import places
 from drmaa2py._jobs.rows import Submission
@@ -35,11 +35,18 @@ def _word(text: str) -> str:
 
 def standard_variables(submission: Submission) -> Iterator[str]:
     yield 'export DRMAA2PY_JOB_ID="$_d2_id" DRMAA2PY_SLOTS="$_d2_slots" DRMAA_JOB_ID=DRMAA2PY_JOB_ID'
-    if indices := submission.intent.indices:
-        yield f"_d2_index=$(({indices[0]} + _d2_n * {indices[1]}))"
+    if indices := submission.indices:
+        yield _index(indices)
         yield 'export DRMAA2PY_INDEX="$_d2_index" DRMAA_INDEX_VAR=DRMAA2PY_INDEX'
     else:
         yield "_d2_index=0"
+
+
+def _index(indices: Sequence[int]) -> str:
+    if isinstance(indices, range):
+        return f"_d2_index=$(({indices.start} + _d2_n * {indices.step}))"
+    pick = '_d2_pick() { shift "$_d2_n"; _d2_index=$1; }'
+    return f"{pick}\n_d2_pick {' '.join(map(str, indices))}"
 
 
 def definitions(template: JobTemplate, submission: Submission, remote: bool) -> str:

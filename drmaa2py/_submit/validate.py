@@ -11,15 +11,15 @@ from drmaa2py._model.errors import (
     UnsupportedAttributeException,
     suggest,
 )
+from drmaa2py._model.indices import MAX_TASKS as MAX_TASKS
 from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.struct import plain, set_fields
-from drmaa2py._model.templates import JobTemplate, ReservationTemplate, time_limit
+from drmaa2py._model.templates import JobTemplate, ReservationTemplate, memory_per_machine, time_limit
 from drmaa2py._script import container, copying, launching
 from drmaa2py._site import plugins
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py.backend import Monitoring, without
 
-MAX_TASKS = 1_000_000
 MAX_WORD = 128 * 1024 - 1
 """Linux passes no longer argument or variable to a program."""
 MAX_COMMAND = 1 << 20
@@ -34,9 +34,12 @@ _OWN_FIELDS = frozenset(
 _PARENT_VARIABLES = frozenset(
     {
         *(f"DRMAA2PY_{name}" for name in ("JOB_ID", "SLOTS", "INDEX", "HOSTFILE", "THREADS", "NODE_RANK")),
-        *("DRMAA_JOB_ID", "DRMAA_INDEX_VAR"),
+        *("DRMAA2PY_ATTEMPT", "DRMAA_JOB_ID", "DRMAA_INDEX_VAR"),
     }
 )
+# The backend never hears of these.
+_FOR_THE_CORE = frozenset({"indices", "script", "script_dialect"})
+_MEMORY = frozenset({"min_phys_memory", "memory_per_slot"})
 # Every scheduler gives these without being asked.
 _FREE_OF_CHARGE = {"min_slots": 1, "max_slots": 1, "nodes": 1, "tasks_per_node": 1}
 
@@ -70,6 +73,9 @@ class Planner:
             merged = _overlay(merged, category_fields(category, self._categories))
         if (ranks := merged.get("nodes", 1) * merged.get("tasks_per_node", 1)) > 1:
             merged = {"min_slots": ranks, **merged}
+        if "memory_per_slot" in merged and self._scheduler.features & _MEMORY == {"min_phys_memory"}:
+            memory = memory_per_machine(JobTemplate.from_dict(merged))
+            merged = _overlay(merged, {"min_phys_memory": memory})
         if self._scheduler.host.is_remote:
             merged = merged | copying.for_remote_caller(merged)
         if changed := {
@@ -86,7 +92,8 @@ class Planner:
         if template.remote_command is None:
             raise InvalidArgumentException("remote_command: a job needs a command")
         scheduler = self._scheduler
-        for name in sorted(fields.keys() - scheduler.features, reverse=True):  # nodes before its min_slots
+        unknown = fields.keys() - scheduler.features - _FOR_THE_CORE
+        for name in sorted(unknown, reverse=True):  # nodes before its min_slots
             value = fields[name].get(scheduler.name) if name == "native_options" else fields[name]
             if value and value != _FREE_OF_CHARGE.get(name):
                 raise UnsupportedAttributeException(f"{name}: the {scheduler.name} backend cannot honour it")
@@ -131,8 +138,9 @@ def category_fields(name: str, categories: Mapping[str, Mapping[str, Any]]) -> M
 
 
 def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge by key, and a time limit in either spelling replaces one in the other."""
-    merged = dict(below)
+    """Mappings merge by key, and memory or a time limit in either spelling replaces that in the other."""
+    replaced = () if _MEMORY.isdisjoint(above) else _MEMORY
+    merged = {name: value for name, value in below.items() if name not in replaced}
     if "time_limit" in above and "resource_limits" in merged:
         merged["resource_limits"] = without(merged["resource_limits"], [WALLCLOCK_TIME])
     if WALLCLOCK_TIME in above.get("resource_limits", ()):
