@@ -40,6 +40,7 @@ from drmaa2py._model.constants import (
     WORKING_DIR,
     ZERO_TIME,
 )
+from drmaa2py._model.container import Container
 from drmaa2py._model.enums import (
     Capability,
     CpuArchitecture,
@@ -85,7 +86,7 @@ from drmaa2py._model.reflection import (
     reservation_template_impl_spec,
 )
 from drmaa2py._model.retry import Retry
-from drmaa2py._model.templates import Container, JobTemplate, ReservationTemplate
+from drmaa2py._model.templates import JobTemplate, ReservationTemplate
 from drmaa2py._site.settings import Settings
 from drmaa2py._submit.submit import Rendering
 

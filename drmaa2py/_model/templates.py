@@ -10,6 +10,7 @@ from attrs.converters import optional
 
 from drmaa2py._model import constants as c
 from drmaa2py._model import values as v
+from drmaa2py._model.container import Container as Container
 from drmaa2py._model.enums import CpuArchitecture, OperatingSystem
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.indices import parse as parse_indices
@@ -86,21 +87,6 @@ def _native(value: Mapping[str, Iterable[v.Word]]) -> dict[str, list[str]]:
 
 def _start(value: datetime | str | int) -> datetime | int:
     return c.NOW if value == c.NOW else v.instant(value)  # type: ignore[arg-type]
-
-
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
-class Container(Struct):
-    """The container that a job's command runs in.
-
-    Attributes:
-        image: A path or a reference, as the runtime takes it.
-        binds: Further paths to mount, from the machine's to the container's.
-        runtime: The runtime's name; by default one is looked for on the execution host.
-    """
-
-    image: str = field(converter=v.path)
-    binds: dict[str, str] | None = field(default=None, converter=optional(_copies))
-    runtime: str | None = field(default=None, converter=optional(v.name))
 
 
 def _container(value: Container | Mapping[str, Any]) -> Container:
