@@ -114,3 +114,9 @@ def machine_checks(template: JobTemplate) -> Iterator[str]:
             names = spellings.get(wanted.name, [wanted.name.lower()])
             yield f"case $(command -p uname {option} | command -p tr A-Z a-z) in {'|'.join(names)}) ;;"
             yield f"*) _d2_fail 'the execution host does not fit {field}' ;; esac"
+
+
+def files(submission: Submission) -> dict[str, str]:
+    """The copy of the user's script."""
+    text = submission.template().script
+    return {} if text is None else {f"{submission.path}.script/job": text}
