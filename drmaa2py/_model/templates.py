@@ -59,14 +59,10 @@ def _whole_seconds(value: v.Duration) -> int:
     return math.ceil(v.span(value).total_seconds())
 
 
-def _file_count(value: int | str) -> int:
-    return v.positive(int(value) if isinstance(value, str) and value.isdecimal() else value)  # type: ignore[arg-type]
-
-
 _LIMITS: dict[str, Any] = {
     **dict.fromkeys((c.CORE_FILE_SIZE, c.DATA_SIZE, c.FILE_SIZE, c.STACK_SIZE, c.VIRTUAL_MEMORY), v.memory),
     **dict.fromkeys((c.CPU_TIME, c.WALLCLOCK_TIME), _whole_seconds),
-    c.OPEN_FILES: _file_count,
+    c.OPEN_FILES: v.positive,
 }
 
 
@@ -74,7 +70,9 @@ def _limits(value: Mapping[str, v.Duration]) -> dict[str, str]:
     for key, _ in v.pairs(value):
         if key not in _LIMITS:
             raise ValueError(f"there is no limit {key!r}{suggest(str(key), _LIMITS)}")
-    return {key: str(checked(key, _LIMITS[key], limit)) for key, limit in value.items()}
+    # The standard holds limits as text, in its own units.
+    given = {key: int(x) if isinstance(x, str) and x.isdecimal() else x for key, x in value.items()}
+    return {key: str(checked(key, _LIMITS[key], limit)) for key, limit in given.items()}
 
 
 def _lines(value: str | Iterable[str]) -> list[str]:

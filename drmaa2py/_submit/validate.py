@@ -16,7 +16,7 @@ from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.struct import plain, set_fields
 from drmaa2py._model.templates import JobTemplate, ReservationTemplate, memory_per_machine, time_limit
 from drmaa2py._script import container, copying, launching
-from drmaa2py._site import plugins
+from drmaa2py._site import paths, plugins
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py.backend import Monitoring, without
 
@@ -76,6 +76,9 @@ class Planner:
         if "memory_per_slot" in merged and self._scheduler.features & _MEMORY == {"min_phys_memory"}:
             memory = memory_per_machine(JobTemplate.from_dict(merged))
             merged = _overlay(merged, {"min_phys_memory": memory})
+        merged = merged | paths.with_values(
+            merged, lambda: inherited_environment(self._scheduler, JobTemplate())
+        )
         if self._scheduler.host.is_remote:
             merged = merged | copying.for_remote_caller(merged)
         if changed := {
@@ -138,7 +141,7 @@ def category_fields(name: str, categories: Mapping[str, Mapping[str, Any]]) -> M
 
 
 def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge by key, and memory or a time limit in either spelling replaces that in the other."""
+    """Mappings merge by key and native options add up. Memory or time in one spelling replaces the other."""
     replaced = () if _MEMORY.isdisjoint(above) else _MEMORY
     merged = {name: value for name, value in below.items() if name not in replaced}
     if "time_limit" in above and "resource_limits" in merged:
@@ -147,6 +150,10 @@ def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, An
         merged.pop("time_limit", None)
     for name, value in above.items():
         merged[name] = merged[name] | value if isinstance(value, dict) and name in merged else value
+    for backend, options in below.get("native_options", {}).items():
+        merged["native_options"] = merged["native_options"] | {
+            backend: [*options, *above.get("native_options", {}).get(backend, ())]
+        }
     return merged
 
 
@@ -167,8 +174,10 @@ def _check_warning(template: JobTemplate) -> None:
 
 def _check_size(template: JobTemplate) -> None:
     variables = [f"{name}={value}" for name, value in (template.job_environment or {}).items()]
+    options = [word for words in (template.native_options or {}).values() for word in words]
+    texts = {"args": template.args or (), "job_environment": variables, "native_options": options}
     total = 0
-    for field, words in (("args", template.args or ()), ("job_environment", variables)):
+    for field, words in texts.items():
         sizes = [len(os.fsencode(word)) for word in words]
         if max(sizes, default=0) > MAX_WORD:
             raise InvalidArgumentException(f"{field}: one item is over {MAX_WORD} bytes; pass it in a file")
