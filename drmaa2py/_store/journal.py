@@ -8,23 +8,25 @@ import contextlib
 import json
 import logging
 import os
+import re
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from drmaa2py import _files
 from drmaa2py._forks import ForkSafe
 from drmaa2py._model.struct import to_json
-from drmaa2py._store import writers
+from drmaa2py._store import checksums, writers
 
 Entry = dict[str, Any]
 log = logging.getLogger("drmaa2py")
 
-_OPEN, _CLOSED = ".open", ".closed"
+_OPEN, _CLOSED, _ENTRY = ".open", ".closed", ".entry"
 _DAY = 86400
 _MAX_FILE_SIZE = 8 << 20
 _MAX_CLOSED_FILES = 32
+_NAME = re.compile(r"\d{10}\..*\.(open|closed|entry)")
 _decode = json.JSONDecoder().decode
 _sync = getattr(os, "fdatasync", os.fsync)
 
@@ -49,7 +51,7 @@ class Journal(ForkSafe):
 
     def append(self, lines: Sequence[str], *, sync: bool = False) -> None:
         """The file is opened anew each time: no descriptor can leak, and closing is what NFS publishes on."""
-        data = ("\n".join(lines) + "\n").encode()
+        data = _as_data(lines)
         with _files.storing(self.folder):
             with self._lock:
                 if self._own and _age(self._own) > _DAY:
@@ -81,6 +83,34 @@ class Journal(ForkSafe):
             with self._lock:
                 self._own = None if self._own == own else self._own
             raise
+
+    def add_as_names(self, lines: Sequence[str]) -> None:
+        """For a disk with no room. Each short line becomes a further name of `../session.json`."""
+        for line in lines:
+            name = f"{int(time.time()):010}.{checksums.added(line)}{_ENTRY}"
+            with _files.storing(self.folder), contextlib.suppress(FileExistsError):
+                os.link(f"{os.path.dirname(self.folder)}/session.json", f"{self.folder}/{name}")
+
+    def touch(self) -> None:
+        """Show that this process is still there; see `silence`."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._own:
+                os.utime(f"{self.folder}/{self._own}{_OPEN}")
+            else:
+                self.append([])
+
+    def silence(self, writer: str) -> float:
+        """Seconds since a process has written to its files or touched them, by the file system's own clock."""
+        try:
+            paths = [f"{self.folder}/{name}" for name in self._names() if name.split(".")[1] == writer]
+            last = max(filter(None, map(_files.modified, paths)), default=0)
+        except OSError:
+            return 0
+        try:
+            os.utime(parent := os.path.dirname(self.folder))
+            return abs(os.stat(parent).st_mtime - last)
+        except OSError:  # it is read-only here
+            return abs(time.time() - last)
 
     def close(self) -> None:
         """Put this process's file on stable storage and hand it over. A later append starts a new one."""
@@ -115,14 +145,13 @@ class Journal(ForkSafe):
         if stem in self._exhausted or stem == self._own:
             return True
         offset = self._offsets.get(stem, 0)
-        if (found := _files.read_from(f"{self.folder}/{name}", offset)) is None:
+        if (data := self._content(name, offset)) is None:
             return False
-        data = _whole_lines(found[0])
         # The pages of a long append reach an NFS server in any order, and those still to come read as zeros.
         unfinished = b"\0" in data and not _is_idle(name)
         yield from self._parse(data, name, quietly=unfinished)
         self._offsets[stem] = offset + len(_whole_lines(data.partition(b"\0")[0]) if unfinished else data)
-        if ending == _CLOSED:
+        if ending != _OPEN:
             self._exhausted.add(stem)
         return True
 
@@ -138,32 +167,46 @@ class Journal(ForkSafe):
         horizon = min([time.time(), *(int(name.split(".")[0]) for name in {*names} - {*idle})])
         lines: dict[str, None] = {}
         for name in idle:
-            if (found := _files.read_from(f"{self.folder}/{name}")) is None:
+            if (data := self._content(name)) is None:
                 return  # another process is at it
-            entries = self._parse(_whole_lines(found[0]), name)
+            entries = self._parse(data, name)
             lines.update((line, None) for entry, line in entries if keep(entry, horizon))
         with _files.storing(self.folder):
-            data = "".join(f"{line}\n" for line in lines).encode()
-            _files.write(f"{self.folder}/{_new_name()}{_CLOSED}", data, sync=True)
+            _files.write(f"{self.folder}/{_new_name()}{_CLOSED}", _as_data(lines), sync=True)
             for name in idle:
                 _files.remove(f"{self.folder}/{name}")
 
     def _names(self) -> list[str]:
-        names = _files.names_in(self.folder)
-        return sorted(
-            n for n in names if n.endswith((_OPEN, _CLOSED)) and n[:10].isdecimal() and n[10] == "."
-        )
+        return sorted(filter(_NAME.fullmatch, _files.names_in(self.folder)))
+
+    def _content(self, name: str, offset: int = 0) -> bytes | None:
+        """Its whole lines, or None if it has vanished."""
+        if name.endswith(_ENTRY):
+            return os.fsencode(name.partition(".")[2].removesuffix(_ENTRY)) + b"\n"
+        found = _files.read_surely(f"{self.folder}/{name}", offset)
+        return _whole_lines(found[0]) if found else None
 
     def _parse(self, data: bytes, name: str, *, quietly: bool = False) -> Iterator[tuple[Entry, str]]:
-        for line in data.decode(errors="replace").split("\n")[:-1]:
-            try:
-                entry = _decode(line)
-            except (ValueError, RecursionError):
-                entry = None
-            if isinstance(entry, dict) and isinstance(entry.get("token"), str) and "op" in entry:
+        for stored in filter(None, data.split(b"\n")):
+            line, is_intact = checksums.checked(stored)
+            if entry := _entry_in(line):
                 yield entry, line
-            elif line and not quietly:
-                log.warning("skipped a damaged line of %s/%s", self.folder, name)
+            if not (quietly or (entry and is_intact)):
+                log.warning("%s a damaged line of %s/%s", "mended" if entry else "skipped", self.folder, name)
+
+
+def _as_data(lines: Iterable[str]) -> bytes:
+    return "".join(f"{checksums.added(line)}\n" for line in lines).encode()
+
+
+def _entry_in(line: str) -> Entry | None:
+    try:
+        entry = _decode(line)
+    except (ValueError, RecursionError):
+        return None
+    return (
+        entry if isinstance(entry, dict) and isinstance(entry.get("token"), str) and "op" in entry else None
+    )
 
 
 def _whole_lines(data: bytes) -> bytes:
@@ -176,7 +219,7 @@ def _age(name: str) -> float:
 
 def _is_idle(name: str) -> bool:
     """No writer appends to a file for longer than a day, which covers those on other machines."""
-    return name.endswith(_CLOSED) or _age(name) > 7 * _DAY or writers.is_dead(name.split(".")[1])
+    return not name.endswith(_OPEN) or _age(name) > 7 * _DAY or writers.is_dead(name.split(".")[1])
 
 
 def _new_name() -> str:

@@ -153,7 +153,7 @@ def test_damaged_ids_and_outcomes_are_found_out_again(make_site, warnings, name,
 def test_a_key_whose_request_is_damaged_never_runs_again(make_site, monkeypatch):
     site = make_site("local")
     journal = write_history(site)
-    journal.write_bytes(b"#" + journal.read_bytes()[1:])
+    journal.write_bytes(b"########" + journal.read_bytes()[8:])
     session = site.session()
     assert [ending(job) for job in session.get_jobs()] == [exited(2), exited(3)]
     # For a minute, the missing line is taken for one that a shared file system has yet to show.
@@ -167,7 +167,7 @@ def test_a_newer_format_is_refused_untouched(make_site):
     site = make_site("local")
     write_history(site)
     [header] = site.state_dir.glob("journals/*/session.json")
-    header.write_text(json.dumps({**json.loads(header.read_text()), "format": 2, "novelty": True}))
+    header.write_text(json.dumps({**json.loads(header.read_text()), "format": 99, "novelty": True}))
     before = contents(header.parent), contents(site.job_dir)
     for call in (
         site.session,
