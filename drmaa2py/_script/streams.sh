@@ -8,13 +8,18 @@ _d2_measure() {
     [ -f "$1" ] && true <"$1" || return
     _d2_size=0
     [ ! -s "$1" ] || _d2_size=$(command -p wc -c <"$1") || _d2_size=-
+    _d2_size=${_d2_size##* }
+    # The last bytes of earlier text let a reader notice if the command empties the file, as `>/dev/stderr` does.
+    case $2:$_d2_size in streams:[1-9]*)
+        _d2_size=$_d2_size:$(command -p tail -c 32 <"$1" | command -p od -An -v -tx1 | command -p tr -d ' \n') ;;
+    esac
 }
 
 # $1 is `streams` before the attempt, and `wrote` after it.
 _d2_note_sizes() (
     _d2_task
-    _d2_measure "$_d2_output"
-    _d2_output_size=${_d2_size##* }
-    [ -z "$_d2_error" ] || _d2_measure "$_d2_error"
-    _d2_note "# $1 $_d2_output_size ${_d2_size##* }"
+    _d2_measure "$_d2_output" "$1"
+    _d2_output_size=$_d2_size
+    [ -z "$_d2_error" ] || _d2_measure "$_d2_error" "$1"
+    _d2_note "# $1 $_d2_output_size $_d2_size"
 )

@@ -1,4 +1,3 @@
-import os
 import tracemalloc
 
 import drmaa2py as drmaa2
@@ -10,10 +9,9 @@ GIGABYTE = 1 << 30
 def test_a_gigabyte_is_followed_in_constant_memory(tmp_path):
     """The file is sparse, and all one line: the worst case for a reader of lines."""
     output = tmp_path / "out"
-    output.touch()
-    os.truncate(output, GIGABYTE)
+    script = f"dd if=/dev/null of=out bs=1 seek={GIGABYTE}; {AT_GATE}; echo end"
     with drmaa2.create_job_session(contact="local") as session:
-        job = session.run_job(sh(f"{AT_GATE}; echo end", working_directory=tmp_path, output_path=output))
+        job = session.run_job(sh(script, working_directory=tmp_path, output_path=output))
         total = 0
         tracemalloc.start()
         try:

@@ -1,0 +1,64 @@
+"""Which bytes of a stream's file are a job's own, by the sizes that `streams.sh` notes in its record."""
+
+import re
+from collections.abc import Sequence
+
+from attrs import define
+
+_SIZE = r"(-|\d{1,19}(?::(?:[0-9a-f]{2})*)?)"
+_SIZES = re.compile(rf"# (streams|wrote) {_SIZE} {_SIZE}")
+
+
+@define
+class Span:
+    """One attempt's part of a file."""
+
+    path: str
+    start: int = 0
+    preceding: bytes = b""
+    """What the file held just before `start`. If that has changed, the command has begun the file anew."""
+    size: int | None = None
+    """What the file held after the attempt. None while it runs, and if its script was killed."""
+    stop: int | None = None
+    """Where other text may begin."""
+
+
+def parse_spans(record: bytes | None, path: str, streams: Sequence[str]) -> list[Span]:
+    """One for each attempt. `streams` says whether the file takes the "output", the "error" or both."""
+    spans: list[Span] = []
+    starts = 0
+    for line in (record or b"").decode("ascii", "replace").split("\n")[:-1]:
+        if sizes := _SIZES.fullmatch(line):
+            _take_size(spans, path, sizes[1], sizes[2 if "output" in streams else 3])
+        elif line.startswith("start "):  # release 0.1.0 noted no sizes
+            spans, starts = spans or [Span(path)], starts + 1
+        elif line.startswith("# moved ") and line.split()[-1] in streams:
+            for span in spans:
+                span.path = f"{path}.attempt{starts}" if span.path == path else span.path
+        elif line.startswith("# said ") and spans and "error" in streams:
+            spans[-1].stop = None  # the scheduler's last lines are added once the script has gone
+    return spans
+
+
+def _take_size(spans: list[Span], path: str, kind: str, word: str) -> None:
+    digits, _, preceding = word.partition(":")
+    size, last = 0 if word == "-" else int(digits), spans[-1] if spans else None
+    if kind == "streams":
+        if last and last.path == path:
+            last.stop = size
+        spans.append(Span(path, size, bytes.fromhex(preceding)))
+    elif last:
+        last.size, last.stop = size, None if word == "-" else size
+        if size < last.start:
+            last.start, last.preceding = 0, b""
+
+
+def joined(spans: Sequence[Span]) -> Span:
+    """Of commands that write to one file side by side."""
+    first = min(spans, key=lambda span: span.start)
+    sizes, stops = [span.size for span in spans], [span.stop for span in spans]
+    return Span(first.path, first.start, first.preceding, _highest(sizes), _highest(stops))
+
+
+def _highest(numbers: Sequence[int | None]) -> int | None:
+    return None if None in numbers else max(number or 0 for number in numbers)
