@@ -1,6 +1,7 @@
 """Freeing what ended jobs and old sessions hold."""
 
 import contextlib
+import errno
 import logging
 import os
 import time
@@ -13,17 +14,20 @@ from drmaa2py._jobs.ownership import Match, match
 from drmaa2py._jobs.reports import has_ended
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import FINAL_STATES
-from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException
+from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, OutOfResourceException
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import clusters, entries, keys, sessions
 from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store.journal import Entry, Journal, encode
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
+from drmaa2py.backend import batches
 
 log = logging.getLogger("drmaa2py")
 
 _DAY = 86400
 _KEEP_GENERATED = 30 * _DAY
+_JOBS_IN_A_NAME = 6
 
 
 def reap(jobs: Sequence[JobEntry]) -> None:
@@ -35,24 +39,57 @@ def reap(jobs: Sequence[JobEntry]) -> None:
     with table.reap_lock:
         jobs = [job for job in jobs if not job.status.reaped]
         last = bool(jobs) and submission.reaped + len(jobs) == submission.intent.count
-        _forget(table, submission, jobs, last=last)
+        try:
+            _release_keys(table, submission, jobs, last=last)
+            table.write(_reaping(submission, jobs, last=last), essential=True)
+        except OutOfResourceException:
+            _reap_without_room(table, submission, jobs, last=last)
+    _remove_files(table, submission, jobs, last=last)
+    table.compact_if_wasteful()
+
+
+def _release_keys(
+    table: SessionTable, submission: Submission, jobs: Sequence[JobEntry], *, last: bool
+) -> None:
+    intent = submission.intent
+    if last or not intent.indices:
+        keys.release(table.session.folder, intent, range(intent.count) if last else (job.n for job in jobs))
+
+
+def _reaping(submission: Submission, jobs: Sequence[JobEntry], *, last: bool) -> list[Entry]:
+    if last:
+        return [entries.removed(submission, rolled_back=False)]
+    groups = (([job for job in jobs if job.status.state is state], Reaped(state)) for state in FINAL_STATES)
+    return [entry for group in groups for entry in entries.of_event(*group)]
+
+
+def _remove_files(
+    table: SessionTable, submission: Submission, jobs: Sequence[JobEntry], *, last: bool
+) -> None:
     JobFolder(table.scheduler).remove_reaped(submission, jobs, last=last)
     with _files.storing(submission.stem):
         for stem in [submission.stem] if last else [job.stem for job in jobs]:
             _files.remove(table.outcome_link(stem))
-    table.compact_if_wasteful()
 
 
-def _forget(table: SessionTable, submission: Submission, jobs: Sequence[JobEntry], *, last: bool) -> None:
-    intent = submission.intent
-    if last:
-        keys.release(table.session.folder, intent, range(intent.count))
-        table.write([entries.removed(submission, rolled_back=False)], essential=True)
-        return
-    if not intent.indices:
-        keys.release(table.session.folder, intent, (job.n for job in jobs))
-    groups = (([job for job in jobs if job.status.state is state], Reaped(state)) for state in FINAL_STATES)
-    table.write([entry for group in groups for entry in entries.of_event(*group)], essential=True)
+def _reap_without_room(
+    table: SessionTable, submission: Submission, jobs: Sequence[JobEntry], *, last: bool
+) -> None:
+    """On a full disk, or over quota. Removing the files may not be enough, so the entries are stored as names."""
+    journal = Journal(f"{table.session.folder}/log")
+    parts = [jobs] if last else batches(jobs, _JOBS_IN_A_NAME)
+    lines = [encode(entry) for part in parts for entry in _reaping(submission, part, last=last)]
+    try:
+        journal.add_as_names(lines)
+    except OutOfResourceException as error:
+        if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise  # nothing is removed from a session that cannot be changed
+        _remove_files(table, submission, jobs, last=last)
+        journal.add_as_names(lines)
+    table.refresh()
+    _remove_files(table, submission, jobs, last=last)
+    with contextlib.suppress(OutOfResourceException):  # the key of a reaped job counts as free anyway
+        _release_keys(table, submission, jobs, last=last)
 
 
 def erase_if_idle(scheduler: Scheduler, session: StoredSession) -> None:
@@ -100,7 +137,7 @@ def _may_be_elsewhere(table: SessionTable) -> bool:
 
 
 def prune(scheduler: Scheduler, state_dir: str) -> None:
-    """Once a day, remove this scheduler's destroyed sessions, and its nameless ones that are long over."""
+    """Once a day, remove this scheduler's destroyed sessions, and its old nameless ones that hold no output."""
     cluster = scheduler.traits.cluster
     place = f"{cluster}@{scheduler.url}" if cluster else scheduler.url
     marker = f"{state_dir}/swept/{place.replace('/', '_')[:200]}"
@@ -119,6 +156,9 @@ def prune(scheduler: Scheduler, state_dir: str) -> None:
 def _prune_one(scheduler: Scheduler, session: StoredSession) -> None:
     idle = time.time() - _last_written(session)
     if session.exists() and session.generated and session.kind == "job" and idle > _KEEP_GENERATED:
+        if _has_output(scheduler, session):
+            os.utime(f"{session.folder}/session.json")  # so that it is not searched again each day
+            return
         table, note = _read(scheduler, session), f"{session.folder}/log/over"
         if _has_live_jobs(table):
             return
@@ -126,8 +166,38 @@ def _prune_one(scheduler: Scheduler, session: StoredSession) -> None:
             _files.write(note, b"")
             return
         session.unlink()
-    if not session.exists() and idle > 60:  # a session that is being created has no name yet, either
+    if idle > 60 and not _has_a_name(session):  # a session that is being created has no name yet, either
         erase_if_idle(scheduler, session)
+
+
+def _has_output(scheduler: Scheduler, session: StoredSession) -> bool:
+    """Whether a default stream of any job, attempt or step holds anything. True unless the contrary is known."""
+    streams = ["-name", "*.out", "-o", "-name", "*.err", "-o", "-name", "*.attempt*"]
+    script = '[ ! -e "$1" ] || exec find -H "$@"'
+    argv = [
+        "/bin/sh",
+        "-c",
+        script,
+        "sh",
+        session.job_folder,
+        "-type",
+        "f",
+        "(",
+        *streams,
+        ")",
+        "-size",
+        "+0c",
+    ]
+    found = scheduler.host.run(argv)
+    return bool(found.status or found.stdout)
+
+
+def _has_a_name(session: StoredSession) -> bool:
+    """Any name will do: the one in its header may be damaged, or the user may have renamed the link."""
+    folder = f"{session.state_dir}/sessions"
+    return session.exists() or any(
+        _files.read_claim(f"{folder}/{name}") == session.id for name in _files.names_in(folder)
+    )
 
 
 def _last_written(session: StoredSession) -> float:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from drmaa2py._jobs import ids, ownership
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._jobs.table import JobTable
-from drmaa2py._model.errors import Drmaa2Exception, InvalidSessionException
+from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, InvalidSessionException
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
@@ -62,6 +62,21 @@ def check_unless_down(scheduler: Scheduler, session: StoredSession) -> None:
         asking.join(_OPENING_PATIENCE)
         _unanswered[scheduler] = time.monotonic() + _OPENING_PATIENCE
     check_if_known(scheduler, session)
+
+
+def check_before_destroying(scheduler: Scheduler, session: StoredSession) -> None:
+    """In an outage nothing shows whose session it is, unless its contact names the host."""
+    if scheduler.host.is_remote:
+        return check_unless_down(scheduler, session)
+    try:
+        return check(scheduler, session)
+    except DrmCommunicationException as error:
+        error.args = (
+            f"the session {session.name!r} stays, since it belongs to the cluster {session.cluster!r} and the "
+            f"scheduler cannot say which this is: {error}; if that cluster is gone for good, first remove "
+            f"{session.cluster_link}",
+        )
+        raise
 
 
 def admits(table: JobTable) -> bool:
