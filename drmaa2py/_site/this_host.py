@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from drmaa2py import _files
 from drmaa2py._model.errors import InvalidArgumentException, OutcomeUnknown
-from drmaa2py._site import processes
+from drmaa2py._site import paths, processes
 from drmaa2py._site.host import SiteHost, logged, on_terminal
 from drmaa2py.backend import Process, Result
 
@@ -65,7 +65,9 @@ class ThisHost(SiteHost):
         return os.environ.get("HOME") or self.home
 
     def job_dir(self, given: str | None, state_dir: str) -> str:
-        return os.path.abspath(os.path.expanduser(given)) if given else f"{state_dir}/jobs"
+        if not given:
+            return f"{state_dir}/jobs"
+        return os.path.abspath(paths.expanded("job_dir", os.path.expanduser(given), os.environ))
 
     def which(self, command: str) -> str | None:
         return shutil.which(self.replaced([command])[0])
