@@ -9,6 +9,8 @@ _SHELLS_OWN = re.compile(
     r"_|_d2_.*|BASH(OPTS|PID|_(?!ENV$).*)?|SHELLOPTS|SHLVL|(OLD)?PWD|E?UID|PPID|GROUPS|S?RANDOM|SECONDS|LINENO"
     r"|EPOCH(SECONDS|REALTIME)|HISTCMD|FUNCNAME|DIRSTACK|PIPESTATUS|IFS|OPTIND|PS[124]|POSIXLY_CORRECT"
 )
+_QUOTED = r"'((?:[^']|'\\'')*)'"
+_EXPORT = rf"export (\w+)={_QUOTED}\n|eval {_QUOTED} && export -f (\S+);"
 
 
 def quote(text: str) -> str:
@@ -27,6 +29,16 @@ def exports(environment: Mapping[str, str]) -> Iterator[str]:
             yield f'[ -z "${{BASH_VERSION-}}" ] || {{ eval {definition} && export -f {match[1]}; }}\n'
         elif is_exportable(name):
             yield f"export {name}={quote(value)}\n"
+
+
+def exported(text: str) -> dict[str, str]:
+    """The reverse of `exports`."""
+    environment = {}
+    for name, value, definition, function in re.findall(_EXPORT, text):
+        if function:
+            name, value = f"BASH_FUNC_{function}%%", definition.removeprefix(f"{function} ")
+        environment[name] = value.replace("'\\''", "'")
+    return environment
 
 
 @functools.cache

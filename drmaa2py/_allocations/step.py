@@ -22,7 +22,7 @@ from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import generate
 from drmaa2py._shell import quote
-from drmaa2py._store import writers
+from drmaa2py._store import links, writers
 from drmaa2py._store.journal import new_token
 from drmaa2py._submit.validate import inherited_environment
 from drmaa2py.backend import Handle, Report, ShellWords, StartedStep, StepRequest
@@ -52,6 +52,7 @@ class StepRun:
             templates=[{}],
             directory=scheduler.host.directory(),
             home=scheduler.host.home_of_jobs(),
+            links=links.at_submission(scheduler.host, [template]),
         )
         self._submission = Submission(table, intent)
         self._submission.remember([template])

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from drmaa2py._api import streams
 from drmaa2py._api.public_errors import public_call, public_calls
-from drmaa2py._jobs import info
+from drmaa2py._jobs import attempts, info
+from drmaa2py._jobs.record import parse_record
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model import values
 from drmaa2py._model.enums import QUEUED_STATES, JobState
@@ -18,7 +19,7 @@ from drmaa2py._model.errors import (
 from drmaa2py._model.info import JobInfo
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._poll import control, usage, wait
+from drmaa2py._poll import control, late_evidence, usage, wait
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.wait import Timeout
 from drmaa2py._site.scheduler import Scheduler
@@ -57,13 +58,23 @@ class Job:
 
     @property
     def job_id(self) -> str:
-        """The scheduler's own id."""
+        """The scheduler's own id, as it was first submitted. It stays the same through all attempts."""
         return self._entry.job_id
 
     @property
     def session_name(self) -> str | None:
         """None for a job from outside the open sessions."""
         return self._entry.table.session_name
+
+    @property
+    def key(self) -> str | None:
+        """The key that it was submitted with. The tasks of an array have the array's."""
+        return None if self._entry.is_external else self._entry.key
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether a later job has taken its place, through `resubmit` or `retry_failed`."""
+        return not self._entry.is_external and self._entry.replacement() is not None
 
     @property
     def job_template(self) -> JobTemplate:
@@ -96,6 +107,13 @@ class Job:
             )  # only its record has told of the start
         usage.complete_usage(entry)
         return self.last_info
+
+    def get_attempts(self) -> list[JobInfo]:
+        """A snapshot of each attempt, the oldest first. The last is `last_info`. It does not ask the scheduler."""
+        if (entry := self._usable_entry()).is_external:
+            return [self.last_info]
+        (data,) = self._scheduler.host.read([f"{entry.path}.rec"])
+        return attempts.all_attempts(entry, parse_record(data))
 
     def wait_started(self, timeout: Timeout = None) -> JobInfo:
         """Wait until the job has started or ended. Raises `TimeoutException` after `timeout`."""
@@ -142,6 +160,7 @@ class Job:
         wait.for_current_states([entry := self._usable_entry()])
         if not entry.status.finished:
             raise InvalidStateException(f"cannot reap the job {self.job_id}, which has not ended")
+        late_evidence.settle([entry])
         cleanup.reap([entry])
 
     def read_output(self) -> str:
@@ -181,7 +200,8 @@ class Job:
 
     def as_future(self) -> "Future[JobInfo]":
         """A future of the final `JobInfo`. Cancelling the future leaves the job alone."""
-        return _future(self._usable_entry())
+        late_evidence.look([entry := self._usable_entry()])
+        return _future(entry)
 
     def __await__(self) -> Generator[Any, None, JobInfo]:
         """`await job` gives the final `JobInfo`."""

@@ -1,12 +1,14 @@
 """The jobs of one bulk submission."""
 
+import itertools
+
 from drmaa2py._api.job import Job
 from drmaa2py._api.public_errors import public_calls
 from drmaa2py._jobs import ids
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.errors import InvalidStateException
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._poll import wait
+from drmaa2py._poll import late_evidence, wait
 from drmaa2py._poll.control import control
 from drmaa2py._store import cleanup
 from drmaa2py.backend import Action
@@ -67,11 +69,15 @@ class JobArray:
         """Reap the members that have ended."""
         wait.for_current_states(members := self._members())
         if ended := [entry for entry in members if entry.status.finished]:
-            cleanup.reap(ended)
+            late_evidence.settle(ended)
+            for _, own in itertools.groupby(
+                sorted(ended, key=lambda job: job.submission.stem), lambda job: job.submission
+            ):
+                cleanup.reap(list(own))
 
     def _members(self) -> list[JobEntry]:
         self._submission.table.check(max_age=1)
-        return [entry for entry in self._submission.jobs() if not entry.status.reaped]
+        return [entry for entry in self._submission.members() if not entry.status.reaped]
 
     def _control(self, action: Action) -> None:
         if not control(self._submission.table.scheduler, action, self._members()):

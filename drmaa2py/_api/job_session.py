@@ -1,6 +1,7 @@
 """Submitting, finding and waiting for jobs."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 
 from drmaa2py._allocations.heartbeat import Heartbeat
@@ -10,14 +11,15 @@ from drmaa2py._api.job_array import JobArray
 from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.session import Session
 from drmaa2py._jobs import ids, info
+from drmaa2py._jobs.retries import Resources
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model import indices as array_indices
-from drmaa2py._model import values
+from drmaa2py._model import retry, values
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedOperationException
 from drmaa2py._model.info import JobInfo
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._poll import wait
+from drmaa2py._poll import late_evidence, wait
 from drmaa2py._poll.control import control
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.sessions import table_for
@@ -27,7 +29,7 @@ from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import clusters
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
-from drmaa2py._submit import recover, submit
+from drmaa2py._submit import further_runs, recover, resubmit, submit
 from drmaa2py._submit.keys import Call, Found, look_up, submit_once
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.submit import Rendering
@@ -45,6 +47,7 @@ class JobSession(Session):
         super().__init__(scheduler, stored.contact)
         self._stored, self._defaults, self._categories = stored, contact.template, config.categories
         self._table = table_for(scheduler, stored)
+        self._table.resubmit = further_runs.resubmit
         self._poller = poller_for(scheduler)
         self._refreshed()
         self._table.compact()
@@ -143,12 +146,45 @@ class JobSession(Session):
         `indices` are any integers from 0 up, or text such as "0,3,7-9%2". By default they are the template's.
         """
         check_template(template)
-        if (given := getattr(template, "indices", None) if indices is None else indices) is None:
+        if (given := template.indices if indices is None else indices) is None:
             raise InvalidArgumentException("indices: give some, since the template has none")
         ascending, throttle = checked("indices", array_indices.parse, given)
         limit = throttle if max_parallel is None else max_parallel
         found = self._submit(Call([template], [key], ascending, limit, retry_failed, wait_for_room))
         return JobArray(submission=found[0].submission)
+
+    def resubmit(
+        self,
+        jobs: Jobs | None = None,
+        *,
+        memory_factor: float = 1,
+        time_factor: float = 1,
+        memory: int | str | None = None,
+        time_limit: values.Duration | None = None,
+    ) -> list[Job]:
+        """Submit new jobs for failed ones, and then for the dependants that those had ruled out. Keys pass on.
+
+        By default that is each FAILED job that was neither cancelled nor already replaced; of an array, only the
+        failed tasks. They get what their last attempts had, times the factors, or else `memory` and `time_limit`.
+        """
+        amounts = Resources(
+            None if memory is None else checked("memory", values.memory, memory),
+            None
+            if time_limit is None
+            else math.ceil(checked("time_limit", values.span, time_limit).total_seconds()),
+        )
+        more = resubmit.More(
+            checked("memory_factor", retry.factor, memory_factor),
+            checked("time_factor", retry.factor, time_factor),
+            amounts,
+        )
+        table = self._refreshed()
+        clusters.check_if_known(self._scheduler, self._stored)
+        further_runs.catch_up(table)
+        chosen = None if jobs is None else [job._entry for job in self._own(jobs)]
+        if chosen and isinstance(jobs, JobArray):
+            chosen = resubmit.failed_among(chosen)
+        return [Job(entry=entry) for entry in resubmit.resubmit(table, self._planner(), chosen, more)]
 
     def _submit(self, call: Call) -> list[Found]:
         self._check()
@@ -163,11 +199,12 @@ class JobSession(Session):
             raise InvalidArgumentException("keys: each may appear only once")
         for template in call.templates:
             check_template(template)
-            if getattr(template, "indices", None) and call.indices is None:
+            if template.indices and call.indices is None:
                 raise InvalidArgumentException(
                     "indices: the template is an array's; submit it with run_array"
                 )
         clusters.check_if_known(self._scheduler, self._stored)
+        further_runs.catch_up(self._table)
         return submit_once(self._table, self._planner(), call)
 
     def allocate(self, template: JobTemplate, timeout: Timeout = None) -> Allocation:
@@ -194,15 +231,18 @@ class JobSession(Session):
             raise
 
     def render(self, template: JobTemplate) -> Rendering:
-        """The command and script that `run_job` would use. Nothing is stored or submitted."""
+        """The command and script that `run_job`, or `run_array`, would use. Nothing is stored or submitted."""
         self._check()
         check_template(template)
-        return submit.render(self._table, Order([self._planner().plan(template)]))
+        indices, limit = (
+            checked("indices", array_indices.parse, template.indices) if template.indices else (None, None)
+        )
+        return submit.render(self._table, Order([self._planner().plan(template)], None, indices, limit))
 
     def get_jobs(self, filter: JobInfo | None = None) -> list[Job]:
         """The session's jobs, or those that match every field that the filter sets."""
         conditions = info.conditions(filter)
-        entries = self._refreshed().jobs()
+        late_evidence.look(entries := self._refreshed().jobs())
         if conditions:
             wait.for_current_states(entries)
             if state := conditions.pop("job_state", None):

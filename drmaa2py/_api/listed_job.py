@@ -109,6 +109,17 @@ class ListedJob(Job):
         return self._known.table.session_name if self._known else None
 
     @property
+    def key(self) -> str | None:
+        return super().key if self.session_name else None
+
+    @property
+    def is_replaced(self) -> bool:
+        return bool(self.session_name) and super().is_replaced
+
+    def get_attempts(self) -> list[JobInfo]:
+        return super().get_attempts() if self.session_name else [self.last_info]
+
+    @property
     def job_template(self) -> JobTemplate:
         return super().job_template if self.session_name else JobTemplate()
 
@@ -129,7 +140,7 @@ class ListedJob(Job):
         if entry and not entry.is_external:
             fields |= info.template_fields(entry)
         state = report.state or (JobState.RUNNING if report.started else JobState.QUEUED)
-        return JobInfo(job_id=self.job_id, job_state=state, **fields)
+        return JobInfo(job_id=self.job_id, native_id=self.job_id, job_state=state, **fields)
 
     def get_info(self) -> JobInfo:
         if not (self._followed or has_ended(self._report)):

@@ -34,6 +34,25 @@ class Context:
         return self._native.has_record
 
     @property
+    def native_id(self) -> str:
+        return self._native.handle.job_id
+
+    @property
+    def is_resubmittable(self) -> bool:
+        return bool(self._native.submission and self._native.submission.intent.resubmittable)
+
+    @property
+    def awaited_prerequisites(self) -> bool:
+        return self._native.awaited_prerequisites
+
+    @property
+    def knows_all_prerequisites(self) -> bool:
+        """Whether its own table has all that can rule it out."""
+        known, template = self._prerequisites, self.template
+        named = len(template.after_success or ()) + len(template.after_failure or ())
+        return len(known.after_success) + len(known.after_failure) == named
+
+    @property
     def template(self) -> JobTemplate:
         """Its jobs' templates differ only in their commands."""
         return submission.template() if (submission := self._native.submission) else JobTemplate()
@@ -52,9 +71,8 @@ class Context:
         """Whether `failed_dependency` may be about to change, since one has left the queue and has no outcome yet."""
         if self.failed_dependency:
             return False
-        return any(
-            job.status.phase in (Phase.LEFT_QUEUE, Phase.FETCHING) for job in self._prerequisites.unfinished()
-        )
+        statuses = (job.status for job in self._prerequisites._replace(after_any=()).unfinished())
+        return any(each.phase in (Phase.LEFT_QUEUE, Phase.FETCHING) and each.is_queued for each in statuses)
 
     @cached
     def _prerequisites(self) -> dependencies.Prerequisites:

@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 KINDS = ("after_success", "after_failure", "after_any")
 
 
+class Ends(NamedTuple):
+    """How many of a prerequisite's jobs are in each condition but DONE."""
+
+    unfinished: int
+    failed: int
+    undetermined: int
+
+
 class Prerequisite(NamedTuple):
     """A job, or all of an array. A session's array is given as its submission, which keeps count of its tasks."""
 
@@ -25,16 +33,26 @@ class Prerequisite(NamedTuple):
     def jobs(self) -> Sequence[JobEntry]:
         return self.subject.jobs() if isinstance(self.subject, Submission) else self.subject
 
-    def succeeded(self) -> bool:
+    def ends(self) -> Ends:
         if isinstance(subject := self.subject, Submission):
-            return subject.succeeded == subject.intent.count
-        return all(job.status.state is JobState.DONE for job in subject)
+            lost = subject.accepted - subject.unfinished - subject.succeeded - subject.failed
+            return Ends(subject.unfinished + subject.intent.count - subject.accepted, subject.failed, lost)
+        states = [job.status.state for job in subject if job.status.finished]
+        return Ends(
+            len(subject) - len(states), states.count(JobState.FAILED), states.count(JobState.UNDETERMINED)
+        )
 
-    def failed(self) -> bool:
-        """It has ended other than DONE, or one of its tasks has."""
-        if isinstance(subject := self.subject, Submission):
-            return subject.accepted - subject.unfinished > subject.succeeded
-        return any(job.status.finished and job.status.state is not JobState.DONE for job in subject)
+    def may_be_retried(self) -> bool:
+        """Or it waits for a job that may. The failure that a scheduler sees of it need not be its last word."""
+        return any(each.intent.after_retry or each.template().retry for each in self._submissions())
+
+    def may_run_again(self) -> bool:
+        return any(each.intent.resubmittable for each in self._submissions())
+
+    def _submissions(self) -> set[Submission]:
+        if isinstance(self.subject, Submission):
+            return {self.subject}
+        return {job.submission for job in self.subject if not job.is_external}
 
 
 class Prerequisites(NamedTuple):
@@ -43,35 +61,49 @@ class Prerequisites(NamedTuple):
     after_any: Sequence[Prerequisite] = ()
 
     def failure(self) -> str | None:
-        """Why the dependant can never run, if that is certain by now."""
+        """Why the dependant can never run, if that is certain by now. UNDETERMINED is neither of the two ends."""
         for prerequisite in self.after_success:
-            if prerequisite.failed():
+            if (ends := prerequisite.ends()).failed:
                 return f"the prerequisite {prerequisite.name} did not succeed"
-        if self.after_failure and all(each.succeeded() for each in self.after_failure):
-            return "it was to run after a failure, and its prerequisites all succeeded"
-        return None
+            if ends.undetermined:
+                return f"nothing shows whether the prerequisite {prerequisite.name} succeeded"
+        others = {each.name: each.ends() for each in self.after_failure}
+        if not others or any(ends.failed or ends.unfinished for ends in others.values()):
+            return None
+        for name in (name for name, ends in others.items() if ends.undetermined):
+            return f"it was to run after a failure, and nothing shows whether the prerequisite {name} failed"
+        return "it was to run after a failure, and its prerequisites all succeeded"
 
     def unfinished(self) -> list[JobEntry]:
         return _unfinished(each for kind in self for each in kind)
 
+    def deciding(self) -> list[JobEntry]:
+        """The jobs whose outcomes decide the dependant's fate."""
+        return [job for each in (*self.after_success, *self.after_failure) for job in each.jobs()]
+
+    def may_be_retried(self) -> bool:
+        return any(each.may_be_retried() for kind in self for each in kind)
+
     def for_scheduler(self, native: Dependencies) -> "Prerequisites":
         """Of those that it cannot judge, it only waits for the end."""
         success, failure, ended = self._remaining()
-        if native < Dependencies.ALL:
-            failure, ended = (), [*ended, *failure]
-        if native < Dependencies.SUCCESS:
-            success, ended = (), [*ended, *success]
-        return Prerequisites(success, failure, ended)
+        if native is Dependencies.ALL:
+            return Prerequisites(success, failure, ended)
+        judged = [each for each in success if native is Dependencies.SUCCESS and not each.may_be_retried()]
+        return Prerequisites(
+            judged, (), [*ended, *failure, *(each for each in success if each not in judged)]
+        )
 
-    def for_script(self, native: Dependencies) -> tuple[list[JobEntry], list[JobEntry]]:
-        """The jobs whose records the script checks: those that must succeed, and those of which one must not.
+    def for_script(self, native: Dependencies) -> tuple[list[JobEntry], list[JobEntry], list[JobEntry]]:
+        """The jobs that the script checks, in the order of `KINDS`.
 
         The check backs up even a native `after_success`: Slurm 22.05 and OpenPBS start the dependant of a job
         that they have forgotten.
         """
         if native is Dependencies.ALL:
-            return [], []
-        success, failure = map(_unfinished, self._remaining()[:2])
+            return [], [], []
+        remaining = self._remaining()
+        success, failure = map(_unfinished, remaining[:2])
         if native is Dependencies.SUCCESS:
             success = [job for job in success if not job.is_external]
         for kind, jobs in (("after_success", success), ("after_failure", failure)):
@@ -80,11 +112,11 @@ class Prerequisites(NamedTuple):
                     f"{kind}: this scheduler cannot judge a job from outside the open sessions; "
                     "open the job's session, or use after_any"
                 )
-        return success, failure
+        return success, failure, _unfinished(each for each in remaining.after_any if each.may_run_again())
 
     def _remaining(self) -> "Prerequisites":
         """Once one of `after_failure` has failed, the others only have to end."""
-        if any(each.failed() for each in self.after_failure):
+        if any(each.ends().failed for each in self.after_failure):
             return Prerequisites(self.after_success, (), [*self.after_any, *self.after_failure])
         return self
 
@@ -92,28 +124,38 @@ class Prerequisites(NamedTuple):
 def find(name: str, tables: Iterable["JobTable"]) -> Prerequisite | None:
     for table in tables:
         if array := ids.find_array(table, name):
-            return Prerequisite(name, array)
+            return Prerequisite(name, array.members() if array.intent.continues else array)
         if job := ids.find_job(table, name):
             return Prerequisite(name, [job])
     return None
 
 
 def within(table: "JobTable", template: JobTemplate) -> Prerequisites:
-    """The prerequisites that can rule a job out, as far as its own table knows them."""
-    if not (template.after_success or template.after_failure):
+    """A job's prerequisites, as far as its own table knows them."""
+    if not (template.after_success or template.after_failure or template.after_any):
         return Prerequisites()
-    success = [find(name, [table]) for name in template.after_success or ()]
-    failure = [find(name, [table]) for name in template.after_failure or ()]
-    return Prerequisites(list(filter(None, success)), list(filter(None, failure)) if all(failure) else ())
+    success, failure, ended = (
+        [find(name, [table]) for name in getattr(template, kind) or ()] for kind in KINDS
+    )
+    known = (success, failure if all(failure) else [], ended)  # one that is unknown may have failed
+    return Prerequisites(*(list(filter(None, kind)) for kind in known))
+
+
+def is_awaited(job: JobEntry) -> bool:
+    """Whether the fate of a dependant rests on its outcome."""
+    if job.submission.keeps_records:
+        return True
+    waiting = {native.submission for native in job.table.live_native_jobs()}
+    return any(job in within(job.table, each.template()).deciding() for each in waiting if each)
 
 
 def as_targets(prerequisites: Iterable[Prerequisite]) -> list[Target]:
     """A whole array stands only for all its tasks: one that is no prerequisite may have failed."""
     jobs = [job for each in prerequisites for job in each.jobs()]
-    waiting = {job.native for job in jobs if not job.status.finished}
+    waiting = {job.native for job in jobs if job.status.is_queued}
     named = ids.targets((job for job in jobs if job.native in waiting), whole_if_unfinished=False)
     partial = {target.handle for target in named if target.indices}
-    singles = (job for job in jobs if not job.status.finished and job.native.handle in partial)
+    singles = (job for job in jobs if job.status.is_queued and job.native.handle in partial)
     whole = [target for target in named if not target.indices]
     return whole + ids.targets(singles, whole_if_unfinished=False)
 

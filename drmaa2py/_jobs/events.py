@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from attrs import frozen
 
 from drmaa2py._jobs.record import Record
+from drmaa2py._jobs.runs import FIRST_RUN, Run
 from drmaa2py._jobs.status import Cancel, Outcome
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py.backend import Action, Report
@@ -41,6 +42,7 @@ class RecordRead(NamedTuple):
     record: Record | None
     started: float
     readable: bool = True
+    run: Run = FIRST_RUN
 
 
 class Accounted(NamedTuple):
@@ -51,7 +53,19 @@ class Accounted(NamedTuple):
 
 
 class WorkerStopped(NamedTuple):
-    """The worker that read the job's accounting or fetched its results has stopped, whatever came of it."""
+    """The worker that had the job in hand has stopped, whatever came of it."""
+
+
+class RunClaimed(NamedTuple):
+    """The job's present native job has the claim for the run of this number."""
+
+    number: int
+
+
+class RunRefused(NamedTuple):
+    """The job gets no further run. `why` is empty if that needs no explanation."""
+
+    why: str
 
 
 class ControlSent(NamedTuple):
@@ -64,7 +78,7 @@ class CancelRequested(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """The outcome that holds for all processes."""
+    """The outcome that holds for all processes. Only UNDETERMINED gives way to another."""
 
     state: JobState
     summary: str
@@ -88,6 +102,8 @@ Event = (
     | RecordRead
     | Accounted
     | WorkerStopped
+    | RunClaimed
+    | RunRefused
     | ControlSent
     | CancelRequested
     | Finished
@@ -120,6 +136,14 @@ class Fetch:
 
 
 @frozen
+class Resubmit:
+    """Find the native job that has the claim for this run, or submit one, since the last ended in `failure`."""
+
+    number: int
+    failure: Outcome | None
+
+
+@frozen
 class StoreOutcome:
     outcome: Outcome
 
@@ -137,4 +161,4 @@ class PollAt:
     at: float
 
 
-Effect = ReadRecord | ReadAccounting | Fetch | StoreOutcome | SendCancel | PollAt
+Effect = ReadRecord | ReadAccounting | Fetch | Resubmit | StoreOutcome | SendCancel | PollAt

@@ -59,10 +59,12 @@ def targets(jobs: Iterable[JobEntry], *, whole_if_unfinished: bool = True) -> li
         by_native.setdefault(job.native, set()).add(job.native_index or 0)
     named = []
     for native, indices in by_native.items():
-        others = (job for job in native.jobs if job.native_index not in indices)
+        others = (job for job in native.jobs if job.native is not native or job.native_index not in indices)
         whole = native.handle.indices is None or (
             native.submission is not None  # of an external array we know only single tasks
-            and all(whole_if_unfinished and job.status.finished for job in others)
+            and all(
+                whole_if_unfinished and (job.status.finished or job.native is not native) for job in others
+            )
         )
         named.append(Target(native.handle, None if whole else tuple(sorted(indices))))
     return named

@@ -14,6 +14,7 @@ from drmaa2py._model.enums import FINAL_STATES, QUEUED_STATES, REQUEUED_STATES, 
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, SlotInfo
 from drmaa2py._model.struct import set_fields, to_json
+from drmaa2py._model.templates import memory_per_machine, time_limit
 from drmaa2py.backend import Report
 
 log = logging.getLogger("drmaa2py")
@@ -41,6 +42,8 @@ def reported_fields(report: Report) -> dict[str, Any]:
         "dispatch_time": report.started,
         "finish_time": report.finished if ended else None,
         "expected_start_time": report.expected_start,
+        "granted_memory": report.memory,
+        "granted_time": report.time_limit,
     }
 
 
@@ -62,13 +65,30 @@ def _observed_fields(status: JobStatus) -> dict[str, Any]:
         fields["dispatch_time"] = record.first_started
     elif status.started and fields.get("dispatch_time"):
         fields["dispatch_time"] = status.started
-    if record and record.warned:
+    if (attempt := status.last_attempt) and attempt.warned:
         fields["warned"] = True
+    if status.awaits_run:
+        fields["job_sub_state"], fields["annotation"] = None, status.awaits_run
     return fields
 
 
+def _attempt_fields(job: JobEntry, status: JobStatus) -> dict[str, Any]:
+    """Only what differs from the template, and from a first attempt."""
+    if job.is_external or not (record := status.record):
+        return {}
+    fields: dict[str, Any] = {}
+    if job.template.retry or job.template.rerunnable:
+        is_between = record is not status.last_attempt or (status.awaits_run and status.last_refusal is None)
+        fields["attempt"] = record.attempt + bool(is_between and job.template.retry)
+    return fields | {
+        name: value
+        for name, value in (("granted_memory", record.memory), ("granted_time", record.seconds))
+        if value
+    }
+
+
 def _final_fields(status: JobStatus, outcome: Outcome) -> dict[str, Any]:
-    fields, record = _observed_fields(status), status.record
+    fields, record = _observed_fields(status), status.last_attempt
     if not has_ended(status.report):
         fields["job_sub_state"] = fields["wallclock_time"] = None  # they were true of a live job
     if record and not fields.get("allocated_machines"):  # the scheduler may spell the name otherwise
@@ -85,8 +105,9 @@ def _final_fields(status: JobStatus, outcome: Outcome) -> dict[str, Any]:
     return fields | {"expected_start_time": None}
 
 
-def summary(job: JobEntry, outcome: Outcome) -> str:
+def summary(job: JobEntry, outcome: Outcome, status: JobStatus | None = None) -> str:
     """What is kept of an ended job; see `JobStatus.summary`. What follows from its template is not repeated."""
+    status = status or job.status
     own: dict[str, Any] = {
         "termination_reason": outcome.reason,
         "exit_status": outcome.exit_status,
@@ -94,10 +115,10 @@ def summary(job: JobEntry, outcome: Outcome) -> str:
         "annotation": outcome.annotation,
     }
     if not job.is_external:
-        warned = bool(job.status.record and job.status.record.warned) if job.template.warning_time else None
+        warned = bool(status.record and status.record.warned) if job.template.warning_time else None
         own |= {"job_name": None, "submission_time": None, "warned": warned}
     try:
-        return _as_summary(_final_fields(job.status, outcome) | own)
+        return _as_summary(_final_fields(status, outcome) | _attempt_fields(job, status) | own)
     except Exception:
         log.exception("dropped the details of the job %s, since the report on it is faulty", job.job_id)
         return _as_summary(own)
@@ -133,7 +154,7 @@ def job_info(job: JobEntry) -> JobInfo:
         fields = status.parsed_summary()["info"] | (status.usage or {})
     else:  # the scheduler's word on an end counts only once the outcome is decided
         ending = ("exit_status", "terminating_signal", "termination_reason", "finish_time")
-        fields = _observed_fields(status) | dict.fromkeys(ending)
+        fields = _observed_fields(status) | _attempt_fields(job, status) | dict.fromkeys(ending)
     remarks = (
         fields.get("annotation"),
         None if status.finished else native.identity.doubt,
@@ -146,7 +167,11 @@ def job_info(job: JobEntry) -> JobInfo:
         fields |= template_fields(job)
         fields["job_owner"] = fields.get("job_owner") or job.table.scheduler.host.user
         fields["queue_name"] = fields.get("queue_name") or job.template.queue_name
-    return JobInfo(job_id=job.job_id, job_state=status.state, **fields)
+        for template in (job.template, job.submission.template(job.n, as_given=True)):
+            fields["granted_memory"] = fields.get("granted_memory") or memory_per_machine(template)
+            fields["granted_time"] = fields.get("granted_time") or time_limit(template)
+        fields.setdefault("attempt", 1)
+    return JobInfo(job_id=job.job_id, native_id=job.native_id, job_state=status.state, **fields)
 
 
 _AT_LEAST = ("wallclock_time", "cpu_time", "max_memory")

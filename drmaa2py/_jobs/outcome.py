@@ -3,16 +3,17 @@
 from datetime import timedelta
 from typing import NamedTuple
 
+from drmaa2py._jobs import retries
 from drmaa2py._jobs.record import NO_JOB_FOLDER, Record
-from drmaa2py._jobs.status import Cancel, Outcome
+from drmaa2py._jobs.reports import OWN_ENDS as OWN_ENDS
+from drmaa2py._jobs.reports import has_ended
+from drmaa2py._jobs.runs import FIRST_RUN, Run
+from drmaa2py._jobs.status import Cancel, JobStatus, Outcome
 from drmaa2py._model.constants import CPU_TIME
-from drmaa2py._model.enums import JobState
+from drmaa2py._model.enums import REQUEUED_STATES, JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py._model.templates import JobTemplate, time_limit
 from drmaa2py.backend import Report
-
-OWN_ENDS = (None, Reason.EXITED, Reason.SIGNALED)
-"""A scheduler gives these reasons for a job that it did not end itself."""
 
 _SUCCESS = Outcome(JobState.DONE, Reason.EXITED, 0)
 _CLOCK_SLACK = timedelta(seconds=2)
@@ -35,6 +36,33 @@ class Evidence(NamedTuple):
     """It should have left a record."""
     patient: bool
     """A record may yet show up."""
+    run: Run = FIRST_RUN
+
+
+def denies_the_start(report: Report, status: JobStatus) -> bool:
+    """Without a record of a job, Grid Engine can only guess that it was deleted while it waited."""
+    ran = status.started is not None and status.state not in REQUEUED_STATES and not status.last_run.requeued
+    return ran and report.reason is Reason.CANCELLED and report.started is None and not report.ended_waiting
+
+
+def gather(
+    status: JobStatus,
+    template: JobTemplate,
+    failed_dependency: str | None,
+    *,
+    has_record: bool,
+    patient: bool,
+) -> Evidence:
+    run, record = status.current_run, status.ended_attempt
+    report = status.report if has_ended(status.report) else run.judged
+    if run.requeued and (report is None or report.reason is Reason.CANCELLED):
+        record = None
+    elif run.requeued and not (report and report.ended_waiting):  # the requeue did not take
+        run = run._replace(requeued=False)
+    if record:
+        template = retries.with_resources(template, retries.Resources(seconds=record.seconds))
+    patient = patient and not run.judged
+    return Evidence(template, report, record, status.cancel, failed_dependency, has_record, patient, run)
 
 
 def exited_undisturbed(record: Record | None) -> bool:
@@ -44,7 +72,9 @@ def exited_undisturbed(record: Record | None) -> bool:
 
 def has_ended_by_record(record: Record | None, template: JobTemplate) -> bool:
     """Without the scheduler's word. A job that was signalled may have been requeued, if it can be."""
-    return bool(record and record.finished and not (record.caught and template.rerunnable))
+    return bool(
+        record and record.finished and not (record.caught and (template.rerunnable or template.retry))
+    )
 
 
 def may_lack_messages(record: Record | None, report: Report | None) -> bool:
@@ -60,15 +90,14 @@ def may_lack_messages(record: Record | None, report: Report | None) -> bool:
 def decide(evidence: Evidence) -> Outcome | None:
     """None while it is too early to say. The strongest evidence comes first."""
     report, record = evidence.report, evidence.record
-    if report and report.only_if_unstarted and (record or evidence.patient):
+    if report and report.only_if_unstarted and (record or evidence.run.unmet or evidence.patient):
         return decide(evidence._replace(report=None))
     if cause := _why_it_was_ended(evidence):
         return _failed(evidence, *cause)
     if record and record.finished:
         return _by_record(evidence, record)
     if report is None:
-        lost = Outcome(JobState.UNDETERMINED, Reason.LOST, annotation=_why_lost(evidence))
-        return None if evidence.patient else lost
+        return None if evidence.patient else _without_evidence(evidence)
     if evidence.patient and evidence.has_record and not report.signal:  # a killed script wrote nothing
         return None
     return _by_report(evidence, report)
@@ -85,6 +114,10 @@ def _why_it_was_ended(evidence: Evidence) -> _Cause | None:
         return cancel.reason, cancel.annotation
     if evidence.failed_dependency and not record and (evidence.has_record or reported):
         return Reason.DEPENDENCY, evidence.failed_dependency
+    if evidence.run.unmet and not evidence.run.requeued and reported is not Reason.CANCELLED:
+        return Reason.DEPENDENCY, evidence.run.unmet
+    if record and record.next and record.next.reason not in OWN_ENDS and not reported:
+        return record.next.reason, None  # whoever decided on the retry could still ask the scheduler
     return (reported, _explained(report, evidence)) if report and reported else None
 
 
@@ -125,7 +158,9 @@ def _failed(evidence: Evidence, reason: Reason, annotation: str | None) -> Outco
 def _was_refused(evidence: Evidence) -> bool:
     """The script never ran the command, as it started too late or a second time. Its status is then its own."""
     record, deadline = evidence.record, evidence.template.deadline_time
-    if record and record.attempt > 1 and not evidence.template.rerunnable:
+    if evidence.run.requeued or evidence.run.unmet:
+        return True
+    if record and record.attempt > 1 and not (evidence.template.rerunnable or evidence.template.retry):
         return True
     return bool(record and record.failure is Reason.DEADLINE and deadline and record.started >= deadline)
 
@@ -157,7 +192,7 @@ def _how_the_command_ended(report: Report | None, record: Record | None) -> tupl
     """The script's record knows the command; the scheduler knows only the script."""
     if record and record.finished:
         return (None, record.signal) if record.signal else (record.status, None)
-    if report:
+    if report and not report.ended_waiting:
         return (None, report.signal) if report.signal else (report.exit_status, None)
     return None, None
 
@@ -183,6 +218,14 @@ def _limit_reached(template: JobTemplate, run: Record | Report) -> Reason | None
         if limit and run.finished - run.started + _CLOCK_SLACK >= timedelta(seconds=limit):
             return Reason.TIME_LIMIT
     return None
+
+
+def _without_evidence(evidence: Evidence) -> Outcome:
+    if evidence.run.requeued:
+        return Outcome(
+            JobState.FAILED, Reason.CANCELLED, annotation="it left the queue while it waited to run again"
+        )
+    return Outcome(JobState.UNDETERMINED, Reason.LOST, annotation=_why_lost(evidence))
 
 
 def _why_lost(evidence: Evidence) -> str:

@@ -3,8 +3,9 @@
 import os
 import re
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
-from attrs import define
+from attrs import define, field
 
 from drmaa2py._model.enums import TerminationReason
 
@@ -15,6 +16,19 @@ _TIME = r"(\d{1,11}(?:[.,]\d+)?)"
 _START = re.compile(rf"start {_TIME} (\S*)")
 _EXIT = re.compile(rf"exit (\d{{1,3}}) (\S+) (\S+) {_TIME}")
 _CPU = re.compile(r"(\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s (\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s")
+_RUN = re.compile(r"# run (\d{1,9}) ")
+_RETRY = re.compile(r"# retry ([A-Z_]+) (\d{1,18}|-) (\d{1,12}|-)")
+
+
+class NextAttempt(NamedTuple):
+    """Why an attempt is followed by another, and the KiB on each machine and the seconds that this gets anew."""
+
+    reason: TerminationReason
+    memory: int | None
+    seconds: int | None
+
+    def line(self) -> str:
+        return f"# retry {self.reason.name} {self.memory or '-'} {self.seconds or '-'}\n"
 
 
 @define
@@ -38,14 +52,25 @@ class Record:
     cpu_time: timedelta | None = None
     takes_messages: bool = False
     """The scheduler may have lines for the job's error stream."""
+    run: int = 1
+    """The number of the run that began it; see `runs.py`."""
+    memory: int | None = None
+    seconds: int | None = None
+    """What it was given in place of the template's."""
+    next: NextAttempt | None = None
+    moved: tuple[str, ...] = ()
+    """Which of "output" and "error" a later attempt has set aside."""
+    earlier: "Record | None" = field(default=None, eq=False, repr=False)
 
 
 def parse_record(data: bytes | None) -> Record | None:
     """None until there is a whole start line."""
-    record, signaled = None, False
+    record, signaled, run = None, False, 1
     for line in os.fsdecode(data or b"").split("\n")[:-1]:
         if match := _START.fullmatch(line):
-            record, signaled = _next_attempt(record, _instant(match[1]), match[2]), False
+            record, signaled = _next_attempt(record, _instant(match[1]), match[2], run), False
+        elif match := _RUN.match(line):
+            run = int(match[1])
         elif record is None:
             continue
         elif match := _EXIT.fullmatch(line):
@@ -57,10 +82,13 @@ def parse_record(data: bytes | None) -> Record | None:
     return record
 
 
-def _next_attempt(earlier: Record | None, started: datetime, machine: str) -> Record:
+def _next_attempt(earlier: Record | None, started: datetime, machine: str, run: int) -> Record:
     if earlier is None:
-        return Record(1, started, started, machine)
-    return Record(earlier.attempt + 1, earlier.first_started, started, machine)
+        return Record(1, started, started, machine, run=run)
+    record = Record(earlier.attempt + 1, earlier.first_started, started, machine, run=run, earlier=earlier)
+    record.memory = (earlier.next and earlier.next.memory) or earlier.memory
+    record.seconds = (earlier.next and earlier.next.seconds) or earlier.seconds
+    return record
 
 
 def _take_exit(record: Record, match: re.Match[str], *, signaled: bool) -> None:
@@ -76,8 +104,8 @@ def _take_detail(record: Record, line: str) -> bool:
     """Whether the line is of a known kind. Any other says that a signal killed the command."""
     if line == "warned":
         record.warned = True
-    elif line.startswith("# messages "):
-        record.takes_messages = True
+    elif line.startswith("#"):
+        _take_note(record, line)
     elif line.startswith("fail "):
         reason, _, text = line[5:].partition(" ")
         if record.failure is None:
@@ -87,8 +115,18 @@ def _take_detail(record: Record, line: str) -> bool:
         seconds = 60 * (int(match[1]) + int(match[3])) + _number(match[2]) + _number(match[4])
         record.cpu_time = timedelta(seconds=seconds)  # `times` prints the children's last
     else:
-        return line.startswith(("command ", "#"))
+        return line.startswith("command ")
     return True
+
+
+def _take_note(record: Record, line: str) -> None:
+    if line.startswith("# messages "):
+        record.takes_messages = True
+    elif line.startswith("# moved "):
+        record.moved += (line[8:],)
+    elif (match := _RETRY.fullmatch(line)) and match[1] in TerminationReason.__members__:
+        memory, seconds = (None if amount == "-" else int(amount) for amount in match.groups()[1:])
+        record.next = NextAttempt(TerminationReason[match[1]], memory, seconds)
 
 
 def _number(text: str) -> float:

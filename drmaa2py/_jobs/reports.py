@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from drmaa2py._jobs.outcome import OWN_ENDS
 from drmaa2py._jobs.ownership import is_ours
 from drmaa2py._jobs.rows import JobEntry, NativeJob
-from drmaa2py._model.enums import FINAL_STATES
+from drmaa2py._model.enums import FINAL_STATES, TerminationReason
 from drmaa2py.backend import Report
 
 log = logging.getLogger("drmaa2py")
+
+OWN_ENDS = (None, TerminationReason.EXITED, TerminationReason.SIGNALED)
+"""A scheduler gives these reasons for a job that it did not end itself."""
 
 
 def has_ended(report: Report | None) -> bool:
@@ -44,7 +46,7 @@ def by_task(reports: Iterable[Report]) -> dict[tuple[str, int | None], Report]:
 def match(native: NativeJob, reports: Iterable[Report]) -> dict[JobEntry, Report]:
     """Which of these reports, all with the native job's id, is about which of its jobs."""
     ours = _largest_first(report for report in reports if is_ours(report, native))
-    return {job: report for report in ours for job in _jobs_named(native, report)}
+    return {job: report for report in ours for job in _jobs_named(native, report) if job.native is native}
 
 
 def _jobs_named(native: NativeJob, report: Report) -> Iterator[JobEntry]:

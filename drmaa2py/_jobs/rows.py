@@ -33,6 +33,12 @@ def tag_of_run(token: str, n: int, run: int) -> str:
     return f"d2p{token}.{n}.0{run}"
 
 
+def run_in(tag: str) -> tuple[int, int] | None:
+    """The task's number and the run's, if it is the tag of a further run."""
+    _, n, count = tag.split(".")
+    return (int(n), int(count)) if count.startswith("0") else None
+
+
 def token_in(tag: str) -> str:
     return tag.removeprefix("d2p").partition(".")[0]
 
@@ -70,12 +76,20 @@ class Intent:
     """Its native jobs go in held, and are released together."""
     wait_for_room: bool = False
     """Its native jobs go in as the scheduler has room."""
+    links: dict[str, str] | None = None
+    """Where the links led that were on the way to its results' places, if it fetches any over SSH."""
     has_record: bool = True
     """The job script runs it and leaves records."""
     cluster: str = ""
     """Set only while the session names none."""
     resubmittable: bool = False
     """A task may get further runs, as it has `retry` or its script checks prerequisites."""
+    after_retry: bool = False
+    """It waits for a job with `retry`, directly or through others."""
+    replaces: list[str] | None = None
+    """For each task, the failed one whose place it takes, as `TOKEN.N`."""
+    continues: str = ""
+    """The token of the array whose other tasks count as this one's too."""
 
 
 @define(eq=False, slots=False)
@@ -86,10 +100,13 @@ class Submission:
     intent: Intent
     native_jobs: list["NativeJob"] = Factory(list)
     """In the order of their tasks."""
+    further_runs: list["NativeJob"] = Factory(list)
+    """The native jobs to which single tasks have moved."""
     accepted: int = 0
     """How many of its tasks the scheduler has taken."""
     unfinished: int = 0
     succeeded: int = 0
+    failed: int = 0
     reaped: int = 0
     released: bool = False
     abandoned: bool = False
@@ -149,6 +166,13 @@ class Submission:
     def jobs(self) -> list["JobEntry"]:
         return [job for native in self.native_jobs for job in native.jobs]
 
+    def members(self) -> list["JobEntry"]:
+        """An array's jobs, with those of the array that it continues at the indices that it lacks."""
+        if not (earlier := self.table.submissions.get(self.intent.continues)):
+            return self.jobs()
+        by_index = {job.index or 0: job for job in [*earlier.members(), *self.jobs()]}
+        return [by_index[index] for index in sorted(by_index)]
+
     def job(self, n: int) -> "JobEntry | None":
         """Task number `n`, if the scheduler has taken it."""
         if not (after := bisect.bisect(self.native_jobs, n, key=first_task)):
@@ -203,6 +227,19 @@ class NativeJob:
     jobs: list["JobEntry"] = Factory(list)
     unfinished: int = 0
     identity: Identity = Factory(Identity)
+    original: "NativeJob | None" = None
+    """For a further run, the native job in which its task was first submitted."""
+    awaited_prerequisites: bool = True
+    """False for a further run that was submitted when all its prerequisites had their outcomes."""
+
+    def unfinished_jobs(self) -> list["JobEntry"]:
+        """Less those that have moved to a further run."""
+        return [job for job in self.jobs if job.native is self and not job.status.finished]
+
+    @property
+    def run_number(self) -> int:
+        """The run that it was submitted for."""
+        return run[1] if self.original and (run := run_in(self.handle.tag or "")) else 1
 
     @property
     def has_record(self) -> bool:
@@ -232,6 +269,7 @@ class JobEntry:
     """One job, as users see it: a plain job, a task of an array, or a step. Only its table changes it."""
 
     native: NativeJob
+    """The one that has its latest run."""
     n: int
     """Its number within the submission."""
     status: JobStatus
@@ -271,14 +309,45 @@ class JobEntry:
         return indices[self.n] if indices else None
 
     @property
+    def key(self) -> str | None:
+        """An array's tasks share one."""
+        intent = self.submission.intent
+        return intent.keys[0 if intent.indices else self.n] if intent.keys else None
+
+    def replacement(self) -> "JobEntry | None":
+        """The later job that has taken its place, by `resubmit` or by its key."""
+        submission, table = self.submission, self.table
+        if later := table.replaced.get(f"{submission.intent.token}.{self.n}"):
+            return later[0].job(later[1])
+        holder, n = table.keyed.get(self.key or "", (submission, 0))
+        while earlier := table.submissions.get(holder.intent.continues):
+            holder = earlier
+        if holder.intent.at <= submission.intent.at:
+            return None
+        if holder.indices and self.index is not None:
+            n = max(bisect.bisect(holder.indices, self.index) - 1, 0)
+        return holder.job(n)
+
+    @property
     def native_index(self) -> int | None:
-        indices = self.native.handle.indices
-        return indices[self.n - self.native.first] if indices else None
+        return self._index_in(self.native)
 
     @property
     def job_id(self) -> str:
-        native, index = self.native, self.native_index
-        if index is None:
+        """It stays the same through all its runs."""
+        return self._id_in(self.native.original or self.native)
+
+    @property
+    def native_id(self) -> str | None:
+        """What the scheduler's commands take now."""
+        return self._id_in(self.native) if self.native.real else None
+
+    def _index_in(self, native: NativeJob) -> int | None:
+        indices = native.handle.indices
+        return indices[self.n - native.first] if indices else None
+
+    def _id_in(self, native: NativeJob) -> str:
+        if (index := self._index_in(native)) is None:
             return native.handle.job_id
         if not native.real:
             return f"{native.handle.job_id}.{index}"

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from drmaa2py._jobs.record import Record
+from drmaa2py._jobs.runs import FIRST_RUN, Run
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py.backend import Report
 
@@ -21,6 +22,8 @@ class Phase(Enum):
     """The scheduler shows it as ended, or not at all. It awaits its record, accounting or the grace period."""
     FETCHING = auto()
     """Its outcome is known, and its staged results are being downloaded."""
+    RESUBMITTING = auto()
+    """It is to run again, and a worker looks for the native job that will do so, or submits one."""
     FINISHED = auto()
 
 
@@ -88,6 +91,13 @@ class JobStatus(NamedTuple):
     control: Control | None = None
     cancel_tried_at: float | None = None
     cancel_sent: bool = False
+    run_number: int = 1
+    """The run that its native job was submitted for, or has claimed."""
+    last_run: Run = FIRST_RUN
+    awaits_run: str | None = None
+    """What it waits for, while it is to run again and no native job is queued for that."""
+    last_refusal: str | None = None
+    """Why it gets no further run after all."""
 
     @property
     def finished(self) -> bool:
@@ -99,12 +109,35 @@ class JobStatus(NamedTuple):
         return self.last_cancel if self.last_cancel and self.last_cancel.reason else None
 
     @property
+    def current_run(self) -> Run:
+        """What the record says of its present native job."""
+        return self.last_run if self.last_run.number >= self.run_number else FIRST_RUN
+
+    @property
+    def ended_attempt(self) -> Record | None:
+        """The last attempt of its present native job, even if that has asked to be requeued."""
+        record = self.record
+        if not record or record.attempt <= self.requeued_attempts or record.run < self.run_number:
+            return None
+        return None if self.report and self.report.ended_waiting else record
+
+    @property
     def last_attempt(self) -> Record | None:
-        return self.record if self.record and self.record.attempt > self.requeued_attempts else None
+        """The attempt that says something about the outcome."""
+        return None if self.last_run.requeued else self.ended_attempt
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether other jobs can wait for it at the scheduler."""
+        return not (self.finished or self.awaits_run)
+
+    @property
+    def is_with_worker(self) -> bool:
+        return self.phase is Phase.FETCHING or self.phase is Phase.RESUBMITTING
 
     @property
     def awaits_worker(self) -> bool:
-        return self.accounting is Accounting.ASKING or self.phase is Phase.FETCHING
+        return self.accounting is Accounting.ASKING or self.is_with_worker
 
     def parsed_summary(self) -> dict[str, Any]:
         parsed: dict[str, Any] = json.loads(self.summary or '{"info": {}}')

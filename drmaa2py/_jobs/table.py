@@ -6,11 +6,11 @@ import logging
 import operator
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from drmaa2py._forks import ForkSafe
 from drmaa2py._jobs.context import Context
-from drmaa2py._jobs.events import Effect, Event, Finished, Reaped
+from drmaa2py._jobs.events import Effect, Event, Finished, Reaped, Resubmit, RunClaimed
 from drmaa2py._jobs.info import summary
 from drmaa2py._jobs.rows import Identity, JobEntry, Listener, NativeJob, Submission, first_task
 from drmaa2py._jobs.status import JobStatus, Outcome, Phase
@@ -43,6 +43,8 @@ class JobTable(ForkSafe):
         self.pending: dict[str, Submission] = {}
         """The submissions that the scheduler does not have whole, or that await their release."""
         self.keyed: dict[str, tuple[Submission, int]] = {}
+        self.replaced: dict[str, tuple[Submission, int]] = {}
+        """By `TOKEN.N`, the task that has been resubmitted in that one's place."""
         self.removed: dict[str, bool] = {}
         """The tokens of submissions that were reaped (False) or rolled back (True)."""
         self.by_id: dict[str, list[NativeJob]] = {}
@@ -58,6 +60,10 @@ class JobTable(ForkSafe):
         self.stale_since: float | None = None
         """When it last came to have jobs whose state this process does not know. A poll resets it."""
         self.on_change: Listener | None = None
+        self.resubmit: Callable[[JobEntry, Resubmit], list[Change]] | None = None
+        """Carries out that effect of a session's job, and returns what has come of it."""
+        self.may_submit = False
+        """This process has waited on the session or submitted to it. One that only looks submits no further run."""
         super().__init__()
 
     def _reset(self) -> None:
@@ -76,7 +82,7 @@ class JobTable(ForkSafe):
             return list(self.live)
 
     def live_jobs(self) -> list[JobEntry]:
-        return [job for native in self.live_native_jobs() for job in native.jobs if not job.status.finished]
+        return [job for native in self.live_native_jobs() for job in native.unfinished_jobs()]
 
     def jobs(self) -> list[JobEntry]:
         """The jobs that users see: not the reaped, nor those of a submission that may yet be rolled back."""
@@ -124,7 +130,8 @@ class JobTable(ForkSafe):
             del self.live[native]
         if submission:
             submission.unfinished -= ended
-            submission.succeeded += ended and after.state is JobState.DONE
+            submission.succeeded += (after.state is JobState.DONE) - (before.state is JobState.DONE)
+            submission.failed += (after.state is JobState.FAILED) - (before.state is JobState.FAILED)
             submission.reaped += after.reaped - before.reaped
         if after.state is not before.state:
             self.state_changes += 1
@@ -225,9 +232,32 @@ class JobTable(ForkSafe):
                 submission.accepted += count
                 submission.unfinished += count
                 self._sort(submission)
-                keys = enumerate((submission.intent.keys or ())[first : first + count], first)
-                self.keyed.update((key, (submission, n)) for n, key in keys if key is not None)
+                _note_latest(self.keyed, submission.intent.keys, native)
+                _note_latest(self.replaced, submission.intent.replaces, native)
         return native
+
+    def add_run(
+        self, job: JobEntry, number: int, handle: Handle, identity: Identity, *, awaited_prerequisites: bool
+    ) -> None:
+        """Move a job to the native job that has the claim for a further run, unless it is past that run."""
+        with self.lock:
+            old, submission = job.native, job.submission
+            if any(each.handle.tag == handle.tag for each in self.by_id.get(handle.job_id, ())):
+                return
+            native = NativeJob(self, submission, job.n, handle, jobs=[job], original=old.original or old)
+            native.identity, native.awaited_prerequisites = identity, awaited_prerequisites
+            self.by_id[handle.job_id] = [*self.by_id.get(handle.job_id, ()), native]
+            submission.further_runs.append(native)
+            if number < old.run_number:
+                return
+            is_live = not job.status.finished
+            job.native, native.unfinished = native, int(is_live)
+            old.unfinished -= is_live
+            if is_live:
+                self.live[native] = None
+                if not old.unfinished:
+                    del self.live[old]
+            self.apply([([job], RunClaimed(number))])
 
     def remove_submission(self, token: str, *, rolled_back: bool) -> None:
         with self.lock:
@@ -235,10 +265,12 @@ class JobTable(ForkSafe):
             self.pending.pop(token, None)
             if submission := self.submissions.pop(token, None):
                 self.apply([(submission.jobs(), Reaped(JobState.UNDETERMINED))])
-                self.remove_native_jobs(submission.native_jobs)
+                self.remove_native_jobs([*submission.native_jobs, *submission.further_runs])
                 for key in submission.intent.keys or ():
                     if key is not None and self.keyed.get(key, (None,))[0] is submission:
                         del self.keyed[key]
+                for n in range(submission.intent.count if self.replaced else 0):
+                    self.replaced.pop(f"{token}.{n}", None)
 
     def remove_native_jobs(self, natives: Iterable[NativeJob]) -> None:
         """Stop finding these finished ones by their ids. Whoever holds their jobs keeps them."""
@@ -246,6 +278,16 @@ class JobTable(ForkSafe):
             for native in natives:
                 if others := [each for each in self.by_id.pop(native.handle.job_id) if each is not native]:
                     self.by_id[native.handle.job_id] = others
+
+
+def _note_latest(
+    latest: dict[str, tuple[Submission, int]], names: Sequence[str | None] | None, native: NativeJob
+) -> None:
+    """The journal's files are read in any order, so the submissions' times decide."""
+    submission = native.jobs[0].submission
+    for n, name in enumerate((names or ())[native.first : native.first + len(native.jobs)], native.first):
+        if name is not None and not (name in latest and latest[name][0].intent.at > submission.intent.at):
+            latest[name] = submission, n
 
 
 def _advance_safely(

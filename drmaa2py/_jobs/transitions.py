@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from drmaa2py._jobs import outcome, reports
+from drmaa2py._jobs import further_runs, outcome, reports
 from drmaa2py._jobs.context import Context
 from drmaa2py._jobs.events import (
     Accounted,
@@ -21,6 +21,9 @@ from drmaa2py._jobs.events import (
     ReadRecord,
     Reaped,
     RecordRead,
+    Resubmit,
+    RunClaimed,
+    RunRefused,
     SendCancel,
     StoreOutcome,
     Submitted,
@@ -29,7 +32,7 @@ from drmaa2py._jobs.events import (
     WorkerStopped,
 )
 from drmaa2py._jobs.reports import has_ended
-from drmaa2py._jobs.status import Accounting, Control, JobStatus, Phase
+from drmaa2py._jobs.status import Accounting, Control, JobStatus, Outcome, Phase
 from drmaa2py._model.enums import QUEUED_STATES, REQUEUED_STATES, JobState, TerminationReason
 from drmaa2py.backend import Action, Dependencies, Report
 
@@ -50,10 +53,16 @@ _FIRST_REPEAT, _LATER_REPEATS = 5, 30
 
 
 def advance(status: JobStatus, event: Event, context: Context) -> Step:
-    """The status after the event, and what must be done now. No event changes an outcome."""
-    if status.phase is Phase.FINISHED and not isinstance(event, (UsageRead, Reaped, CancelRequested)):
+    """The status after the event, and what must be done now. No event changes DONE or FAILED."""
+    if status.phase is Phase.FINISHED and not _concerns_finished(status, event):
         return status, ()
     return _TRANSITIONS[type(event)](status, event, context)
+
+
+def _concerns_finished(status: JobStatus, event: Event) -> bool:
+    if isinstance(event, Finished):
+        return status.state is JobState.UNDETERMINED and event.state is not status.state and not status.reaped
+    return isinstance(event, (UsageRead, Reaped, CancelRequested))
 
 
 # What the caller has done.
@@ -83,17 +92,21 @@ def _cancel_requested(status: JobStatus, event: CancelRequested, context: Contex
 
 
 def _polled(status: JobStatus, event: Polled, context: Context) -> Step:
-    if status.phase is Phase.FETCHING or event.started < status.polled_at:
+    if status.is_with_worker or event.started < status.polled_at:
         return status, ()
     if event.report is None or has_ended(event.report):
         return _left_queue(status, event, context)
     if not _is_outdated(status, event.report, event, context):
         status = _with_live_state(status, event.report, context)
-    status = status._replace(report=event.report, polled_at=event.started, accounting=Accounting.NOT_ASKED)
+    status = status._replace(
+        report=event.report, polled_at=event.started, accounting=Accounting.NOT_ASKED, awaits_run=None
+    )
     return _while_in_queue(_in_queue(status, context.now), context)
 
 
 def _unmatched(status: JobStatus, event: Unmatched, context: Context) -> Step:
+    if status.is_with_worker:
+        return status, ()
     if outcome.has_ended_by_record(status.last_attempt, context.template):
         return _polled(status, Polled(None, event.started), context)
     status = _in_queue(status._replace(accounting=Accounting.NOT_ASKED), context.now)
@@ -142,7 +155,7 @@ def _with_live_state(status: JobStatus, report: Report, context: Context) -> Job
 def _was_requeued(status: JobStatus, context: Context) -> bool:
     """Of a started job that is reported as queued. Some sites cache their status commands for a while."""
     record = status.record
-    if status.reported_started or record is None or record.caught:
+    if status.reported_started or record is None or record.caught or record.next:
         return True
     return context.wall_clock - record.started > _OLDEST_CACHED_ANSWER
 
@@ -232,7 +245,7 @@ def _left_queue(status: JobStatus, event: Polled, context: Context) -> Step:
 
 
 def _record_read(status: JobStatus, event: RecordRead, context: Context) -> Step:
-    if status.phase is Phase.FETCHING or event.started < status.record_read_at:
+    if status.is_with_worker or event.started < status.record_read_at:
         return status, ()
     earlier, status = status.record, _with_record(status, event)
     if status.phase is Phase.LEFT_QUEUE:  # an earlier read may have missed the record's last line
@@ -246,9 +259,12 @@ def _with_record(status: JobStatus, event: RecordRead) -> JobStatus:
     record, earlier = event.record, status.record
     unreadable_at = status.record_unreadable_at if event.readable else event.started
     status = status._replace(record_read_at=event.started, record_unreadable_at=unreadable_at)
+    if event.run != status.last_run and event.run.number >= status.last_run.number and event.readable:
+        status = status._replace(last_run=event.run)
     if record is None or record == earlier:
         return status
     has_begun = record.attempt > max(status.requeued_attempts, earlier.attempt if earlier else 0)
+    has_begun = has_begun and record.run >= status.run_number and not status.last_run.requeued
     state = JobState.RUNNING if has_begun and status.state in _WAITING_STATES else status.state
     return status._replace(record=record, started=record.first_started, state=state)
 
@@ -257,23 +273,19 @@ def _accounted(status: JobStatus, event: Accounted, context: Context) -> Step:
     if status.accounting is not Accounting.ASKING or event.started < status.since:
         return status, ()
     status, report = status._replace(accounting=Accounting.ASKED, accounted_at=event.started), event.report
-    if report and not _denies_the_start(report, status):
+    if report and not outcome.denies_the_start(report, status):
         if not has_ended(report):
             return _polled(status, Polled(report, max(event.started, status.polled_at)), context)
         status = status._replace(report=reports.combined(status.report, report))
     return _conclude(status, context)
 
 
-def _denies_the_start(accounted: Report, status: JobStatus) -> bool:
-    """Without a record of a job, Grid Engine can only guess that it was deleted while it waited."""
-    ran = status.started is not None and status.state not in REQUEUED_STATES
-    return ran and accounted.reason is TerminationReason.CANCELLED and accounted.started is None
-
-
 def _conclude(status: JobStatus, context: Context) -> Step:
     """For a job that has left the queue, and whose record has been read since."""
     if status.accounting is Accounting.ASKING:
         return status, ()
+    if context.is_resubmittable and (further := further_runs.begun_elsewhere(status, context)):
+        return status._replace(phase=Phase.RESUBMITTING), [further]
     if status.accounting is Accounting.NOT_ASKED:
         history = _needs_accounting(status, context)
         if history or outcome.may_lack_messages(status.last_attempt, status.report):
@@ -306,17 +318,14 @@ def _is_patient(status: JobStatus, context: Context) -> bool:
 
 
 def _decide(status: JobStatus, context: Context, *, patient: bool) -> Step:
-    evidence = outcome.Evidence(
-        template=context.template,
-        report=status.report if has_ended(status.report) else None,
-        record=status.last_attempt,
-        cancel=status.cancel,
-        failed_dependency=context.failed_dependency,
-        has_record=context.has_record,
-        patient=patient,
+    evidence = outcome.gather(
+        status, context.template, context.failed_dependency, has_record=context.has_record, patient=patient
     )
     if (decided := outcome.decide(evidence)) is None:
         return _undecided(status, context)
+    if further := further_runs.due(status, decided, context):
+        return _resubmitting(status, further, decided)
+    decided = further_runs.in_the_end(status, decided)
     if context.fetches_results:
         return status._replace(phase=Phase.FETCHING), [Fetch(decided, patient)]
     return status, [StoreOutcome(decided)]
@@ -335,6 +344,42 @@ def _worker_stopped(status: JobStatus, event: WorkerStopped, context: Context) -
         return status, ()
     status = status._replace(phase=Phase.LEFT_QUEUE, accounting=Accounting.NOT_ASKED)
     return _with_some_state(status), [PollAt(context.now + max(context.now - status.since, 1))]
+
+
+# From one run to the next.
+
+
+def _resubmitting(status: JobStatus, further: Resubmit, decided: Outcome) -> Step:
+    if decided.reason is TerminationReason.DEPENDENCY:
+        why = "it waits to be submitted again, since its prerequisites may yet let it run"
+    else:
+        why = f"it waits to be retried after {decided.reason.name}, by a process that waits on the session"
+    state = JobState.REQUEUED if status.started else JobState.QUEUED
+    return status._replace(phase=Phase.RESUBMITTING, state=state, awaits_run=why), [further]
+
+
+def _run_claimed(status: JobStatus, event: RunClaimed, context: Context) -> Step:
+    """Only the record and a cancel outlast a native job."""
+    has_begun = status.record and status.record.run >= event.number and not status.record.finished
+    state = JobState.RUNNING if has_begun else JobState.REQUEUED if status.started else JobState.QUEUED
+    fresh = JobStatus(
+        state=state,
+        last_cancel=status.last_cancel,
+        since=context.now,
+        polled_at=context.now,
+        record=status.record,
+        started=status.started,
+        run_number=event.number,
+        last_run=status.last_run,
+    )
+    return fresh, ()
+
+
+def _run_refused(status: JobStatus, event: RunRefused, context: Context) -> Step:
+    if status.phase is not Phase.RESUBMITTING:
+        return status, ()
+    status = status._replace(phase=Phase.LEFT_QUEUE, last_refusal=event.why)
+    return _decide(status, context, patient=False)
 
 
 # What the journal keeps.
@@ -363,6 +408,8 @@ _TRANSITIONS: dict[type[Event], Callable[[JobStatus, Any, Context], Step]] = {
     RecordRead: _record_read,
     Accounted: _accounted,
     WorkerStopped: _worker_stopped,
+    RunClaimed: _run_claimed,
+    RunRefused: _run_refused,
     Finished: _finished,
     UsageRead: _usage_read,
     Reaped: _reaped,

@@ -15,16 +15,17 @@ from drmaa2py._jobs.events import (
     PollAt,
     ReadAccounting,
     ReadRecord,
+    Resubmit,
     SendCancel,
     StoreOutcome,
     WorkerStopped,
 )
 from drmaa2py._jobs.rows import JobEntry
-from drmaa2py._jobs.status import Outcome
+from drmaa2py._jobs.status import Outcome, Phase
 from drmaa2py._jobs.table import Change, Effects, JobTable, by_table
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, HostUnreachable
-from drmaa2py._poll import commands
+from drmaa2py._poll import commands, notices
 from drmaa2py._poll.work_queue import WorkQueue
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.job_folder import ChangeLogs, JobFolder
@@ -42,7 +43,7 @@ class Actions:
         self._scheduler, self._poll_by, self._worker_done = scheduler, poll_by, worker_done
         self._folder = JobFolder(scheduler)
         self._change_logs = ChangeLogs(scheduler)
-        self._cancels = WorkQueue("cancels")
+        self._cancels, self._resubmissions = WorkQueue("cancels"), WorkQueue("retries")
         self._accounting, self._downloads = WorkQueue("accounting", 3), WorkQueue("downloads", 3)
         self._late_records: dict[JobEntry, None] = {}
         self._reread_at = 0.0
@@ -76,6 +77,9 @@ class Actions:
                 self._accounting.put(functools.partial(self._read_accounting, effect, jobs))
             case SendCancel():
                 self._cancels.put(functools.partial(self._cancel, effect, jobs))
+            case Resubmit():
+                for job in jobs:
+                    self._resubmissions.put(functools.partial(self._resubmit, effect, job))
             case Fetch():
                 for job in jobs:
                     self._downloads.put(functools.partial(self._fetch, effect, job))
@@ -125,6 +129,15 @@ class Actions:
         except Drmaa2Exception as error:
             log.info("no accounting from %s: %s", self._scheduler.url, error)
             return {}
+
+    def _resubmit(self, effect: Resubmit, job: JobEntry) -> None:
+        try:
+            if job.table.resubmit:
+                self.apply(job.table.resubmit(job, effect))
+        except Drmaa2Exception as error:
+            notices.warn_of_delay(job, error)
+        finally:
+            self._report([([job], WorkerStopped())] if job.status.phase is Phase.RESUBMITTING else [])
 
     def _fetch(self, effect: Fetch, job: JobEntry) -> None:
         from drmaa2py._store import staging  # it loads tarfile

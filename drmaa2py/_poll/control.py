@@ -57,4 +57,6 @@ def _update(poller: Poller, action: Action, jobs: Sequence[JobEntry]) -> None:
 def _allows(action: Action, job: JobEntry) -> bool:
     if action is Action.TERMINATE:
         return not job.status.finished
-    return job.status.state in CONTROLLED_STATES[action] and job.native.is_addressable
+    return (
+        job.status.state in CONTROLLED_STATES[action] and job.native.is_addressable and job.status.is_queued
+    )

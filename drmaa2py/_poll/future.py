@@ -27,6 +27,7 @@ class JobFuture(Future[JobInfo]):
         self._job, self._poller = job, poller_for(job.table.scheduler)
         job.table.listen(job, listener := self._on_change)
         self._poller.add_user([job.table], 1)
+        self._poller.allow_submitting(job.table)
         super().add_done_callback(lambda _: self._let_go(listener))
         self._resolve()
 

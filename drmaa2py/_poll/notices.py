@@ -42,6 +42,10 @@ def warn_of_waiting(jobs: Iterable[JobEntry]) -> None:
             )
 
 
+def warn_of_delay(job: JobEntry, error: Exception) -> None:
+    _warn_once(job.native, "the job %s is to run again, and waits until it can be submitted: %s", str(error))
+
+
 def _warn_once(native: NativeJob, message: str, said: str) -> None:
     job_id, told = native.handle.job_id, _told.setdefault(native.table, set())
     gist = re.sub(rf"\b{re.escape(job_id)}\b", "", said) if job_id in said else said

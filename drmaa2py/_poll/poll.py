@@ -55,7 +55,7 @@ def _query(scheduler: Scheduler, natives: Sequence[NativeJob]) -> list[Report]:
         return scheduler.backend.query([native.handle for native in natives]) if natives else []
     except Exception:
         for native in natives:
-            if left := [job for job in native.jobs if job.status.phase is Phase.LEFT_QUEUE]:
+            if left := [job for job in native.unfinished_jobs() if job.status.phase is Phase.LEFT_QUEUE]:
                 native.table.apply([(left, PollFailed())])
         raise
 
@@ -69,7 +69,7 @@ def _changes_safely(native: NativeJob, listed: dict[str, list[Report]], started:
 
 
 def _changes(native: NativeJob, same_id: Sequence[Report], started: float) -> list[Change]:
-    jobs = [job for job in native.jobs if not job.status.finished]
+    jobs = native.unfinished_jobs()
     _identify(native, same_id, started)
     if native.identity.doubt:
         return [(jobs, Unmatched(started))]
@@ -89,6 +89,7 @@ def _identify(native: NativeJob, same_id: Sequence[Report], started: float) -> N
         is_news
         and identity.accepted
         and submission
+        and not native.original
         and isinstance(table, SessionTable)
         and not same_id[0].tag
     ):

@@ -109,6 +109,15 @@ class Poller(ForkSafe):
         finally:
             self.add_user(tables, -1, linger=self.scheduler.settings.poll_interval)
 
+    def allow_submitting(self, table: JobTable) -> bool:
+        """From now on this process submits the further runs of the table's jobs. False if it has done so before."""
+        if table.may_submit:
+            return False
+        table.may_submit = True
+        if any(job.status.awaits_run for job in table.live_jobs()):
+            self._poll_by(time.monotonic())
+        return True
+
     def watch(self, table: JobTable) -> None:
         """Make sure that the table's jobs are followed, for as long as it has users."""
         if not self._needs_polls(table):

@@ -9,14 +9,15 @@ import attrs
 
 from drmaa2py._jobs import reports
 from drmaa2py._jobs.ownership import is_ours
-from drmaa2py._jobs.rows import NativeJob, token_in
+from drmaa2py._jobs.rows import NativeJob, Submission, run_in, token_in
 from drmaa2py._jobs.status import JobStatus
 from drmaa2py._jobs.table import JobTable
-from drmaa2py._poll import commands
+from drmaa2py._model.errors import Drmaa2Exception
+from drmaa2py._poll import commands, unblocking
 from drmaa2py._poll.work_queue import WorkQueue
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py.backend import Handle, Maintenance, Report
+from drmaa2py.backend import Handle, Maintenance, Report, Unblocking
 
 log = logging.getLogger("drmaa2py")
 
@@ -54,12 +55,21 @@ class Repairs:
                     self._queue.put(functools.partial(commands.release, table, submission, only_held=True))
         if orphans := set(_orphans(sessions, answer)):
             self._queue.put(functools.partial(commands.discard, self._scheduler, orphans))
+        if isinstance(backend := self._scheduler.backend, Unblocking):
+            for dependant, arrays in unblocking.due(natives, sessions):
+                self._queue.put(functools.partial(self._unblock, backend, dependant, arrays))
         if self._maintenance:
             self._queue.put(functools.partial(self._maintain, self._maintenance, natives, answer))
 
     def wait(self) -> None:
         """For those of the last poll."""
         self._queue.join(self._scheduler.settings.command_timeout)
+
+    def _unblock(self, backend: Unblocking, dependant: NativeJob, arrays: Sequence[NativeJob]) -> None:
+        try:
+            unblocking.unblock(backend, dependant, arrays)
+        except Drmaa2Exception as error:
+            log.info("could not release the job %s, and will try again: %s", dependant.handle.job_id, error)
 
     def _maintain(self, backend: Maintenance, natives: Sequence[NativeJob], answer: list[Report]) -> None:
         listed = reports.by_id(answer)
@@ -98,7 +108,15 @@ def _orphans(tables: Sequence[JobTable], answer: Sequence[Report]) -> Iterator[H
                 submission = table.submissions.get(token)
                 is_claimed = any(each.submission is submission for each in table.by_id.get(report.job_id, ()))
                 is_orphan = table.removed.get(token) or (
-                    submission and submission.complete and not is_claimed
+                    submission and not is_claimed and _is_filled(submission, report.tag)
                 )
             if is_orphan:
                 yield Handle(report.job_id, report.cluster)
+
+
+def _is_filled(submission: Submission, tag: str) -> bool:
+    """Whether the session knows the native job that has the place which this tag names, or needs none there."""
+    if (run := run_in(tag)) is None:
+        return submission.complete
+    job = submission.job(run[0])
+    return bool(job and (job.status.finished or job.native.run_number >= run[1]))

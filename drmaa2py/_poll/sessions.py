@@ -40,6 +40,7 @@ def tell_destroyed(session: StoredSession) -> None:
 def _announce(job: JobEntry) -> None:
     table = job.table
     if subscription.callback and poller_for(table.scheduler).is_used(table):
+        table.may_submit = True  # a callback is a way of waiting
         state, name = job.status.state, table.session_name
         subscription.publish(
             Notification(event=Event.NEW_STATE, job_id=job.job_id, session_name=name, job_state=state)

@@ -12,6 +12,7 @@ from drmaa2py._model.constants import INFINITE_TIME
 from drmaa2py._model.enums import QUEUED_STATES
 from drmaa2py._model.errors import DrmCommunicationException, InvalidSessionException, TimeoutException
 from drmaa2py._model.struct import checked
+from drmaa2py._poll import late_evidence
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.wakeup import Wakeup
 
@@ -51,6 +52,7 @@ def for_each(jobs: Sequence[JobEntry], condition: Condition, timeout: Timeout) -
 
     def each() -> Generator[JobEntry]:
         pending = []
+        late_evidence.look(jobs)
         for job in dict.fromkeys(jobs):
             if condition(job):
                 yield job
@@ -58,6 +60,8 @@ def for_each(jobs: Sequence[JobEntry], condition: Condition, timeout: Timeout) -
                 pending.append(job)
         if pending:
             with (poller := poller_for(pending[0].table.scheduler)).using(pending):
+                for table in {job.table for job in pending}:
+                    poller.allow_submitting(table)
                 if limit == 0:  # "check once"
                     with contextlib.suppress(DrmCommunicationException):
                         poller.update(pending, patience=3)
@@ -109,10 +113,11 @@ def for_current_states(jobs: Sequence[JobEntry]) -> None:
     if not jobs:
         return
     poller = poller_for(jobs[0].table.scheduler)
+    late_evidence.look(jobs, ask=True)
     poller.update(jobs)
     sent = [job for job in jobs if job.status.cancel and job.status.phase is not Phase.ACTIVE]
     latest = max((job.status.since for job in sent), default=0)
     if sent and (patience := latest + _CANCEL_PATIENCE - time.monotonic()) > 0:
-        with contextlib.suppress(TimeoutException), poller.awaiting_cancel():
-            for_all(sent, ended, patience)
+        with contextlib.suppress(TimeoutException), poller.awaiting_cancel(), poller.using(sent):
+            list(on_changes(sent, ended, patience, time.monotonic()))
         poller.update(jobs)

@@ -11,7 +11,7 @@ from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.struct import checked
 from drmaa2py._site import plugins
-from drmaa2py._site.address import parse_url
+from drmaa2py._site.address import parse_url, without_repeats
 from drmaa2py._site.config import Config, Contact
 from drmaa2py._site.host import SiteHost
 from drmaa2py._site.settings import Resolved
@@ -36,6 +36,7 @@ _CORE_FIELDS = frozenset(
         *("input_path", "output_path", "error_path", "join_files", "job_name", "job_category", "rerunnable"),
         *("resource_limits", "time_limit", "deadline_time", "machine_os", "machine_arch"),
         *("container", "stage_in_files", "stage_out_files", "launch", "warning_time", "warning_signal"),
+        *("retry", "indices", "script", "script_dialect"),
     }
 )
 _DEPENDENCY_FIELDS = ("after_success", "after_failure", "after_any")
@@ -45,6 +46,8 @@ _CORE_CALLS = (
         "run_jobs",
         "run_bulk_jobs",
         "run_array",
+        "resubmit",
+        "get_attempts",
         "render",
         "reap",
         "register_event_notification",
@@ -83,6 +86,11 @@ class Scheduler:
         for key in options.keys() - known:
             raise InvalidArgumentException(
                 f"{contact.place}: {self.name} has no option {key!r}{suggest(key, known)}"
+            )
+        programs = backend.programs | {"ssh"}
+        for key in contact.commands.keys() - programs if backend.programs else ():
+            raise InvalidArgumentException(
+                f"{contact.place}: commands: {self.name} has no command {key!r}{suggest(key, programs)}"
             )
         self.host: SiteHost
         if destination is None:
@@ -134,6 +142,8 @@ def features_of(backend: Backend, traits: Traits) -> frozenset[str]:
         features.add("tasks_per_node")
     if traits.dependencies >= Dependencies.ENDED:
         features.update(_DEPENDENCY_FIELDS, ["max_parallel"])
+    if traits.retries or traits.requeues_with_more:
+        features.add("retry_unattended")
     if isinstance(backend, Monitoring):
         features.update(_MONITORING_CALLS)
     if isinstance(backend, Estimates):
@@ -163,7 +173,7 @@ def choose_contact(name: str | None, config: Config) -> Contact:
     if name is None:
         name = os.environ.get("DRMAA2PY_CONTACT") or config.settings.get("contact")
         name = name or _detect(frozenset(os.environ.items()))
-    return _named(checked("contact", values.name, name), config)
+    return _named(without_repeats(checked("contact", values.name, name)), config)
 
 
 def stored_contact(name: str, url: str, config: Config) -> Contact:

@@ -9,12 +9,13 @@ import attrs
 
 from drmaa2py._jobs.events import CancelRequested, Event, Finished, Reaped, UsageRead
 from drmaa2py._jobs.ids import default_name, reduced_name
-from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission
+from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission, tag_of_run
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.info import JobInfo
 from drmaa2py._model.struct import known_fields
+from drmaa2py._store.job_folder import run_notes_path
 from drmaa2py._store.journal import Entry, encode
 from drmaa2py.backend import Handle, runs
 
@@ -55,14 +56,29 @@ def needs_new_format(submission: Submission) -> bool:
 def accepted(
     submission: Submission, first: int, count: int, handle: Handle, between: tuple[float, float] | None = None
 ) -> Entry:
+    return _entry("placed", submission, first=first, count=count, **_native_job(submission, handle, between))
+
+
+def further_run(
+    job: JobEntry,
+    number: int,
+    handle: Handle,
+    between: tuple[float, float] | None,
+    *,
+    awaits_prerequisites: bool,
+) -> Entry:
+    native_job = _native_job(job.submission, handle, between)
+    return _entry("run", job.submission, n=job.n, run=number, waits=awaits_prerequisites, **native_job)
+
+
+def _native_job(submission: Submission, handle: Handle, between: tuple[float, float] | None) -> Entry:
     details = {
         "cluster": handle.cluster,
         "name": reduced_name(default_name(submission.template())),
         "notice": handle.notice.strip()[:_LONGEST_NOTICE],
         "accepted": between and [round(instant, 3) for instant in between],
     }
-    known = {key: value for key, value in details.items() if value}
-    return _entry("placed", submission, first=first, count=count, id=handle.job_id, **known)
+    return {"id": handle.job_id} | {key: value for key, value in details.items() if value}
 
 
 def seen(submission: Submission, first: int, submitted: float) -> Entry:
@@ -185,13 +201,15 @@ def _update(submission: Submission, entry: Entry, line: str) -> bool:
         return len(jobs) == len(numbers)
     if kind == "placed":
         _add_native_job(submission, entry)
+    elif kind == "run":
+        if (job := submission.job(entry["n"])) is None:
+            return False
+        _add_run(job, entry)
     elif kind == "seen":
         if (job := submission.job(entry["first"])) is None:
             return False
-        shown = float(entry["submitted"])
-        table.identify(
-            job.native, job.native.identity._replace(accepted=(shown, shown), timed_by_scheduler=True)
-        )
+        shown, native = float(entry["submitted"]), job.native.original or job.native
+        table.identify(native, native.identity._replace(accepted=(shown, shown), timed_by_scheduler=True))
     elif kind == "trying":
         table.mark(submission, tried_size=entry["count"])
     elif kind in _FLAGS:
@@ -231,9 +249,27 @@ def _add_native_job(submission: Submission, entry: Entry) -> None:
         entry.get("name"),
         entry.get("notice", ""),
     )
-    earliest, latest = map(float, entry.get("accepted", (0, 0)))
     native = table.add_native_job(submission, first, handle, real="doomed" not in entry)
-    table.identify(native, Identity((earliest, latest) if latest else None))
+    table.identify(native, _identity(entry))
     if not native.real:
         summary = encode({"info": known_fields(JobInfo, entry["doomed"])})
         table.apply([(native.jobs, Finished(JobState.FAILED, summary))])
+
+
+def _add_run(job: JobEntry, entry: Entry) -> None:
+    submission, number = job.submission, entry["run"]
+    handle = Handle(
+        entry["id"],
+        entry.get("cluster") or job.native.handle.cluster,
+        tag=tag_of_run(submission.intent.token, job.n, number),
+        submitted=submission.submitted,
+        notes=run_notes_path(job, number),
+        name=entry.get("name"),
+        notice=entry.get("notice", ""),
+    )
+    job.table.add_run(job, number, handle, _identity(entry), awaited_prerequisites=entry["waits"])
+
+
+def _identity(entry: Entry) -> Identity:
+    earliest, latest = map(float, entry.get("accepted", (0, 0)))
+    return Identity((earliest, latest) if latest else None)

@@ -1,31 +1,54 @@
 """The files that a caller shares with its jobs: scripts, claims, records and the change log."""
 
 import contextlib
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from drmaa2py._jobs import places
 from drmaa2py._jobs.events import RecordRead
 from drmaa2py._jobs.info import job_places
 from drmaa2py._jobs.record import parse_record
-from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._jobs.rows import JobEntry, Submission, tag_of_run
+from drmaa2py._jobs.runs import parse_run
 from drmaa2py._jobs.table import Change, JobTable
+from drmaa2py._model.enums import FINAL_STATES, JobState
 from drmaa2py._model.errors import DrmCommunicationException, OutOfResourceException
 from drmaa2py._script import messages
+from drmaa2py._shell import exported
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py.backend import runs
 
 _CHANGE_LOG = "bell"
 _MAX_READ = 1 << 20
+_CERTAIN = (JobState.DONE, JobState.FAILED)
 
 
 def claim_path(submission: Submission, first: int) -> str:
     return f"{submission.task_path(first)}.claim"
 
 
+def run_claim_path(job: JobEntry, number: int) -> str:
+    return f"{job.path}.claim.{number}"
+
+
+def run_notes_path(job: JobEntry, number: int) -> str:
+    return f"{job.path}.{number}.notes"
+
+
+def messages_path(job: JobEntry, number: int) -> str:
+    """Of the native job that was submitted for the run with this number."""
+    submission, native = job.submission, job.native.original or job.native
+    if number == 1:
+        return messages.path(submission, native.first, len(native.jobs))
+    return f"{os.path.dirname(submission.path)}/{tag_of_run(submission.intent.token, job.n, number)}.log"
+
+
 def _shared_files(submission: Submission) -> list[str]:
     """Those that all its jobs use: the script, the variables, what is staged in, and the scheduler's messages."""
-    return [submission.path + ending for ending in (".sh", ".env", ".in")] + messages.paths(submission)
+    endings = [".sh", ".env", ".in", *[".script"] * (submission.template().script is not None)]
+    return [submission.path + ending for ending in endings] + messages.paths(submission)
 
 
 class JobFolder:
@@ -38,9 +61,46 @@ class JobFolder:
         """The claim of the native job that starts with task `first`; see `Host.claim`."""
         return self._host.claim(claim_path(submission, first), text)
 
+    def claim_run(self, job: JobEntry, number: int, text: str | None) -> str | None:
+        return self._host.claim(run_claim_path(job, number), text)
+
+    def note_in_record(self, job: JobEntry, line: str) -> None:
+        """For a job whose script has gone."""
+        self._append(job.submission, f"{job.path}.rec", line)
+
+    def note_ends(self, jobs: Iterable[JobEntry], word: str) -> None:
+        """Tell the scripts of these jobs' dependants, and of their own further runs, what the caller knows."""
+        numbers: dict[Submission, list[int]] = {}
+        for job in jobs:
+            if (submission := job.submission).keeps_records or (
+                submission.intent.resubmittable and word != "DONE"
+            ):
+                numbers.setdefault(submission, []).append(job.n)
+        for submission, listed in numbers.items():
+            lines = (f"{run[0]} {run[-1]} {word}\n" for run in runs(listed))
+            self._append(submission, f"{submission.path}.ends", "".join(lines))
+
+    def note_outcomes(self, jobs: Sequence[JobEntry]) -> None:
+        for state in FINAL_STATES:
+            self.note_ends((job for job in jobs if job.status.state is state), state.name)
+
+    def _append(self, submission: Submission, path: str, text: str) -> None:
+        """A script that misses such a line is only less sure, and leaves the decision to a caller."""
+        try:
+            self._host.append(path, text)
+        except (OutOfResourceException, DrmCommunicationException) as error:
+            submission.table.warn_once(error)
+
+    def read_environment(self, submission: Submission) -> dict[str, str] | None:
+        """What its jobs inherit; None if that is gone."""
+        if submission.template().clean_environment:
+            return {}
+        (data,) = self._host.read([f"{submission.path}.env"])
+        return None if data is None else exported(os.fsdecode(data))
+
     def read_records(self, jobs: Sequence[JobEntry]) -> list[Change]:
         """Raises in an outage of the host. A record that cannot be read concerns only its own job."""
-        jobs, started = [job for job in jobs if not job.status.finished], time.monotonic()
+        jobs, started = [job for job in jobs if job.status.state not in _CERTAIN], time.monotonic()
         try:
             found = self._host.read([f"{job.path}.rec" for job in jobs]) if jobs else []
         except DrmCommunicationException:
@@ -51,14 +111,15 @@ class JobFolder:
             jobs[0].table.warn_once(error)
             return [(jobs, RecordRead(None, started, readable=False))]
         return [
-            ([job], RecordRead(parse_record(data), started)) for job, data in zip(jobs, found, strict=True)
+            ([job], RecordRead(parse_record(data), started, run=parse_run(data)))
+            for job, data in zip(jobs, found, strict=True)
         ]
 
     def copy_messages(self, jobs: Sequence[JobEntry]) -> list[Change]:
         """Add the scheduler's last lines to the jobs' error streams. Their records may then tell of a limit."""
         files = [
             messages.Files(
-                messages.path(job.submission, job.native.first, len(job.native.jobs)),
+                messages_path(job, job.native.run_number),
                 f"{job.path}.rec",
                 job_places(job).error,
             )
@@ -70,7 +131,8 @@ class JobFolder:
 
     def remove_environment(self, submission: Submission) -> None:
         """The inherited variables, once no job needs them."""
-        if submission.intent.has_record and not self._scheduler.traits.carries_environment:
+        intent = submission.intent
+        if intent.resubmittable or (intent.has_record and not self._scheduler.traits.carries_environment):
             with contextlib.suppress(OutOfResourceException):
                 self._host.remove([f"{submission.path}.env"])
 
@@ -90,10 +152,22 @@ class JobFolder:
         if last:
             base, table = submission.path, submission.table
             paths += [base + ending for ending in (".claim", ".notes", ".ranks")] + _shared_files(submission)
-            paths += [] if submission.keeps_records else [base]
+            paths += [] if submission.keeps_records else [base, f"{base}.ends"]
             paths += [] if table.live else [f"{table.job_folder}/{_CHANGE_LOG}"]
         with contextlib.suppress(DrmCommunicationException):  # they then go with the session
-            self._host.remove(paths)
+            self._host.remove([*self._files_of_runs(jobs if submission.intent.resubmittable else ()), *paths])
+
+    def _files_of_runs(self, jobs: Sequence[JobEntry]) -> Iterator[str]:
+        for job, data in zip(
+            jobs, self._host.read([f"{job.path}.rec" for job in jobs]) if jobs else (), strict=True
+        ):
+            for number in range(2, max(parse_run(data).number, job.native.run_number) + 2):
+                yield from (
+                    run_claim_path(job, number),
+                    run_notes_path(job, number),
+                    messages_path(job, number),
+                )
+                yield from (f"{job.path}{ending}.attempt{number - 1}" for ending in (".out", ".err"))
 
     def _remove(self, paths: Sequence[str]) -> None:
         with contextlib.suppress(OutOfResourceException, DrmCommunicationException):

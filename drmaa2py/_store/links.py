@@ -4,7 +4,7 @@ A fetch follows only those that were there at submission, since a later one may 
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from drmaa2py._jobs import places
@@ -14,7 +14,7 @@ from drmaa2py._site.host import SiteHost
 
 
 def at_submission(
-    host: SiteHost, templates: Iterable[JobTemplate], indices: range | None = None
+    host: SiteHost, templates: Iterable[JobTemplate], indices: Sequence[int] | None = None
 ) -> dict[str, str] | None:
     """Where each link leads now. None if nothing will be fetched."""
     if not host.is_remote:

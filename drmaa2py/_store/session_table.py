@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from drmaa2py import _files
-from drmaa2py._jobs.events import Finished
+from drmaa2py._jobs import dependencies
+from drmaa2py._jobs.events import CancelRequested, Finished
 from drmaa2py._jobs.info import summary
 from drmaa2py._jobs.rows import JobEntry, Submission
-from drmaa2py._jobs.status import Outcome
+from drmaa2py._jobs.status import JobStatus, Outcome
 from drmaa2py._jobs.table import Change, JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import InvalidSessionException, OutOfResourceException
@@ -20,6 +21,13 @@ from drmaa2py._store import entries, writers
 from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.journal import Entry, Journal, encode
 from drmaa2py._store.sessions import StoredSession
+
+_LOST = Outcome(JobState.UNDETERMINED, TerminationReason.LOST)
+
+
+def _link_text(outcome: Outcome) -> str:
+    status = "" if outcome.exit_status is None else outcome.exit_status
+    return f"{outcome.state.name},{outcome.reason.name},{status},{outcome.signal or ''}"
 
 
 class SessionTable(JobTable):
@@ -64,6 +72,9 @@ class SessionTable(JobTable):
 
     def store(self, changes: Sequence[Change]) -> None:
         self.write([entry for jobs, event in changes for entry in entries.of_event(jobs, event)])
+        for jobs, event in changes:
+            if isinstance(event, CancelRequested):
+                JobFolder(self.scheduler).note_ends(jobs, "cancelled" if event.cancel.reason else "-")
 
     def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
         jobs = [job for job in jobs if not job.status.finished]
@@ -71,18 +82,47 @@ class SessionTable(JobTable):
             if submission.complete and submission.unfinished == count:
                 JobFolder(self.scheduler).remove_environment(submission)
         agreed = [(job, self._agree_on(job, outcome)) for job in jobs]
-        events = {job: Finished(first.state, summary(job, first)) for job, first in agreed}
+        self._store_outcomes({job: Finished(first.state, summary(job, first)) for job, first in agreed})
+
+    def overrule(self, job: JobEntry, outcome: Outcome, evidence: JobStatus) -> None:
+        """Give an UNDETERMINED job the outcome that has come to light, unless it has been settled."""
+        if (first := self._agree_on(job, outcome)).state is not JobState.UNDETERMINED:
+            self._store_outcomes({job: Finished(first.state, summary(job, first, evidence))})
+
+    def settle(self, jobs: Sequence[JobEntry]) -> None:
+        """Let those that are UNDETERMINED stay so, whatever turns up."""
+        for job in jobs:
+            if job.status.state is JobState.UNDETERMINED:
+                self.overrule(job, self._agree_on(job, _LOST, settle=True), job.status)
+
+    def is_settled(self, job: JobEntry) -> bool:
+        with _files.storing(link := self.outcome_link(job.stem), "read"):
+            return _files.read_claim(link) == _link_text(_LOST)
+
+    def _store_outcomes(self, events: dict[JobEntry, Finished]) -> None:
+        """Dependants' scripts hear of them first, since this process may end as soon as a wait returns."""
+        for state in {event.state for event in events.values()}:
+            JobFolder(self.scheduler).note_ends(
+                (job for job in events if events[job].state is state), state.name
+            )
         self._append([entries.finished(job, event) for job, event in events.items()])
         self.apply(([job], event) for job, event in events.items())
 
-    def _agree_on(self, job: JobEntry, outcome: Outcome) -> Outcome:
-        """Of all processes that decide a job's outcome, the first one's holds for all."""
+    def _agree_on(self, job: JobEntry, outcome: Outcome, *, settle: bool = False) -> Outcome:
+        """Of all processes that decide a job's outcome, the first one's holds for all.
+
+        UNDETERMINED counts as a decision only once something rests on it.
+        """
         if self.destroyed:
             return outcome
-        status = "" if outcome.exit_status is None else outcome.exit_status
-        mine = f"{outcome.state.name},{outcome.reason.name},{status},{outcome.signal or ''}"
+        mine, link = _link_text(outcome), self.outcome_link(job.stem)
+        is_open = outcome.state is JobState.UNDETERMINED and not (settle or dependencies.is_awaited(job))
         try:
-            first = _files.claim_like(self.outcome_link(job.stem), mine, self.outcome_link(mine))
+            first = (
+                _files.read_claim(link) or mine
+                if is_open
+                else _files.claim_like(link, mine, self.outcome_link(mine))
+            )
         except OSError as error:
             self.warn_once(error)
             return outcome

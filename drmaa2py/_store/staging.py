@@ -104,7 +104,7 @@ class Results(NamedTuple):
 
 
 def results_of(job: JobEntry) -> Results:
-    return Results(job.path, job.template, job.job_id, job.index or 0)
+    return Results(job.path, job.template, job.job_id, job.index or 0, job.submission.intent.links)
 
 
 def with_results(host: Host, results: Results, decided: Outcome, *, patient: bool) -> Outcome | None:

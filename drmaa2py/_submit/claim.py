@@ -5,6 +5,7 @@ clears up after a crash all try to make it, and the first wins. A job that it do
 command. So it is always safe to submit again, and always possible to give up for good.
 """
 
+import contextlib
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,8 @@ import attrs
 
 from drmaa2py._backoff import attempts
 from drmaa2py._jobs.ownership import CERTAIN_SECONDS
-from drmaa2py._jobs.rows import NativeJob, Submission
+from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
+from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.errors import (
     DrmCommunicationException,
     OutcomeUnknown,
@@ -24,13 +26,13 @@ from drmaa2py._poll import commands, notices
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import entries
-from drmaa2py._store.job_folder import claim_path
+from drmaa2py._store.job_folder import JobFolder, claim_path, run_claim_path
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Claim, Handle, Request
 
 log = logging.getLogger("drmaa2py")
 
-_VOID = "void"
+VOID = "void"
 _ATTEMPTS = 3
 
 
@@ -45,31 +47,86 @@ def naming(count: int, jobs: Sequence[Handle]) -> str | None:
 
 def giving_up(submission: Submission, first: int) -> str | None:
     """What a claim for no job says. A submission that waited for room stays open, for a rerun to go on with."""
-    return None if submission.intent.wait_for_room and first else _VOID
+    return None if submission.intent.wait_for_room and first else VOID
 
 
 def submit_native_job(
     table: SessionTable, submission: Submission, first: int, request: Request, files: Mapping[str, bytes]
 ) -> NativeJob:
     """Write the files, and submit the native job that starts with task number `first`."""
-    scheduler, count = table.scheduler, len(request.indices) if request.indices else 1
+    count = len(request.indices) if request.indices else 1
     claim = Claim(claim_path(submission, first), f"{count}:", files)
-    began = scheduler.host.now()
-    handles = _submit(scheduler, request, claim, giving_up(submission, first))
-    between = (began, scheduler.host.now())
+    owner, handles, between = _submit_and_claim(table, request, claim, giving_up(submission, first))
+    if (native := store_owner(table, submission, first, owner, handles, between)) is None:
+        raise Overtaken("the submission took so long that another process gave it up; nothing was submitted")
+    _follow(native, held=request.hold)
+    return native
+
+
+def submit_run(job: JobEntry, number: int, request: Request, *, awaits_prerequisites: bool) -> None:
+    """Submit the native job of a further run. If it fails the claim stays open, since anyone may try again."""
+    claim = Claim(run_claim_path(job, number), "1:", {})
+    owner, handles, between = _submit_and_claim(job.table, request, claim, None)
+    if owner and owner not in (VOID, naming(1, [job.native.handle])):
+        store_run(job, number, owner, handles, between, awaits_prerequisites=awaits_prerequisites)
+        _follow(job.native, held=False)
+    duplicates = [each for each in handles if each.job_id != job.native.handle.job_id]
+    commands.discard(job.table.scheduler, duplicates)
+
+
+def void_run(job: JobEntry, number: int) -> bool:
+    """Let there be no such run. False if a native job has the claim already."""
+    return JobFolder(job.table.scheduler).claim_run(job, number, VOID) == VOID
+
+
+def store_run(
+    job: JobEntry,
+    number: int,
+    owner: str,
+    found: Sequence[Handle] = (),
+    between: tuple[float, float] | None = None,
+    *,
+    awaits_prerequisites: bool = True,
+) -> None:
+    table = job.table
+    assert isinstance(table, SessionTable)
+    job_id = owner.partition(":")[2]
+    handle = next((each for each in found if each.job_id == job_id), None)
+    entry = entries.further_run(
+        job,
+        number,
+        handle or Handle(job_id),
+        between if handle else None,
+        awaits_prerequisites=awaits_prerequisites,
+    )
+    with contextlib.suppress(OutOfResourceException):
+        table.session.raise_format()
+    table.write([entry])
+    if not handle:
+        table.mark_stale()
+
+
+def _submit_and_claim(
+    table: JobTable, request: Request, claim: Claim, give_up_as: str | None
+) -> tuple[str | None, list[Handle], tuple[float, float]]:
+    """What the claim says, the jobs that came of the request, and between which times they did."""
+    host, count = table.scheduler.host, len(request.indices) if request.indices else 1
+    began = host.now()
+    handles = _submit(table.scheduler, request, claim, give_up_as)
+    between = (began, host.now())
     try:
-        owner = claim.owner or scheduler.host.claim(claim.path, naming(count, handles))
+        return claim.owner or host.claim(claim.path, naming(count, handles)), handles, between
     except (OutOfResourceException, DrmCommunicationException) as error:
         if not handles:
             raise
         table.warn_once(error)  # the job exists, and will make the claim itself if it can
-        owner = naming(count, handles)
-    if (native := store_owner(table, submission, first, owner, handles, between)) is None:
-        raise Overtaken("the submission took so long that another process gave it up; nothing was submitted")
-    table.identify(native, native.identity._replace(certain_until=time.monotonic() + CERTAIN_SECONDS))
+        return naming(count, handles), handles, between
+
+
+def _follow(native: NativeJob, *, held: bool) -> None:
+    native.table.identify(native, native.identity._replace(certain_until=time.monotonic() + CERTAIN_SECONDS))
     notices.warn_of_notice(native)
-    poller_for(scheduler).submitted(native, held=request.hold)
-    return native
+    poller_for(native.table.scheduler).submitted(native, held=held)
 
 
 def store_owner(
@@ -82,7 +139,7 @@ def store_owner(
 ) -> NativeJob | None:
     """Add the job that the claim names to the session, and remove its duplicates from the queue."""
     job = None
-    if owner is not None and owner != _VOID:
+    if owner is not None and owner != VOID:
         count, _, job_id = owner.partition(":")
         handle = next((each for each in found if each.job_id == job_id), None) or Handle(job_id)
         table.write([entries.accepted(submission, first, int(count), handle, between)])

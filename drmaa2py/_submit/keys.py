@@ -4,17 +4,15 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import attrs
-
 from drmaa2py._backoff import pauses
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import JobState
-from drmaa2py._model.errors import InvalidArgumentException, InvalidSessionException
+from drmaa2py._model.errors import InvalidSessionException
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._poll import wait
+from drmaa2py._poll import late_evidence, wait
 from drmaa2py._store import keys
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import recover, submit
+from drmaa2py._submit import recover, same_work, submit
 from drmaa2py._submit.claim import Overtaken
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.validate import Plan, Planner
@@ -43,13 +41,15 @@ class Found(NamedTuple):
     def jobs(self) -> list[JobEntry]:
         submission = self.submission
         return (
-            submission.jobs() if submission.intent.indices else list(filter(None, [submission.job(self.n)]))
+            submission.members()
+            if submission.intent.indices
+            else list(filter(None, [submission.job(self.n)]))
         )
 
     def is_reaped(self) -> bool:
-        if self.submission.intent.indices:
+        if self.submission.intent.indices and not self.submission.intent.continues:
             return self.submission.reaped == self.submission.intent.count
-        return any(job.status.reaped for job in self.jobs())
+        return all(job.status.reaped for job in self.jobs())
 
     def has_failed(self) -> bool:
         """An array has failed once all of it has ended, and not all DONE."""
@@ -94,11 +94,13 @@ def _look_up_all(table: SessionTable, call: Call) -> tuple[dict[int, Found], dic
     """The jobs that keys have, by position in the call; and the keys that pass to new jobs."""
     looked_up = {at: (key, *look_up(table, key)) for at, key in enumerate(call.keys) if key is not None}
     if call.retry_failed:
-        wait.for_current_states([job for _, found, _ in looked_up.values() if found for job in found.jobs()])
+        held = [found for _, found, _ in looked_up.values() if found]
+        wait.for_current_states([job for found in held for job in found.jobs()])
+        late_evidence.settle(job for found in held if found.has_failed() for job in found.jobs())
     kept, free_keys = {}, {}
     for at, (key, found, holder) in looked_up.items():
         if found and not (call.retry_failed and found.has_failed()):
-            _check_same(found, call.templates[at], call.indices, key)
+            same_work.check(key, found.jobs(), call.templates[at], call.indices)
             kept[at] = found
         else:
             free_keys[key] = holder
@@ -138,14 +140,3 @@ def _is_settled(table: SessionTable, submission: Submission) -> bool:
 
 def _unless_reaped(found: Found) -> Found | None:
     return None if found.is_reaped() else found
-
-
-def _check_same(found: Found, template: JobTemplate, indices: Sequence[int] | None, key: str) -> None:
-    stored, names = found.submission.template(found.n, as_given=True), attrs.fields_dict(JobTemplate)
-    differing = [] if stored == template else [x for x in names if getattr(stored, x) != getattr(template, x)]
-    if found.submission.indices != indices:
-        differing.append("its indices")
-    if differing:
-        raise InvalidArgumentException(
-            f"key: {key!r} belongs to a job that differs in {', '.join(differing)}"
-        )

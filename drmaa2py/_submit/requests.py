@@ -4,20 +4,20 @@ import os
 import time
 from collections.abc import Sequence
 
-from attrs import define
+from attrs import define, evolve
 
 from drmaa2py._forks import cached
 from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.dependencies import Prerequisites
 from drmaa2py._jobs.ids import default_name, reduced_name
-from drmaa2py._jobs.rows import Intent, NativeJob, Submission
+from drmaa2py._jobs.rows import Intent, JobEntry, NativeJob, Submission, tag_of_run
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.templates import JobTemplate, time_limit
 from drmaa2py._script import generate, launching, messages
 from drmaa2py._script.dependencies import check_prerequisites
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import writers
-from drmaa2py._store.job_folder import claim_path
+from drmaa2py._store import links, writers
+from drmaa2py._store.job_folder import claim_path, messages_path, run_notes_path
 from drmaa2py._store.journal import new_token
 from drmaa2py._submit.validate import Plan, inherited_environment
 from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits
@@ -36,6 +36,9 @@ class Order:
     indices: Sequence[int] | None = None
     max_parallel: int | None = None
     wait_for_room: bool = False
+    replaces: Sequence[JobEntry] = ()
+    """For each task, the failed one whose place it takes. They are of one submission's directory."""
+    continues: Submission | None = None
 
 
 def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> Intent:
@@ -45,6 +48,7 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
     size = min(count, traits.max_array_size, traits.max_array_index or count)
     if limit and not traits.throttles_arrays:
         size = min(size, limit)
+    earlier = order.replaces[0].submission.intent if order.replaces else None
     return Intent(
         token=new_token(),
         at=time.time(),
@@ -53,8 +57,10 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
         count=count,
         templates=[plan.given for plan in plans],
         site_fields=[plan.site_fields for plan in plans] if any(plan.site_fields for plan in plans) else None,
-        directory=scheduler.host.directory(),
-        home=scheduler.host.home_of_jobs(),
+        directory=earlier.directory if earlier else scheduler.host.directory(),
+        home=earlier.home if earlier else scheduler.host.home_of_jobs(),
+        replaces=[f"{job.submission.intent.token}.{job.n}" for job in order.replaces] or None,
+        continues=order.continues.intent.token if order.continues else "",
         indices=[indices[0], indices.step if isinstance(indices, range) else 1] if indices else None,
         index_list=list(indices) if isinstance(indices, tuple) else None,
         keys=list(order.keys) if order.keys and any(key is not None for key in order.keys) else None,
@@ -64,6 +70,7 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
         hold_until_complete=not (order.wait_for_room or (alone and size == count))
         and {"submit_as_hold", "release"} <= scheduler.features,
         wait_for_room=order.wait_for_room,
+        links=links.at_submission(scheduler.host, (plan.template for plan in plans), indices),
         has_record=not (count == 1 and not indices and _is_plain(plans[0].template, traits)),
     )
 
@@ -80,9 +87,9 @@ def _is_plain(template: JobTemplate, traits: Traits) -> bool:
         return False
     if template.container or template.stage_in_files or template.stage_out_files:
         return False
-    if template.warning_time or launching.is_parallel(template):
+    if template.warning_time or template.retry or launching.is_parallel(template):
         return False
-    if template.setup or template.machine_os or template.machine_arch:
+    if template.script is not None or template.setup or template.machine_os or template.machine_arch:
         return False
     if (template.resource_limits or {}).keys() - {WALLCLOCK_TIME}:
         return False
@@ -107,9 +114,17 @@ def scheduler_directory(scheduler: Scheduler, template: JobTemplate, caller: str
 class Requests:
     """Makes the files and the requests of one submission."""
 
-    def __init__(self, scheduler: Scheduler, submission: Submission, prerequisites: Prerequisites) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        submission: Submission,
+        prerequisites: Prerequisites,
+        environment: dict[str, str] | None = None,
+    ) -> None:
         self.scheduler, self.submission, self.prerequisites = scheduler, submission, prerequisites
-        self._environment = inherited_environment(scheduler, submission.template())
+        self._environment = (
+            inherited_environment(scheduler, submission.template()) if environment is None else environment
+        )
         self.checked_by_script = prerequisites.for_script(scheduler.traits.dependencies)
 
     @cached
@@ -121,7 +136,8 @@ class Requests:
         if not self.submission.intent.has_record:
             return {}
         traits = self.scheduler.traits
-        environment = {} if traits.carries_environment else self._environment
+        is_needed = self.submission.intent.resubmittable or not traits.carries_environment
+        environment = self._environment if is_needed else {}
         check, remote = check_prerequisites(*self.checked_by_script), self.scheduler.host.is_remote
         umask = self.scheduler.host.umask()
         return generate.script_files(self.submission, traits, environment, check, remote=remote, umask=umask)
@@ -160,6 +176,19 @@ class Requests:
             direct=direct,
         )
 
+    def further_run(self, job: JobEntry, number: int, template: JobTemplate) -> Request:
+        """A plain native job for one task. `template` has the resources that it is to get."""
+        return evolve(
+            self.request(job.n, 1),
+            template=template,
+            script=generate.stub(self.submission, job.n, 1, self.scheduler.shell, number, job.job_id),
+            tag=tag_of_run(self.submission.intent.token, job.n, number),
+            notes=run_notes_path(job, number),
+            messages=messages_path(job, number),
+            hold=False,
+            time_limit=time_limit(template),
+        )
+
     def _direct(self, template: JobTemplate) -> Direct:
         submission = self.submission
         where = places.fill(
@@ -176,6 +205,9 @@ class Requests:
             stdout=where.output,
             stderr=where.error,
             claim=claim_path(submission, 0),
+            sizes=f"{submission.path}.rec"
+            if {template.output_path, template.error_path} - {None, os.devnull}
+            else None,
         )
 
 

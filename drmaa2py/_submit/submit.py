@@ -19,7 +19,7 @@ from drmaa2py._model.errors import (
     suggest,
 )
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._poll import commands, external, wait
+from drmaa2py._poll import commands, external, late_evidence, wait
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import clusters, entries
@@ -44,7 +44,7 @@ class Rendering(NamedTuple):
 def render(table: SessionTable, order: Order) -> Rendering:
     requests = _prepare(table, order, 0, alone=True)
     requests.submission.intent.has_record = True
-    request = requests.request(0, 1)
+    request = requests.request(0, requests.submission.intent.native_size)
     script = request.script + "\n" + next(iter(requests.files().values()))
     return Rendering(table.scheduler.backend.command(request), script)
 
@@ -83,7 +83,10 @@ def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -
         table, intend(table.scheduler, order, serial=table.next_serial + position, alone=alone)
     )
     draft.remember([plan.template for plan in order.plans])
-    return Requests(table.scheduler, draft, prerequisites)
+    requests = Requests(table.scheduler, draft, prerequisites)
+    draft.intent.resubmittable = bool(draft.template().retry or any(requests.checked_by_script))
+    draft.intent.after_retry = prerequisites.may_be_retried()
+    return requests
 
 
 def _prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
@@ -104,7 +107,17 @@ def _prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
     )
     # A scheduler that has forgotten a prerequisite takes it for a success, or refuses the job.
     wait.for_current_states(found.unfinished())
+    late_evidence.settle(found.deciding())
     for job in found.unfinished():
+        if (
+            job.table is not table
+            and not job.is_external
+            and job.template.retry
+            and not table.scheduler.traits.retries
+        ):
+            raise InvalidArgumentException(
+                f"cannot wait for the job {job.job_id}, which has retry and is in another session; use one session"
+            )
         if doubt := job.native.identity.doubt:
             raise InvalidStateException(f"cannot wait for the job {job.job_id}: {doubt}")
     return found

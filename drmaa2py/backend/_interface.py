@@ -53,6 +53,8 @@ class Traits:
     """The unit of its time limits, in seconds. The script enforces a limit that is no multiple of it."""
     retries: bool = False
     """It runs a job again as `template.retry` asks, and reports it as REQUEUED meanwhile."""
+    requeues_with_more: bool = False
+    """Its jobs can arrange every retry from inside, also one with more memory or time, so none needs a caller."""
     enforces_deadline: bool = False
     """It ends a job at `deadline_time` in any state, and reports DEADLINE."""
     carries_environment: bool = False
@@ -128,12 +130,16 @@ class Backend(ABC):
     """The `INTERFACE_VERSION` that it was written for."""
     options: ClassVar[frozenset[str]] = frozenset()
     """The site options that it understands."""
+    programs: ClassVar[frozenset[str]] = frozenset()
+    """The commands that it runs, which a configuration may replace. If it names none, any name is taken."""
     is_fallback: ClassVar[bool] = False
     """It is the default where no scheduler is detected."""
     sends_claim: ClassVar[bool] = False
     """Its `submit` passes `Request.claim` to `Host.submit`. Otherwise the core writes the job's files beforehand."""
     cluster_variables: ClassVar[tuple[str, ...]] = ()
     """The variables that choose the cluster. An open session keeps their values, whatever the caller sets later."""
+    directives: ClassVar[str] = ""
+    """Where the `Dialect` of its scheduler's job scripts is, as `module:name`. It is imported only to read one."""
 
     def __init__(self, site: Site) -> None:
         self.site = site

@@ -68,6 +68,11 @@ class Direct:
     stdout: str
     stderr: str
     claim: str
+    sizes: str | None = None
+    """A file to which it appends `# streams OUT ERR` before the command and `# wrote OUT ERR` after it.
+
+    Those are the sizes of the streams, or `-` for one that is no file.
+    """
 
 
 @frozen(kw_only=True)

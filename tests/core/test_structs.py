@@ -135,6 +135,7 @@ def test_additions_are_listed():
     assert drmaa2.job_info_impl_spec == [
         *("termination_reason", "warned", "max_memory", "expected_start_time"),
         *("array_index", "output_path", "error_path"),
+        *("attempt", "native_id", "granted_memory", "granted_time"),
     ]
     # The standard's own fields, as counted in its tables.
     for struct, standard, extras in [

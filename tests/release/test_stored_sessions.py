@@ -190,7 +190,7 @@ def snapshot(folder):
 @for_archives("local")
 def test_a_newer_format_is_refused_and_left_untouched(expected, state):
     for path in state.glob("journals/*/session.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2, "generated": True}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99, "generated": True}))
     for path in state.glob("journals/*/**/*"):
         os.utime(path, (0, 0), follow_symlinks=False)  # long enough ago for pruning
     shutil.rmtree(state / "swept")
@@ -201,7 +201,7 @@ def test_a_newer_format_is_refused_and_left_untouched(expected, state):
         lambda name: drmaa2.create_job_session(name, exist_ok=True),
     ):
         with pytest.raises(
-            InvalidSessionException, match=r"has format 2, .* reads up to 1; upgrade drmaa2py"
+            InvalidSessionException, match=r"has format 99, .* reads up to 2; upgrade drmaa2py"
         ):
             call("jobs")
     drmaa2.create_job_session("new", expected["contact"]).close()

@@ -1,0 +1,59 @@
+"""Whether a job that has left the queue gets a further run in place of an outcome. Pure functions.
+
+It does for a retry, and if its script left because of prerequisites that turn out not to rule it out.
+"""
+
+from drmaa2py._jobs import retries
+from drmaa2py._jobs.context import Context
+from drmaa2py._jobs.events import Resubmit
+from drmaa2py._jobs.status import JobStatus, Outcome
+from drmaa2py._model.enums import JobState
+from drmaa2py._model.enums import TerminationReason as Reason
+from drmaa2py._model.retry import Retry
+
+
+def begun_elsewhere(status: JobStatus, context: Context) -> Resubmit | None:
+    """The record is of a native job that this process does not know yet."""
+    run = status.last_run
+    is_unknown = run.number > status.run_number and run.native_id != context.native_id
+    return Resubmit(status.run_number + 1, None) if is_unknown else None
+
+
+def due(status: JobStatus, decided: Outcome, context: Context) -> Resubmit | None:
+    if not context.is_resubmittable or status.last_refusal is not None:
+        return None
+    number = max(status.run_number, status.last_run.number) + 1
+    if decided.reason is Reason.DEPENDENCY:
+        return Resubmit(number, decided) if _may_yet_run(status, context) else None
+    retry = context.template.retry
+    if retry and not context.scheduler.traits.retries and _is_retried(status, decided, retry):
+        return Resubmit(number, decided)
+    return None
+
+
+def _may_yet_run(status: JobStatus, context: Context) -> bool:
+    if context.failed_dependency or status.cancel or not context.awaited_prerequisites:
+        return False
+    return status.current_run.undecided or context.knows_all_prerequisites
+
+
+def _is_retried(status: JobStatus, decided: Outcome, retry: Retry) -> bool:
+    """A native job that failed before its script began uses an attempt too, so that there is an end."""
+    record = status.record
+    unbegun = max(status.run_number - (status.last_run.number if record else 0), 0)
+    if (record.attempt if record else 0) + unbegun >= retry.attempts:
+        return False
+    if decided.state is JobState.FAILED and (attempt := status.ended_attempt) and attempt.next:
+        return decided.reason is not Reason.CANCELLED
+    return retries.is_retried(retry, decided)
+
+
+def in_the_end(status: JobStatus, decided: Outcome) -> Outcome:
+    """The outcome of a job that gets no further run."""
+    if status.last_refusal is None:
+        return decided
+    if status.cancel and status.cancel.reason:
+        return Outcome(JobState.FAILED, status.cancel.reason, annotation=status.cancel.annotation)
+    return decided._replace(
+        annotation="; ".join(filter(None, (decided.annotation, status.last_refusal))) or None
+    )

@@ -1,0 +1,170 @@
+"""Giving one task a further run, exactly once: a retry, or another start for a dependant that left too early.
+
+Each run has a claim, as a first submission has. Any process, and on some schedulers a job, may be first to it.
+"""
+
+import contextlib
+import time
+
+from drmaa2py._jobs import dependencies, retries
+from drmaa2py._jobs.events import Resubmit, RunClaimed, RunRefused
+from drmaa2py._jobs.record import NextAttempt
+from drmaa2py._jobs.retries import Resources
+from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.status import Outcome, Phase
+from drmaa2py._jobs.table import Change
+from drmaa2py._model.enums import TerminationReason as Reason
+from drmaa2py._model.errors import (
+    DeniedByDrmsException,
+    Drmaa2Exception,
+    InvalidArgumentException,
+    UnsupportedAttributeException,
+)
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll.poller import poller_for
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store.session_table import SessionTable
+from drmaa2py._submit import claim
+from drmaa2py._submit.requests import Requests
+from drmaa2py.backend import Monitoring, QueueInfo, suitable_machines
+
+_CATCH_UP_SECONDS = 30
+
+
+class _Refused(Exception):
+    """The job can have no further run."""
+
+
+def catch_up(table: SessionTable) -> None:
+    """For a process's first submission to a session: it may be gone before its poller has submitted what is due."""
+    poller, until = poller_for(table.scheduler), time.monotonic() + _CATCH_UP_SECONDS
+    if not poller.allow_submitting(table):
+        return
+    jobs, runs = [job for job in table.live_jobs() if job.submission.intent.resubmittable], -1
+    with contextlib.suppress(Drmaa2Exception):
+        while jobs and runs < (runs := sum(job.status.run_number for job in jobs)):
+            poller.update(jobs, max_age=0, patience=until - time.monotonic())
+            if not any(job.status.phase is Phase.LEFT_QUEUE for job in jobs):
+                break  # otherwise dependants may have waited for their prerequisites to go first
+
+
+def resubmit(job: JobEntry, effect: Resubmit) -> list[Change]:
+    """Carry out that effect. If nothing comes of it, a later poll leads here again."""
+    if job.status.phase is not Phase.RESUBMITTING:
+        return []
+    number, owner = _first_claim_of_another(job, effect.number)
+    if owner == claim.naming(1, [job.native.handle]):
+        return [([job], RunClaimed(number))]
+    if owner == claim.VOID:
+        return [([job], RunRefused(""))]
+    try:
+        if owner:
+            claim.store_run(job, number, owner)
+        elif effect.failure:
+            _submit(job, number, effect.failure)
+    except _Refused as refusal:
+        return [([job], RunRefused(str(refusal)))] if claim.void_run(job, number) else []
+    return []
+
+
+def _first_claim_of_another(job: JobEntry, number: int) -> tuple[int, str | None]:
+    """From that run on, skipping those which the job's present native job has begun."""
+    folder, own = JobFolder(job.table.scheduler), claim.naming(1, [job.native.handle])
+    while (owner := folder.claim_run(job, number, None)) == own and number < job.status.last_run.number:
+        number += 1
+    return number, owner
+
+
+def _submit(job: JobEntry, number: int, failure: Outcome) -> None:
+    scheduler, table = job.table.scheduler, job.table
+    if job.status.cancel:
+        raise _Refused
+    template = job.template if failure.reason is Reason.DEPENDENCY else _next_template(job, failure)
+    prerequisites = dependencies.within(table, template)
+    waiting = prerequisites.unfinished()
+    if not (table.may_submit and _has_turn(job)) or any(_is_between_runs(each) for each in waiting):
+        return
+    folder = JobFolder(scheduler)
+    folder.note_outcomes([each for each in prerequisites.deciding() if each.status.finished])
+    if (environment := folder.read_environment(job.submission)) is None:
+        raise _Refused("it was not submitted again, since the variables that it inherited are gone")
+    request = Requests(scheduler, job.submission, prerequisites, environment).further_run(
+        job, number, template
+    )
+    try:
+        claim.submit_run(job, number, request, awaits_prerequisites=bool(waiting))
+    except (InvalidArgumentException, DeniedByDrmsException, UnsupportedAttributeException) as error:
+        raise _Refused(f"the site refused to take it again: {error}") from error
+
+
+def _is_between_runs(job: JobEntry) -> bool:
+    return job.status.phase not in (Phase.ACTIVE, Phase.EXITING)
+
+
+def _has_turn(job: JobEntry) -> bool:
+    """A scheduler's throttle does not reach from an array to the further runs of its tasks."""
+    submission = job.submission
+    if not (limit := submission.intent.max_parallel):
+        return True
+    natives = (each for each in (*submission.native_jobs, *submission.further_runs) if each.unfinished)
+    return sum(each.status.is_queued for native in natives for each in native.unfinished_jobs()) < limit
+
+
+def _next_template(job: JobEntry, failure: Outcome) -> JobTemplate:
+    """The record keeps the decision, since the scheduler may forget why the job failed before anyone submits it."""
+    record, attempt = job.status.record, job.status.ended_attempt
+    if not (decided := attempt and attempt.next):
+        decided = _decide(job, failure)
+        if attempt:
+            JobFolder(job.table.scheduler).note_in_record(job, decided.line())
+    latest = (record.next if record and not attempt else None) or decided
+    memory = decided.memory or latest.memory or (record.memory if record else None)
+    seconds = decided.seconds or latest.seconds or (record.seconds if record else None)
+    template = retries.with_resources(job.template, Resources(memory, seconds))
+    return _avoiding_machine(job, template) if decided.reason is Reason.NODE_FAILURE else template
+
+
+def _decide(job: JobEntry, failure: Outcome) -> NextAttempt:
+    assert job.template.retry
+    had = retries.granted(job.template, job.status.record, job.status.report)
+    grows = failure.reason in (Reason.MEMORY_LIMIT, Reason.TIME_LIMIT)
+    most = _most(job.table.scheduler, job.template) if grows else Resources()
+    if decided := retries.next_attempt(job.template.retry, failure, had, most):
+        return decided
+    wanted = "memory" if failure.reason is Reason.MEMORY_LIMIT else "time"
+    raise _Refused(f"it was not retried, since it cannot be given more {wanted}")
+
+
+def _most(scheduler: Scheduler, template: JobTemplate) -> Resources:
+    """Of the queues that may take the job. Where a site does not tell, its answer to the request decides."""
+    queues: list[QueueInfo] = []
+    if isinstance(scheduler.backend, Monitoring):
+        with contextlib.suppress(DeniedByDrmsException):
+            queues = scheduler.backend.queues(None)
+    named = [each for each in queues if each.name in (template.queue_name or "").split(",")]
+    queues = named or [each for each in queues if each.is_default] or queues
+    memory = [each.max_memory or 0 for each in queues]
+    seconds = [
+        int(each.max_wallclock_time.total_seconds()) if each.max_wallclock_time else 0 for each in queues
+    ]
+    return Resources(*(max(amounts) if amounts and all(amounts) else None for amounts in (memory, seconds)))
+
+
+def _avoiding_machine(job: JobEntry, template: JobTemplate) -> JobTemplate:
+    """Without the machine that failed, if the scheduler finds the request still possible on the others."""
+    scheduler, status = job.table.scheduler, job.status
+    ran_on = status.report.machines if status.report else None
+    failed = ran_on[0].machine_name if ran_on else status.record.machine if status.record else None
+    if not (
+        failed and "excluded_machines" in scheduler.features and isinstance(scheduler.backend, Monitoring)
+    ):
+        return template
+    without_it = template.replace(excluded_machines=[*(template.excluded_machines or ()), failed])
+    with contextlib.suppress(DeniedByDrmsException, InvalidArgumentException):
+        machines = scheduler.backend.machines(None)
+        queues = next(({*(each.queues or ())} for each in machines if each.name == failed), None)
+        alike = [each for each in machines if each.available and {*(each.queues or ())} == queues]
+        if alike and suitable_machines(without_it, alike):
+            return without_it
+    return template
