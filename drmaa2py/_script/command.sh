@@ -28,24 +28,45 @@ _d2_find() {
     [ -e "$_d2_program" ] || _d2_fail "the command $1 does not exist"
     [ -f "$_d2_program" ] && [ -x "$_d2_program" ] || _d2_fail "the command $1 is not executable"
     _d2_line=
-    [ -z "${BASH_VERSION-}" ] || { IFS= read -r -d '' -n 256 _d2_line <"$_d2_program"; } 2>/dev/null || :
-    case $_d2_line in '#!/'*)
-        _d2_line=${_d2_line#??}
-        _d2_line=${_d2_line%%[ "	
-"]*}
-        [ -x "$_d2_line" ] || _d2_fail "the command $1 needs the interpreter $_d2_line, which is missing"
-        ;;
+    { IFS= read -r ${BASH_VERSION:+-n} ${BASH_VERSION:+256} _d2_line <"$_d2_program"; } 2>/dev/null || :
+    case $_d2_line in '#!/'*) _d2_check_interpreter "$1" ;; esac
+}
+
+# Perl and Ruby pass over a carriage return after an option.
+_d2_check_interpreter() {
+    case $_d2_line in
+        *perl*' -'* | *ruby*' -'*) ;;
+        *"$_d2_return") _d2_fail "the command $1 has Windows line ends (CR LF); convert it with dos2unix" ;;
     esac
+    _d2_line=${_d2_line#??}
+    _d2_line=${_d2_line%%[ "	"]*}
+    [ -x "$_d2_line" ] || _d2_fail "the command $1 needs the interpreter $_d2_line, which is missing"
 }
 
 _d2_limit() { ulimit "$2" "$3" "$4" 2>/dev/null || _d2_fail "cannot set the limit $1 on this machine"; }
 
 _d2_inherit() {
-    [ -n "$_d2_environment" ] || return 0
+    [ -n "$_d2_inherits" ] || return 0
     [ -r "$_d2_environment" ] || _d2_fail "cannot read the job's environment from $_d2_environment"
     _d2_own_tmpdir=${TMPDIR-}
     . "$_d2_environment"
     [ -z "${TMPDIR-}" ] || [ -d "$TMPDIR" ] || TMPDIR=${_d2_own_tmpdir:-/tmp} # only the caller's machine has it
+}
+
+# This task will not need the file of inherited variables again. The last one to say so removes it.
+# Tasks run in order, so the search for one that has not said so begins at the end.
+_d2_release_environment() {
+    [ "$_d2_total" = 1 ] || {
+        ! command -p grep -qx '# environment released' "$_d2_stem.rec" || return 0
+        _d2_note '# environment released' && _d2_base=$_d2_base LC_ALL=C command -p awk '
+            BEGIN {
+                for (n = ARGV[1] - 1; n >= 0; n--) {
+                    record = ENVIRON["_d2_base"] "/" int(n / ARGV[2]) "/" n ".rec"
+                    do { if ((getline <record) <= 0) exit 1 } while ($0 != "# environment released")
+                    close(record)
+                }
+            }' "$_d2_total" "$_d2_per_folder"
+    } && command -p rm -f "$_d2_environment"
 }
 
 _d2_enter_directory() {
@@ -62,13 +83,20 @@ _d2_restore_options() {
     done
 } 2>/dev/null
 
+_d2_make_log_folders() {
+    for _d2_log in "$_d2_output" "$_d2_error"; do
+        [ -d "${_d2_log%/*}/" ] || command -p mkdir -p "${_d2_log%/*}"
+    done
+}
+
 # It runs in a subshell, and ends by `exec` or `_d2_fail`: so a line is reached only if a redirection failed.
 _d2_launch() {
     _d2_check
     _d2_inherit
-    [ -z "$_d2_read_once" ] || command -p rm -f "$_d2_environment"
+    [ -z "$_d2_read_once" ] || _d2_release_environment
     _d2_task
     _d2_enter_directory
+    _d2_make_log_folders
     _d2_before
     {
         {

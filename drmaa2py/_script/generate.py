@@ -14,6 +14,9 @@ from drmaa2py._script.text import assignments, function
 from drmaa2py._shell import exports, fragment, quote
 from drmaa2py.backend import Traits, batches, runs
 
+_FIXED_PARTS = ("job", "processes", "signals", "command", "messages", "streams")
+_PATIENCE = 60
+
 
 def stub(submission: Submission, first: int, count: int, shell: str, run: int = 1, job_id: str = "") -> str:
     """What the scheduler runs. It starts in bash where there is one, as dash drops exported functions.
@@ -44,6 +47,7 @@ def script_files(
     """The files by path, the script itself first. `environment` is what the scheduler does not carry."""
     template, base = submission.template(), submission.path
     files = {f"{base}.sh": ""}
+    files |= command.files(submission)
     if environment:
         files[f"{base}.env"] = "".join(exports(environment))
     if len(submission.intent.templates) == 1:
@@ -51,12 +55,16 @@ def script_files(
     else:  # each task parses only the commands of its own folder
         task = '. "${_d2_stem%/*}/tasks.sh"\n_d2_choose'
         files |= _task_files(submission, remote)
-    timers = watchdog.timers(template, traits)
+    is_native = scheduler.has_native_limit(traits.shell, submission)
+    timers = watchdog.timers(template, traits, has_native_limit=is_native)
     settings = _settings(submission, traits, has_environment=bool(environment))
     settings["umask"] = "" if umask is None else f"{umask:04o}"
     functions = {
         "_d2_identify": scheduler.identify(traits.shell, template),
         "_d2_is_ending": [f"({traits.shell.is_ending})"],
+        "_d2_is_suspending": [f"({traits.shell.is_suspending})"],
+        "_d2_check_memory": scheduler.check_memory(traits.shell),
+        "_d2_prepare_streams": _prepare_streams(template),
         "_d2_scheduler_terms_steps": [f"({traits.shell.term_steps or ':'})"],
         "_d2_scheduler_variables": scheduler.variables(traits.shell, submission),
         "_d2_begin": [
@@ -64,13 +72,19 @@ def script_files(
             *(f"{line} || return" for line in [*launching.begin(template), *timers]),
         ],
         "_d2_check": [*dependency_check, *command.machine_checks(template)],
-        "_d2_task": [*command.standard_variables(submission), *launching.variables(template), task],
+        "_d2_task": [
+            'export DRMAA2PY_ATTEMPT="$_d2_attempt"',
+            *command.standard_variables(submission),
+            *launching.variables(template),
+            task,
+        ],
         "_d2_run": [launching.run(template)],
         "_d2_end": _end(template),
     }
     parts = [
-        *(fragment(__package__, name) for name in ("job", "processes", "signals", "command", "messages")),
-        watchdog.functions(template, traits) if timers else "",
+        *(fragment(__package__, name) for name in _FIXED_PARTS),
+        fragment(__package__, "memory") if traits.shell.cgroup else "",
+        watchdog.functions(template, traits, has_native_limit=is_native) if timers else "",
         launching.functions(template, traits.launcher),
         container.functions(template),
         copying.functions(template),
@@ -94,7 +108,7 @@ def _task_files(submission: Submission, remote: bool) -> dict[str, str]:
 
 def _settings(submission: Submission, traits: Traits, *, has_environment: bool) -> dict[str, object]:
     intent, template = submission.intent, submission.template()
-    alone = intent.count == 1 and not template.rerunnable and not launching.has_ranks(template)
+    reads_once = not (template.rerunnable or template.retry or launching.has_ranks(template))
     return {
         "token": intent.token,
         "folder": submission.table.job_folder,
@@ -104,7 +118,10 @@ def _settings(submission: Submission, traits: Traits, *, has_environment: bool) 
         "per_folder": TASKS_PER_FOLDER,
         "no_folder": NO_JOB_FOLDER,
         "environment": f"{submission.path}.env" if has_environment else "",
-        "read_once": "yes" if has_environment and alone else "",
+        "inherits": "yes" if has_environment and not traits.carries_environment else "",
+        "read_once": "yes" if has_environment and reads_once else "",
+        "patience": _PATIENCE,
+        "return": "\r",
         "rerunnable": "yes" if template.rerunnable else "",
         "tracking": traits.shell.tracking,
         "end_signals": " ".join(traits.end_signals),
@@ -113,6 +130,12 @@ def _settings(submission: Submission, traits: Traits, *, has_environment: bool) 
         "reserved": " ".join(map(str, (NO_JOB_FOLDER, *traits.reserved_exit_statuses))),
         **messages.settings(traits.shell),
     }
+
+
+def _prepare_streams(template: JobTemplate) -> Iterator[str]:
+    """What comes before their sizes are noted."""
+    if template.script is not None:
+        yield '[ "$_d2_attempt" != 1 ] || (_d2_task && _d2_empty_logs)'
 
 
 def _end(template: JobTemplate) -> Iterator[str]:

@@ -7,7 +7,25 @@ _d2_flags=$- _d2_posix=${POSIXLY_CORRECT+$(command -p env | command -p grep '^PO
 set +e +u +x +v +a +C
 [ -z "${BASH_VERSION-}" ] || set +o posix
 
-_d2_note() { printf '%s\n' "$*" >>"$_d2_stem.rec"; }
+_d2_unwritten=
+
+# A line that cannot be written now goes before the next one.
+_d2_note() {
+    _d2_unwritten="$_d2_unwritten$*
+"
+    _d2_flush
+}
+_d2_flush() { printf %s "$_d2_unwritten" >>"$_d2_stem.rec" && _d2_unwritten=; }
+
+# Repeats $@ for a while, since a job folder may be read-only or full for a moment.
+_d2_insist() {
+    _d2_tries=$_d2_patience _d2_before_wait=${_d2_caught-}
+    until "$@"; do
+        [ "$((_d2_tries -= 1))" -ge 0 ] && [ -d "$_d2_folder" ] && [ "${_d2_caught-}" = "$_d2_before_wait" ] || return
+        command -p sleep 1
+    done
+}
+
 _d2_clock() { _d2_now=${EPOCHREALTIME:-$(command -p date +%s)}; }
 
 # The change log only hints at which record to read, so an append that NFS loses costs nothing but time.
@@ -16,8 +34,21 @@ _d2_log_change() { printf '%s\n' "$_d2_token.$_d2_n" >>"$_d2_folder/bell"; }
 _d2_note_failure() { _d2_note "fail $1 $(printf %s "$2" | LC_ALL=C command -p tr '\n' '\036')"; }
 _d2_fail() {
     trap - EXIT
-    _d2_note_failure "${2:-START_FAILURE}" "$1"
+    _d2_note_failure "${2:-START_FAILURE}" "$1" || _d2_insist _d2_flush
     exit 1
+}
+
+# Sets $_d2_starts to the number of attempts in the record, and $_d2_result to how the last stands.
+_d2_read_attempts() {
+    _d2_starts=0 _d2_result=
+    [ -s "$_d2_stem.rec" ] || return 0
+    while IFS= read -r _d2_line; do
+        case $_d2_line in
+            'start '*) _d2_starts=$((_d2_starts + 1)) _d2_result=begun ;;
+            'fail '* | '# judged FAILED'*) _d2_result=failed ;;
+            'exit 0 - - '*) [ "$_d2_result" != begun ] || _d2_result=done ;;
+        esac
+    done <"$_d2_stem.rec"
 }
 
 # Whether the last attempt in a record is DONE.
@@ -72,30 +103,81 @@ _d2_run_job() {
     _d2_end
     case $_d2_signaled:$_d2_caught in :TERM | :INT) _d2_is_ending || _d2_caught=- ;; esac
     [ "$_d2_undone$_d2_status$_d2_caught" != yes0- ] || _d2_note_failure EXITED 'staging out was cut short'
+    [ "$_d2_caught" != - ] || _d2_check_memory
+}
+
+_d2_append_exit() {
+    {
+        printf %s "$_d2_unwritten$_d2_times" && { [ -n "$_d2_times" ] || times; } &&
+            printf '%s\n' "exit $_d2_status ${_d2_signal:--} $_d2_caught $_d2_now"
+    } >>"$_d2_stem.rec" && _d2_unwritten=
 }
 
 _d2_write_exit() {
     _d2_signal=
     [ "$_d2_status" -le 128 ] || _d2_signal=$(kill -l "$_d2_status")
     _d2_clock
-    {
-        if [ -n "$_d2_times" ]; then printf %s "$_d2_times"; else times; fi &&
-            printf '%s\n' "exit $_d2_status ${_d2_signal:--} $_d2_caught $_d2_now"
-    } >>"$_d2_stem.rec"
+    _d2_insist _d2_append_exit
     _d2_log_change
 }
 
 # A job that was told to end is no success, whatever its command made of that.
 _d2_exit() {
     [ "$_d2_caught" = - ] || [ "$_d2_status" -gt 128 ] || exit 143
-    [ "$_d2_status" != 0 ] || [ -z "$_d2_timers$_d2_undone" ] || _d2_succeeded "$_d2_stem.rec" || exit 1
+    _d2_read_attempts
+    [ "$_d2_status" != 0 ] || { [ "$_d2_result" != failed ] && [ -z "$_d2_undone" ]; } || exit 1
     case " $_d2_reserved " in *" $_d2_status "*) exit 1 ;; esac
     exit "$_d2_status"
 }
 
+# Sets $_d2_attempt, and $_d2_again to why the scheduler has started the job again if its command must not run.
+_d2_count_attempt() {
+    _d2_read_attempts
+    _d2_attempt=$((_d2_starts + 1)) _d2_again=
+    [ "$_d2_starts" != 0 ] || return 0
+    _d2_take_messages # those of the attempt before, which may have been killed
+    [ -z "$_d2_rerunnable" ] || return 0
+    [ "$_d2_result" != done ] || exit 0
+    _d2_why_restarted
+    _d2_again=$_d2_reason
+}
+
+_d2_why_restarted() {
+    _d2_reason=$(LC_ALL=C command -p awk '
+        /^start / { reason = "NODE_FAILURE"; told = 0 }
+        /^(exit|# caught) / && !told { reason = "PREEMPTED" }
+        /^fail (PREEMPTED|NODE_FAILURE) / && !told++ { reason = $2 }
+        END { print reason }' <"$_d2_stem.rec")
+}
+
+_d2_run_attempt() {
+    _d2_count_attempt
+    [ -n "$_d2_again" ] || { _d2_prepare_streams; _d2_note_sizes streams; }
+    _d2_trap_signals
+    _d2_clock
+    _d2_began=${_d2_now%[.,]*}
+    _d2_note "start $_d2_now ${_d2_step_machine:-$(command -p uname -n)}" || exit "$_d2_no_folder"
+    [ -z "$_d2_messages" ] || _d2_note "# messages $_d2_messages"
+    _d2_log_change
+    _d2_take_messages
+
+    if [ -n "$_d2_again" ]; then
+        _d2_note_failure $_d2_again 'the scheduler requeued the job after it had begun, and it is not rerunnable'
+    elif _d2_begin && [ "$_d2_caught" = - ]; then
+        _d2_run_job
+    fi
+    [ -z "$_d2_timers" ] || _d2_stop_timers
+    _d2_kill_leftovers
+    _d2_take_messages
+    _d2_note_sizes wrote
+    _d2_write_exit
+}
+
+_d2_may_run_again() { [ -n "$_d2_rerunnable" ] && [ "$_d2_caught" != - ]; }
+
 # Sets $_d2_n, this task's number, from its native index. The arguments are those of _d2_main.
 _d2_find_task() {
-    _d2_n=$1 _d2_first_task=$1 _d2_task_count=$2
+    _d2_n=$1
     for _d2_span in $3; do
         [ "$_d2_native" -gt "${_d2_span#*-}" ] || break
         _d2_n=$((_d2_n + ${_d2_span#*-} - ${_d2_span%-*} + 1))
@@ -114,28 +196,8 @@ _d2_main() {
     [ -n "${_d2_step_machine-}" ] || _d2_claim "$_d2_stem.claim" "$2:$_d2_part_id" # a step never starts twice
     _d2_stem_of "$_d2_n"
 
-    _d2_again=
-    if [ -s "$_d2_stem.rec" ] && [ -z "$_d2_rerunnable" ]; then
-        _d2_succeeded "$_d2_stem.rec" && exit 0
-        _d2_again=NODE_FAILURE
-        ! command -p grep -q -e '^exit ' -e '^# caught' "$_d2_stem.rec" || _d2_again=PREEMPTED
-    fi
-    _d2_trap_signals
-    _d2_clock
-    _d2_began=${_d2_now%[.,]*}
-    _d2_note "start $_d2_now ${_d2_step_machine:-$(command -p uname -n)}" || exit "$_d2_no_folder"
-    [ -z "$_d2_messages" ] || _d2_note "# messages $_d2_messages"
-    _d2_log_change
-    _d2_take_messages
-
-    if [ -n "$_d2_again" ]; then
-        _d2_note_failure $_d2_again 'the scheduler requeued the job after it had begun, and it is not rerunnable'
-    elif _d2_begin && [ "$_d2_caught" = - ]; then
-        _d2_run_job
-    fi
-    [ -z "$_d2_timers" ] || _d2_stop_timers
-    _d2_kill_leftovers
-    _d2_take_messages
-    _d2_write_exit
+    _d2_tag=d2p$_d2_token.$1.$2
+    _d2_run_attempt
+    _d2_may_run_again || [ ! -e "$_d2_environment" ] || _d2_release_environment
     _d2_exit
 }

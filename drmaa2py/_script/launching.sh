@@ -30,7 +30,8 @@ _d2_print_hosts() {
 _d2_with_rank() {
     _d2_number=$1
     shift
-    "$@" "${BASH:-/bin/sh}" "$_d2_base.sh" rank "$_d2_number" "$_d2_n" "$_d2_id" "$_d2_slots"
+    "$@" "${BASH:-/bin/sh}" "$_d2_base.sh" rank "$_d2_number" "$_d2_n" "$_d2_id" "$_d2_slots" \
+        "$_d2_attempt" "${_d2_attempt_memory:--}"
 }
 
 _d2_exec() {
@@ -125,7 +126,7 @@ _d2_launch_rank() {
 # The arguments are those of _d2_with_rank.
 _d2_rank_main() {
     _d2_initialize
-    _d2_n=$2 _d2_id=$3 _d2_slots=$4
+    _d2_n=$2 _d2_id=$3 _d2_slots=$4 _d2_attempt=$5 _d2_attempt_memory=${6#-}
     [ "$1" != mpi ] || _d2_tracking=group # mpirun ends a rank by its process group
     case $1 in
         scheduler) _d2_schedulers_rank ;;

@@ -33,7 +33,8 @@ def paths(submission: Submission) -> list[str]:
 
 
 def settings(words: ShellWords) -> dict[str, object]:
-    return {"memory_message": words.memory_message, "time_message": words.time_message}
+    names = ("memory_message", "time_message", "preemption_message", "node_message")
+    return {name: getattr(words, name) for name in names}
 
 
 def copy(host: Host, words: ShellWords, jobs: Sequence[Files]) -> None:

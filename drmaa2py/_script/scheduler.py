@@ -1,5 +1,6 @@
 """The generated lines in which the script speaks its scheduler's language, from the backend's `ShellWords`."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from drmaa2py._jobs.rows import Intent, Submission
@@ -21,6 +22,18 @@ def begin(words: ShellWords, template: JobTemplate) -> Iterator[str]:
     """A job may be requeued until it has begun, so that a machine which fails before that costs it nothing."""
     if words.forbid_requeue and not template.rerunnable:
         yield f"({words.forbid_requeue}) </dev/null >/dev/null &"
+
+
+def check_memory(words: ShellWords) -> Iterator[str]:
+    if words.cgroup:
+        yield f'_d2_note_memory_kill "{words.cgroup}" /proc/self/cgroup /sys/fs/cgroup'
+
+
+def has_native_limit(words: ShellWords, submission: Submission) -> bool:
+    """The scheduler's clock cannot tell such a limit from the template's rounded one, if they are equal."""
+    if not (words.limit_option and (options := submission.template().native_options)):
+        return False
+    return bool(re.search(words.limit_option, " ".join(options.get(submission.table.scheduler.name, ()))))
 
 
 def variables(words: ShellWords, submission: Submission) -> Iterator[str]:

@@ -7,6 +7,7 @@ _d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU ABRT VTALRM PROF'
 
 _d2_trap_signals() {
     _d2_caught=- _d2_child= _d2_running= _d2_pending= _d2_passing= _d2_stopped= _d2_inside= _d2_outside=
+    [ "$_d2_tracking" != job ] || trap '_d2_on_signal WINCH' WINCH
     for _d2_name in $_d2_signals $_d2_end_signals ${_d2_suspend_signal:+$_d2_suspend_signal CONT TSTP RTMIN}; do
         trap "_d2_on_signal $_d2_name" "$_d2_name"
     done
@@ -30,6 +31,7 @@ _d2_pass_pending() {
             (trap '' $_d2_signals && command -p sleep 0.1)
         done
         _d2_pending=${_d2_pending#"$_d2_batch"} _d2_reach=unknown
+        [ -z "$_d2_early" ] || { _d2_find_reach; _d2_reach=shell _d2_early=; } # the command was not yet there
         for _d2_each in $_d2_batch; do _d2_pass "$_d2_each"; done
         _d2_passing=
     done
@@ -37,7 +39,8 @@ _d2_pass_pending() {
 
 _d2_pass() {
     case $1 in
-        "$_d2_suspend_signal") _d2_stopped=yes && _d2_signal_all STOP && _d2_signal_all STOP ;;
+        "$_d2_suspend_signal") if _d2_is_suspending; then _d2_suspend; else kill -s "$1" "$_d2_child"; fi ;;
+        WINCH) kill -s WINCH "$_d2_child" ;; # No probe dies of it.
         CONT) if [ -n "$_d2_stopped" ]; then _d2_stopped= && _d2_signal_all CONT; else kill -s CONT "$_d2_child"; fi ;;
         TSTP) case $_d2_batch in *CONT*) ;; *) kill -s TSTP "$_d2_child" ;; esac ;; # Their order is not known.
         *) _d2_forward "$1" ;;
@@ -54,6 +57,7 @@ _d2_forward() {
 }
 
 # A process may fork while the list is made, which is why STOP is sent twice.
+_d2_suspend() { _d2_stopped=yes && _d2_signal_all STOP && _d2_signal_all STOP; }
 _d2_signal_all() { kill -s "$1" "$_d2_child" $(_d2_processes "$_d2_child") || :; }
 
 # srun would answer a TERM by killing its ranks outright. So the scheduler sends it, unless it is ending them anyway.
@@ -78,7 +82,11 @@ _d2_start_probes() {
     _d2_inside=$!
     [ "$_d2_tracking" = job ] || return 0
     _d2_start_apart _d2_probe "$_d2_exec_prefix"
-    _d2_outside=$!
+    _d2_outside=$! _d2_tries=100
+    # Until it has left the group, a signal to the group would pass for one to every process.
+    case $_d2_exec_prefix in *setsid)
+        until kill -0 "-$_d2_outside" || [ "$((_d2_tries -= 1))" = 0 ]; do command -p sleep 0.01; done ;;
+    esac
 }
 
 # The first fatal signal decides a process's status, however long a busy machine takes to let it die.
@@ -124,7 +132,7 @@ _d2_run_in_bash() {
     _d2_waiter=$!
     while _d2_read_report; do
         case $_d2_report in
-            'pid '*) _d2_child=${_d2_report#* } _d2_running=yes ;;
+            'pid '*) _d2_child=${_d2_report#* } _d2_early=$_d2_pending _d2_running=yes ;;
             '['*" $_d2_child "*) _d2_read_job_line "$_d2_report" ;;
             'status '*)
                 _d2_status=${_d2_report#* }
@@ -168,7 +176,7 @@ _d2_become_child() {
 
 _d2_run_in_sh() {
     "$1" &
-    _d2_child=$! _d2_running=yes
+    _d2_child=$! _d2_early=$_d2_pending _d2_running=yes
     _d2_pass_pending
     while kill -0 "$_d2_child"; do wait "$_d2_child"; done
     wait "$_d2_child"

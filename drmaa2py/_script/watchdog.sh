@@ -66,6 +66,8 @@ _d2_end_command() {
 
 # Ends the job for reason $1, through the scheduler if it can, since only that reaches the job's steps in good order.
 _d2_end_job() {
+    ! { _d2_last_note caught && _d2_is_ending; } || return # A cancel came first.
+    _d2_note "# watchdog $1"
     _d2_note_failure "$1" "$2"
     (_d2_cancel) || _d2_end_command
 }

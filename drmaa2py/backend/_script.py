@@ -33,6 +33,8 @@ class ShellWords:
     """A command that fails if a TERM or INT was only a signal, such as the job's own `kill 0`, and not its end."""
     suspend_signal: str = ""
     """A signal that programs ignore. On it the script stops the command's processes, until it is sent CONT."""
+    is_suspending: str = "true"
+    """A command that fails if the `suspend_signal` was only a signal, which the command is then sent."""
 
     variables: str = ""
     """Commands that set right what differs from a plain job. They may use `{output}`, `{error}` and `{input}`."""
@@ -51,6 +53,8 @@ class ShellWords:
     the job is not suspended. `{start}` is the script's start in Unix time, `{given}` the limit that the scheduler
     was given, and `{known}` the one that this command printed last, if any.
     """
+    limit_option: str = ""
+    """A Python regular expression that finds a time limit in the `native_options`, joined by spaces."""
     cancel: str = ""
     """A command that has the scheduler end the job, if the script cannot reach all of it by signals."""
     term_steps: str = ""
@@ -66,6 +70,9 @@ class ShellWords:
     """An extended regular expression, and no shell text, for a line that tells of a kill for memory."""
     time_message: str = ""
     """Likewise, for a kill at a time limit."""
+    preemption_message: str = ""
+    node_message: str = ""
+    """Likewise, for a preemption, and for the failure of one of the job's machines."""
     cgroup: str = ""
     """An extended regular expression for the path of this job's own cgroup, up to its end, such as `/job_12`.
 

@@ -168,7 +168,8 @@ class BareSlurm(Cluster):
         threads = self.threads_per_core
         nodes = [
             f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={node_ports[node]} "
-            f"CPUs={8 * threads} Sockets=1 CoresPerSocket=8 ThreadsPerCore={threads} RealMemory=16000 {extra}"
+            f"CPUs={8 * threads} Sockets=1 CoresPerSocket=8 ThreadsPerCore={threads} RealMemory=16000 "
+            f"TmpDisk=1000 {extra}"
             for node, extra in NODES.items()
         ]
         partitions = [f"PartitionName={name} {extra}" for name, extra in self.partitions.items()]

@@ -32,7 +32,7 @@ class Script:
         for path, text in generate.script_files(Submission(table, intent), TRAITS, environment, []).items():
             with open(path, "wb") as file:
                 file.write(os.fsencode(text))
-        self.folder, self.argv = folder, [shell, str(folder / "0/t.sh"), "0", "1", "0", "1"]
+        self.folder, self.argv = folder, [shell, str(folder / "0/t.sh"), "0", "1", "0-0", "1", "1", ""]
 
     def start(self, job_id="7"):
         return subprocess.Popen(
@@ -178,7 +178,7 @@ class TestSetup:
         assert (made.run(), made.read("out")) == (0, b"1 2\n")
 
     def test_a_missing_interpreter_is_named(self, job, tmp_path):
-        (tmp_path / "dos.sh").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+        (tmp_path / "dos.sh").write_bytes(b"#!/bin/nosh -e\ntrue\n")
         (tmp_path / "dos.sh").chmod(0o700)
         assert (made := job(remote_command="./dos.sh")).run() == 1
-        assert "interpreter /bin/sh\r" in made.record.annotation
+        assert "interpreter /bin/nosh," in made.record.annotation

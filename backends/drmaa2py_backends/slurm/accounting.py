@@ -14,11 +14,18 @@ from drmaa2py.backend import (
     parse_size,
 )
 from drmaa2py_backends.slurm.client import IDS, SlurmClient, split_id
-from drmaa2py_backends.slurm.status import ENDED_STATES, NO_VALUE, add_outcome, machines_of, parse_time_limit
+from drmaa2py_backends.slurm.status import (
+    ENDED_STATES,
+    NO_VALUE,
+    add_outcome,
+    machines_of,
+    memory_of,
+    parse_time_limit,
+)
 
 FIELDS = (
     *("JobID", "State", "Reason", "ExitCode", "User", "Partition", "NodeList", "AllocCPUS", "Submit"),
-    *("Start", "End", "ElapsedRaw", "Timelimit", "TotalCPU", "MaxRSS", "JobName", "SubmitLine"),
+    *("Start", "End", "ElapsedRaw", "Timelimit", "TotalCPU", "MaxRSS", "AllocTRES", "JobName", "SubmitLine"),
 )
 _FEW_TASKS = 100
 
@@ -62,7 +69,7 @@ def parse_jobs(rows: Iterable[Sequence[str]], cluster: str) -> list[Report]:
 
 def _parse_row(row: Sequence[str], peaks: Mapping[str, int], cluster: str) -> Report:
     job, state, reason, code, owner, queue, nodes, cpus, submitted = row[:9]
-    start, end, elapsed, limit, cpu_time, _, name, command = row[9:]
+    start, end, elapsed, limit, cpu_time, _, resources, name, command = row[9:]
     job_id, indices = split_id(job)
     report = Report(
         job_id=job_id,
@@ -81,7 +88,9 @@ def _parse_row(row: Sequence[str], peaks: Mapping[str, int], cluster: str) -> Re
     if nodes not in NO_VALUE:
         report.machines, report.started = machines_of(nodes, report.slots), parse_epoch(start)
         report.wallclock_time, report.cpu_time = parse_clock(elapsed), parse_clock(cpu_time)
-        report.max_memory = peaks.get(job) or None
+        report.max_memory, report.memory = peaks.get(job) or None, memory_of(resources, len(report.machines))
+    elif "[" not in job:  # the row of unstarted tasks may be stale
+        report.ended_waiting = state.startswith(("CANCELLED", "DEADLINE"))
     add_outcome(report, state.partition(" ")[0], code, reason, parse_epoch(end))
     # A person's cancel reads "CANCELLED by 1001", and the reason is the last for which the job waited.
     if state == "CANCELLED" and reason.startswith("Dependency") and not report.machines:

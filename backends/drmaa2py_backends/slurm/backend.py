@@ -33,7 +33,7 @@ from drmaa2py.backend import (
     explained,
 )
 from drmaa2py_backends.slurm import accounting, control, reservations, status, steps, submit
-from drmaa2py_backends.slurm.client import IDS, SlurmClient
+from drmaa2py_backends.slurm.client import IDS, TOKEN, SlurmClient, token_in
 from drmaa2py_backends.slurm.cluster import Cluster, is_configured
 from drmaa2py_backends.slurm.script import LAUNCHER, SHELL
 
@@ -44,6 +44,8 @@ class SlurmBackend(CommandBackend):
     name = "Slurm"
     options = frozenset({"cluster"})
     cluster_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
+    programs = frozenset({"sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "squeue", "srun"})
+    directives = "drmaa2py_backends.slurm.directives:DIALECT"
     shell, launcher, ids = SHELL, LAUNCHER, IDS
     client_class = SlurmClient
     client: SlurmClient
@@ -135,8 +137,10 @@ class SlurmBackend(CommandBackend):
         return steps.Srun(self._cluster(request.job.cluster), request)
 
     def terminal(self, job: Handle, machine: str, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-        command = self.client.on(job.cluster).aimed(steps.terminal_command(job.job_id, machine, argv))
-        return command, steps.variables(self.inheritable(self.host.environment()))
+        own = self.host.environment()
+        variables = steps.variables(self.inheritable(own)) | token_in(own)
+        argv = ["/usr/bin/env", "-u", TOKEN, "--", *argv] if TOKEN in own else argv
+        return self.client.on(job.cluster).aimed(steps.terminal_command(job.job_id, machine, argv)), variables
 
     def steps(self, target: Target) -> list[Report]:
         return steps.listing(self._cluster(target.handle.cluster), target)

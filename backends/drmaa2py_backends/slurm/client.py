@@ -33,7 +33,8 @@ FIELDS_AT_FAULT = {
     "Invalid feature": "features",
     "Invalid node name": "excluded_machines or candidate_machines",
     "Invalid generic resource": "gpus or gpu_type",
-    "Memory specification can not be satisfied": "min_phys_memory",
+    "Memory specification can not be satisfied": "min_phys_memory or memory_per_slot",
+    "Temporary disk specification can not be satisfied": "disk",
     "Requested time limit is invalid": "time_limit",
     "Time limit specification required": "time_limit",
     "Requested reservation is invalid": "reservation_id",
@@ -130,8 +131,10 @@ ERRORS = error_table(
 GONE = ("Invalid job id specified", "already completing or completed", "Job has already finished")
 NO_MATCH = "No active jobs match"
 
+TOKEN = "SLURM_JWT"
+"""A credential. Slurm's commands need it where it is set, and no job gets it."""
 VARIABLES = Variables(
-    of_job=("SLURM_JOB_*", "SLURM_ARRAY_*"),
+    of_job=("SLURM_JOB_*", "SLURM_ARRAY_*", TOKEN),
     job_marker="SLURM_JOB_ID",
     # Slurm overwrites only some of a parent's variables, and srun obeys the rest.
     of_parent=(
@@ -142,12 +145,13 @@ VARIABLES = Variables(
     # Times in seconds since 1970, and lists of tasks in full.
     fixed={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"},
 )
-_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_TIME_FORMAT", "SLURM_MPI_TYPE")
+_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_TIME_FORMAT", "SLURM_MPI_TYPE")
 
 IDS = JobIds(job=r"[0-9]{1,10}(?:\+[0-9]{1,5})?", task="{}_{}")
 """A part of a heterogeneous job is `123+1`."""
 _LISTED_ID = re.compile(rf"({IDS.job})(?:_([0-9]{{1,10}})|_\[([^%\]]*)(?:%[0-9]+)?\])?")
 _FIRST_FEDERATED_ID = 1 << 26  # the top 6 of 32 bits number the cluster that took the job
+_ARGUMENT_BYTES = 120_000  # Linux takes 131,071
 _MAX_HOSTS = 1_000_000
 
 
@@ -186,7 +190,8 @@ class SlurmClient(Client):
         argv = ["sacct", "--parsable", f"--delimiter={separator}", "--format=" + ",".join(fields)]
         if any(job_id.isdecimal() and int(job_id) >= _FIRST_FEDERATED_ID for job_id in job_ids):
             argv.append("--federation")
-        answers = (self.read([*argv, "--jobs=" + ",".join(some)]) for some in batches(sorted(job_ids), 2000))
+        size = _ARGUMENT_BYTES // (max(map(len, job_ids), default=0) + 1)
+        answers = (self.read([*argv, "--jobs=" + ",".join(some)]) for some in batches(sorted(job_ids), size))
         return [row for answer in answers for row in _rows(answer, separator, len(fields))]
 
     def show(self, kind: str, *, if_permitted: bool = False) -> str:
@@ -227,6 +232,10 @@ def _rows(result: Result, separator: str, width: int) -> list[list[str]]:
 def settings_in(environment: Mapping[str, str]) -> dict[str, str]:
     """The SLURM_ variables that are the user's own, and neither describe a job nor stand for options."""
     return {name: environment[name] for name in _SETTINGS if name in environment}
+
+
+def token_in(environment: Mapping[str, str]) -> dict[str, str]:
+    return {TOKEN: environment[TOKEN]} if TOKEN in environment else {}
 
 
 def split_id(text: str) -> tuple[str, Sequence[range]]:

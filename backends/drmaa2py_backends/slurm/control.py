@@ -26,8 +26,8 @@ _QUESTION = re.compile(r"Cancel job_id=([0-9]+)\S* name=(\S*) partition=")
 _UNKNOWN = re.compile(r"job id ([0-9]+): Invalid job id")
 
 _Signals = Sequence[Sequence[str]]
-"""The options of one scancel after another. The last changes the job's state."""
-_SUSPEND_OURS = [["--batch", f"--signal={SHELL.suspend_signal}"], ["--signal=STOP"]]
+"""The options of one scancel after another."""
+_SUSPEND_OURS = [["--signal=STOP"], ["--batch", f"--signal={SHELL.suspend_signal}"]]
 _SUSPEND_OTHERS = [["--signal=STOP"], ["--full", "--signal=STOP"]]
 _RESUME = [["--full", "--signal=CONT"], ["--signal=CONT"]]
 _SCANCEL_THREADS = 10

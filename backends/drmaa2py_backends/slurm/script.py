@@ -19,6 +19,7 @@ SHELL = ShellWords(
     # `--signal=B:TERM@60` only warns. A preempted job is still RUNNING during its grace time.
     is_ending=f"{_NO_FILTERS}; ! {_SQUEUE} --Format=State,PreemptTime | command -p grep -q '^RUNNING  *N/A'",
     suspend_signal="URG",
+    is_suspending=f"{_NO_FILTERS}; ! {_SQUEUE} --format=%T | command -p grep -qx RUNNING",
     variables="unset SLURM_OPEN_MODE",  # it comes of our --open-mode, and srun would obey it
     in_array=(
         "export SLURM_ARRAY_TASK_ID={index} SLURM_ARRAY_TASK_MIN={first} SLURM_ARRAY_TASK_MAX={last}"
@@ -32,6 +33,7 @@ SHELL = ShellWords(
         " SLURM_ARRAY_TASK_STEP SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_JOB_ID"
     ),
     clock=f'{_NO_FILTERS}; {_SQUEUE} --format="limit %l %M"',
+    limit_option=r"(^| )(--time[= ]|-t)",
     cancel=f'{_NO_FILTERS}; scancel "{_ID}"',
     # While another task of the array waits, scancel would send it again every few seconds.
     term_steps=f'{_NO_FILTERS}; "$(command -pv timeout)" 4 scancel --signal=TERM "{_ID}"',
@@ -42,7 +44,12 @@ SHELL = ShellWords(
     ),
     # An array's tasks share the file, so there a line must name the task.
     messages="^${SLURM_ARRAY_JOB_ID:+.*(JOB |STEP |Job |StepId=)$SLURM_JOB_ID[^0-9]}",
-    memory_message="exceeded (virtual )?memory limit",
+    memory_message="exceeded (virtual )?memory limit|Detected [0-9]+ oom.kill event",
+    time_message="JOB .* DUE TO TIME LIMIT",
+    preemption_message="JOB .* DUE TO PREEMPTION",
+    node_message="JOB .* DUE TO NODE FAILURE",
+    # Recent releases name it by the job's unique id.
+    cgroup="/job_$SLURM_JOB_ID|slurmstepd[.]scope/s[0-9A-Z]+",
 )
 LAUNCHER = Launcher(
     machines='$(scontrol show hostnames "$SLURM_JOB_NODELIST")',

@@ -18,6 +18,7 @@ from drmaa2py.backend import (
     parse_count,
     parse_epoch,
     parse_rows,
+    parse_size,
     signal_name,
 )
 from drmaa2py_backends.slurm.client import IDS, SlurmClient, expand_hosts, split_id
@@ -25,7 +26,7 @@ from drmaa2py_backends.slurm.client import IDS, SlurmClient, expand_hosts, split
 FIELDS = (
     *("JobArrayID", "State", "Reason", "exit_code", "RestartCnt", "PriorityLong", "UserName", "Partition"),
     *("NodeList", "AllocNodes", "NumCPUs", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit"),
-    *("SiblingsActive", "StdOut", "Comment", "Name"),
+    *("tres-alloc", "SiblingsActive", "StdOut", "Comment", "Name"),
 )
 _SIBLINGS = FIELDS.index("SiblingsActive")
 
@@ -103,7 +104,7 @@ def _listing(client: SlurmClient, options: Sequence[str], cluster: str, *empty_i
 
 def _parse_row(row: Sequence[str], cluster: str) -> Report | None:
     (job, state, reason, code, restarts, priority, owner, queue, nodes, origin, cpus) = row[:11]
-    submitted, start, end, used, limit, _, output, comment, name = row[11:]
+    submitted, start, end, used, limit, resources, _, output, comment, name = row[11:]
     if state == "STOPPED" and _clock_has_stopped(start, end, used):
         return None
     job_id, indices = split_id(job)
@@ -131,8 +132,10 @@ def _parse_row(row: Sequence[str], cluster: str) -> Report | None:
     if nodes not in NO_VALUE:  # a job that was cancelled while it waited shows a start too
         report.machines = machines_of(nodes, report.slots)
         report.started, report.wallclock_time = _instant(start), _clock(used)
+        report.memory = memory_of(resources, len(report.machines))
     if state in ENDED_STATES:
         add_outcome(report, state, code, reason, _instant(end))
+        report.ended_waiting = not report.machines and bool(_count(restarts))
         if state == "CANCELLED" and reason == "DependencyNeverSatisfied":
             report.reason = TerminationReason.DEPENDENCY
     return report
@@ -207,6 +210,13 @@ def _exit_code(text: str) -> tuple[int, int]:
 def parse_time_limit(text: str) -> timedelta | None:
     limit = parse_clock(text)
     return None if limit == _UNLIMITED else limit  # the backfill scheduler writes a year for no limit
+
+
+@lru_cache(256)
+def memory_of(resources: str, machines: int) -> int | None:
+    """Each machine's share of the sum in `cpu=2,mem=140M,node=1`."""
+    total = re.search(r"(?:^|,)mem=([^,]+)", resources)
+    return (parse_size(total[1], "M") or 0) // machines or None if total and machines else None
 
 
 @lru_cache(4096)

@@ -20,14 +20,14 @@ from drmaa2py.backend import (
     without,
 )
 from drmaa2py_backends.slurm import accounting
-from drmaa2py_backends.slurm.client import IDS, compress_hosts, settings_in
+from drmaa2py_backends.slurm.client import IDS, TOKEN, compress_hosts, settings_in, token_in
 from drmaa2py_backends.slurm.cluster import Cluster
 from drmaa2py_backends.slurm.status import machines_of
 
 _FIELDS = ("StepID", "UserName", "Partition", "Nodes", "NumCPUs", "StartTime", "TimeUsed", "StepName")
 
 # srun names the step only when verbose, so each copy says it.
-_PRELUDE = 'echo "drmaa2py step $SLURM_JOB_ID.$SLURM_STEP_ID"; set -- "$SLURMD_NODENAME"\n'
+_PRELUDE = f'echo "drmaa2py step $SLURM_JOB_ID.$SLURM_STEP_ID"; unset {TOKEN}; set -- "$SLURMD_NODENAME"\n'
 _STEP_ID = re.compile(r"^drmaa2py step ([0-9]+\.[0-9]+)\n", re.MULTILINE)
 # 26.05 gives a cause for a plain signal too, and has a message of its own for srun's ending of the other copies.
 _KILLED = re.compile(
@@ -96,7 +96,7 @@ class Srun:
         host, layout = cluster.client.host, cluster.layout()
         fills_cores = all(layout.fills_cores(name, request.slots) for name in request.machines)
         argv = cluster.client.aimed(command(request, fills_cores=fills_cores))
-        inherited = variables(request.environment or host.environment())
+        inherited = variables(request.environment or host.environment()) | token_in(host.environment())
         self._process = host.start(argv, environment=inherited, output=self._notes)
 
     def poll(self) -> Report | None:

@@ -37,10 +37,12 @@ from drmaa2py_backends.slurm.client import (
     ERRORS,
     FIELDS_AT_FAULT,
     IDS,
+    TOKEN,
     VARIABLES,
     SlurmClient,
     compress_hosts,
     settings_in,
+    token_in,
 )
 from drmaa2py_backends.slurm.cluster import Cluster, parse_queues
 from drmaa2py_backends.slurm.status import forecast
@@ -59,6 +61,8 @@ OPTIONS_FOR = {
     "reservation_id": flag("--reservation={}"),
     "accounting_id": flag("--account={}"),
     "exclusive": flag("--exclusive"),
+    "memory_per_slot": flag("--mem-per-cpu={}M", spell=lambda kib: math.ceil(kib / 1024)),
+    "disk": flag("--tmp={}M", spell=lambda kib: math.ceil(kib / 1024)),
 }
 _NO_OPERATORS = r"[^\s&|,:*!()\[\]]+"
 
@@ -102,7 +106,9 @@ _FLAGS = {
 }
 """Options that never take the next word as their value."""
 _NAMES = sorted(
-    {"reservation", "mail-type", "mail-user"}.union(_REFUSED, _JOINED, _LETTERS.values(), _FLAGS, *_FAMILIES)
+    {"reservation", "mail-type", "mail-user", "tmp"}.union(
+        _REFUSED, _JOINED, _LETTERS.values(), _FLAGS, *_FAMILIES
+    )
 )
 
 # The other SBATCH_ variables are a site's or a user's defaults, and options beat them.
@@ -118,7 +124,10 @@ _OVERRULED_BY = {
     "features": ("SBATCH_CONSTRAINT",),
     "gpus": ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_SOCKET", "SBATCH_GPUS_PER_TASK"),
     "min_slots": ("SBATCH_CPUS_PER_GPU", "SBATCH_OVERCOMMIT"),
-    "min_phys_memory": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
+    **dict.fromkeys(
+        ("min_phys_memory", "memory_per_slot"),
+        ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
+    ),
     "warning_time": ("SBATCH_SIGNAL",),
 }
 _NEED_GPUS = ("SBATCH_CPUS_PER_GPU", "SBATCH_MEM_PER_GPU", "SBATCH_GPU_BIND", "SBATCH_GPU_FREQ")
@@ -138,7 +147,8 @@ def options(request: Request, machines: Collection[str]) -> Iterator[str]:
     template = request.template
     yield from (f"--job-name={request.name}", f"--comment={request.tag}", f"--chdir={request.directory}")
     yield from (f"--output={_file_pattern(request.messages)}", "--open-mode=append")
-    if template.rerunnable:  # any other job is requeued as the site sees fit, until its script forbids that
+    # Any other job is requeued as the site sees fit, until its script forbids that.
+    if template.rerunnable or template.retry:
         yield "--requeue"
     if request.indices is not None:
         throttle = f"%{request.max_parallel}" if request.max_parallel else ""
@@ -258,14 +268,16 @@ NATIVE = NativeOptions(split=_split, key=_name, families=_FAMILIES, refused=_REF
 
 def command(client: SlurmClient, request: Request, options: Sequence[Option]) -> Command:
     """A clean job gets its variables from a file, while sbatch and any wrapper need the user's."""
-    variables, files = request.environment, {}
+    script, variables, files = request.script, request.environment, {}
     if request.template.clean_environment:
         files[request.notes] = _export_file(request.environment, client.host.which("srun"))
         variables = inheritable(client.host.environment())
+    if token := token_in(client.host.environment()):  # before 26.05, sbatch passes it on
+        script = script.replace("\n", f"\nunset {TOKEN}\n", 1)
     return Command(
         client.aimed(["sbatch", "--parsable", "--ignore-pbs", "--export=ALL", *words_of(options)]),
-        stdin=request.script,
-        environment=_for_sbatch(variables, request.template),
+        stdin=script,
+        environment=_for_sbatch(variables, request.template) | token,
         directory=client.directory(),  # sbatch fails in a folder that is gone, even with --chdir
         files=files,
     )
