@@ -200,7 +200,9 @@ def find(scheduler: Scheduler, reservation_id: str) -> ReservationInfo | None:
 
 
 def give_back(scheduler: Scheduler, reservation_id: str) -> None:
-    for _ in attempts(0.2, 3, timeout=scheduler.settings.command_timeout):
+    for _ in attempts(
+        0.2, 3, timeout=scheduler.settings.command_timeout, waiting_for="the reservation's jobs to end"
+    ):
         try:
             return backend_of(scheduler).unreserve(reservation_id)
         except TryLaterException as error:

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 import attrs
 
 from drmaa2py._allocations.resources import Need
-from drmaa2py._jobs import outcome, places
+from drmaa2py._jobs import outcome
 from drmaa2py._jobs.events import Event, Polled, RecordRead
 from drmaa2py._jobs.ids import default_name, reduced_name
 from drmaa2py._jobs.record import Record, parse_record
@@ -151,12 +151,3 @@ class StepRun:
             return (2 if record.caught else 4, -record.finished.timestamp())
 
         return min(self._records, key=weight, default=None)
-
-    def paths(self, stream: str) -> list[str]:
-        """The files of its "output" or "error", by rank."""
-        intent = self._submission.intent
-        where = places.places(self.template, intent.directory)
-        filled = (
-            places.fill(where, home=intent.home, stem=s, index=0, job_id=self.step_id) for s in self._stems
-        )
-        return list(dict.fromkeys(getattr(each, stream) for each in filled))

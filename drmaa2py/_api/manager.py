@@ -42,7 +42,7 @@ def create_job_session(
     """Create and open a session, or with `exist_ok` open the one that has the name.
 
     `contact` chooses the scheduler; by default it is detected. A session without a name gets a generated
-    one, and is pruned 30 days after its last job ended.
+    one, and is pruned 30 days after its last job ended, unless its jobs left output.
     """
     return JobSession(*_create("job", session_name, contact, exist_ok, settings))
 
@@ -100,7 +100,7 @@ def destroy_session(
             scheduler = _scheduler(stored_contact(stored.contact, stored.url, config), settings, config)
         except Drmaa2Exception:  # its backend is no longer installed, so its files stay until it is again
             return stored.unlink()
-    clusters.check_unless_down(scheduler, stored)
+    clusters.check_before_destroying(scheduler, stored)
     stored.unlink()
     tell_destroyed(stored)
     cleanup.erase_if_idle(scheduler, stored)

@@ -28,7 +28,6 @@ class Step:
             run.entry,
             os.getpid(),
         )
-        self._scheduler = run.entry.table.scheduler
 
     @property
     def step_id(self) -> str:
@@ -79,22 +78,13 @@ class Step:
         """Its standard error so far, likewise."""
         return self._read("error")
 
-    def _read(self, stream: str) -> str:
-        host = self._scheduler.host
-        return "".join(streams.read_file(host, path, self._is_late) for path in self._run.paths(stream))
+    def _read(self, stream: streams.Stream) -> str:
+        return "".join(file.read() for file in streams.StreamFile.of_step(self._entry, stream))
 
     def tail(self, follow: bool = True) -> Iterator[str]:
         """The lines of `read_output`; with `follow`, until the step has ended. The first copy's come live."""
-
-        def is_over() -> bool:
-            return not follow or self._entry.status.finished
-
-        host = self._scheduler.host
-        for path in self._run.paths("output"):
-            yield from streams.lines(streams.follow_file(host, path, is_over, self._await_end, self._is_late))
-
-    def _is_late(self) -> bool:
-        return streams.is_late(self._entry)
+        for file in streams.StreamFile.of_step(self._entry, "output"):
+            yield from streams.lines(file.chunks(self._await_end if follow else None))
 
     def __repr__(self) -> str:
         return f"<Step {self.step_id}>"

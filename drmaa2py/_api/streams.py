@@ -9,7 +9,7 @@ from typing import Literal
 
 import attrs
 
-from drmaa2py._backoff import LongWait, attempts, pauses
+from drmaa2py._backoff import LongWait, pauses
 from drmaa2py._jobs import info, places
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.spans import Span, joined, parse_spans
@@ -22,7 +22,6 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._poll import wait
 from drmaa2py._poll.poller import poller_for
-from drmaa2py.backend import Host
 
 Stream = Literal["output", "error"]
 Pause = Callable[[float], None]
@@ -227,52 +226,3 @@ def _readable(path: str) -> Iterator[None]:
         yield
     except (IsADirectoryError, PermissionError) as error:
         raise InvalidArgumentException(f"cannot read {path}: {error.strerror}") from error
-
-
-def read_file(host: Host, path: str, is_late: Callable[[], bool]) -> str:
-    with _readable(path):
-        for _ in attempts(0.1, 2):
-            if (data := host.read([path])[0]) is not None or not is_late():
-                break
-    return (data or b"").decode(errors="replace")
-
-
-def is_late(job: JobEntry) -> bool:
-    """A command that has just ended has opened its streams, but a shared file system may not show them yet."""
-    ended = job.status.parsed_summary()
-    if "exit_status" not in ended.get("info", ()) or not job.native.has_record:
-        return False
-    return bool(abs(time.time() - ended.get("at", 0)) < job.table.scheduler.settings.grace_period / 4)
-
-
-def follow_file(
-    host: Host,
-    path: str,
-    is_over: Callable[[], bool],
-    pause: Callable[[float], None],
-    is_late: Callable[[], bool],
-) -> Iterator[bytes]:
-    """Like a wait, it lasts through an outage, unless there was nothing to wait for when it began."""
-    offset, lengths, patient = 0, pauses(0.015, 0.5, 1.5), not is_over()
-    with _readable(path):
-        while True:
-            over = is_over()  # known before the read, so that nothing is missed
-            try:
-                found = host.read_from(path, offset, _CHUNK)
-            except DrmCommunicationException:
-                if not patient:
-                    raise
-                time.sleep(0.5)
-                continue
-            data, size = found or (b"", offset)
-            if data:
-                offset, lengths = offset + len(data), pauses(0.015, 0.5, 1.5)
-                yield data
-            elif size < offset:  # the file was truncated
-                offset = 0
-            elif not over:
-                pause(next(lengths))
-            elif found is None and is_late():
-                time.sleep(0.5)
-            else:
-                return

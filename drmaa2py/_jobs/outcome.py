@@ -182,6 +182,8 @@ def _ended_before(cancel: Cancel, evidence: Evidence) -> bool:
     report, record = evidence.report, evidence.record
     if not evidence.has_record:
         return report is not None and report.state is JobState.DONE
+    if record and record.next:
+        return True
     if record is None or record.finished is None or not exited_undisturbed(record):
         return False
     # A command may exit on its TERM before the script gets its own, so with no report the clocks decide.

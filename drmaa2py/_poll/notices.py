@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from drmaa2py._jobs.reports import has_ended
 from drmaa2py._jobs.rows import JobEntry, NativeJob
-from drmaa2py._jobs.status import Phase
+from drmaa2py._jobs.status import JobStatus, Phase
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.errors import DeniedByDrmsException, OutcomeUnknown
 
 log = logging.getLogger("drmaa2py")
 
 _MOST_REMEMBERED = 1000
+_LONG_MISSING = 20
+"""Seconds. Accounting may ordinarily be nearly so late."""
 _told: WeakKeyDictionary[JobTable, set[str]] = WeakKeyDictionary()
 
 
@@ -31,7 +34,12 @@ def warn_of_notice(native: NativeJob) -> None:
 def warn_of_waiting(jobs: Iterable[JobEntry]) -> None:
     """Of jobs that may wait for ever: those that are blocked, and those that may be on another cluster."""
     for job in jobs:
-        if (status := job.status).phase is not Phase.ACTIVE:
+        if _has_long_been_missing(status := job.status):
+            said = "it becomes UNDETERMINED if nothing turns up within the grace period"
+            _warn_once(
+                job.native, "waiting for the exit record of the job %s, which has left the queue: %s", said
+            )
+        if status.phase is not Phase.ACTIVE:
             continue
         if doubt := job.native.identity.doubt:
             _warn_once(job.native, "cannot tell what has become of the job %s: %s", doubt)
@@ -40,6 +48,11 @@ def warn_of_waiting(jobs: Iterable[JobEntry]) -> None:
             _warn_once(
                 job.native, "the job %s keeps its place, but cannot start as things are: %s", str(reason)
             )
+
+
+def _has_long_been_missing(status: JobStatus) -> bool:
+    is_missing = status.phase is Phase.LEFT_QUEUE and not (status.awaits_run or has_ended(status.report))
+    return is_missing and status.polled_at - status.since > _LONG_MISSING
 
 
 def warn_of_delay(job: JobEntry, error: Exception) -> None:

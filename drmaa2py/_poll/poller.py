@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from attrs import define
 
+from drmaa2py._backoff import LongWait
 from drmaa2py._forks import ForkSafe
 from drmaa2py._jobs.events import Submitted, WorkerStopped
 from drmaa2py._jobs.rows import JobEntry, NativeJob
@@ -178,12 +179,13 @@ class Poller(ForkSafe):
     def _update(self, jobs: list[JobEntry], max_age: float | None, patience: float) -> None:
         with self.using(jobs), self._lock:
             now = time.monotonic()
-            needed = -math.inf
+            needed, long_wait = -math.inf, LongWait()
             if now - self._polled_at > (self._allowed_age(jobs, now) if max_age is None else max_age):
                 self._poll_by(needed := now)
             while jobs and (self._polled_at < needed or any(job.status.awaits_worker for job in jobs)):
                 if time.monotonic() > now + patience:
                     break
+                long_wait.note(f"an answer from {self.scheduler.url}")
                 self._lock.wait(0.25)
                 jobs = _unfinished(jobs)
             if self._failure and jobs:

@@ -17,7 +17,7 @@ from drmaa2py._jobs.table import Change, JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import InvalidSessionException, OutOfResourceException
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import entries, writers
+from drmaa2py._store import entries, results, writers
 from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.journal import Entry, Journal, encode
 from drmaa2py._store.sessions import StoredSession
@@ -69,6 +69,14 @@ class SessionTable(JobTable):
         self._journal.append([encode(entries.intent(each)) for each in submissions], sync=True)
         for submission in submissions:
             self.add_submission(submission)
+        writers.heartbeat().add(self._show_life)
+
+    def _show_life(self) -> bool:
+        """Returns whether this process is still submitting."""
+        own = (each for each in list(self.pending.values()) if each.intent.writer == writers.this_writer())
+        if is_submitting := any(not each.abandoned for each in own):
+            self._journal.touch()
+        return is_submitting
 
     def store(self, changes: Sequence[Change]) -> None:
         self.write([entry for jobs, event in changes for entry in entries.of_event(jobs, event)])
@@ -101,6 +109,7 @@ class SessionTable(JobTable):
 
     def _store_outcomes(self, events: dict[JobEntry, Finished]) -> None:
         """Dependants' scripts hear of them first, since this process may end as soon as a wait returns."""
+        results.refresh(list(events))
         for state in {event.state for event in events.values()}:
             JobFolder(self.scheduler).note_ends(
                 (job for job in events if events[job].state is state), state.name
@@ -135,13 +144,10 @@ class SessionTable(JobTable):
 
     def is_abandoned(self, submission: Submission) -> bool:
         """Whether nobody is submitting it any more. A wrong yes is safe: the submitter then starts afresh."""
-        intent, settings = submission.intent, self.scheduler.settings
-        if submission.abandoned or writers.is_dead(intent.writer):
+        writer = submission.intent.writer
+        if submission.abandoned or writers.is_dead(writer):
             return True
-        patience = 3 * (settings.command_timeout + settings.grace_period) + 10 * (
-            len(submission.native_jobs) + 1
-        )
-        return intent.writer != writers.this_writer() and time.time() - intent.at > patience
+        return writer != writers.this_writer() and self._journal.silence(writer) > writers.LONGEST_SILENCE
 
     def outcome_link(self, stem: str) -> str:
         return f"{self.session.folder}/outcomes/{stem}"
@@ -165,7 +171,7 @@ class SessionTable(JobTable):
             self.destroyed = not self.session.exists()
             if self.destroyed and not was_destroyed:
                 self.end_waits()
-            if self._reader.apply(self, self._journal.read()) or was_destroyed:
+            if self._reader.apply(self, results.refreshing(self, self._journal.read())) or was_destroyed:
                 self.mark_stale()
             self._read_at = read_at
 

@@ -13,6 +13,7 @@ from drmaa2py import _files
 from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException, InvalidSessionException, suggest
 from drmaa2py._model.struct import checked, known_fields
+from drmaa2py._store import checksums
 from drmaa2py._store.journal import new_token
 
 FORMAT = 2
@@ -58,8 +59,8 @@ class StoredSession:
     def raise_format(self) -> None:
         path = f"{self.folder}/session.json"
         with _files.storing(path), open(path, "rb") as file:
-            if (header := json.load(file))["format"] < FORMAT:
-                _files.write(path, json.dumps(header | {"format": FORMAT}).encode(), sync=True)
+            if (header := _parse(file.read()))["format"] < FORMAT:
+                _files.write(path, _encode(header | {"format": FORMAT}), sync=True)
 
     def exists(self) -> bool:
         """False once it is destroyed, even if a new session has taken its name."""
@@ -77,6 +78,17 @@ class StoredSession:
         with _files.storing(self.state_dir):
             if _files.read_claim(link) == self.id:  # it may have passed to a new session
                 _files.remove(link)
+
+
+def _encode(header: dict[str, Any]) -> bytes:
+    return checksums.added(json.dumps(header)).encode()
+
+
+def _parse(stored: bytes) -> dict[str, Any]:
+    if not (text := checksums.checked(stored)[0]):
+        raise ValueError("it is damaged")
+    header: dict[str, Any] = json.loads(text)
+    return header
 
 
 def _link(state_dir: str, name: str) -> str:
@@ -104,7 +116,7 @@ def create(
         _files.make_folder(f"{session.folder}/log")
         if cluster:
             session.name_cluster(cluster)
-        header = json.dumps({"format": _FIRST_FORMAT, **fields}).encode()
+        header = _encode({"format": _FIRST_FORMAT, **fields})
         _files.write(f"{session.folder}/session.json", header, sync=True)
         if _files.claim(_link(state_dir, session.name), token) != token:
             _files.remove(session.folder)
@@ -136,7 +148,7 @@ def load(state_dir: str, session_id: str) -> StoredSession:
     try:
         if (found := _files.read_surely(path)) is None:
             raise ValueError("the file is missing")
-        header = json.loads(found[0])
+        header = _parse(found[0])
         if (version := header["format"]) <= FORMAT:
             return _from_header(state_dir, session_id, header)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -179,7 +179,8 @@ def _is_claimed(scheduler: Scheduler, claim: Claim, otherwise: str | None = None
 
 def _find(scheduler: Scheduler, tag: str, claim: Claim, cause: OutcomeUnknown) -> list[Handle]:
     """Wait out an outage for the grace period: the scheduler may be about to create the job."""
-    for _ in attempts(1, 10, timeout=scheduler.settings.grace_period):
+    awaited = "the scheduler, to learn whether a failed submit command made its job"
+    for _ in attempts(1, 10, timeout=scheduler.settings.grace_period, waiting_for=awaited):
         try:
             return scheduler.backend.find(tag)
         except (DrmCommunicationException, TryLaterException) as error:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from drmaa2py._backoff import pauses
+from drmaa2py._backoff import LongWait, pauses
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import InvalidSessionException
@@ -109,7 +109,7 @@ def _look_up_all(table: SessionTable, call: Call) -> tuple[dict[int, Found], dic
 
 def look_up(table: SessionTable, key: str) -> tuple[Found | None, keys.Holder]:
     """The key's job, once whoever is submitting it has finished or has been cleared up after."""
-    pause, next_pauses = 0.0, pauses(0.002, 1)
+    pause, next_pauses, long_wait = 0.0, pauses(0.002, 1), LongWait()
     while True:
         holder = keys.holder(table.session.folder, key)
         if holder.token is None:  # a power cut can lose a link, but not the synced journal
@@ -119,11 +119,12 @@ def look_up(table: SessionTable, key: str) -> tuple[Found | None, keys.Holder]:
             return None, holder
         submission = table.submissions.get(holder.token)
         if submission and _is_settled(table, submission):
-            return _unless_reaped(Found(submission, holder.n)), holder
+            return _unless_reaped(Found(submission, holder.task_in(submission.intent, key))), holder
         if submission is None and pause > 0.01 and time.time() - int(holder.token[:8], 16) > _VISIBLE_WITHIN:
             raise InvalidSessionException(
                 f"the journal has lost the job with the key {key!r}, which may have run; use another key"
             )
+        long_wait.note(f"the process that is submitting the key {key!r}")
         time.sleep(pause)
         pause = next(next_pauses)
         table.check(max_age=0)

@@ -2,13 +2,14 @@
 
 import collections
 import contextlib
+import re
 import threading
 import time
 from pathlib import Path
 
 import attrs
 
-from drmaa2py import JobState, TerminationReason
+from drmaa2py import InvalidArgumentException, JobState, TerminationReason
 from drmaa2py.backend import Action, Command, CommandBackend, Dependencies, Handle, Report, ShellWords, Traits
 
 from ..clusters import wait_until
@@ -35,7 +36,7 @@ class Cluster:
     def __init__(self):
         self.queue, self.accounting, self.requests = {}, {}, {}
         self.calls = collections.Counter()
-        self.cancelled = []
+        self.cancelled, self.refuses = [], lambda request: False
         self.hooks = collections.defaultdict(list)
         """By command, functions that run once it has done its work and before it answers."""
 
@@ -72,10 +73,28 @@ class Cluster:
 
     def end(self, job_id, status=0, **fields):
         """It ran, left a record, and is listed as ended."""
-        stem = self.requests[job_id].notes.removesuffix(".notes")
         state = JobState.FAILED if status else JobState.DONE
-        Path(f"{stem}.rec").write_text(f"start {time.time()} n1\nexit {status} - - {time.time()}\n")
-        self.show(job_id, state=state, reason=TerminationReason.EXITED, exit_status=status, **fields)
+        self.note(job_id, f"start {time.time()} n1", f"exit {status} - - {time.time()}")
+        self.show(
+            job_id, **{"state": state, "reason": TerminationReason.EXITED, "exit_status": status, **fields}
+        )
+
+    def stem(self, job_id):
+        return re.sub(r"(\.\d+)?\.notes$", "", self.requests[job_id].notes)
+
+    def note(self, job_id, *lines):
+        """Its script adds these lines to its record, after the one for a further run."""
+        run = re.search(r"\.0(\d+)$", self.requests[job_id].tag)
+        path = Path(f"{self.stem(job_id)}.rec")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as record:
+            record.writelines(
+                f"{line}\n" for line in [*([f"# run {run[1]} {job_id}"] if run else []), *lines]
+            )
+
+    def submitted(self, count):
+        """The request of the job with this number, once there is one."""
+        return wait_until(lambda: self.requests.get(str(count)), f"job {count} to be submitted")
 
     def forget(self, job_id, reason):
         """It has failed without a record, and only accounting knows."""
@@ -92,7 +111,7 @@ class Scripted(CommandBackend):
             drms_name=self.name,
             version=self.version(),
             shell=ShellWords(job_id="$JOB"),
-            fields=frozenset({"submit_as_hold"}),
+            fields=frozenset({"submit_as_hold", "min_phys_memory", "queue_name"}),
             actions=frozenset({Action.TERMINATE, *_AFTER}),
             dependencies=Dependencies.ENDED,
         )
@@ -104,6 +123,8 @@ class Scripted(CommandBackend):
         return Command(["submit"])
 
     def submit(self, request):
+        if self.cluster.refuses(request):
+            raise InvalidArgumentException("more than the queue allows")
         state = JobState.QUEUED_HELD if request.hold else JobState.QUEUED
         job_id = self.cluster.add(state=state, tag=request.tag)
         self.cluster.requests[job_id] = request
@@ -125,6 +146,6 @@ class Scripted(CommandBackend):
                 self.cluster.show(job_id, state=_AFTER[action])
                 continue
             self.cluster.cancelled.append(job_id)
-            if job_id in self.cluster.queue:
+            if (listed := self.cluster.queue.get(job_id)) and not (listed.state and listed.state.is_final):
                 self.cluster.show(job_id, state=JobState.FAILED, reason=TerminationReason.CANCELLED)
         self.cluster.answer(action.value)

@@ -1,53 +1,21 @@
 """One job's trouble, or one slow command, touches nothing else. Shown on a scheduler that the test scripts."""
 
-import itertools
 import os
 import signal
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import drmaa2py
-from drmaa2py import DrmCommunicationException, JobState, JobTemplate, Settings, TerminationReason
+from drmaa2py import DrmCommunicationException, JobState, JobTemplate, TerminationReason
 from drmaa2py._poll.wakeup import Wakeup
-from drmaa2py._site import plugins
 
 from ..clusters import wait_until
-from .scripted import Clock, Cluster, Scripted
 
 PATIENCE = 20
 JOB = JobTemplate(remote_command="true")
-_names = (f"scripted{number}" for number in itertools.count())
-
-
-@pytest.fixture
-def scripted():
-    return Cluster()
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    monkeypatch.setattr(time, "monotonic", clock := Clock())
-    return clock
-
-
-@pytest.fixture
-def open_session(scripted, monkeypatch):
-    contact, sessions = next(_names), []
-    monkeypatch.setitem(plugins._loaded, contact, type(contact, (Scripted,), {"cluster": scripted}))
-
-    def create(name=None, **settings):
-        sessions.append(
-            drmaa2py.create_job_session(name, contact, exist_ok=True, settings=Settings(**settings))
-        )
-        return sessions[-1]
-
-    yield create
-    for session in sessions:
-        session.close()
 
 
 @pytest.fixture
