@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
+from attrs import define
+
 from drmaa2py.backend import (
     DrmCommunicationException,
     Handle,
@@ -46,7 +48,7 @@ STATES = {
 }
 ENDED = (JobState.DONE, JobState.FAILED)
 
-_REASONS = {
+REASONS = {
     **dict.fromkeys(("OWNER", "ADMIN", "FORCE_OWNER", "FORCE_ADMIN"), TerminationReason.CANCELLED),
     **dict.fromkeys(("BUCKET_KILL", "PROCESSLIMIT", "THREADLIMIT", "KUBE"), TerminationReason.CANCELLED),
     **dict.fromkeys(("RUNLIMIT", "CPULIMIT", "WINDOW"), TerminationReason.TIME_LIMIT),
@@ -58,12 +60,16 @@ _REASONS = {
     "ORPHAN_SYSTEM": TerminationReason.DEPENDENCY,
 }
 _KEYWORD = re.compile(r"\bTERM_([A-Z_]+)")
+_FAILED_START = (
+    r"pre-?exec|Unable to (?:access job file|set job's|determine|open job's)|initialization failed"
+)
+_BETWEEN_STARTS = re.compile(f"{_FAILED_START}|is postponed", re.IGNORECASE)
 # These last until someone repairs the job or the site. After a failed start LSF tries again without end.
 _BLOCKING = re.compile(
-    r"never satisfied|pre-?exec|Unable to (?:access job file|set job's|determine|open job's)"
-    r"|initialization failed|no longer satisfies|no permission to run",
-    re.IGNORECASE,
+    f"{_FAILED_START}|never satisfied|no longer satisfies|no permission to run", re.IGNORECASE
 )
+LOST_STATUS = 255
+"""What LSF gives a job that it failed to start, or whose end it missed because sbatchd was restarted."""
 # An EXIT that has lasted this long is not part of a requeue after all.
 _LONGEST_REQUEUE = timedelta(minutes=10)
 
@@ -88,15 +94,21 @@ _NOT_FOUND = re.compile(r"Job <(\d+)[^>]*> is not found")
 _NO_JOBS = re.compile(r"No (?:\w+ )?job found|No such queue|Unknown user")
 
 
+@define(kw_only=True)
+class LsfReport(Report):
+    is_starting: bool = False
+    """LSF has dispatched the job, or is about to again after a failure, and its script has not begun."""
+
+
 def history(client: LsfClient, targets: Sequence[Target]) -> list[Report]:
-    reports = _bhist(client, targets)
+    reports = bhist(client, targets)
     # By default bhist reads only the newest event file. All of them can take minutes.
     found = {report.job_id for report in reports}
-    reports += _bhist(client, [t for t in targets if t.handle.job_id not in found], "-n", "0")
+    reports += bhist(client, [t for t in targets if t.handle.job_id not in found], "-n", "0")
     return informative(reports, [target.handle for target in targets])
 
 
-def _bhist(client: LsfClient, targets: Sequence[Target], *options: str) -> list[Report]:
+def bhist(client: LsfClient, targets: Sequence[Target], *options: str) -> list[Report]:
     """It leaves out unknown ids without a word."""
     results = [client.ask(["bhist", *options, "-l", *batch]) for batch in batches(IDS.spell(targets))]
     return [report for result in results for report in read_long(result, (), utc_now())]
@@ -182,7 +194,7 @@ def _parse_job(block: str, now: datetime) -> Report:
     status = _field("Status", before)
     labels = f"{_field('Job Description', after)} {name}"
     tag = find_tag(labels) or find_tag(_field("Error File", body))  # an esub may replace the description
-    report = Report(
+    report = LsfReport(
         job_id=job_id,
         indices=[range(int(index), int(index) + 1)] if index and f"{tag}{SINGLE}" not in labels else (),
         state=None,
@@ -198,8 +210,8 @@ def _parse_job(block: str, now: datetime) -> Report:
     why = _follow_events(report, body, now)
     if status:
         report.state = STATES.get(status)
-    if status == "RUN" and tag and not re.search("Execution ?Home", body):
-        report.state = report.started = None  # a pre-exec command runs, and may send the job back
+    has_begun = bool(re.search("Execution ?Home", body))
+    note_dispatch(report, has_begun=has_begun, memory_limit=read_limit(body, "MEMLIMIT"))
     if report.state is not JobState.QUEUED:  # a held job will not start, whatever was estimated
         report.expected_start = None
     _measure(report, body, now)
@@ -211,7 +223,7 @@ def _parse_job(block: str, now: datetime) -> Report:
     return report
 
 
-def _follow_events(report: Report, body: str, now: datetime) -> str | None:
+def _follow_events(report: LsfReport, body: str, now: datetime) -> str | None:
     """Apply each event to the report, and return why the last attempt ended."""
     why = None
     for event in _EVENT.finditer(body):
@@ -223,14 +235,14 @@ def _follow_events(report: Report, body: str, now: datetime) -> str | None:
             _started(report, words, when)
         elif lower.startswith("pending"):
             why = None
-            _pending(report)
+            _pending(report, words)
         elif lower.startswith("suspended"):
             held = JobState.REQUEUED_HELD if report.state is JobState.REQUEUED else JobState.QUEUED_HELD
             report.state = held if "pending" in lower else JobState.SUSPENDED
         elif lower.startswith("will be started"):
             report.expected_start = parse_future(event["stamp"], now)
         elif lower.startswith("running"):
-            report.state = JobState.RUNNING
+            report.state, report.annotation, report.blocked = JobState.RUNNING, None, False
         elif lower.startswith(("done successfully", "exited", "execution host unavailable")):
             _ended(report, lower, when)
         elif lower.startswith("completed") and "TERM_" in words:
@@ -255,11 +267,12 @@ def _started(report: Report, words: str, when: datetime | None) -> None:
         report.slots = sum(machine.slots or 0 for machine in report.machines or ()) or report.slots
 
 
-def _pending(report: Report) -> None:
+def _pending(report: LsfReport, words: str) -> None:
     again = report.started or report.state in (JobState.REQUEUED, JobState.REQUEUED_HELD)
     report.state = JobState.REQUEUED if again else JobState.QUEUED
     report.started = report.finished = report.machines = None
     report.exit_status = report.signal = report.cpu_time = None
+    note_pending(report, words.partition(": ")[2].partition(";")[0] or None)
 
 
 def _ended(report: Report, lower: str, when: datetime | None) -> None:
@@ -297,8 +310,17 @@ def _limit_reached(report: Report, body: str) -> str | None:
 # Reasons, whichever command reported them
 
 
-def note_pending(report: Report, why: str | None) -> None:
+def note_dispatch(report: LsfReport, *, has_begun: bool, memory_limit: str | None) -> None:
+    """A job is RUN also while a pre-exec command runs, which may send it back."""
+    if report.sub_state == "RUN" and report.tag and not has_begun:
+        report.state, report.started, report.is_starting = None, None, True
+    if len(report.machines or ()) == 1:  # on several, the limit may be for each or for all
+        report.memory = parse_size(memory_limit)
+
+
+def note_pending(report: LsfReport, why: str | None) -> None:
     report.annotation = why
+    report.is_starting |= report.state is JobState.QUEUED and bool(_BETWEEN_STARTS.search(why or ""))
     report.blocked = bool(_BLOCKING.search(why or ""))
     # LSF's own hold reads as a user's. Only the memory that its attempts used tells them apart.
     if report.state is JobState.QUEUED_HELD and report.max_memory and not report.blocked:
@@ -309,14 +331,17 @@ def note_pending(report: Report, why: str | None) -> None:
 def conclude(report: Report, why: str | None, now: datetime) -> None:
     """Give an ended job its reason. `why` holds IBM's keyword, such as `TERM_OWNER`, if there is one."""
     keyword = match[1] if (match := _KEYWORD.search(why or "")) else ""
-    report.annotation = why
+    report.annotation, report.blocked = why, False
+    report.ended_waiting = report.state is JobState.FAILED and not _has_run(report)
     if keyword.startswith(("REQUEUE", "RERUN")) and now - (report.finished or now) < _LONGEST_REQUEUE:
         report.state = JobState.REQUEUED
         report.exit_status = report.signal = report.finished = None
-    elif keyword in _REASONS:  # also for DONE: the command may have answered the signal by exiting with 0
-        report.state, report.reason = JobState.FAILED, _REASONS[keyword]
+        report.ended_waiting = False
+    elif keyword in REASONS:  # also for DONE: the command may have answered the signal by exiting with 0
+        report.state, report.reason = JobState.FAILED, REASONS[keyword]
     elif report.state is JobState.FAILED:
         report.reason = _evident_reason(report)
+        report.only_if_unstarted = bool(report.tag) and report.exit_status == LOST_STATUS
     else:
         report.exit_status = 0
 
@@ -324,8 +349,12 @@ def conclude(report: Report, why: str | None, now: datetime) -> None:
 def _evident_reason(report: Report) -> TerminationReason:
     if report.signal:
         return TerminationReason.SIGNALED
-    ran = report.started or report.exit_status is not None
-    return TerminationReason.EXITED if ran else TerminationReason.CANCELLED
+    return TerminationReason.EXITED if _has_run(report) else TerminationReason.CANCELLED
+
+
+def _has_run(report: Report) -> bool:
+    """Since it was last requeued."""
+    return bool(report.started or report.signal or report.exit_status is not None)
 
 
 def _is_empty_exit(report: Report) -> bool:

@@ -16,6 +16,7 @@ from drmaa2py.backend import (
     Host,
     InvalidStateException,
     JobInfo,
+    JobState,
     MachineInfo,
     NativeOptions,
     Option,
@@ -31,6 +32,7 @@ from drmaa2py.backend import (
 )
 from drmaa2py_backends.lsf import accounting, cluster, control, reservations, submit
 from drmaa2py_backends.lsf.client import IDS, LsfClient, read_configuration, utc_now
+from drmaa2py_backends.lsf.failed_starts import FailedStarts
 from drmaa2py_backends.lsf.script import LAUNCHER, SHELL
 from drmaa2py_backends.lsf.status import Status
 
@@ -40,6 +42,11 @@ class LsfBackend(CommandBackend):
 
     name = "LSF"
     options = frozenset({"submit_variables", "elastic"})
+    programs = frozenset(
+        {"bsub", "bjobs", "bhist", "bkill", "bstop", "bresume", "brsvadd", "brsvs", "brsvdel"}
+        | {"bparams", "bqueues", "bhosts", "bmgroup", "lsid", "lshosts", "lsload"}
+    )
+    directives = "drmaa2py_backends.lsf.directives:DIALECT"
     cluster_variables = ("LSF_ENVDIR",)
     shell, ids = SHELL, IDS
     client_class = LsfClient
@@ -52,6 +59,8 @@ class LsfBackend(CommandBackend):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._status = Status(self.client)
+        self._failed_starts = FailedStarts(self.client)
+        self._may_have_duplicates = False
         self._elastic = site.choice("elastic", "false", "true") == "true"
 
     @cached
@@ -106,9 +115,9 @@ class LsfBackend(CommandBackend):
     def check_resources(self, request: Request) -> None:
         """`gmodel` has patterns of its own, and a reservation brings its own machines."""
         queue = None if request.template.reservation_id else request.template.queue_name
-        super().check_resources(
-            evolve(request, template=request.template.replace(gpu_type=None, queue_name=queue))
-        )
+        memory = {"min_phys_memory": submit.memory_per_machine(request.template), "memory_per_slot": None}
+        template = request.template.replace(gpu_type=None, queue_name=queue, **memory)
+        super().check_resources(evolve(request, template=template))
 
     def submit_command(self, request: Request, options: Sequence[Option]) -> Command:
         return submit.command(self.client, request, options)
@@ -119,7 +128,7 @@ class LsfBackend(CommandBackend):
         except InvalidStateException:
             # LSF refuses a prerequisite that ended so long ago that it has forgotten it.
             handles = [target.handle for target in request.after_any]
-            known = {report.job_id for report in self.query(handles)} if handles else set()
+            known = {report.job_id for report in self._status.query(handles)} if handles else set()
             remaining = [target for target in request.after_any if target.handle.job_id in known]
             if len(remaining) == len(handles):
                 raise
@@ -135,7 +144,18 @@ class LsfBackend(CommandBackend):
         return submit.failure(result)
 
     def query(self, handles: Sequence[Handle]) -> list[Report]:
-        return self._status.query(handles)
+        """A late duplicate leaves the queue by itself, unless it is held as the job was."""
+        reports = self._status.query(handles)
+        if handles and (self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)):
+            reports += self._status.other_held(handles)
+        return reports
+
+    def find(self, tag: str) -> list[Handle]:
+        self._may_have_duplicates = True
+        return super().find(tag)
+
+    def maintain(self, reports: Sequence[Report]) -> list[Report]:
+        return self._failed_starts.explain(reports)
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
         return accounting.history(self.client, targets)
@@ -146,7 +166,7 @@ class LsfBackend(CommandBackend):
     def jobs(self, filter: JobInfo) -> list[Report]:
         if filter.job_id is not None:
             target = IDS.parse(filter.job_id)
-            return self.query([target.handle]) if target else []
+            return self._status.query([target.handle]) if target else []
         queue = ("-q", filter.queue_name) if filter.queue_name else ()
         return self._status.listing("-u", filter.job_owner or "all", *queue)
 

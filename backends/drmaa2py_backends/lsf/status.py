@@ -35,7 +35,7 @@ _IDS_PER_QUERY = 10_000
 _FIELDS = (
     "jobid jobindex stat user queue job_name job_description exit_code exit_reason pend_reason from_host "
     "exec_host slots submit_time start_time estimated_start_time finish_time run_time runtimelimit cpu_used "
-    "max_mem error_file"
+    "max_mem memlimit error_file exec_home"
 )
 _REJECTED = re.compile(r"valid field name|(?:illegal|invalid) option|Illegal job ID|^Usage", re.MULTILINE)
 
@@ -53,17 +53,25 @@ class Status:
         answers = [self.listing(job_ids=batch) for batch in list(batches(job_ids, _IDS_PER_QUERY)) or [()]]
         return accounting.informative((report for answer in answers for report in answer), handles)
 
-    def listing(self, *filters: str, job_ids: Sequence[str] = ()) -> list[Report]:
+    def other_held(self, handles: Sequence[Handle]) -> list[Report]:
+        """The user's held jobs that have a tag, but for these."""
+        asked = {handle.job_id for handle in handles}
+        held = (report for report in self.listing(which="-p") if report.state is JobState.QUEUED_HELD)
+        return [report for report in held if report.tag and report.job_id not in asked]
+
+    def listing(self, *filters: str, job_ids: Sequence[str] = (), which: str = "-a") -> list[Report]:
         client = self._client
         if self._has_json and client.dialect.has_fix_pack(2):
             # Only a site that runs the estimator is sure to have a fix pack that knows its field.
             fields = _FIELDS + " estimated_sim_start_time" * is_on(client.settings, "LSB_ENABLE_ESTIMATION")
-            result = client.ask(["bjobs", "-a", "-json", "-o", fields, *filters, *job_ids])
+            result = client.ask(["bjobs", which, "-json", "-o", fields, *filters, *job_ids])
             if not _rejects_fields(result):
                 return read_json(result, job_ids, utc_now())
             self._has_json = False
         form = "-UF" if client.dialect.has_descriptions else "-l"
-        return accounting.read_long(client.ask(["bjobs", "-a", form, *filters, *job_ids]), job_ids, utc_now())
+        return accounting.read_long(
+            client.ask(["bjobs", which, form, *filters, *job_ids]), job_ids, utc_now()
+        )
 
 
 def _rejects_fields(result: Result) -> bool:
@@ -91,7 +99,7 @@ def parse_row(row: Row, now: datetime) -> Report | None:
     if not (target := IDS.parse(row["JOBID"])):
         raise ValueError("it has no id")
     index = target.indices[0] if target.indices else parse_count(row.get("JOBINDEX"))
-    report = Report(
+    report = accounting.LsfReport(
         job_id=target.handle.job_id,
         indices=[range(index, index + 1)] if index else (),
         state=accounting.STATES.get(row["STAT"]),
@@ -110,6 +118,7 @@ def parse_row(row: Row, now: datetime) -> Report | None:
         cpu_time=parse_duration(row.get("CPU_USED")),
         max_memory=parse_size(row.get("MAX_MEM")),
     )
+    accounting.note_dispatch(report, has_begun="EXEC_HOME" in row, memory_limit=row.get("MEMLIMIT"))
     if report.state in accounting.ENDED:  # until then FINISH_TIME is an estimate
         report.finished = parse_past(row.get("FINISH_TIME"), now)
         report.exit_status = parse_count(row.get("EXIT_CODE"))

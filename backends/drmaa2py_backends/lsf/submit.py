@@ -124,6 +124,7 @@ def options(request: Request, facts: Facts, now: datetime) -> Iterator[Option]:
     yield from _mail(request)
     yield from _slots(template)
     yield from _memory(template, facts)
+    yield from _disk(template, facts)
     yield from _placement(template, facts)
 
 
@@ -212,20 +213,37 @@ def _per_machine(template: JobTemplate, facts: Facts) -> tuple[int, str]:
     return slots_per_machine(template) if facts.reserves_per_task else 1, ""
 
 
+def memory_per_machine(template: JobTemplate) -> int | None:
+    """LSF's limit does not follow the slots that it grants, so `memory_per_slot` counts for the most."""
+    if not template.memory_per_slot:
+        return template.min_phys_memory
+    most = template.max_slots if (template.nodes or 1) == 1 else None
+    return template.memory_per_slot * (most or slots_per_machine(template))
+
+
 def _memory(template: JobTemplate, facts: Facts) -> Iterator[Option]:
-    if not template.min_phys_memory:
+    if not (memory := memory_per_machine(template)):
         return
-    tasks, method = _per_machine(template, facts)
-    reserved = template.min_phys_memory / tasks
-    limit = template.min_phys_memory * ((template.nodes or 1) if facts.sums_limit else 1)
-    if facts.dialect.has_fix_pack(2):
-        most, least = (f"{math.ceil(size / 1024)}MB" for size in (limit, reserved))
-    else:
-        most = str(math.ceil(limit / facts.limit_unit))
-        least = f"{math.ceil(reserved * 10**6 / facts.usage_unit) / 10**6:f}".rstrip("0").rstrip(".")
+    limit = memory * ((template.nodes or 1) if facts.sums_limit else 1)
+    has_units = facts.dialect.has_fix_pack(2)
+    most = f"{math.ceil(limit / 1024)}MB" if has_units else str(math.ceil(limit / facts.limit_unit))
     yield ("-M", most, "-hl") if facts.multiplies_limit else ("-M", most)
-    # The selection asks for nothing that the reservation does not, and some sites refuse a job without it.
-    yield "-R", f"rusage[mem={least}{method}] select[mem>{least}]"
+    yield _reservation("mem", memory, template, facts)
+
+
+def _disk(template: JobTemplate, facts: Facts) -> Iterator[Option]:
+    if template.disk:
+        yield _reservation("tmp", template.disk, template, facts)
+
+
+def _reservation(resource: str, size: int, template: JobTemplate, facts: Facts) -> Option:
+    """Of so many KiB on each machine. The selection asks for nothing more, and some sites demand it."""
+    tasks, method = _per_machine(template, facts)
+    if facts.dialect.has_fix_pack(2):
+        least = f"{math.ceil(size / tasks / 1024)}MB"
+    else:
+        least = f"{math.ceil(size / tasks * 10**6 / facts.usage_unit) / 10**6:f}".rstrip("0").rstrip(".")
+    return "-R", f"rusage[{resource}={least}{method}] select[{resource}>{least}]"
 
 
 def _placement(template: JobTemplate, facts: Facts) -> Iterator[Option]:
@@ -286,6 +304,8 @@ def _key(option: Option) -> str:
         return option[0]
     if re.search(r"rusage\[(.*\W)?mem *=", section):
         return "-R mem"
+    if re.search(r"rusage\[(.*\W)?tmp *=", section):
+        return "-R tmp"
     return "-R span" if section.startswith("span[") else f"-R {section}"
 
 

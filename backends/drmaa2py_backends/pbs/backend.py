@@ -18,6 +18,7 @@ from drmaa2py.backend import (
     Host,
     InvalidArgumentException,
     JobInfo,
+    JobState,
     MachineInfo,
     Option,
     QueueInfo,
@@ -49,7 +50,14 @@ class PbsBackend(CommandBackend):
     """OpenPBS and PBS Professional, from version 18."""
 
     name = "PBS"
-    options = frozenset({"server", "gpu_resource", "gpu_type_resource", "tag", "elastic", "select"})
+    options = frozenset(
+        {"server", "gpu_resource", "gpu_type_resource", "disk_resource", "tag", "elastic", "select"}
+    )
+    programs = frozenset(
+        {"qsub", "qstat", "qselect", "qalter", "qdel", "qhold", "qrls", "qsig"}
+        | {"pbsnodes", "pbs_rsub", "pbs_rstat", "pbs_rdel"}
+    )
+    directives = "drmaa2py_backends.pbs.directives:DIALECT"
     cluster_variables = ("PBS_CONF_FILE", "PBS_SERVER", "PBS_DEFAULT")
     shell, launcher, ids = SHELL, LAUNCHER, IDS
     client_class = PbsClient
@@ -66,9 +74,11 @@ class PbsBackend(CommandBackend):
         self._repair = dependencies.Repair(self.client)
         self._tag_in_name = site.choice("tag", "software", "name") == "name"
         self._elastic = site.choice("elastic", "false", "true") == "true"
-        self.native = submit.native_options(self._cluster.gpus, tag_in_name=self._tag_in_name)
-        lacking = {"max_slots", "excluded_machines", *(() if self._cluster.gpus.type else ["gpu_type"])}
-        self.other_fields = SCHEDULER_FIELDS - lacking
+        self._may_have_duplicates = False
+        self.native = submit.native_options(self._cluster, tag_in_name=self._tag_in_name)
+        named = {"gpu_type": self._cluster.gpus.type, "disk": self._cluster.disk}
+        lacking = {"max_slots", "excluded_machines", *(field for field, name in named.items() if not name)}
+        self.other_fields = SCHEDULER_FIELDS - lacking - {"memory_per_slot"}  # The core multiplies that.
 
     @cached
     def job_id_pattern(self) -> str:
@@ -153,16 +163,24 @@ class PbsBackend(CommandBackend):
         return refusal(result)
 
     def find(self, tag: str) -> list[Handle]:
+        self._may_have_duplicates = True
         criterion = ["-N", tag] if self._tag_in_name else ["-l", f"software.eq.{tag}"]
         targets = filter(None, map(IDS.parse, self.client.select(*criterion, ended=True)))
         return list(dict.fromkeys(target.handle for target in targets))
 
     def query(self, handles: Sequence[Handle]) -> list[Report]:
-        return status.query(self.client, handles)
+        """A late duplicate leaves the queue by itself, unless it is held as the job was."""
+        reports = status.query(self.client, handles)
+        if self._may_have_duplicates or any(report.state is JobState.QUEUED_HELD for report in reports):
+            reports += status.other_held(self.client, handles)
+        return reports
 
     def maintain(self, reports: Sequence[Report]) -> list[Report]:
         refused = self._repair.free(status.possibly_stranded(reports))
         return [evolve(r, blocked=True, annotation=refused[r.job_id]) for r in reports if r.job_id in refused]
+
+    def stop_waiting(self, dependant: Handle, arrays: Sequence[Handle]) -> None:
+        self._repair.stop_waiting(IDS.checked(dependant.job_id), {array.job_id for array in arrays})
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
         return status.history(self.client, targets)

@@ -47,6 +47,7 @@ class Cluster:
     def __init__(self, client: PbsClient) -> None:
         self._client, options = client, client.site.options
         self.gpus = GpuResources(options.get("gpu_resource", "ngpus"), options.get("gpu_type_resource"))
+        self.disk = options.get("disk_resource")
 
     def queues(self) -> list[QueueInfo]:
         queues = self._queues()

@@ -11,7 +11,7 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
@@ -159,20 +159,39 @@ class Repair:
             self._free_group(group, records)
         return {job_id: entry[1] for job_id in waiting if (entry := self._refusals.get(job_id))}
 
+    def stop_waiting(self, job_id: str, arrays: Collection[str]) -> None:
+        """Take these arrays out of what a job waits for, also by way of a helper, which others may share."""
+        job = self._client.stat([job_id]).get(job_id, {})
+        if not has_prerequisites(job):
+            return
+        listed, records = self._behind_helpers(awaited(job))
+        if any(other in arrays for other in listed):
+            self._replace_prerequisites([job], [other for other in listed if other not in arrays], records)
+
+    def _behind_helpers(self, job_ids: Sequence[str]) -> tuple[list[str], dict[str, Record]]:
+        """The jobs, each helper replaced by those that it waits for; and their records."""
+        records = self._client.stat(job_ids)
+        helpers = [job_id for job_id in job_ids if is_helper(records.get(job_id, {}))]
+        if not helpers:
+            return list(job_ids), records
+        further = [other for helper in helpers for other in awaited(records[helper])]
+        return self._behind_helpers([i for i in dict.fromkeys([*job_ids, *further]) if i not in helpers])
+
     def _free_group(self, group: Sequence[Record], records: Mapping[str, Record]) -> None:
         ended = _ended(awaited(group[0]), records)[0]
         try:
-            self._replace_prerequisites(group, records)
+            self._replace_prerequisites(group, awaited(group[0]), records)
         except (DeniedByDrmsException, InvalidArgumentException) as error:
             why = f"PBS keeps it waiting for {ended}, which has ended, and it cannot be freed: {error}"
             self._refusals |= {job["id"]: (time.monotonic() + _SECONDS_AFTER_REFUSAL, why) for job in group}
         except Drmaa2Exception as error:
             log.info("could not yet free the jobs that wait for %s: %s", ended, error)
 
-    def _replace_prerequisites(self, group: Sequence[Record], records: Mapping[str, Record]) -> None:
-        """Give jobs that wait for the same prerequisites a list of them that works."""
-        client, listed = self._client, awaited(group[0])
-        ended = _ended(listed, records)
+    def _replace_prerequisites(
+        self, group: Sequence[Record], listed: Sequence[str], records: Mapping[str, Record]
+    ) -> None:
+        """Have these jobs wait for the listed ones, in a way that works."""
+        client, ended = self._client, _ended(listed, records)
         live = [job_id for job_id in listed if job_id not in ended]
         # The server takes one in its history as ended. But one that ends during the change would have the jobs
         # stranded again, or dropped: a helper runs that risk in their place.

@@ -1,8 +1,39 @@
 """What the job script must know of this scheduler."""
 
 from drmaa2py.backend import Launcher, ShellWords
+from drmaa2py_backends.pbs.status import VERDICTS
 
 _COMMANDS = "PATH=${PBS_O_PATH-}:$PATH"
+_VERDICTS = "; ".join(f'verdict[{status}] = "{reason.name}"' for status, (reason, _) in VERDICTS.items())
+
+# As status.py reads a record. A job releases its dependants in the state E, when its status is known already.
+# A subjob that has no run count is a copy of its array's record, and may stand for one that had finished.
+_READ_RECORDS = rf"""
+function word(state, status) {{
+    if (state !~ /[FXE]/ || (state == "E" && (status == "" || job["substate"] !~ /^5/))) return "LIVE"
+    if (task != "-" && !("run_count" in job)) return status job["stime"] == "" ? "FAILED CANCELLED" : ""
+    if (job["comment"] ~ /execution node .* down/) return "FAILED NODE_FAILURE"
+    if (job["comment"] ~ /terminated by Scheduler@/) return "FAILED PREEMPTED"
+    if (job["substate"] == 91 || index(job["depend"], "beforeany:" number "[]")) return "FAILED CANCELLED"
+    if (status in verdict) return "FAILED " verdict[status]
+    if (status == "") return "FAILED"
+    return status == 0 ? "DONE" : status < 0 ? "FAILED START_FAILURE" : "FAILED"
+}}
+BEGIN {{ {_VERDICTS} }}
+/^Job Id: / {{
+    split("", job); ours = 0; number = $3; sub(/[^0-9].*/, "", number)
+    task = split($3, id, /[][]/) > 1 ? id[2] : "-"
+}}
+$2 == "=" && !($1 in job) {{ job[$1] = substr($0, index($0, "= ") + 2); ours += $3 == ENVIRON["tag"] }}
+NF == 0 && ours && task != "" && job["job_state"] != "M" {{
+    ours = 0
+    if (said = word(job["job_state"], job["Exit_status"])) print task, said
+}}"""
+_ENDED = f"""{_COMMANDS}; export LC_ALL=C tag={{tag}}
+said=$(qstat -x -f -w -t {{job}} 2>&1); status=$?
+case $said in *'not configured to maintain job history'*) said=$(qstat -f -w -t {{job}} 2>&1); status=$? ;; esac
+case $said in *'Unknown Job Id'* | *'Job has finished'*) ;; *) [ "$status" = 0 ] || exit ;; esac
+printf '%s\\n\\n' "$said" | command -p awk '{_READ_RECORDS}'"""
 
 SHELL = ShellWords(
     job_id="$PBS_JOBID",
@@ -20,6 +51,8 @@ SHELL = ShellWords(
     messages_file="/proc/$$/fd/1",  # pbs_mom writes to the job's spool file before it sends TERM
     memory_message="job killed: v?mem",
     time_message="job killed: (walltime|cput)",
+    cgroup="/jobid/$(echo \"$PBS_JOBID\" | command -p sed 's/[][.]/./g')",
+    ended=_ENDED,
 )
 LAUNCHER = Launcher(
     machines='$(command -p cat "$PBS_NODEFILE")',

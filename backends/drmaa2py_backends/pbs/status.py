@@ -43,7 +43,7 @@ _ENDED = ("F", "X")
 _DELETED, _FINISHED = "91", "92"
 
 # The JOB_EXEC_ codes that PBS puts in the place of an exit status. Any other is a failure to start.
-_VERDICTS = {
+VERDICTS = {
     -4: (TerminationReason.NODE_FAILURE, "its machine restarted"),
     -5: (TerminationReason.NODE_FAILURE, "its machine restarted"),
     -6: (TerminationReason.NODE_FAILURE, "its machine restarted"),
@@ -80,6 +80,13 @@ def query(client: PbsClient, handles: Sequence[Handle]) -> list[Report]:
         active = client.select("-T", "-s", "EHRSU")
         records |= client.stat(i for i in active if (own := IDS.parse(i)) and own.handle.job_id in large)
     return _read(client, records | arrays)
+
+
+def other_held(client: PbsClient, handles: Sequence[Handle]) -> list[Report]:
+    """The user's held jobs that have a tag, but for these."""
+    asked = {handle.job_id for handle in handles}
+    records = client.stat(job_id for job_id in client.select("-h", "u") if job_id not in asked)
+    return [report for report in _read(client, records) if report.tag]
 
 
 def history(client: PbsClient, targets: Sequence[Target]) -> list[Report]:
@@ -185,6 +192,7 @@ def _deleted_subjob(copy: Record, array: Record | None, has_history: bool) -> Re
         state=JobState.FAILED,
         reason=TerminationReason.CANCELLED,
         only_if_unstarted=began,
+        ended_waiting=not began,
         annotation="it was deleted before it started",
         tag=tag(copy),
         name=name(copy),
@@ -225,6 +233,7 @@ def _describe(record: Record, holder: Record) -> Report | None:
         submitted=parse_ctime(get("ctime")),
         started=parse_ctime(get("stime")),
         time_limit=parse_clock(get("Resource_List.walltime")),
+        memory=_memory_per_machine(record),
         wallclock_time=parse_clock(get("resources_used.walltime")),
         cpu_time=parse_clock(get("resources_used.cput")),
         max_memory=parse_memory(get("resources_used.mem")) or None,
@@ -240,6 +249,13 @@ def _describe(record: Record, holder: Record) -> Report | None:
     elif letter != "E" or report.started:  # A job that is deleted while it waits passes through E.
         report.state = _LIVE.get(letter)
     return report
+
+
+def _memory_per_machine(record: Record) -> int | None:
+    """PBS shows the sum over the job's chunks, of which several may share a machine."""
+    total = parse_memory(record.get("Resource_List.mem"))
+    machines = {host for host, _ in _HOST.findall(record.get("exec_host", ""))}
+    return total and total // (len(machines) or parse_count(record.get("Resource_List.nodect")) or 1)
 
 
 def _explain_wait(report: PbsReport, record: Record, holder: Record) -> None:
@@ -264,6 +280,8 @@ def _conclude(report: Report, record: Record) -> None:
     report.reason = _reason(report, record, status)
     clean = status == 0 and report.reason is TerminationReason.EXITED
     report.state = JobState.DONE if clean else JobState.FAILED
+    # A requeue takes the job's machines from it, and leaves a negative status.
+    report.ended_waiting = "exec_host" not in record and (status is None or status < 0)
     report.finished = (
         parse_ctime(get("obittime")) or parse_epoch(get("history_timestamp")) or parse_ctime(get("mtime"))
     )
@@ -275,7 +293,7 @@ def _conclude(report: Report, record: Record) -> None:
     elif status >= 0:
         report.exit_status = status
     elif get("substate") != _DELETED:
-        meaning = _VERDICTS[status][1] if status in _VERDICTS else "it could not be started"
+        meaning = VERDICTS[status][1] if status in VERDICTS else "it could not be started"
         report.annotation = f"PBS gave it status {status}: {meaning}"
 
 
@@ -289,7 +307,7 @@ def _reason(report: Report, record: Record, status: int | None) -> TerminationRe
     if status is None:
         return TerminationReason.NODE_FAILURE if report.started else _why_unstarted(record)
     if status < 0:
-        return _VERDICTS[status][0] if status in _VERDICTS else TerminationReason.START_FAILURE
+        return VERDICTS[status][0] if status in VERDICTS else TerminationReason.START_FAILURE
     # Before 22.05 a kill at the limit has no code of its own.
     if status and report.time_limit and report.wallclock_time and report.wallclock_time > report.time_limit:
         return TerminationReason.TIME_LIMIT if status > 256 else TerminationReason.EXITED
@@ -297,8 +315,7 @@ def _reason(report: Report, record: Record, status: int | None) -> TerminationRe
 
 
 def _why_unstarted(record: Record) -> TerminationReason:
-    """An array whose subjobs were deleted one by one has no comment, or has taken over theirs."""
-    comment, awaited = record.get("comment", ""), dependencies.awaited(record)
-    if comment.startswith(_COPY_COMMENT) or ("[]" in record["id"] and not (comment or awaited)):
+    """An array whose subjobs were deleted one by one counts them as expired. One that PBS dropped does not."""
+    if re.search("Expired:[1-9]", record.get("array_state_count", "")):
         return TerminationReason.CANCELLED
-    return TerminationReason.DEPENDENCY if awaited else TerminationReason.START_FAILURE
+    return TerminationReason.DEPENDENCY if dependencies.awaited(record) else TerminationReason.START_FAILURE

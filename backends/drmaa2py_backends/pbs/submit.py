@@ -24,7 +24,7 @@ from drmaa2py.backend import (
 )
 from drmaa2py_backends.pbs import dependencies, reservations
 from drmaa2py_backends.pbs.client import HOOK_REJECTED, IDS, PbsClient
-from drmaa2py_backends.pbs.cluster import CHUNK_RESOURCES, Cluster, GpuResources
+from drmaa2py_backends.pbs.cluster import CHUNK_RESOURCES, Cluster
 
 
 def _priority(priority: int) -> int:
@@ -70,6 +70,14 @@ _FORBIDS_SELECT = re.compile(
     re.IGNORECASE,
 )
 
+# pbs_mom 23.06 sets these four from uninitialised memory, so now and then a job starts with one ignored. No shell
+# can undo that, and only GNU env from 8.31 has the option.
+_WITH_DEFAULT_SIGNALS = (
+    *("/bin/sh", "-c"),
+    'e="/usr/bin/env --default-signal=HUP,INT,QUIT,TSTP"; $e /bin/sh -c : 2>/dev/null || e=; exec $e "$@"',
+    "sh",
+)
+
 
 def command(client: PbsClient, request: Request, options: Sequence[Option]) -> Command:
     """PBS has no working directory but PBS_O_WORKDIR, the one that qsub runs in, which a site's hooks may judge."""
@@ -80,12 +88,21 @@ def command(client: PbsClient, request: Request, options: Sequence[Option]) -> C
     # Without -f a background process may still submit the job after qsub was killed. A script on standard
     # input would run under a login shell, whose death on TERM has the job killed before it leaves a record.
     interpreter = request.script.partition("\n")[0].removeprefix("#!").split()
-    argv = ["qsub", "-f", *words_of(options), "--", *interpreter, "-c", request.script]
+    argv = [
+        "qsub",
+        "-f",
+        *words_of(options),
+        "--",
+        *_WITH_DEFAULT_SIGNALS,
+        *interpreter,
+        "-c",
+        request.script,
+    ]
     return Command(argv, environment=variables, directory=request.directory)
 
 
 def prerequisites(request: Request) -> list[str]:
-    """PBS cannot wait for a subjob, so its whole array stands in: later than need be, but never early."""
+    """PBS cannot wait for a subjob, so its whole array stands in until `Repair.stop_waiting`."""
     return list(dict.fromkeys(IDS.checked(target.handle.job_id) for target in request.after_any))
 
 
@@ -139,7 +156,7 @@ class Resources:
     def __init__(self, cluster: Cluster, *, select: bool) -> None:
         self._cluster, self._select = cluster, select
         self._queues_without_select: set[str | None] = set()
-        self._chunk_keys = _chunk_keys(cluster.gpus)
+        self._chunk_keys = _chunk_keys(cluster)
 
     def learn(self, request: Request, result: Result) -> bool:
         """Note it if the answer of qsub is a refusal of `-l select`, and return whether it is."""
@@ -182,6 +199,8 @@ class Resources:
             yield from (f"mpiprocs={tasks * machines}", f"ompthreads={cpus // tasks}")
         if template.min_phys_memory:
             yield f"mem={template.min_phys_memory * machines}kb"
+        if template.disk:
+            yield f"{self._cluster.disk}={template.disk * machines}kb"
         if template.gpus:
             yield f"{gpus.count}={template.gpus * machines}"
         if template.gpu_type:
@@ -194,11 +213,12 @@ def _place(template: JobTemplate) -> list[Option]:
     return [["-l", "place=" + ":".join(place)]] if place else []
 
 
-def _chunk_keys(gpus: GpuResources) -> set[str]:
-    return {f"-l {name.lower()}" for name in (*CHUNK_RESOURCES, gpus.count, gpus.type) if name}
+def _chunk_keys(cluster: Cluster) -> set[str]:
+    names = (*CHUNK_RESOURCES, cluster.gpus.count, cluster.gpus.type, cluster.disk)
+    return {f"-l {name.lower()}" for name in names if name}
 
 
-def native_options(gpus: GpuResources, *, tag_in_name: bool) -> NativeOptions:
+def native_options(cluster: Cluster, *, tag_in_name: bool) -> NativeOptions:
     if tag_in_name:
         tag = {"-N": "with the site option tag=name, the name is how a job is found again"}
     else:
@@ -208,7 +228,7 @@ def native_options(gpus: GpuResources, *, tag_in_name: bool) -> NativeOptions:
         key=_key,
         families=[("-l walltime", "-l min_walltime", "-l max_walltime")],
         refused=_REFUSED | tag,
-        resources={*_SELECT, *_chunk_keys(gpus)},
+        resources={*_SELECT, *_chunk_keys(cluster)},
     )
 
 

@@ -126,6 +126,27 @@ def test_an_exit_with_no_code_signal_or_reason_is_left_to_the_exit_record():
     assert [report.state for report in backend.query([Handle("2")])] == [JobState.FAILED]
 
 
+def test_the_status_that_stands_for_a_lost_one_gives_way_to_the_exit_record():
+    record = recorded("sites", "sbatchd was restarted", "bjobs")
+    exits = [
+        evolve(record, stdout=record.stdout.replace(": Exited", f": Exited with exit code {n}."))
+        for n in (255, 3)
+    ]
+    assert [report_of(each).only_if_unstarted for each in exits] == [True, False]
+
+
+def test_a_report_has_the_memory_and_whether_the_job_ended_in_the_queue():
+    ran = report_of(recorded("requeue", "under a limit of 1 GB", "bjobs"))
+    waited = report_of(recorded("endings", "while pending", "bjobs"))
+    assert [(each.memory, each.ended_waiting) for each in (ran, waited)] == [(2**20, False), (None, True)]
+
+
+def test_on_ibms_lsf_too_a_job_runs_only_once_it_has_a_home():
+    row = {"STAT": "RUN", "JOB_DESCRIPTION": TAG, "EXEC_HOST": "a", "MEMLIMIT": "2 G"}
+    starting, running = ibm_report(**row), ibm_report(**row, EXEC_HOME="/home/me")
+    assert (starting.state, running.state, running.memory) == (None, JobState.RUNNING, 2**21)
+
+
 def test_older_event_files_are_read_only_for_jobs_that_the_newest_lacks():
     backend = volclava(recorded("endings", "over 1000 jobs"), recorded("endings", "all event files"))
     assert [ending(report) for report in backend.history([Target(Handle("10"))])] == [("FAILED", "EXITED", 3)]

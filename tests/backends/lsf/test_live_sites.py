@@ -1,13 +1,17 @@
 """LSF as strict sites set it up. These run where DRMAA2TEST_LSF names an installed volclava."""
 
+import contextlib
 import logging
 import os
+import re
 import subprocess
 
 import pytest
 
 import drmaa2py as drmaa2
-from drmaa2py.testing._lab import AT_GATE, Topic, state, user
+from drmaa2py.testing._lab import AT_GATE, Topic, outcome, state, user
+
+from ..unattended import caller_gone, is_idle
 
 # It keeps an account of its calls in the directory that it judges.
 ESUB = r"""#!/bin/sh
@@ -22,6 +26,7 @@ if has 'PROJECT_NAME="small"'; then
     echo LSB_SUB_RLIMIT_RUN=120 >"$LSB_SUB_MODIFY_FILE"
 fi
 """
+BUSY = "perl -e '1 while (times)[0] < 1.5'"
 QUEUES = {"checked": {"PRE_EXEC": "test -e $LS_SUBCWD/repaired"}}
 
 
@@ -73,14 +78,48 @@ class TestStrictSite(Topic):
         assert lab.outcomes(job) == ["DONE"]
         assert ["pre-exec command" in warning for warning in warnings()] == [True]
 
+    def test_a_job_that_spends_its_time_in_a_failing_pre_exec_command_stays_queued_and_says_why(self, lab):
+        job, seen = lab.run(native_options={"lsf": ["-E", "sleep 2; false"]}), set()
+
+        def is_explained_while_dispatched():
+            info = job.get_info()
+            seen.add(info.job_state.name)
+            return info.job_sub_state == "RUN" and "pre-exec command exited" in (info.annotation or "")
+
+        lab.until(is_explained_while_dispatched, "LSF's reason")
+        assert seen == {"QUEUED"}
+
+    @pytest.mark.parametrize("watched", [True, False])
     @pytest.mark.parametrize("status", [0, 3])
-    def test_a_job_keeps_its_outcome_when_sbatchd_restarts(self, lab, site, status):
-        job = lab.running(f"{AT_GATE}; exit {status}")
+    def test_a_job_and_its_dependants_keep_their_outcomes_when_sbatchd_restarts(
+        self, lab, site, status, watched
+    ):
+        """volclava then says 255 of a job that has used the processor, and nothing of another."""
+        jobs = [lab.running(f"{work}; {AT_GATE}; exit {status}") for work in (":", BUSY)]
+        lab.until(
+            lambda: "CPU time used" in lab.shell('bjobs -UF "$1"', jobs[1].job_id), "its usage", pause=1
+        )
+        jobs += [lab.run(**{kind: job}) for job in jobs for kind in ("after_success", "after_failure")]
+        job_ids = [job.job_id for job in jobs]
         site.stop_daemon("sbatchd")
         site.start_daemon("sbatchd")
-        lab.open_gate()
-        (info,) = lab.finish(job)
-        assert (info.job_state.name, info.exit_status) == ("FAILED" if status else "DONE", status)
+        with contextlib.nullcontext() if watched else caller_gone(lab):
+            lab.open_gate()
+            lab.until(lambda: is_idle(lab, job_ids), "the jobs to leave the queue", pause=1)
+        infos = lab.finish(*map(lab.session.get_job, job_ids))
+        assert "exit code 255" in lab.shell('bjobs -UF "$1"', job_ids[1])
+        assert [info.exit_status for info in infos[:2]] == [status] * 2
+        fates = ["FAILED DEPENDENCY", "DONE"] if status else ["DONE", "FAILED DEPENDENCY"]
+        assert [outcome(info) for info in infos] == ["FAILED EXITED" if status else "DONE"] * 2 + fates * 2
+
+    def test_disk_and_memory_for_each_slot_are_reserved(self, lab):
+        job = lab.run(min_slots=2, memory_per_slot="512M", disk="1G")
+        too_large = lab.run(disk="900T")
+        lab.outputs(job)
+        assert re.search(r"rusage\[mem=1[.\d]*:tmp=1[.\d]*]", lab.shell('bjobs -UF "$1"', job.job_id))
+        assert state(too_large) == "QUEUED"
+        with pytest.raises(drmaa2.InvalidArgumentException, match="no machine has"):
+            lab.run(min_slots=2, memory_per_slot="9T")
 
     def test_bkill_ignores_every_filter_beside_an_id(self, lab):
         """So a cancel names its jobs by id alone: without ids, a name would match other jobs too."""

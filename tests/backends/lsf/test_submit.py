@@ -56,6 +56,12 @@ def test_a_plain_job_asks_for_nothing():
     assert options(dialect=IBM) == {"-o": "/dev/null", "-J": "test", "-Jd": TAG, "-rn": True}
 
 
+def test_disk_and_memory_for_each_slot_that_the_job_may_get():
+    chosen = options({"memory_per_slot": "1G", "min_slots": 2, "max_slots": 4, "disk": "10G"}, dialect=IBM)
+    assert chosen["-M"] == "4096MB"
+    assert "rusage[mem=4096MB/host:tmp=10240MB/host] select[mem>4096MB && tmp>10240MB]" in chosen["-R"]
+
+
 def test_on_volclava_a_plain_dependant_goes_in_as_an_array_of_one():
     after = [Target(Handle("4"))]
     assert options(after_any=after) == options() | {"-J": "test[1]", "-Jd": f"{TAG}.single", "-w": "ended(4)"}

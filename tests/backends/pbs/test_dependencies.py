@@ -118,10 +118,10 @@ def test_a_query_changes_nothing_and_maintenance_frees_a_stranded_job():
     assert changes(made) == [f"qalter -W depend=afterany:{ONE} {TWO}"]
 
 
-def test_a_poll_of_a_sound_chain_is_one_command():
-    made = backend(listing(FIRST, SECOND, THIRD))
+def test_a_poll_of_a_sound_chain_asks_only_for_its_status_and_for_held_duplicates():
+    made = backend(listing(FIRST, SECOND, THIRD), HELD)
     poll(made, ONE, TWO, THREE)
-    assert len(made.host.calls) == 1
+    assert [argv[0] for argv in made.host.calls] == ["qstat", "qselect"]
 
 
 def test_a_helper_waits_for_the_prerequisite_that_still_runs():

@@ -252,6 +252,64 @@ def test_tasks_that_are_deleted_from_outside_are_cancelled(cluster):
         assert [end(task) for task in (*held.jobs, *begun.jobs)] == [*cancelled, "DONE", *cancelled]
 
 
+def test_waiting_tasks_that_we_cancel_one_by_one_are_cancelled(cluster):
+    cluster("pbs")
+    with session() as jobs:
+        first = jobs.run_job(sh("true", submit_as_hold=True))
+        unmet = jobs.run_bulk_jobs(sh("true", native_options={"pbs": ["-l", "select=1:ncpus=99"]}), 1, 2)
+        dependants = jobs.run_bulk_jobs(sh("true", after_any=first), 1, 2)
+        wait_until(lambda: attribute(unmet.job_array_id, "comment"), "the scheduler's comment")
+        for job in (waiting := [*unmet.jobs, *dependants.jobs, first]):
+            job.terminate()
+        assert [end(job) for job in waiting] == ["FAILED CANCELLED"] * 5
+
+
+@pytest.mark.parametrize("flavour", FLAVOURS)
+def test_a_dependant_of_one_task_waits_for_that_task_alone(cluster, flavour):
+    cluster(flavour)
+    gated = sh('until [ -e "go$0$DRMAA2PY_INDEX" ]; do sleep 0.2; done')
+    with session() as jobs:
+        first, second = (
+            jobs.run_bulk_jobs(gated.replace(args=[*gated.args[:2], name]), 1, 2) for name in "ab"
+        )
+        of_one = jobs.run_job(sh("true", after_success=first.jobs[0]))
+        of_two = jobs.run_job(sh("true", after_any=[first.jobs[0], second.jobs[0]]))
+        of_other = jobs.run_job(sh("true", after_any=first.jobs[1]))
+        Path("goa1").touch()
+        assert end(of_one) == "DONE"
+        assert [state(of_two), state(of_other)] == [JobState.QUEUED] * 2
+        Path("gob1").touch()
+        assert (end(of_two), state(of_other)) == ("DONE", JobState.QUEUED)
+        for name in ("goa2", "gob2"):
+            Path(name).touch()
+        assert [end(job) for job in (of_other, *second.jobs)] == ["DONE"] * 3
+
+
+@pytest.mark.parametrize("flavour", FLAVOURS)
+def test_a_command_that_outlasts_term_has_the_reason_for_its_end(cluster, flavour):
+    cluster(flavour)
+    stubborn = sh("trap '' TERM; echo began; sleep 99")
+    with session() as jobs:
+        late = jobs.run_bulk_jobs(stubborn.replace(native_options={"pbs": ["-l", "walltime=5"]}), 1, 2).jobs
+        deleted = jobs.run_job(stubborn)
+        wait_until(deleted.read_output, "the command")
+        run("qdel", deleted.job_id)
+        assert [end(job) for job in (*late, deleted)] == [*["FAILED TIME_LIMIT"] * 2, "FAILED CANCELLED"]
+
+
+def test_disk_and_memory_for_each_slot_are_granted(private_cluster):
+    settings = [
+        "create resource scratch type=size,flag=nh",
+        "set node localhost resources_available.scratch=9gb",
+    ]
+    private_cluster("pbs", settings=settings, resources=["scratch"])
+    with session("pbs?disk_resource=scratch") as jobs:
+        job = jobs.run_job(sh("true", min_slots=2, memory_per_slot="512M", disk="2G"))
+        assert end(job) == "DONE"
+    assert attribute(job.job_id, "exec_vnode") == "(localhost:ncpus=2:mem=1048576kb:scratch=2097152kb)"
+    assert backend().query([Handle(job.job_id)])[0].memory == 2**20
+
+
 def test_a_list_of_prerequisites_that_would_fill_pbss_buffer(private_cluster):
     private_cluster("pbs")
     made = backend()

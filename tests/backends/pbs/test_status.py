@@ -141,6 +141,11 @@ def test_a_poll_of_several_jobs():
     assert ended.finished == submitted + timedelta(seconds=1)
 
 
+def test_a_job_that_ends_in_the_queue_says_so():
+    ends = ("requeued and then deleted", "deleted while held", "exited 0 on TERM", "The job exited 3.")
+    assert [read(pick(STATES, truth).stdout)[0].ended_waiting for truth in ends] == [True, True, False, False]
+
+
 def test_the_released_client_and_folded_lines():
     assert [words(r) for r in read(pick(QUERIES, "release with -E").stdout)] == ["FAILED DEPENDENCY"]
     wide, folded = (read(r.stdout) for r in QUERIES if r.truth == "Running for the second time.")

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+import signal
+import subprocess
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -24,8 +26,8 @@ TOKYO = timezone(timedelta(hours=9))
 
 def options(template=None, *, site=None, machines=MACHINE, **fields):
     argv = backend(machines, QUEUES, **site or {}).command(request(template, **fields))
-    assert (argv[:2], argv[-4:]) == (["qsub", "-f"], ["--", "/bin/sh", "-c", SCRIPT])
-    return f" {' '.join(argv[2:-4])} "
+    assert (argv[:2], argv[-3:]) == (["qsub", "-f"], ["/bin/sh", "-c", SCRIPT])
+    return f" {' '.join(argv[2 : argv.index('--')])} "
 
 
 def hosts(**free):
@@ -43,7 +45,21 @@ def test_a_plain_job_costs_one_command():
     made = backend(says("qsub", "7.pbshost\n"))
     assert made.submit(request()) == Handle("7.pbshost")
     expected = f"qsub -f -N align -l software={TAG} -j oe -o /dev/null -m n -l select=1:ncpus=1 --"
-    assert made.host.calls == [[*expected.split(), "/bin/sh", "-c", SCRIPT]]
+    assert [argv[: argv.index("--") + 1] for argv in made.host.calls] == [expected.split()]
+
+
+@pytest.mark.parametrize("name", ["HUP", "INT", "QUIT"])
+def test_a_signal_that_pbs_mom_leaves_ignored_is_fatal_again(name):
+    argv = backend().command(request(script=f"#!/bin/sh\nulimit -c 0; kill -s {name} $$"))
+    ignoring = ["/bin/sh", "-c", f"trap '' {name}; exec \"$@\"", "sh"]
+    done = subprocess.run([*ignoring, *argv[argv.index("--") + 1 :]])
+    assert done.returncode == -signal.Signals[f"SIG{name}"]
+
+
+def test_disk_is_the_resource_that_the_site_names():
+    assert "disk" not in backend().describe().fields
+    chosen = options({"disk": "2G", "nodes": 1}, site={"disk_resource": "scratch_local"})
+    assert " -l select=1:ncpus=1:scratch_local=2097152kb " in chosen
 
 
 @pytest.mark.parametrize(
