@@ -7,10 +7,11 @@ This is why schedulers are named here, above the core. The habits are those of t
 so the plugin interface is spared them. Any other backend gets the plain `Dialect()`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from drmaa2py import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
+from drmaa2py.v1 import _slurm
 
 JOB_NAME, USER = "\0name", "\0user"
 
@@ -28,6 +29,12 @@ class Dialect(NamedTuple):
     starts_at_home: bool = False
     cancel_aborts: bool = False
     """A cancelled job was aborted, not signalled. If it never ran, `wait` raises the error with code 24."""
+    joins_values: bool = False
+    """A one-letter option and its value may be one word."""
+    pairs_are_hours: bool = False
+    """A time limit of "24:00" is hours and minutes, where the standard has minutes and seconds."""
+    adapt: Callable[[Fields, Sequence[str]], tuple[Fields, list[str]]] | None = None
+    """Rewrites the attributes and the native options, before anything else reads them."""
 
 
 def _yes_or_no(option: str, field: str) -> dict[str, Fields]:
@@ -83,6 +90,9 @@ _DIALECTS = {
             "%%": "%",
         },
         index_variable="SLURM_ARRAY_TASK_ID",
+        joins_values=True,
+        pairs_are_hours=True,
+        adapt=_slurm.adapt,
     ),
     "pbs": Dialect(
         flags={
@@ -94,6 +104,7 @@ _DIALECTS = {
         },
         valued={"-o": "output_path", "-e": "error_path", "-N": "job_name"},
         index_variable="PBS_ARRAY_INDEX",
+        joins_values=True,
     ),
     "lsf": Dialect(
         flags={"-H": _HOLD, "-r": {"rerunnable": True}, "-rn": {"rerunnable": False}},
@@ -123,6 +134,12 @@ def take_fields(words: Sequence[str], dialect: Dialect) -> tuple[Fields, list[st
             fields[dialect.valued[word]] = rest.pop(0)
         elif equals and name.startswith("--") and name in dialect.valued:
             fields[dialect.valued[name]] = value
+        elif (
+            dialect.joins_values
+            and (word[:2] in dialect.valued or f"{word[:2]} {word[2:]}" in dialect.flags)
+            and word[2:]
+        ):
+            rest[:0] = word[:2], word[2:]
         else:
             kept.append(word)
     return fields, kept

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from drmaa2py.v1 import _active, _values, const, errors
+from drmaa2py.v1._dialects import dialect_of
 from drmaa2py.v1._error_mapping import v1_error
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ class _Attribute(Generic[T]):
             raise v1_error(kind, f"{self._name}: {error}") from None
 
 
+def _seconds(value: object) -> int:
+    dialect = dialect_of(_active.current().session.backend_name)
+    return _values.seconds(value, pairs_are_hours=dialect.pairs_are_hours)
+
+
 class JobTemplate:
     """What to run. Most values are checked only when the job is submitted."""
 
@@ -65,10 +71,10 @@ class JobTemplate:
     blockEmail = _Attribute(const.BLOCK_EMAIL, bool)
     startTime = _Attribute(const.START_TIME, _values.text)
     deadlineTime = _Attribute(const.DEADLINE_TIME, _values.text)
-    hardWallclockTimeLimit = _Attribute(const.WCT_HLIMIT, _values.seconds)
-    softWallclockTimeLimit = _Attribute(const.WCT_SLIMIT, _values.seconds)
-    hardRunDurationLimit = _Attribute(const.DURATION_HLIMIT, _values.seconds)
-    softRunDurationLimit = _Attribute(const.DURATION_SLIMIT, _values.seconds)
+    hardWallclockTimeLimit = _Attribute(const.WCT_HLIMIT, _seconds)
+    softWallclockTimeLimit = _Attribute(const.WCT_SLIMIT, _seconds)
+    hardRunDurationLimit = _Attribute(const.DURATION_HLIMIT, _seconds)
+    softRunDurationLimit = _Attribute(const.DURATION_SLIMIT, _seconds)
 
     def __init__(self, **kwargs: object) -> None:
         _active.current()

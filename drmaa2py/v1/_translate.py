@@ -35,14 +35,20 @@ _TIMES = {"startTime": "start_time", "deadlineTime": "deadline_time"}
 
 
 def translate(attributes: Mapping[str, Any], backend: str, first_index: int | None) -> drmaa2py.JobTemplate:
-    """`first_index` is None for a single job. An attribute beats a native option that means the same."""
+    """`first_index` is None for a single job."""
     given = {name: value for name, value in attributes.items() if value not in ("", [])}
     dialect = dialect_of(backend)
     if "remoteCommand" not in given:
         raise _denied("remoteCommand: a job needs a command")
     if "transferFiles" in given:
         raise _denied("transferFiles: files are not copied; use paths that execution hosts can reach")
-    fields, native = take_fields(_read(given, "nativeSpecification", shlex.split) or [], dialect)
+    words = _read(given, "nativeSpecification", shlex.split) or []
+    if dialect.adapt:
+        try:
+            given, words = dialect.adapt(given, words)
+        except ValueError as error:
+            raise _denied(f"jobCategory: {error}") from None
+    fields, native = take_fields(words, dialect)
     if native:
         fields["native_options"] = {backend: native}
     fields |= {field: given[name] for name, field in _RENAMED.items() if name in given}
@@ -51,7 +57,7 @@ def translate(attributes: Mapping[str, Any], backend: str, first_index: int | No
     fields |= _environment(given.get("jobEnvironment", {}), dialect, bulk=first_index is not None)
     fields |= _paths(fields, dialect, first_index)
     _resolve_command(fields)
-    return drmaa2py.JobTemplate(**fields)
+    return drmaa2py.JobTemplate(**fields, script_dialect="none")  # the C libraries read no directives
 
 
 def _denied(text: str) -> errors.DrmaaException:

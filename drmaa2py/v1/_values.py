@@ -49,13 +49,15 @@ def stream_letters(value: object) -> str:
     return letters
 
 
-def seconds(value: object) -> int:
+def seconds(value: object, *, pairs_are_hours: bool) -> int:
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if not re.fullmatch(r"\d+(:\d+){0,2}", given := word(value).strip()):
         raise ValueError(f"expected whole seconds or [[h:]m:]s, got {value!r}")
+    if pairs_are_hours and given.count(":") == 1:
+        given += ":00"
     return sum(int(part) * unit for part, unit in zip(given.split(":")[::-1], (1, 60, 3600), strict=False))
 
 

@@ -1,7 +1,11 @@
-"""One program, run with the real `drmaa` package on Grid Engine's C library, and through drmaa2py.v1."""
+"""One program, run with the real `drmaa` package on Grid Engine's C library, and through drmaa2py.v1.
+
+On Slurm, another is compared with what slurm-drmaa answered.
+"""
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,4 +47,30 @@ def test_the_same_program_gets_the_same_answers_on_other_schedulers(name, use, t
     ours = answers_of(start_tour(THROUGH_V1, tmp_path / "ours", RECORDED))
     expected = {label: answer for part in RECORDED.values() for label, answer in part.items()}
     no_code_24 = {"ended in the queue: wait": {"wasAborted": True, "exitStatus": 1}}
+    if name == "slurm":  # the default file is slurm-drmaa's, which the next test checks
+        expected["default"] = []
     assert ours == expected | ONLY_SUCCESS_IS_DONE | no_code_24
+
+
+# slurm-drmaa refuses the first six, drops seconds, counts one task unless told, and discards the errors.
+AS_UNDER_SBATCH = {
+    "--gres=gpu:1": "TresPerNode=gres:gpu:1",
+    "--job-name=three": "JobName=three",
+    "--mem=1G": "MinMemoryNode=1G",
+    "--time=2-00:00:00": "TimeLimit=2-00:00:00",
+    "--time=90": "TimeLimit=01:30:00",
+    "{'hardWallclockTimeLimit': b'3600'}": "TimeLimit=01:00:00",
+    "--time=0:01:30": "TimeLimit=00:02:00",
+    "-N 2": "NumNodes=2 NumTasks=2 NumCPUs=2",
+    "-N 2 --ntasks-per-node=2": "NumNodes=2 NumTasks=4 NumCPUs=4 NtasksPerN:B:S:C=2:0:*:*",
+    "{'outputPath': ':out'}": {"out": "out\n", "sh.eID": "err\n"},
+}
+
+
+def test_slurm_is_asked_for_what_slurm_drmaa_asks_for(use, tmp_path):
+    use("slurm")
+    here = Path(__file__).parent
+    tour = subprocess.Popen([*THROUGH_V1, here / "slurm_tour.py", tmp_path], stdout=subprocess.PIPE)
+    ours, real = answers_of(tour), json.loads((here / "slurm_drmaa_answers.json").read_text())
+    del ours["--no-requeue"], real["--no-requeue"]  # here the job script sees to it
+    assert ours == real | AS_UNDER_SBATCH

@@ -77,14 +77,16 @@ def test_what_cannot_be_submitted_says_why(use, shell):
 @pytest.mark.parametrize(
     ("backend", "attributes", "expected"),
     [
-        ("slurm", {}, {"working_directory": WORKING_DIR, "output_path": f"x.o{JOB_ID}"}),
+        ("pbs", {}, {"working_directory": WORKING_DIR, "output_path": f"x.o{JOB_ID}"}),
+        ("pbs", {"nativeSpecification": "-joe -Nn"}, {"join_files": True, "job_name": "n"}),
+        ("slurm", {"nativeSpecification": "-t24:00 -Dd"}, {"native_options": {"slurm": ["--time=24:00:00"]}}),
         ("sge", {"workingDirectory": "runs"}, {"working_directory": f"{HOME_DIR}/runs"}),
         ("slurm", {"hardWallclockTimeLimit": 90, "hardRunDurationLimit": 60}, {"time_limit": 60}),
         ("slurm", {"softWallclockTimeLimit": 90, "jobName": ""}, {"time_limit": None, "job_name": None}),
         ("slurm", {"email": ["a@example.org"]}, {"email": ["a@example.org"], "email_on_terminated": True}),
         ("slurm", {"email": ["a@example.org"], "blockEmail": True}, {"email": None}),
         ("slurm", {"jobName": "a/b", "errorPath": ":new/"}, {"error_path": f"new/a_b.e{JOB_ID}"}),
-        ("slurm", {"nativeSpecification": "-o a", "outputPath": ":b:c"}, {"output_path": "b:c"}),
+        ("sge", {"nativeSpecification": "-o a", "outputPath": ":b:c"}, {"output_path": "b:c"}),
         (
             "sge",
             {"nativeSpecification": "-V -l 'a=b c' -r y -pe smp 2"},
@@ -107,3 +109,13 @@ def test_fields(backend, attributes, expected):
     template = translate({"remoteCommand": "/bin/x", **attributes}, backend, None)
     wanted = drmaa2py.JobTemplate(**expected)
     assert [getattr(template, name) for name in expected] == [getattr(wanted, name) for name in expected]
+
+
+@pytest.mark.parametrize(
+    "text", ["job_categories: 3", "job_categories: {a: {b: c}}", "job_categories {", "a: ,"]
+)
+def test_a_bad_configuration_of_slurm_drmaa_is_named(text, tmp_path, monkeypatch):
+    (tmp_path / "site.conf").write_text(text)
+    monkeypatch.setenv("SLURM_DRMAA_CONF", str(tmp_path / "site.conf"))
+    with pytest.raises(drmaa.DeniedByDrmException, match=r"jobCategory: .*site\.conf: "):
+        translate({"remoteCommand": "x"}, "slurm", None)

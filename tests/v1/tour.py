@@ -219,7 +219,9 @@ def streams():
         run("pwd", workingDirectory=JobTemplate.HOME_DIRECTORY, outputPath=f":{folder}/home", joinFiles=True)
         Session.synchronize([ALL], 120, True)
         note("disposed", Session.wait, default, 1)
-    answers["default"] = [text(f"plain.{letter}{default}") for letter in "oe"]
+    answers["default"] = [
+        text(path.name) for path in sorted(folder.glob(f"plain.[oe]{default}"), reverse=True)
+    ]
     answers["in a folder"] = [text(f"logs/named.{letter}{in_folder}") for letter in "oe"]
     answers.update({name: text(name) for name in ("joined", "copied", "words", "beside")})
     answers["home"] = os.path.samefile(text("home").strip(), Path.home())
