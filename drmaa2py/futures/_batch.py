@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from drmaa2py import JobTemplate, OutOfResourceException
-from drmaa2py.futures import _worker
+from drmaa2py import Job, JobTemplate, OutOfResourceException
+from drmaa2py.futures import _fingerprint, _worker
 from drmaa2py.tools import needs_extra
 
 with needs_extra("futures"):
@@ -29,9 +29,27 @@ class Batch:
         name = os.urandom(12).hex() if key is None else f"{_digest(key)}-{shape}"
         self.folder = f"{job_folder}/calls-{name}"
         self.unfinished = 0
+        self._file = _worker.CALLS
+        self._work: dict[int | str, list[str]] = {}
+
+    def identify(self, function: Callable[..., object], chunks: Chunks) -> None:
+        """Note what each chunk's work is. Other work gets another file, which no earlier job reads."""
+        of_function = _fingerprint.of_function(function)
+        self._work = {n: [of_function, _fingerprint.of_value(chunk)] for n, chunk in chunks.items()}
+        self._file = f"{_worker.CALLS}-{_digest(repr(self._work))}"
+
+    def difference(self, n: int, job: Job) -> str | None:
+        """In words, how the work of an earlier job is not this chunk's."""
+        theirs, ours = (job.job_template.args or [])[4:], self._work[n]
+        if theirs == ours:
+            return None
+        if not theirs:
+            return "calls that an earlier release submitted, which cannot be compared"
+        return "calls with other arguments" if theirs[0] == ours[0] else "calls of another function"
 
     def template(self, resources: JobTemplate, n: int | str) -> JobTemplate:
-        return resources.replace(remote_command=sys.executable, args=[_worker.__file__, self.folder, n])
+        args = [_worker.__file__, self.folder, n, self._file, *self._work.get(n, ())]
+        return resources.replace(remote_command=sys.executable, args=args)
 
     def write(self, function: Callable[..., object], chunks: Chunks) -> dict[int, Exception]:
         """Store the calls. Returns the chunks that cannot be pickled, with the cause."""
@@ -53,7 +71,7 @@ class Batch:
                         data, failures[n] = b"", error
                     offsets.append(offsets[-1] + file.write(data))
                 file.writelines(offset.to_bytes(_worker.OFFSET_BYTES, "big") for offset in reversed(offsets))
-            os.replace(draft, f"{self.folder}/calls")
+            os.replace(draft, f"{self.folder}/{self._file}")
         return failures
 
     def claim_cancel(self, n: int) -> bool:
@@ -84,7 +102,8 @@ class Batch:
     def discard(self) -> None:
         if self.key is None:
             with contextlib.suppress(OSError):
-                os.unlink(f"{self.folder}/calls")  # before the claims, or a cancelled call could still start
+                # Before the claims, or a cancelled call could still start.
+                os.unlink(f"{self.folder}/{self._file}")
             shutil.rmtree(self.folder, ignore_errors=True)
 
     @contextlib.contextmanager

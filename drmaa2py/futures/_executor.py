@@ -1,5 +1,6 @@
 """Turning calls into jobs."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
@@ -8,13 +9,14 @@ from typing import Any, ParamSpec, TypeVar
 import drmaa2py
 from drmaa2py import InvalidArgumentException, Job, JobState, JobTemplate
 from drmaa2py.futures import _worker
-from drmaa2py.futures._batch import Batch, Chunks
+from drmaa2py.futures._batch import Batch, Call, Chunks
 from drmaa2py.futures._collector import Collector
 from drmaa2py.futures._future import CallFuture
 from drmaa2py.tools import open_worker_session, worker_template
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_MOST_JOBS = 1_000_000
 
 
 class JobExecutor(Executor):
@@ -40,7 +42,7 @@ class JobExecutor(Executor):
         """Submit one job. The future's `job` attribute is its `Job`."""
         with self._collector.accepting():
             batch = Batch(self._session.get_files_folder())
-            return self._start(batch, fn, {1: [(args, kwargs)]}, single=True)[0]
+            return self._start(batch, fn, {1: [(args, kwargs)]}, {}, single=True)[0]
 
     def map(
         self,
@@ -49,20 +51,24 @@ class JobExecutor(Executor):
         timeout: float | None = None,
         chunksize: int = 1,
         key: str | None = None,
+        reuse_results: bool = False,
     ) -> Iterator[T]:
         """Submit one array, with a job for every `chunksize` calls, and give the results in order.
 
         With the `key` of an earlier map in the session, chunks that are done, queued or running are picked up,
-        and only the others are submitted. The key alone says that it is the same work.
+        and only the others are submitted. If one of those had other arguments, or a function of another name or
+        code, it raises, unless `reuse_results` says that they count all the same.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
         self._check_map(chunksize, key)
-        calls: list[Any] = [(args, {}) for args in zip(*iterables, strict=False)]
-        starts = range(0, len(calls), chunksize)
-        chunks = {n: calls[start : start + chunksize] for n, start in enumerate(starts, 1)}
+        chunks = _chunks(zip(*iterables, strict=False), chunksize)
         with self._collector.accepting():
-            batch = Batch(self._session.get_files_folder(), key, f"{len(calls)}-by-{chunksize}")
-            futures = self._start(batch, fn, chunks, single=False) if chunks else []
+            shape = f"{sum(map(len, chunks.values()))}-by-{chunksize}"
+            batch, earlier = Batch(self._session.get_files_folder(), key, shape), {}
+            if key is not None:
+                batch.identify(fn, chunks)
+                earlier = self._earlier_jobs(batch, chunks, reuse_results)
+            futures = self._start(batch, fn, chunks, earlier, single=False) if chunks else []
         return _results(futures[::-1], deadline, self._collector)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -80,9 +86,9 @@ class JobExecutor(Executor):
             raise InvalidArgumentException("key: give the executor a session_name, for a rerun to look in")
 
     def _start(
-        self, batch: Batch, fn: Callable[..., Any], chunks: Chunks, *, single: bool
+        self, batch: Batch, fn: Callable[..., Any], chunks: Chunks, jobs: dict[int, Job], *, single: bool
     ) -> list[CallFuture[Any]]:
-        jobs = {} if batch.key is None else self._earlier_jobs(batch, chunks)
+        """`jobs` has those of an earlier run."""
         failures: dict[int, Exception] = {}
         try:
             if len(jobs) < len(chunks):
@@ -109,7 +115,7 @@ class JobExecutor(Executor):
             wait_for_room=True,
         )
 
-    def _earlier_jobs(self, batch: Batch, numbers: Iterable[int]) -> dict[int, Job]:
+    def _earlier_jobs(self, batch: Batch, numbers: Iterable[int], reuse_results: bool) -> dict[int, Job]:
         """The earlier jobs that have given a result or still may."""
         found = {n: job for n in numbers if (job := self._session.find_job(_chunk_key(batch, n)))}
         if found and batch.folder not in (found[min(found)].job_template.args or ()):
@@ -122,7 +128,21 @@ class JobExecutor(Executor):
             if job.get_state()[0] in (JobState.FAILED, JobState.UNDETERMINED):
                 batch.unclaim(n)
                 del found[n]
+            elif not reuse_results and (difference := batch.difference(n, job)):
+                raise InvalidArgumentException(
+                    f"key: {batch.key!r} belongs to {difference}; "
+                    "use a new key, or pass reuse_results=True to take their results"
+                )
         return found
+
+
+def _chunks(arguments: Iterator[tuple[Any, ...]], size: int) -> Chunks:
+    chunks: dict[int, list[Call]] = {}
+    while chunk := list(itertools.islice(arguments, size)):
+        if len(chunks) == _MOST_JOBS:  # the arguments may have no end
+            raise InvalidArgumentException(f"one map can submit at most {_MOST_JOBS:,} jobs; raise chunksize")
+        chunks[len(chunks) + 1] = [(args, {}) for args in chunk]
+    return chunks
 
 
 def _chunk_key(batch: Batch, n: int) -> str:

@@ -1,7 +1,8 @@
-"""What a job runs: `python _worker.py FOLDER N`. It imports little, since every job pays for that.
+"""What a job runs: `python _worker.py FOLDER N CALLS`. It imports little, since every job pays for that.
 
-FOLDER holds `calls`, and for each chunk of calls `N.claim` and then `N.result` or `N.error`. `calls` is a row
-of pickles, then their offsets, last one first. Pickle 0 has the function, and pickle N a chunk's arguments.
+FOLDER holds the file CALLS, and for each chunk of calls `N.claim` and then `N.result` or `N.error`. CALLS is a
+row of pickles, then their offsets, last one first. Pickle 0 has the function, and pickle N a chunk's arguments.
+Further arguments are fingerprints, which only the caller reads.
 """
 
 import os
@@ -14,6 +15,7 @@ except ImportError:
     from pickle import dumps, loads
 
 STARTED, CANCELLED = "started", "cancelled"
+CALLS = "calls"
 RAISED = 70
 """The exit status that says that `N.error` has an exception."""
 OFFSET_BYTES = 8
@@ -32,8 +34,8 @@ def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _read_pickle(folder: str, n: int) -> bytes:
-    with open(f"{folder}/calls", "rb") as file:
+def _read_pickle(path: str, n: int) -> bytes:
+    with open(path, "rb") as file:
         file.seek(-OFFSET_BYTES * (n + 2), os.SEEK_END)
         stop, start = (int.from_bytes(file.read(OFFSET_BYTES), "big") for _ in range(2))
         file.seek(start)
@@ -65,19 +67,28 @@ def _dump_error(error: BaseException) -> bytes:
         return dumps((text, dumps(stand_in)))
 
 
-def _call(folder: str, n: int) -> bytes:
-    sys.path[:], pickled_function = loads(_read_pickle(folder, 0))
+def _call(path: str, n: int) -> bytes:
+    sys.path[:], pickled_function = loads(_read_pickle(path, 0))
     function = loads(pickled_function)
-    return _dump([function(*args, **kwargs) for args, kwargs in loads(_read_pickle(folder, n))])
+    _restore_main(getattr(getattr(function, "func", function), "__globals__", {}))
+    return _dump([function(*args, **kwargs) for args, kwargs in loads(_read_pickle(path, n))])
 
 
-def main(folder: str, n: int) -> int:
+def _restore_main(variables: dict[str, object]) -> None:
+    """What came by value from the caller's script must be found by name, as when it is given to a `Pool`."""
+    if variables.get("__name__") == "__main__":
+        sys.modules["__drmaa2py_worker__"] = sys.modules["__main__"]
+        sys.modules["__main__"] = module = type(sys)("__main__")
+        vars(module).update(variables)
+
+
+def main(folder: str, n: int, calls: str = CALLS) -> int:
     stem = f"{folder}/{n}"
     if not claim(stem, STARTED):
         print("the call was cancelled before it started", file=sys.stderr)
         return 1
     try:
-        status, ending, data = 0, "result", _call(folder, n)
+        status, ending, data = 0, "result", _call(f"{folder}/{calls}", n)
     except BaseException as error:
         status, ending, data = RAISED, "error", _dump_error(error)
     with open(f"{stem}.part", "wb", opener=private) as file:
@@ -87,4 +98,4 @@ def main(folder: str, n: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], int(sys.argv[2])))
+    sys.exit(main(sys.argv[1], int(sys.argv[2]), *sys.argv[3:4]))

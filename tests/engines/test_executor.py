@@ -273,7 +273,7 @@ def test_its_files_are_private_and_in_the_job_folder(start, tmp_path, monkeypatc
     finally:
         os.umask(mask)
     (folder,) = tmp_path.glob("shared/*/files/calls-*")
-    paths = [folder, folder / "calls", folder / "1.result"]
+    paths = [folder, *folder.glob("calls*"), folder / "1.result"]
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o600, 0o600]
     drmaa2py.destroy_session("calls")
     assert not folder.exists()
@@ -329,6 +329,75 @@ def test_only_the_key_matches_work(start):
     for items, chunksize in (([0, 1], 1), ([0], 2)):
         with pytest.raises(InvalidArgumentException, match="another number of calls or another chunksize"):
             executor.map(abs, items, chunksize=chunksize, key="a")
+
+
+OTHER_WORK = """
+    import dataclasses, functools, sys, drmaa2py
+    from drmaa2py.futures import JobExecutor
+
+    @dataclasses.dataclass
+    class Sample:
+        tags: set
+
+    def scaler(factor):
+        return lambda n: n * factor
+
+    def count(sample, extra=0):
+        return len(sample.tags) + extra
+
+    with JobExecutor(contact="local?slots=4", session_name="calls") as executor:
+        for call in sys.argv[1:]:
+            try:
+                print(list(eval(f"executor.map({call})")))
+            except drmaa2py.InvalidArgumentException as error:
+                print(error)
+"""
+
+
+def test_a_key_gives_no_results_of_other_work(start, tmp_path, monkeypatch):
+    samples = "[Sample(set('abcdefgh'))], key='s'"
+    first = [f"count, {samples}", "scaler(2), [1, 2], key='n'", "lambda n: 1 // n, [1, 0], key='f'"]
+    monkeypatch.setenv("PYTHONHASHSEED", "1")
+    assert run_program(tmp_path, OTHER_WORK, *first, status=1).stdout == "[8]\n[2, 4]\n"
+    monkeypatch.setenv("PYTHONHASHSEED", "2")
+    expected = {
+        first[0]: "[8]",
+        first[1]: "[2, 4]",
+        "count, [Sample({'a'})], key='s'": "calls with other arguments",
+        "scaler(2), [1, 20], key='n'": "other arguments; use a new key, or pass reuse_results=True",
+        "scaler(3), [1, 2], key='n'": "calls of another function",
+        f"functools.partial(count, extra=1), {samples}": "calls of another function",
+        "lambda n: 2 // n, [1, 0], key='f'": "calls of another function",
+        "lambda n: 7 + n, [1, 0], key='f', reuse_results=True": "[1, 7]",
+    }
+    lines = run_program(tmp_path, "\n\n" + OTHER_WORK, *expected).stdout.splitlines()
+    assert [words for line, words in zip(lines, expected.values(), strict=True) if words not in line] == []
+    assert len(jobs_of("calls")) == 6
+
+
+def test_a_failed_call_takes_a_new_function_and_new_arguments(start):
+    executor = start()
+    with pytest.raises(ZeroDivisionError):
+        list(executor.map(lambda n: 1 // n, [0], key="k"))
+    assert list(executor.map(abs, [-3], key="k")) == [3]
+
+
+def test_a_call_can_give_a_function_of_main_to_a_pool(start, tmp_path):
+    program = """
+        import multiprocessing
+        from drmaa2py.futures import JobExecutor
+
+        def square(n):
+            return n * n
+
+        def work():
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.map(square, [2, 3])
+
+        with JobExecutor(contact="local") as executor:
+            print(executor.submit(work).result())
+    """
+    assert run_program(tmp_path, program).stdout == "[4, 9]\n"
 
 
 def test_bad_input(start):
