@@ -16,17 +16,6 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def _with_unit(first: str, second: str) -> Callable[[str], str]:
-    """A bare number is KiB or seconds to the library, but megabytes or minutes to someone used to sbatch."""
-
-    def check(text: str) -> str:
-        if re.fullmatch(r"[0-9.]+", text.strip()):
-            raise argparse.ArgumentTypeError(f"add a unit, as in {text}{first} or {text}{second}")
-        return text
-
-    return check
-
-
 def _pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
@@ -46,8 +35,8 @@ class _Option(NamedTuple):
 
 _RESOURCES = (
     _Option("--slots", "N", "min_slots", "CPUs, on one machine unless --nodes is given", whole_number),
-    _Option("--memory", "SIZE", "min_phys_memory", "for each machine, such as 8G", _with_unit("M", "G")),
-    _Option("--time", "SPAN", "time_limit", "the limit, such as 90m or 1:30:00", _with_unit("m", "h")),
+    _Option("--memory", "SIZE", "min_phys_memory", "for each machine, such as 8G"),
+    _Option("--time", "SPAN", "time_limit", "the limit, such as 90m or 1:30:00"),
     _Option("--gpus", "N", "gpus", "for each machine", whole_number),
     _Option("--gpu-type", "TYPE", "gpu_type", "such as a100"),
     _Option("--nodes", "N", "nodes", "machines, with the slots spread evenly", whole_number),

@@ -1,12 +1,14 @@
 """Converters from what users write to what structs hold. Each raises ValueError, which names no field."""
 
+import contextlib
+import itertools
 import math
 import operator
 import os
 import re
 import signal
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from enum import Enum
 from numbers import Real
 from typing import Any, TypeVar
@@ -25,7 +27,11 @@ _SECONDS = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
 }
+_NEXT_UNIT = {86400: 3600, 3600: 60, 60: 1}
+_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d))?"
+_MOST_ITEMS = 1_000_000
 
 
 def text(value: str) -> str:
@@ -66,7 +72,9 @@ def items(value: Any) -> list[Any]:
         return list(value)
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise ValueError(f"expected a list, got {value!r}")
-    return list(value)
+    if len(listed := list(itertools.islice(value, _MOST_ITEMS + 1))) > _MOST_ITEMS:  # it may have no end
+        raise ValueError(f"one call takes at most {_MOST_ITEMS:,}")
+    return listed
 
 
 def pairs(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -121,13 +129,22 @@ def number(value: float) -> float:
     return float(value)
 
 
+def with_unit(value: str, first: str, second: str) -> str:
+    """A bare number is KiB or seconds to the standard, but megabytes or minutes to most schedulers."""
+    if re.fullmatch(_NUMBER, bare := value.strip()) and float(bare):
+        raise ValueError(f"add a unit, as in '{bare}{first}' or '{bare}{second}'")
+    return value
+
+
 def memory(value: int | str) -> int:
     """KiB, rounded up, from KiB or from text such as "4G" or "512 MiB"."""
     if not isinstance(value, str):
         return count(value)
-    match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b|i)?|(b))?", value.strip().lower())
+    match = re.fullmatch(
+        rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b|i)?|(b))?", with_unit(value, "M", "G").strip().lower()
+    )
     if not match:
-        raise ValueError(f"cannot read {value!r} as memory; write KiB as a number, or '4G' or '512 MiB'")
+        raise ValueError(f"cannot read {value!r} as memory; write '4G' or '512 MiB'")
     return math.ceil(number(float(match[1]) * _KIB[match[2] or match[3] or "k"]))
 
 
@@ -144,47 +161,78 @@ def _seconds(value: str) -> float:
     lowered = value.strip().lower()
     if re.fullmatch(_NUMBER, lowered):
         return float(lowered)
-    if match := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d(?:\.\d+)?)", lowered):
-        return int(match[1] or 0) * 86400 + int(match[2]) * 3600 + int(match[3]) * 60 + float(match[4])
+    if match := (
+        re.fullmatch(r"(?:(\d+)[-:])?(\d+):([0-5]?\d):([0-5]?\d(?:\.\d+)?)", lowered)
+        or re.fullmatch(r"(\d+)-(\d\d?)(?::([0-5]?\d))?", lowered)
+    ):
+        return sum(
+            float(part) * unit for part, unit in zip(match.groups("0"), (86400, 3600, 60, 1), strict=False)
+        )
     if match := re.fullmatch(r"(\d+):(\d+)", lowered):
         first, second = int(match[1]), int(match[2])
         raise ValueError(
             f"{value!r} is ambiguous: write '{first}h{second}m' for hours and minutes, "
             f"or '{first}m{second}s' for minutes and seconds"
         )
-    term = rf"{_NUMBER}\s*([a-z]+)\s*"
-    terms = re.findall(term, lowered)
-    if terms and not re.sub(term, "", lowered) and all(unit in _SECONDS for _, unit in terms):
-        return sum(float(amount) * _SECONDS[unit] for amount, unit in terms)
-    raise ValueError(f"cannot read {value!r} as a duration; write seconds, '90m', '1:30:00' or '2-00:00:00'")
+    if (seconds := _sum_of_terms(lowered)) is None:
+        raise ValueError(f"cannot read {value!r} as a duration; write '90m', '1:30:00' or '2-00:00:00'")
+    return seconds
 
 
-def span(value: Duration) -> timedelta:
-    """A duration above zero."""
+def _sum_of_terms(text: str) -> float | None:
+    """Of "1 hour, 30 minutes", or of "1h30", whose last number is in the next smaller unit."""
+    total, unit = 0.0, 0
+    while match := re.match(rf"{_NUMBER}\s*([a-z]+)(?:,? and |, |\s*)", text):
+        if not (unit := _SECONDS.get(match[2], 0)):
+            return None
+        total, text = total + float(match[1]) * unit, text[match.end() :]
+    if unit in _NEXT_UNIT and re.fullmatch(r"[0-5]?\d", text):
+        return total + int(text) * _NEXT_UNIT[unit]
+    return total if unit and not text else None
+
+
+def pause(value: Duration) -> timedelta:
+    """A duration above zero that no scheduler reads, so that a bare number is seconds even in text."""
     if not (result := duration(value)):
         raise ValueError("must be longer than zero")
     return result
 
 
-def instant(value: datetime | str) -> datetime:
-    """An aware time, from a datetime or ISO text. A naive one is local."""
-    if isinstance(value, str):
-        value = _iso_time(value.strip())
+def span(value: Duration) -> timedelta:
+    """A duration above zero. Text needs a unit."""
+    return pause(with_unit(value, "m", "h") if isinstance(value, str) else value)
+
+
+def instant(value: datetime | date | str) -> datetime:
+    """An aware time, from a datetime, a date or text. A naive one is local."""
     if not isinstance(value, datetime):
-        raise ValueError(f"expected a datetime or ISO text, got {value!r}")
+        if not isinstance(value, str | date):
+            raise ValueError(f"expected a datetime or ISO text, got {value!r}")
+        try:
+            value = _typed_time(str(value).strip())
+        except ValueError:
+            raise ValueError(
+                f"cannot read {value!r} as a time; write '2030-01-31T18:00' or '18:00'"
+            ) from None
     return value if value.tzinfo else value.astimezone()
 
 
-def _iso_time(value: str) -> datetime:
-    try:
-        return datetime.fromisoformat(value)
-    except ValueError:
-        from dateutil.parser import isoparse  # Python 3.10 reads only part of ISO 8601
+def _typed_time(text: str) -> datetime:
+    if text[4:5] == text[7:8] == "-":
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(text)
+    if match := re.fullmatch(_CLOCK, text):  # the next such time, and the present minute still counts
+        now, (hour, minute, second) = datetime.now(), map(int, match.groups("0"))
+        is_past = (hour, minute) < (now.hour, now.minute)
+        return datetime.combine(now.date() + timedelta(days=is_past), time(hour, minute, second))
+    if match := re.fullmatch(rf"(\d{{4}})[-/](\d\d?)[-/](\d\d?)(?:(?:T| +){_CLOCK})?", text):
+        return datetime(*map(int, match.groups("0")))  # type: ignore[arg-type]
+    # ISO 8601 would take "2300" for a year, and "12011015", a month, day and time, for a date.
+    if not re.match(r"(19|20|21)\d\d-?(\d\d-?\d\d|W\d\d-?\d)(\D|$)", text):
+        raise ValueError(text)
+    from dateutil.parser import isoparse  # Python 3.10 reads only part of ISO 8601
 
-        try:
-            return isoparse(value)
-        except ValueError:
-            raise ValueError(f"cannot read {value!r} as a time; write '2030-01-31T18:00'") from None
+    return isoparse(text)
 
 
 def member(kind: type[E], value: E | str) -> E:

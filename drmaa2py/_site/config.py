@@ -8,13 +8,20 @@ from attrs import Factory, frozen
 
 from drmaa2py._model import values
 from drmaa2py._model.struct import checked, set_fields
+from drmaa2py._site.address import without_repeats
 from drmaa2py._site.documents import check_keys, read_document, read_template, within
 
 SYSTEM_FILE = "/etc/drmaa2py/config.toml"
+
+
+def _url(value: str) -> str:
+    return without_repeats(values.name(value))
+
+
 _SETTINGS = {
-    "contact": values.name,
+    "contact": _url,
     **dict.fromkeys(("state_dir", "job_dir"), values.path),
-    **dict.fromkeys(("poll_interval", "command_timeout"), values.span),
+    **dict.fromkeys(("poll_interval", "command_timeout"), values.pause),
     "grace_period": values.duration,
 }
 
@@ -53,7 +60,7 @@ def load_config() -> Config:
 def config_files() -> list[str]:
     """Those that count, in the order in which they are read."""
     if chosen := os.environ.get("DRMAA2PY_CONFIG"):
-        return [chosen]
+        return [os.path.expanduser(chosen)]
     return [path for path in (SYSTEM_FILE, user_file()) if os.path.exists(path)]
 
 
@@ -106,7 +113,7 @@ def _option(value: Any) -> str:
 
 
 _CONTACT: dict[str, Any] = {
-    "url": values.name,
+    "url": _url,
     "job_dir": values.path,
     "template": _fields,
     "commands": _commands,

@@ -9,6 +9,7 @@ from attrs.converters import optional
 from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.struct import Struct, checked, named_errors
+from drmaa2py._site import paths
 from drmaa2py._site.config import Config, xdg_folder
 
 
@@ -17,7 +18,7 @@ def _seconds(value: values.Duration) -> float:
 
 
 def _some_seconds(value: values.Duration) -> float:
-    return values.span(value).total_seconds()
+    return values.pause(value).total_seconds()
 
 
 def _path(value: values.Path) -> str:
@@ -25,7 +26,9 @@ def _path(value: values.Path) -> str:
 
 
 def _folder(value: values.Path) -> str:
-    return os.path.abspath(os.path.expanduser(_path(value)))
+    """Its variables are expanded when it is used."""
+    path = os.path.expanduser(_path(value))
+    return path if path.startswith("$") else os.path.abspath(path)
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
@@ -70,8 +73,10 @@ def resolve(settings: Settings | None, config: Config, job_dir: str | None = Non
             return checked(variable, convert, value)
         return checked(name, convert, configured.get(name, default))
 
+    if state_dir := choose("state_dir", optional(_folder), None):
+        state_dir = paths.expanded("state_dir", state_dir, os.environ)
     return Resolved(
-        choose("state_dir", _folder, xdg_folder("XDG_STATE_HOME", "~/.local/state") + "/drmaa2py"),
+        os.path.abspath(state_dir or xdg_folder("XDG_STATE_HOME", "~/.local/state") + "/drmaa2py"),
         choose("job_dir", optional(_path), None),
         choose("poll_interval", _some_seconds, 30),
         choose("command_timeout", _some_seconds, 120),

@@ -89,7 +89,7 @@ def test_a_files_text_reaches_the_job_in_an_ascii_locale(monkeypatch):
 
 
 def test_options_and_the_command_override_the_file():
-    Path("t").write_text("min_slots = 2\ngpus = 1\nresource_limits = { WALLCLOCK_TIME = 5 }\n" + TOML)
+    Path("t").write_text("min_slots = 2\ngpus = 1\nresource_limits = { WALLCLOCK_TIME = '5s' }\n" + TOML)
     assert template(
         "--template", "t", "--slots", "3", "--time", "1m", "--env", "B=mine", "ls"
     ) == JobTemplate(

@@ -94,7 +94,7 @@ def test_a_session_stays_with_its_scheduler_when_the_configuration_changes(confi
             "[categories.a.container]\nimag = 'x'",
             "categories.a: container: unknown key 'imag'; did you mean 'image'",
         ),
-        ("[categories.a.container]\nruntime = 'x'", "categories.a: container: it needs an image"),
+        ("[categories.a.container]\nruntime = 'x'", "categories.a: container: it needs the key 'image'"),
         ("\n\ncontact = ", "config.toml: line 3, at the end of the file"),
         ("\r\ncontact = big\r\n", "config.toml: line 2, column 11"),
         ("contacts = 3", "contacts: expected a mapping"),
