@@ -154,7 +154,7 @@ def _fields(table: Any, kind: type) -> dict[str, Any]:
     check_keys(table, known := attrs.fields_dict(kind))
     if isinstance(table, _TomlTable):
         _check_units(table, (*_SIZES, *_SPANS))
-    takes_text = {key for key in table if re.match(r"(list\[)?str\b", str(known[key].type))}
+    takes_text = {key for key in table if re.match(r"(list\[)?str\b", str(known[key].type))} - {"indices"}
     return {key: _as_text(value) if key in takes_text else value for key, value in table.items()}
 
 

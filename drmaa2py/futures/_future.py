@@ -1,6 +1,7 @@
 """The future of one job's calls, and how it gets its outcome."""
 
 import contextlib
+import logging
 import pickle
 import threading
 import time
@@ -13,6 +14,9 @@ from drmaa2py.futures._batch import Batch
 from drmaa2py.tools import explain_failure, get_settings
 
 T = TypeVar("T")
+log = logging.getLogger("drmaa2py")
+_QUIET_TRIES = 11
+"""About five seconds."""
 
 
 class JobFailedError(Drmaa2Exception, RuntimeError):
@@ -78,9 +82,11 @@ class CallFuture(Future[T]):
 
     def _read(self, ending: str, info: JobInfo) -> bytes | None:
         """A shared file system may show the file later than the scheduler shows the end."""
-        pause = 0.01
+        tries = 0
         while (data := self._batch.read(self._n, ending)) is None and _is_recent(info):
-            time.sleep(pause := min(pause * 2, 1))
+            if (tries := tries + 1) == _QUIET_TRIES:
+                log.warning("waiting for the result of job %s to show in %s", info.job_id, self._batch.folder)
+            time.sleep(0.01 * 2**tries if tries < 7 else 1)
         return data
 
 

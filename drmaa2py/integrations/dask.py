@@ -235,9 +235,10 @@ def _with_keys_in_files(security: Mapping[str, Any], folder: str) -> dict[str, A
 
 
 def _nanny_options(template: JobTemplate, given: Mapping[str, Any]) -> dict[str, Any]:
+    memory = template.min_phys_memory or (template.memory_per_slot or 0) * (template.min_slots or 1)
     options = {
         "nthreads": template.min_slots or 1,
-        "memory_limit": template.min_phys_memory * 1024 if template.min_phys_memory else "auto",
+        "memory_limit": memory * 1024 or "auto",
         "death_timeout": 60,  # a job that starts after the cluster has gone must not idle until its limit
         **given,
     }

@@ -65,7 +65,8 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
         self.parallelism, self.launcher = parallelism, launcher or SimpleLauncher()
         self.nodes_per_block = self.template.nodes or 1
         self.cores_per_node = max((self.template.min_slots or 1) // self.nodes_per_block, 1)
-        self.mem_per_node = self.template.min_phys_memory / 2**20 if self.template.min_phys_memory else None
+        memory = self.template.min_phys_memory or (self.template.memory_per_slot or 0) * self.cores_per_node
+        self.mem_per_node = memory / 2**20 or None
         self.script_dir, self.resources = None, {}
         self._session = open_worker_session(session_name, contact)
 

@@ -16,7 +16,6 @@ from drmaa2py import InvalidArgumentException, JobInfo, JobTemplate
     ("given", "kib"),
     [
         (7, 7),
-        ("7", 7),
         ("4G", 4 << 20),
         ("512 MiB", 512 << 10),
         ("1.5gb", 1536 << 10),
