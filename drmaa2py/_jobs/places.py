@@ -7,14 +7,23 @@ from typing import NamedTuple
 
 from drmaa2py._model.constants import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py.backend import LogName
 
 STEM = "\0"
 """Stands for the start of a task's own files in the job folder. No user's text can hold it."""
 
 _LEADING = (HOME_DIR, WORKING_DIR, STEM)
+PADDED = {
+    LogName.padded(number, width): (number, width)
+    for number in (LogName.NUMBER, PARAMETRIC_INDEX)
+    for width in range(2, 11)
+}
+_OF_A_LOG = (LogName.NUMBER, LogName.DOT_INDEX, LogName.UNDERSCORE_INDEX, LogName.MACHINE, *PADDED)
+_OF_A_TASK = (PARAMETRIC_INDEX, JOB_ID, *_OF_A_LOG)
 _PLACEHOLDER = re.compile(
-    f"(^(?:{'|'.join(map(re.escape, _LEADING))})|{re.escape(PARAMETRIC_INDEX)}|{re.escape(JOB_ID)})"
+    f"(^(?:{'|'.join(map(re.escape, _LEADING))})|{'|'.join(map(re.escape, _OF_A_TASK))})"
 )
+_NUMBER_AND_TASK = re.compile(r"([0-9]*)(?:[._\[]([0-9]+))?")
 
 
 class Places(NamedTuple):
@@ -52,21 +61,51 @@ def expand(text: str, meanings: Mapping[str, str], quote: Callable[[str], str] =
     pieces = _PLACEHOLDER.split(text)
     if len(pieces) == 1:
         return quote(text)
-    return "".join(meanings[piece] if at % 2 else quote(piece) for at, piece in enumerate(pieces) if piece)
+    return "".join(
+        meanings[piece] if at % 2 and piece in meanings else quote(piece)
+        for at, piece in enumerate(pieces)
+        if piece
+    )
 
 
-def fill(where: Places, *, home: str, stem: str, index: int, job_id: str) -> Places:
-    """The real paths of one task."""
-    meanings = {HOME_DIR: home, STEM: stem, PARAMETRIC_INDEX: str(index), JOB_ID: job_id}
+def fill(where: Places, *, home: str, stem: str, index: int | None, job_id: str, machine: str = "") -> Places:
+    """The real paths of one task. `index` is None outside an array."""
+    meanings = {HOME_DIR: home, STEM: stem, PARAMETRIC_INDEX: str(index or 0), JOB_ID: job_id}
+    if has_log_names(where):
+        meanings |= _log_names(index, job_id, machine)
     meanings[WORKING_DIR] = expand(where.directory, meanings)
     return Places(meanings[WORKING_DIR], *(expand(path, meanings) for path in where[1:]))
 
 
+def has_log_names(where: Places) -> bool:
+    return any(piece in _OF_A_LOG for path in where for piece in _PLACEHOLDER.findall(path))
+
+
+def _log_names(index: int | None, job_id: str, machine: str) -> dict[str, str]:
+    """A job that is a task only to the scheduler has the task in its number, so that its log is its own."""
+    number, task = _NUMBER_AND_TASK.findall(job_id)[0]
+    numbers = {LogName.NUMBER: number, PARAMETRIC_INDEX: str(index or 0)}
+    if index is None and task:
+        numbers[LogName.NUMBER] += f"_{task}"
+    return {
+        **numbers,
+        **{name: numbers[number].rjust(width, "0") for name, (number, width) in PADDED.items()},
+        LogName.DOT_INDEX: "" if index is None else f".{index}",
+        LogName.UNDERSCORE_INDEX: "" if index is None else f"_{index}",
+        LogName.MACHINE: machine.partition(".")[0],
+    }
+
+
+def varies(path: str) -> bool:
+    """Whether it differs from job to job."""
+    return any(placeholder in path for placeholder in _OF_A_TASK)
+
+
 def common_directory(template: JobTemplate, caller_directory: str, home: str) -> str:
     """The working directory, up to the first folder whose name holds an index or a job's id."""
-    meanings = {HOME_DIR: home, PARAMETRIC_INDEX: "\0", JOB_ID: "\0"}
-    known, varies, _ = expand(places(template, caller_directory).directory, meanings).partition("\0")
-    return os.path.join("/", os.path.dirname(known) if varies else known)
+    meanings = {HOME_DIR: home, **dict.fromkeys(_OF_A_TASK, "\0")}
+    known, varying, _ = expand(places(template, caller_directory).directory, meanings).partition("\0")
+    return os.path.join("/", os.path.dirname(known) if varying else known)
 
 
 def has_placeholder(text: str) -> bool:

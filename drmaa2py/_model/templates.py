@@ -1,5 +1,6 @@
 """The structs that ask for a job or a reservation."""
 
+import importlib
 import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
@@ -221,6 +222,29 @@ class JobTemplate(Struct):
     indices: str | None = field(default=None, converter=optional(_indices))
     script: str | None = field(default=None, converter=optional(v.word), repr=False)
     script_dialect: str | None = field(default=None, converter=optional(v.name))
+
+    @classmethod
+    def from_script(
+        cls, path: v.Path, args: Iterable[v.Word] = (), dialect: str | None = None
+    ) -> "JobTemplate":
+        """A template that holds a job script's present text, with its directives as fields.
+
+        A directive that has no field is a native option. `dialect` is the name of a backend, and chooses where
+        the script has directives for several schedulers, or for none.
+        """
+        reader = importlib.import_module("drmaa2py._site.script_files")  # the backends lie above this layer
+        name = None if dialect is None else checked("dialect", v.name, dialect)
+        fields = reader.fields_of(checked("path", v.path, path), name)
+        return cls.from_dict({**fields, "args": checked("args", v.words, args) or None})
+
+    def replace(self, **changes: Any) -> "JobTemplate":
+        """A copy with some fields changed. Another `remote_command` takes the place of a `script`."""
+        if (
+            self.script is not None
+            and changes.get("remote_command", self.remote_command) != self.remote_command
+        ):
+            changes = {"script": None, **changes}
+        return Struct.replace(self, **changes)
 
     def __attrs_post_init__(self) -> None:
         _check_slots(self)

@@ -6,9 +6,11 @@ from drmaa2py._jobs import places
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._model import constants as c
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._script import container, copying, launching
+from drmaa2py._script import container, copying, launching, user_script
 from drmaa2py._script.text import function
+from drmaa2py._script.user_script import files as files
 from drmaa2py._shell import is_exportable, quote
+from drmaa2py.backend import LogName
 from drmaa2py.backend._text import PROCESSOR_NAMES, SYSTEM_NAMES
 
 _MEANINGS = {
@@ -17,7 +19,20 @@ _MEANINGS = {
     c.PARAMETRIC_INDEX: '"$_d2_index"',
     c.JOB_ID: '"$_d2_id"',
     places.STEM: '"$_d2_stem"',
+    LogName.NUMBER: '"$_d2_number"',
+    LogName.DOT_INDEX: '"${_d2_in_array:+.$_d2_index}"',
+    LogName.UNDERSCORE_INDEX: '"${_d2_in_array:+_$_d2_index}"',
+    LogName.MACHINE: '"$(command -p uname -n | command -p cut -d. -f1)"',
 }
+_MEANINGS |= {
+    name: f"\"$(printf %{width}s {_MEANINGS[number]} | command -p tr ' ' 0)\""
+    for name, (number, width) in places.PADDED.items()
+}
+# As `places.fill` has it.
+_NUMBER = """_d2_number=${_d2_id%%[!0-9]*}; _d2_rest=${_d2_id#"$_d2_number"}
+case $_d2_in_array$_d2_rest in
+[._[][0-9]*) _d2_rest=${_d2_rest#?}; _d2_number=${_d2_number}_${_d2_rest%%[!0-9]*} ;;
+esac"""
 _ULIMITS = {
     c.CORE_FILE_SIZE: "-c",
     c.FILE_SIZE: "-f",
@@ -53,10 +68,14 @@ def definitions(template: JobTemplate, submission: Submission, remote: bool) -> 
     """Of one task: its places, and the functions that prepare and start its command."""
     where = places.places(template, submission.intent.directory)
     error = "" if where.error == where.output else _word(where.error)
+    numbers = [f"_d2_in_array={'yes' if submission.indices else ''}", _NUMBER]
+    variables = [*user_script.variables(template, submission)]
     functions = {
         "_d2_before": [*container.before(template), *copying.before(template, submission, _word, remote)],
-        "_d2_command": _command(template),
+        "_d2_command": _command(user_script.as_command(template, submission), variables),
     }
+    if template.script is not None:
+        functions["_d2_empty_logs"] = [*user_script.truncation(template)]
     if template.stage_out_files:
         functions["_d2_after"] = copying.after(template, submission, _word, remote)
     if launching.has_ranks(template):  # files are copied only once
@@ -65,6 +84,7 @@ def definitions(template: JobTemplate, submission: Submission, remote: bool) -> 
         functions["_d2_prepare"] = [*_preparation(template)]
     return "\n".join(
         [
+            *(numbers if template.script_dialect or places.has_log_names(where) else ()),
             f"_d2_work={_word(where.directory)}",
             f"_d2_input={_word(where.input)} _d2_output={_word(where.output)} _d2_error={error}",
             *(function(name, lines) for name, lines in functions.items()),
@@ -80,8 +100,8 @@ def _preparation(template: JobTemplate) -> Iterator[str]:
         yield f"_d2_lines={quote(lines)}; _d2_setup"
 
 
-def _command(template: JobTemplate) -> list[str]:
-    *lines, last = _up_to_exec(template)
+def _command(template: JobTemplate, variables: Sequence[str]) -> list[str]:
+    *lines, last = *variables, *_up_to_exec(template)
     return ["_d2_scheduler_variables", *lines, *["_d2_announce"] * bool(template.warning_time), last]
 
 
@@ -114,9 +134,3 @@ def machine_checks(template: JobTemplate) -> Iterator[str]:
             names = spellings.get(wanted.name, [wanted.name.lower()])
             yield f"case $(command -p uname {option} | command -p tr A-Z a-z) in {'|'.join(names)}) ;;"
             yield f"*) _d2_fail 'the execution host does not fit {field}' ;; esac"
-
-
-def files(submission: Submission) -> dict[str, str]:
-    """The copy of the user's script."""
-    text = submission.template().script
-    return {} if text is None else {f"{submission.path}.script/job": text}

@@ -1,5 +1,6 @@
 """Finding backends through their entry points, and the one that fits this machine."""
 
+import functools
 import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from drmaa2py._model.errors import (
     InvalidArgumentException,
     suggest,
 )
-from drmaa2py.backend import INTERFACE_VERSION, Backend, Host
+from drmaa2py.backend import INTERFACE_VERSION, Backend, Dialect, Host
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -48,6 +49,21 @@ def _load(point: "EntryPoint") -> type[Backend]:
         message = f"the backend {point.name!r} of the package {package} failed to load: {error!r}"
         raise ImplementationSpecificException(message) from error
     return backend
+
+
+@functools.cache
+def dialects() -> dict[str, Dialect]:
+    """Of the backends whose schedulers have job scripts, by their names."""
+    import pkgutil
+
+    found = {}
+    for name in sorted(installed()):
+        try:
+            if place := getattr(load_backend(name), "directives", ""):
+                found[name] = pkgutil.resolve_name(place)
+        except Drmaa2Exception as error:
+            log.warning("%s", error)
+    return found
 
 
 def detect(host: Host) -> str:

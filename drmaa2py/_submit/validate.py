@@ -1,5 +1,6 @@
 """Checking a template against a scheduler, before anything is stored or submitted."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
+    Drmaa2Exception,
     InvalidArgumentException,
     UnsupportedAttributeException,
     suggest,
@@ -16,9 +18,12 @@ from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.struct import plain, set_fields
 from drmaa2py._model.templates import JobTemplate, ReservationTemplate, memory_per_machine, time_limit
 from drmaa2py._script import container, copying, launching
-from drmaa2py._site import paths, plugins
+from drmaa2py._site import directives, paths, plugins
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._submit import scripts, unread
 from drmaa2py.backend import Monitoring, without
+
+log = logging.getLogger("drmaa2py")
 
 MAX_WORD = 128 * 1024 - 1
 """Linux passes no longer argument or variable to a program."""
@@ -65,12 +70,40 @@ class Planner:
     ) -> None:
         self._scheduler, self._defaults, self._categories = scheduler, defaults, categories
         self._machines: list[MachineInfo] | None = None
+        self._warnings = {""}
 
-    def plan(self, template: JobTemplate) -> Plan:
-        fields = set_fields(template)
+    def plan(self, template: JobTemplate, *, is_array: bool = False) -> Plan:
+        try:
+            return self._plan(template, is_array=is_array)
+        except Drmaa2Exception as error:
+            scripts.name_the_line(template, error)
+            raise
+
+    def _layered(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Above the site's defaults, and below the category."""
         merged = _overlay(self._defaults, fields) if self._defaults else fields
         if category := merged.get("job_category"):
             merged = _overlay(merged, category_fields(category, self._categories))
+        return merged
+
+    def _of_script(self, template: JobTemplate, fields: dict[str, Any]) -> dict[str, Any]:
+        reading, scheduler = directives.of_template(template), self._scheduler
+        if not reading:  # another command has taken the script's place, and has kept its logs
+            return scripts.with_places(template, None, self._layered(fields), scheduler.host)
+        if template.script_dialect == scheduler.name:
+            merged = scripts.for_its_own_scheduler(template, reading, self._layered(fields))
+        else:
+            fields, warning = scripts.for_another_scheduler(template, reading, fields, scheduler.name)
+            merged = self._layered(fields)
+            if warning not in self._warnings:
+                self._warnings.add(warning)
+                log.warning("%s", warning)
+        return scripts.with_places(template, reading.dialect, merged, scheduler.host)
+
+    def _plan(self, template: JobTemplate, *, is_array: bool) -> Plan:
+        fields = set_fields(template)
+        is_script = template.script_dialect not in (None, "none")
+        merged = self._of_script(template, fields) if is_script else self._layered(fields)
         if (ranks := merged.get("nodes", 1) * merged.get("tasks_per_node", 1)) > 1:
             merged = {"min_slots": ranks, **merged}
         if "memory_per_slot" in merged and self._scheduler.features & _MEMORY == {"min_phys_memory"}:
@@ -86,6 +119,7 @@ class Planner:
         }:
             template = template.replace(**changed)
         self._check(template, merged)
+        unread.check(template, merged, self._scheduler, is_array=is_array)
         if (template.machine_os or template.machine_arch) and (fitting := self._fitting(template)):
             changed["candidate_machines"] = fitting
             template = template.replace(candidate_machines=fitting)

@@ -3,7 +3,9 @@
 A plugin subclasses `CommandBackend` or `Backend`, and names the class in the entry-point group `drmaa2py.backends`.
 """
 
+from drmaa2py._backoff import LongWait
 from drmaa2py._forks import cached
+from drmaa2py._model.constants import WORKING_DIR
 from drmaa2py._model.enums import CpuArchitecture, JobState, OperatingSystem, TerminationReason
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
@@ -21,8 +23,27 @@ from drmaa2py._model.errors import (
 from drmaa2py._model.info import Gpu, JobInfo, MachineInfo, QueueInfo, ReservationInfo, SlotInfo, Version
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend._allocations import Allocations, StartedStep, StepRequest
+from drmaa2py.backend._caps import CapReached, UserCapReached
 from drmaa2py.backend._client import Cache, Client, Variables, error_table, explained
 from drmaa2py.backend._command import CommandBackend
+from drmaa2py.backend._directives import (
+    Dialect,
+    Directive,
+    Given,
+    LogName,
+    Rule,
+    Startup,
+    assigned,
+    clock_time,
+    filled,
+    memory_size,
+    not_an_option,
+    quoted_words,
+    sets,
+    touch_time,
+    whole_number,
+    yes_or_no,
+)
 from drmaa2py.backend._host import Claim, Command, ErrorTable, Host, Process, Result
 from drmaa2py.backend._ids import JobIds
 from drmaa2py.backend._interface import (
@@ -81,11 +102,13 @@ __all__ = [
     "INTERFACE_VERSION",
     "MONTHS",
     "SCHEDULER_FIELDS",
+    "WORKING_DIR",
     "Action",
     "Allocations",
     "Backend",
     "Booking",
     "Cache",
+    "CapReached",
     "Claim",
     "Client",
     "Command",
@@ -93,11 +116,14 @@ __all__ = [
     "CpuArchitecture",
     "DeniedByDrmsException",
     "Dependencies",
+    "Dialect",
     "Direct",
+    "Directive",
     "DrmCommunicationException",
     "Drmaa2Exception",
     "ErrorTable",
     "Estimates",
+    "Given",
     "Gpu",
     "Handle",
     "History",
@@ -110,6 +136,8 @@ __all__ = [
     "JobState",
     "JobTemplate",
     "Launcher",
+    "LogName",
+    "LongWait",
     "MachineInfo",
     "Maintenance",
     "Monitoring",
@@ -127,10 +155,12 @@ __all__ = [
     "Reservations",
     "ResourceCheck",
     "Result",
+    "Rule",
     "ShellWords",
     "Site",
     "SlotInfo",
     "StartedStep",
+    "Startup",
     "StepRequest",
     "Streaming",
     "Target",
@@ -139,18 +169,24 @@ __all__ = [
     "TryLaterException",
     "Unblocking",
     "UnsupportedOperationException",
+    "UserCapReached",
     "Variables",
     "Version",
+    "assigned",
     "batches",
     "cached",
+    "clock_time",
     "error_table",
     "explained",
+    "filled",
     "find_tag",
     "flag",
     "format_range",
     "format_time",
     "group_options",
+    "memory_size",
     "merge_options",
+    "not_an_option",
     "parse_clock",
     "parse_count",
     "parse_ctime",
@@ -162,12 +198,17 @@ __all__ = [
     "parse_system",
     "parse_version",
     "plain_word",
+    "quoted_words",
     "runs",
+    "sets",
     "signal_name",
     "slots_per_machine",
     "suggest",
     "suitable_machines",
     "sum_slots",
+    "touch_time",
+    "whole_number",
     "without",
     "words_of",
+    "yes_or_no",
 ]

@@ -1,0 +1,359 @@
+"""Job scripts with `#SBATCH` lines, as sbatch reads them."""
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from importlib.resources import files
+from typing import Any
+
+from drmaa2py.backend import (
+    Dialect,
+    Directive,
+    Given,
+    LogName,
+    Rule,
+    Startup,
+    assigned,
+    clock_time,
+    memory_size,
+    not_an_option,
+    quoted_words,
+    sets,
+    whole_number,
+)
+from drmaa2py_backends.slurm.client import expand_hosts
+
+_LETTERS = dict(
+    pair.split("=")
+    for pair in (
+        *("a=array", "A=account", "b=begin", "B=extra-node-info", "c=cpus-per-task", "C=constraint"),
+        *("d=dependency", "D=chdir", "e=error", "F=nodefile", "G=gpus", "h=help", "H=hold", "i=input"),
+        *("J=job-name", "k=no-kill", "L=licenses", "m=distribution", "M=clusters", "n=ntasks", "N=nodes"),
+        *("o=output", "O=overcommit", "p=partition", "q=qos", "Q=quiet", "s=oversubscribe", "S=core-spec"),
+        *("t=time", "v=verbose", "V=version", "w=nodelist", "W=wait", "x=exclude"),
+    )
+)
+_FLAGS = {
+    *("contiguous", "exclusive", "get-user-env", "help", "hold", "ignore-pbs", "nice", "no-kill"),
+    *("no-requeue", "overcommit", "oversubscribe", "parsable", "propagate", "quiet", "reboot", "requeue"),
+    *("spread-job", "test-only", "usage", "use-min-nodes", "verbose", "version", "wait"),
+}
+"""These never take the next word as their value."""
+_OTHERS = {
+    *("acctg-freq", "batch", "bb", "bbf", "cluster-constraint", "comment", "container", "cores-per-socket"),
+    *(
+        "cpu-freq",
+        "deadline",
+        "delay-boot",
+        "export-file",
+        "gid",
+        "gpu-bind",
+        "gpu-freq",
+        "gres-flags",
+        "hint",
+    ),
+    *("kill-on-invalid-dep", "mcs-label", "mem-bind", "mincpus", "network", "ntasks-per-core", "prefer"),
+    *("ntasks-per-gpu", "ntasks-per-socket", "priority", "profile", "sockets-per-node", "switches"),
+    *("thread-spec", "threads-per-core", "time-min", "uid", "wait-all-nodes", "wckey", "wrap"),
+}
+"""Those that no rule reads. They decide which abbreviations are clear."""
+_SYNONYMS = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
+_OF_THE_SITE = {"qos", "prefer", "wckey", "comment"}
+
+
+def _split(text: str) -> Iterator[Directive]:
+    words = quoted_words(text)
+    while words:
+        word = words.pop(0)
+        if word.startswith("--") and word.strip("-="):
+            typed, equals, value = word[2:].partition("=")
+            name, has_value = _full_name(typed), bool(equals)
+        elif word[:1] == "-" and word[1:2] in _LETTERS:
+            name, value, has_value = _LETTERS[word[1]], word[2:], bool(word[2:])
+            if name in _FLAGS and value:  # several letters in one word
+                words.insert(0, f"-{value}")
+                value, has_value = "", False
+        elif word in ("hetjob", "packjob", ":"):
+            raise ValueError("a job of several different parts is not supported")
+        else:
+            raise not_an_option(word)
+        if not has_value and name not in _FLAGS:
+            has_value = bool(words) and (name in _NAMES or not words[0].startswith("-"))
+            if not has_value and name in _NAMES:
+                raise ValueError(f"{word} needs a value")
+            value = words.pop(0) if has_value else ""
+        yield Directive(f"--{name}", value, [f"--{name}={value}" if has_value else f"--{name}"])
+
+
+def _full_name(typed: str) -> str:
+    """An unknown one may be a site's own."""
+    fitting = {typed} & _NAMES or {name for name in _NAMES if name.startswith(typed)}
+    names = sorted({_SYNONYMS.get(name, name) for name in fitting})
+    if len(names) > 1:
+        raise ValueError(f"--{typed} may be short for --{' or --'.join(names)}")
+    return names[0] if names else typed
+
+
+# Resources
+
+
+def _megabytes(text: str) -> int:
+    return math.ceil(memory_size(text, 1024) / 1024) * 1024
+
+
+def _least_nodes(text: str) -> int:
+    return whole_number(text.partition("-")[0])
+
+
+def _shape(given: Given) -> dict[str, Any]:
+    """Tasks that may go anywhere share one machine."""
+    tasks, each = given.get("--ntasks", whole_number), given.get("--ntasks-per-node", whole_number)
+    nodes, threads = given.get("--nodes", _least_nodes), given.get("--cpus-per-task", whole_number, 1)
+    if tasks or each or "-" in given.get("--nodes", default=""):
+        given.keep(*[] if nodes else ["nodes", "tasks_per_node"])
+    if tasks:
+        nodes = min(nodes, tasks) if nodes else math.ceil(tasks / each) if each and tasks > each else None
+        each = math.ceil(tasks / (nodes or 1))
+        if tasks % (nodes or 1):
+            given.cannot_carry("--ntasks", "the tasks cannot be spread evenly")
+    return {"nodes": nodes, "tasks_per_node": each, "min_slots": (nodes or 1) * (each or 1) * threads}
+
+
+def _gpu_request(text: str) -> tuple[str | None, int]:
+    if not (match := re.fullmatch(r"(?:([^:,]+):)??([0-9]{1,6})|([^:,]*)", text)):
+        raise ValueError(f"cannot read {text!r} as [type:]count")
+    return match[1] or match[3] or None, int(match[2] or 1)
+
+
+def _gres(given: Given) -> dict[str, Any]:
+    entries = given.get("--gres").removeprefix("gres:").split(",")
+    gpus = [entry[4:] for entry in entries if entry.partition(":")[0] == "gpu"]
+    if len(entries) > 1 or not gpus:
+        given.cannot_carry("--gres")
+    kind, count = _gpu_request(gpus[0]) if gpus else (None, None)
+    return {"gpus": count, "gpu_type": kind if count else None}
+
+
+def _gpus(given: Given) -> dict[str, Any]:
+    nodes, tasks = given.earlier.get("nodes", 1), given.earlier.get("tasks_per_node", 1)
+    shares = {"--gpus": 1 / nodes, "--gpus-per-node": 1, "--gpus-per-task": tasks}
+    name = given.directives[-1].name
+    kind, count = given.get(name, _gpu_request)
+    given.keep()
+    return {"gpus": math.ceil(round(count * shares[name], 6)), "gpu_type": kind if count else None}
+
+
+def _cpus_per_gpu(given: Given) -> dict[str, Any]:
+    gpus = given.earlier.get("gpus", 1) * given.earlier.get("nodes", 1)
+    tasks = given.earlier.get("tasks_per_node", 1) * given.earlier.get("nodes", 1)
+    given.keep()
+    return {"min_slots": math.ceil(given.get("--cpus-per-gpu", whole_number) * max(gpus, 1) / tasks) * tasks}
+
+
+def _memory(given: Given) -> dict[str, Any]:
+    if len(given.directives) > 1:
+        raise ValueError("give only one of --mem, --mem-per-cpu and --mem-per-gpu")
+    name = given.directives[0].name
+    if not (size := given.get(name, _megabytes)):
+        given.cannot_carry(name, "it asks for all of a machine's memory")
+        return {}
+    if name == "--mem-per-gpu":
+        given.keep()
+        size *= given.earlier.get("gpus") or 1
+    return {"memory_per_slot" if name == "--mem-per-cpu" else "min_phys_memory": size}
+
+
+def _exclusive(given: Given) -> dict[str, Any]:
+    if given.get("--exclusive"):
+        given.cannot_carry("--exclusive")
+        return {}
+    return {"exclusive": True}
+
+
+def _constraint(given: Given) -> dict[str, Any]:
+    if not re.fullmatch(r"[\w.-]+(&[\w.-]+)*", text := given.get("--constraint")):
+        given.set_aside("--constraint")
+        return {}
+    return {"features": text.split("&")}
+
+
+def _nodelist(given: Given) -> dict[str, Any]:
+    """It asks for all of them."""
+    given.keep("candidate_machines")
+    return {"candidate_machines": given.get("--nodelist", expand_hosts)}
+
+
+# Times
+
+
+def _time_limit(given: Given) -> dict[str, Any]:
+    if given.get("--time").lower() in ("infinite", "unlimited", "-1") or not (
+        seconds := given.get(
+            "--time", lambda text: clock_time(text, "M", "M:S", "H:M:S", "D-H", "D-H:M", "D-H:M:S")
+        )
+    ):
+        given.keep("time_limit")
+        return {}
+    return {"time_limit": math.ceil(seconds / 60) * 60}
+
+
+def _begin(given: Given) -> dict[str, Any]:
+    text, now = given.get("--begin").lower(), datetime.now().astimezone()
+    if match := re.fullmatch(r"now(?:\+([0-9]{1,9})(?:(second|minute|hour|day|week)s?)?)?", text):
+        return {"start_time": now + timedelta(**{f"{match[2] or 'second'}s": int(match[1] or 0)})}
+    if re.fullmatch(r"\d{4}-\d\d-\d\d(t\d\d:\d\d(:\d\d)?)?|\d\d?:\d\d(:\d\d)?", text):
+        return {"start_time": text.upper()}
+    given.cannot_carry("--begin", "write now+DURATION, HH:MM or YYYY-MM-DDTHH:MM")
+    return {}
+
+
+def _signal(given: Given) -> dict[str, Any]:
+    if not (match := re.fullmatch(r"(?:([BR]+):)?(\w+)(?:@([0-9]{1,5}))?", given.get("--signal"))):
+        raise ValueError("write [B:]SIGNAL[@SECONDS]")
+    if "B" not in (match[1] or "") or "time_limit" not in given.earlier:
+        given.cannot_carry("--signal", "it needs B: and --time")
+        return {}
+    given.keep("warning_time", "warning_signal")
+    signal = int(match[2]) if match[2].isdecimal() else match[2]
+    return {"warning_signal": signal, "warning_time": max(int(match[3] or 60), 1)}
+
+
+# The rest
+
+_PATTERNS = {
+    **dict.fromkeys("jJ", LogName.NUMBER + LogName.UNDERSCORE_INDEX),
+    "A": LogName.NUMBER,
+    "a": LogName.INDEX,
+    "x": LogName.JOB_NAME,
+    "u": LogName.USER,
+    "N": LogName.MACHINE,
+    "n": "0",
+    "t": "0",
+    "s": "batch",
+    "%": "%",
+}
+
+
+def _pattern(text: str) -> str:
+    """A backslash anywhere turns off the meaning of `%`."""
+    return re.sub(r"\\(.?)", r"\1", text) if "\\" in text else re.sub(r"%([0-9]*)(.)", _meaning, text)
+
+
+def _meaning(match: re.Match[str]) -> str:
+    meaning, width = _PATTERNS.get(match[2], match[0]), min(int(match[1] or 0), 10)
+    if width < 2 or meaning == "0":
+        return meaning.zfill(width)
+    for number in (LogName.NUMBER, LogName.INDEX):
+        meaning = meaning.replace(number, LogName.padded(number, width))
+    return meaning
+
+
+def _open_mode(given: Given) -> dict[str, Any]:
+    if (mode := given.get("--open-mode").lower()[:1]) not in ("a", "t"):
+        raise ValueError("write append or truncate")
+    return dict.fromkeys(("truncate_output", "truncate_error"), mode == "t")
+
+
+def _export(given: Given) -> dict[str, Any]:
+    text = given.get("--export")
+    names = {item.upper() if item.upper() in ("ALL", "NONE", "NIL") else item for item in text.split(",")}
+    inherited = [name for name in names - {"ALL", "NONE", "NIL"} if "=" not in name]
+    # Without the caller's variables, Slurm reads the login files. Named ones can come only with all the others.
+    is_clean = "ALL" not in names and not inherited
+    return {
+        "job_environment": assigned(text) or None,
+        "clean_environment": is_clean or None,
+        "login": is_clean and "NIL" not in names,
+    }
+
+
+def _dependency(given: Given) -> dict[str, Any]:
+    kinds, fields = {"afterok": "after_success", "afterany": "after_any", "afternotok": "after_failure"}, {}
+    terms = [term.split(":") for term in given.get("--dependency").split(",")]
+    for kind, *jobs in terms:
+        is_plain = kind in kinds and jobs and all(re.fullmatch(r"[0-9_]+", job) for job in jobs)
+        if not is_plain or kinds[kind] in fields or (kind == "afternotok" and len(jobs) > 1):
+            given.cannot_carry("--dependency")
+            return {}
+        fields[kinds[kind]] = jobs
+    return fields
+
+
+def _mail(given: Given) -> dict[str, Any]:
+    events = {*given.get("--mail-type", str.upper, "").split(",")}
+    given.keep()
+    return {
+        "email": given.get("--mail-user", lambda text: text.split(",") if text else None),
+        "email_on_started": bool(events & {"BEGIN", "ALL"}),
+        "email_on_terminated": bool(events & {"END", "FAIL", "ALL"}),
+    }
+
+
+_RULES = [
+    sets("--job-name", "job_name"),
+    sets("--partition", "queue_name"),
+    sets("--account", "accounting_id"),
+    sets("--reservation", "reservation_id"),
+    sets("--array", "indices"),
+    sets("--chdir", "working_directory"),
+    sets("--input", "input_path", _pattern),
+    sets("--output", "output_path", _pattern),
+    sets("--error", "error_path", _pattern),
+    sets("--hold", "submit_as_hold", lambda _: True),
+    sets("--nice", "priority", lambda text: -int(text or 100)),
+    sets("--tmp", "disk", _megabytes),
+    sets("--exclude", "excluded_machines", expand_hosts),
+    sets("--get-user-env", "login", lambda _: True),
+    Rule(["--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task"], _shape),
+    Rule(["--gres"], _gres),
+    Rule(["--gpus", "--gpus-per-node", "--gpus-per-task"], _gpus),
+    Rule(["--cpus-per-gpu"], _cpus_per_gpu),
+    Rule(["--mem", "--mem-per-cpu", "--mem-per-gpu"], _memory),
+    Rule(["--exclusive"], _exclusive),
+    Rule(["--constraint"], _constraint),
+    Rule(["--nodelist"], _nodelist),
+    Rule(["--time"], _time_limit),
+    Rule(["--begin"], _begin),
+    Rule(["--signal"], _signal),
+    Rule(["--open-mode"], _open_mode),
+    Rule(["--export"], _export),
+    Rule(["--dependency"], _dependency),
+    Rule(["--mail-type", "--mail-user"], _mail),
+    Rule(
+        ["--requeue", "--no-requeue"], lambda given: {"rerunnable": given.directives[-1].name == "--requeue"}
+    ),
+    Rule(["--parsable", "--quiet", "--verbose", "--ignore-pbs"]),
+]
+_NAMES = {name[2:] for rule in _RULES for name in rule.names}.union(
+    _LETTERS.values(), _FLAGS, _OTHERS, _SYNONYMS
+)
+
+DIALECT = Dialect(
+    prefix="#SBATCH",
+    split=_split,
+    rules=_RULES,
+    of_the_site=lambda directive: directive.name[2:] in _OF_THE_SITE,
+    variables={
+        "SLURM_SUBMIT_DIR": "{directory}",
+        "SLURM_JOB_NAME": "{name}",
+        "SLURM_CPUS_PER_TASK": "{threads}",
+        **dict.fromkeys(("SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"), "{node_slots}"),
+        **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), "{nodes}"),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), "{tasks}"),
+        "SLURM_NTASKS_PER_NODE": "{node_tasks}",
+        "SLURM_MEM_PER_NODE": "{memory}",
+        "SLURM_MEM_PER_CPU": "{slot_memory}",
+        "SLURM_ARRAY_JOB_ID": "{array}",
+        "SLURM_ARRAY_TASK_ID": "{index}",
+        "SLURM_ARRAY_TASK_MIN": "{first}",
+        "SLURM_ARRAY_TASK_MAX": "{last}",
+        "SLURM_ARRAY_TASK_STEP": "{step}",
+        "SLURM_ARRAY_TASK_COUNT": "{count}",
+    },
+    proof=("SLURM_JOB_ID", "SLURM_JOBID"),
+    programs={"srun": files(__package__).joinpath("srun.sh").read_text()},
+    stops_at_command=True,
+    startup=Startup(truncate_output=True, truncate_error=True),
+    output=f"slurm-{_PATTERNS['j']}.out",
+)

@@ -1,0 +1,158 @@
+"""Fitting the template of a job script to the scheduler that will run it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from drmaa2py._jobs import places
+from drmaa2py._jobs.ids import default_name
+from drmaa2py._model.constants import HOME_DIR, WORKING_DIR
+from drmaa2py._model.enums import TerminationReason
+from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedAttributeException
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._site import directives
+from drmaa2py._site.directives import Reading
+from drmaa2py._site.host import SiteHost
+from drmaa2py.backend import Dialect, Directive, Given, LogName, filled
+
+_OF_THE_SITE = {"queue_name", "accounting_id", "features", "email", "email_on_started", "email_on_terminated"}
+_GROWS_AFTER = {
+    "min_phys_memory": TerminationReason.MEMORY_LIMIT,
+    "memory_per_slot": TerminationReason.MEMORY_LIMIT,
+    "time_limit": TerminationReason.TIME_LIMIT,
+}
+_PATHS = ("working_directory", "input_path", "output_path", "error_path")
+_IS_FOLDER = 'test -d "$1"'
+
+
+def for_another_scheduler(
+    template: JobTemplate, reading: Reading, fields: Mapping[str, Any], scheduler: str
+) -> tuple[dict[str, Any], str]:
+    """The fields less those of the script's own site, and a warning that lists them."""
+    kept = dict(fields)
+    aside: list[Directive] = []
+    for part in reading.parts:
+        for directive, why in part.obstacles:
+            raise _cannot_carry(template, reading, directive, scheduler, why)
+        own = [name for name in _OF_THE_SITE & part.fields.keys() if kept.get(name) == part.fields[name]]
+        aside += part.directives if own else part.of_the_site
+        for name in own:
+            del kept[name]
+    options = (template.native_options or {}).get(template.script_dialect or "", ())
+    for directive in reading.natives:
+        if not {*directive.words} <= {*options}:
+            continue
+        if not reading.dialect.of_the_site(directive):
+            raise _cannot_carry(template, reading, directive, scheduler, "")
+        aside.append(directive)
+    remarks = [f"these are set aside: {reading.cite(aside)}"] if aside else []
+    used = [name for name in reading.dialect.proof if re.search(rf"\$\{{?{name}\b", template.script or "")]
+    remarks += [f"{name} is not set (DRMAA2PY_JOB_ID is)" for name in used]
+    start = f"{template.remote_command} was written for {template.script_dialect}, so on {scheduler} "
+    return kept, start + "; and ".join(remarks) if remarks else ""
+
+
+def _cannot_carry(
+    template: JobTemplate, reading: Reading, directive: Directive, scheduler: str, why: str
+) -> Drmaa2Exception:
+    return UnsupportedAttributeException(
+        f"{template.remote_command}, {reading.cite([directive])}: {directive.name} cannot be carried over "
+        f"from {template.script_dialect} to {scheduler}{why and ': '}{why}"
+    )
+
+
+def for_its_own_scheduler(
+    template: JobTemplate, reading: Reading, fields: Mapping[str, Any]
+) -> dict[str, Any]:
+    """With the directives that say more than their fields, as long as those fields are what the script says."""
+    kept, words = dict(fields), []
+    for part in reading.parts:
+        if part.replaced is None:
+            continue
+        if not (changed := next(_changed(part, reading, fields), None)):
+            words += [word for directive in part.directives for word in directive.words]
+            kept = {name: value for name, value in kept.items() if name not in part.replaced}
+        elif lost := [*(directive for directive, _ in part.obstacles), *part.of_the_site]:
+            raise InvalidArgumentException(
+                f"{changed}: it would replace {reading.cite(lost)} of {template.remote_command}, "
+                "which asks for more than fields can say; change the script"
+            )
+    if words:
+        name, options = template.script_dialect, fields.get("native_options", {})
+        kept["native_options"] = options | {name: [*words, *options.get(name, ())]}
+    return kept
+
+
+def _changed(part: Given, reading: Reading, fields: Mapping[str, Any]) -> Iterator[str]:
+    retry = fields.get("retry")
+    for name in {*part.fields, *(part.replaced or ())}:
+        if fields.get(name) != reading.fields.get(name):
+            yield name
+        elif retry and name in fields and _GROWS_AFTER.get(name) in retry.on:
+            yield "retry"
+
+
+def with_places(
+    template: JobTemplate, dialect: Dialect | None, fields: Mapping[str, Any], host: SiteHost
+) -> dict[str, Any]:
+    """With the scheduler's default directory and logs, and with all that is known now filled into their names."""
+    placed = dict(fields)
+    if dialect:
+        defaults = {
+            "working_directory": HOME_DIR if dialect.starts_at_home else None,
+            "output_path": dialect.output,
+            "error_path": None if fields.get("join_files") else dialect.error,
+        }
+        placed = {name: value for name, value in defaults.items() if value} | placed
+        if "output_path" in placed and "error_path" not in placed:
+            placed.setdefault("join_files", True)
+    known = {LogName.USER: host.user, LogName.JOB_NAME: default_name(template).replace("/", "_")}
+    placed |= {name: filled(placed[name], known) for name in _PATHS if name in placed}
+    for at, name in enumerate(_PATHS[-2:]):
+        if dialect and name in placed:
+            placed[name] = filled(_log(placed[name], at, dialect, placed, host), known)
+    return placed
+
+
+def _log(path: str, stream: int, dialect: Dialect, fields: Mapping[str, Any], host: SiteHost) -> str:
+    caller = host.directory()
+    if dialect.logs_start_at_caller and not path.startswith((HOME_DIR, WORKING_DIR)):
+        path = os.path.join(caller, path)
+    if not dialect.in_folder:
+        return path
+    where = places.places(
+        JobTemplate(working_directory=fields.get("working_directory"), output_path=path), caller
+    )
+    if path.endswith("/") or _is_folder(where, host):
+        return os.path.join(path, dialect.in_folder[stream])
+    return path
+
+
+def _is_folder(where: places.Places, host: SiteHost) -> bool:
+    if places.varies(where.output):
+        return False
+    path = places.fill(where, home=host.home_of_jobs(), stem="", index=None, job_id="").output
+    return (
+        not host.run(["sh", "-c", _IS_FOLDER, "sh", path]).status if host.is_remote else os.path.isdir(path)
+    )
+
+
+def name_the_line(template: JobTemplate, error: Drmaa2Exception) -> None:
+    """If a directive is the cause of a refusal, make the message begin with its line."""
+    if (reading := directives.of_template(template)) and (blamed := _blamed(template, reading, str(error))):
+        error.args = (f"{template.remote_command}, {reading.cite(blamed)}: {error}",)
+
+
+def _blamed(template: JobTemplate, reading: Reading, message: str) -> Sequence[Directive]:
+    field = message.partition(":")[0]
+    if field == "native_options":
+        everything = [*reading.natives, *(each for part in reading.parts for each in part.directives)]
+        return [each for each in everything if re.search(rf"'(--)?{re.escape(each.name)}['=]", message)]
+    fields = {field, "memory_per_slot"} if field == "min_phys_memory" else {field}
+    return [
+        directive
+        for part in reading.parts
+        if any(getattr(template, name) == part.fields[name] for name in fields & part.fields.keys())
+        for directive in part.directives
+    ]
