@@ -43,9 +43,19 @@ def _is_retried(status: JobStatus, decided: Outcome, retry: Retry) -> bool:
     unbegun = max(status.run_number - (status.last_run.number if record else 0), 0)
     if (record.attempt if record else 0) + unbegun >= retry.attempts:
         return False
-    if decided.state is JobState.FAILED and (attempt := status.ended_attempt) and attempt.next:
-        return decided.reason is not Reason.CANCELLED
-    return retries.is_retried(retry, decided)
+    attempt = status.ended_attempt
+    if decided.reason is Reason.CANCELLED or (attempt and attempt.is_last) or _was_cancelled_too(status):
+        return False
+    return (decided.state is JobState.FAILED and bool(attempt and attempt.next)) or retries.is_retried(
+        retry, decided
+    )
+
+
+def _was_cancelled_too(status: JobStatus) -> bool:
+    """A job may go on after one of its processes was killed for memory, until someone cancels it."""
+    report, attempt = status.report or status.current_run.judged, status.ended_attempt
+    is_cancel = report and report.reason is Reason.CANCELLED and not report.only_if_unstarted
+    return bool(is_cancel and not (attempt and attempt.by_watchdog))
 
 
 def in_the_end(status: JobStatus, decided: Outcome) -> Outcome:

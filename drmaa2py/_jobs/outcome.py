@@ -227,6 +227,8 @@ def _without_evidence(evidence: Evidence) -> Outcome:
         return Outcome(
             JobState.FAILED, Reason.CANCELLED, annotation="it left the queue while it waited to run again"
         )
+    if evidence.record and evidence.record.caught:  # it was killed before it could write its exit line
+        return _failed(evidence, *_why_interrupted(evidence, evidence.record))
     return Outcome(JobState.UNDETERMINED, Reason.LOST, annotation=_why_lost(evidence))
 
 

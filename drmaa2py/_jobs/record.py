@@ -17,6 +17,7 @@ _START = re.compile(rf"start {_TIME} (\S*)")
 _EXIT = re.compile(rf"exit (\d{{1,3}}) (\S+) (\S+) {_TIME}")
 _CPU = re.compile(r"(\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s (\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s")
 _RUN = re.compile(r"# run (\d{1,9}) ")
+_GRANTED = re.compile(r"# granted (\d{1,18}|-) (\d{1,12}|-) ")
 _RETRY = re.compile(r"# retry ([A-Z_]+) (\d{1,18}|-) (\d{1,12}|-)")
 
 
@@ -58,6 +59,12 @@ class Record:
     seconds: int | None = None
     """What it was given in place of the template's."""
     next: NextAttempt | None = None
+    is_last: bool = False
+    """A script has found that no attempt may follow."""
+    by_watchdog: bool = False
+    """The script had the scheduler cancel the job at a limit that it keeps itself."""
+    granted: tuple[int | None, int | None] = (None, None)
+    """KiB and seconds, as the scheduler told the script."""
     moved: tuple[str, ...] = ()
     """Which of "output" and "error" a later attempt has set aside."""
     earlier: "Record | None" = field(default=None, eq=False, repr=False)
@@ -122,11 +129,22 @@ def _take_detail(record: Record, line: str) -> bool:
 def _take_note(record: Record, line: str) -> None:
     if line.startswith("# messages "):
         record.takes_messages = True
+    elif line.startswith("# caught "):
+        record.caught = f"SIG{line[9:]}"
+    elif line == "# no retry":
+        record.is_last, record.next = True, None
+    elif line.startswith("# watchdog "):
+        record.by_watchdog = True
+    elif match := _GRANTED.match(line):
+        record.granted = _amount(match[1]), _amount(match[2])
     elif line.startswith("# moved "):
         record.moved += (line[8:],)
     elif (match := _RETRY.fullmatch(line)) and match[1] in TerminationReason.__members__:
-        memory, seconds = (None if amount == "-" else int(amount) for amount in match.groups()[1:])
-        record.next = NextAttempt(TerminationReason[match[1]], memory, seconds)
+        record.next = NextAttempt(TerminationReason[match[1]], _amount(match[2]), _amount(match[3]))
+
+
+def _amount(text: str) -> int | None:
+    return None if text == "-" else int(text)
 
 
 def _number(text: str) -> float:

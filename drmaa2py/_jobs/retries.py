@@ -37,7 +37,8 @@ def granted(template: JobTemplate, record: Record | None, report: Report | None)
     seconds = (record and record.seconds) or time_limit(template)
     if not seconds and report and report.time_limit:
         seconds = math.ceil(report.time_limit.total_seconds())
-    return Resources(memory or None, seconds)
+    told = record.granted if record else (None, None)
+    return Resources(memory or told[0], seconds or told[1])
 
 
 def next_attempt(retry: Retry, failure: Outcome, had: Resources, site: Resources) -> NextAttempt | None:

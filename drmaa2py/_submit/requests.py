@@ -12,7 +12,7 @@ from drmaa2py._jobs.dependencies import Prerequisites
 from drmaa2py._jobs.ids import default_name, reduced_name
 from drmaa2py._jobs.rows import Intent, JobEntry, NativeJob, Submission, tag_of_run
 from drmaa2py._model.constants import WALLCLOCK_TIME
-from drmaa2py._model.templates import JobTemplate, time_limit
+from drmaa2py._model.templates import JobTemplate, memory_per_machine, time_limit
 from drmaa2py._script import generate, launching, messages
 from drmaa2py._script.dependencies import check_prerequisites
 from drmaa2py._site.scheduler import Scheduler
@@ -23,6 +23,7 @@ from drmaa2py._submit.validate import Plan, inherited_environment
 from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits
 
 _MAX_CHAIN = 50
+_AMOUNTS = {"memory": memory_per_machine, "time": time_limit}
 _NEAREST_FOLDER = 'until [ -x "$1/." ]; do set -- "${1%/*}"; done; printf %s "${1:-/}"'
 
 
@@ -149,7 +150,7 @@ class Requests:
         environment = self._environment if scheduler.traits.carries_environment else {}
         direct = None if intent.has_record else self._direct(template)
         if direct:
-            standard = {"DRMAA_JOB_ID": "DRMAA2PY_JOB_ID", "PWD": direct.directory}
+            standard = {"DRMAA_JOB_ID": "DRMAA2PY_JOB_ID", "DRMAA2PY_ATTEMPT": "1", "PWD": direct.directory}
             environment = environment | standard | (template.job_environment or {})
         native = self.prerequisites.for_scheduler(scheduler.traits.dependencies)
         throttled = intent.max_parallel is not None and intent.max_parallel < count
@@ -186,6 +187,9 @@ class Requests:
             notes=run_notes_path(job, number),
             messages=messages_path(job, number),
             hold=False,
+            raised=frozenset(
+                name for name, amount in _AMOUNTS.items() if amount(template) != amount(job.template)
+            ),
             time_limit=time_limit(template),
         )
 

@@ -114,6 +114,8 @@ class Request:
     after_failure: Sequence[Target] = ()
     """Prerequisites that were unfinished when last seen, in the kinds that `Traits.dependencies` allows."""
     native_options: Sequence[str] = ()
+    raised: frozenset[str] = frozenset()
+    """Which of "memory" and "time" a retry has raised. They then win over native options of their families."""
     direct: Direct | None = None
     claim: Claim | None = None
     """For `Host.submit`."""

@@ -82,6 +82,18 @@ def test_other_ends_are_not_retried(session, scripted, status, reason):
     assert list(scripted.requests) == ["1"]
 
 
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [(["fail MEMORY_LIMIT a step"], Reason.CANCELLED), (["fail MEMORY_LIMIT", "# no retry"], Reason.EXITED)],
+)
+def test_a_cancel_or_a_scripts_word_stops_a_retry_that_was_due(session, scripted, lines, reason):
+    retried = session.run_job(job(min_phys_memory="1G"))
+    scripted.note("1", "start 1 n1", "exit 1 - - 2", *lines)
+    scripted.show("1", state=JobState.FAILED, reason=reason)
+    assert ending(retried) == (JobState.FAILED, Reason.MEMORY_LIMIT)
+    assert list(scripted.requests) == ["1"]
+
+
 def test_the_last_attempts_failure_is_the_outcome(session, scripted):
     retried = session.run_job(job(2))
     scripted.end("1", 75)

@@ -123,3 +123,10 @@ def test_a_job_that_ended_while_it_waited_has_nothing_of_its_earlier_attempt(ses
     scripted.end("1", 3, reason=Reason.CANCELLED, ended_waiting=True)
     info = job.wait_terminated(PATIENCE)
     assert (info.termination_reason, info.exit_status) == (Reason.CANCELLED, None)
+
+
+def test_a_script_that_was_killed_after_a_term_has_failed(session, scripted):
+    job = session.run_job(JOB)
+    scripted.note("1", "start 1 n1", "# caught TERM")
+    del scripted.queue["1"]
+    assert job.wait_terminated(PATIENCE).termination_reason is Reason.CANCELLED
