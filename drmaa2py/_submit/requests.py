@@ -137,7 +137,9 @@ class Requests:
         if not self.submission.intent.has_record:
             return {}
         traits = self.scheduler.traits
-        is_needed = self.submission.intent.resubmittable or not traits.carries_environment
+        is_needed = not traits.carries_environment or (
+            self.submission.intent.resubmittable and not traits.retries
+        )
         environment = self._environment if is_needed else {}
         check, remote = check_prerequisites(*self.checked_by_script), self.scheduler.host.is_remote
         umask = self.scheduler.host.umask()
