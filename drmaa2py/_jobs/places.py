@@ -96,6 +96,11 @@ def _log_names(index: int | None, job_id: str, machine: str) -> dict[str, str]:
     }
 
 
+def names_machine(template: JobTemplate) -> bool:
+    """Then its logs are known only once the job has started."""
+    return LogName.MACHINE in f"{template.output_path} {template.error_path}"
+
+
 def varies(path: str) -> bool:
     """Whether it differs from job to job."""
     return any(placeholder in path for placeholder in _OF_A_TASK)
