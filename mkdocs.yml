@@ -15,6 +15,7 @@ nav:
       - Waiting and control: jobs.md
       - Outcomes: outcomes.md
       - Arrays and dependencies: arrays.md
+      - Retries and checkpoints: retries.md
       - Sessions and restarts: sessions.md
       - Parallel jobs: parallel.md
       - Allocations: allocations.md
