@@ -117,6 +117,9 @@ def summary(job: JobEntry, outcome: Outcome, status: JobStatus | None = None) ->
     if not job.is_external:
         warned = bool(status.record and status.record.warned) if job.template.warning_time else None
         own |= {"job_name": None, "submission_time": None, "warned": warned}
+        if places.names_machine(job.template):  # only the record tells it
+            where = _places(job, status)
+            own |= {"output_path": where.output, "error_path": where.error}
     try:
         return _as_summary(_final_fields(status, outcome) | _attempt_fields(job, status) | own)
     except Exception:
@@ -130,9 +133,19 @@ def _as_summary(fields: dict[str, Any]) -> str:
 
 
 def job_places(job: JobEntry) -> places.Places:
-    intent = job.submission.intent
+    where, status = _places(job, job.status), job.status
+    if status.finished and not status.record and places.names_machine(job.template):
+        stored = status.parsed_summary()["info"]
+        return where._replace(output=stored.get("output_path", ""), error=stored.get("error_path", ""))
+    return where
+
+
+def _places(job: JobEntry, status: JobStatus) -> places.Places:
+    intent, machine = job.submission.intent, status.record.machine if status.record else ""
     where = places.places(job.template, intent.directory)
-    return places.fill(where, home=intent.home, stem=job.path, index=job.index or 0, job_id=job.job_id)
+    return places.fill(
+        where, home=intent.home, stem=job.path, index=job.index, job_id=job.job_id, machine=machine
+    )
 
 
 def template_fields(job: JobEntry) -> dict[str, Any]:

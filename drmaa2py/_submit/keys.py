@@ -62,7 +62,11 @@ def submit_once(table: SessionTable, planner: Planner, call: Call) -> list[Found
     """A job for each template: the one that its key has, else a new one."""
     while True:
         found, free_keys = _look_up_all(table, call)
-        plans = {at: planner.plan(template) for at, template in enumerate(call.templates) if at not in found}
+        plans = {
+            at: planner.plan(template, is_array=bool(call.indices))
+            for at, template in enumerate(call.templates)
+            if at not in found
+        }
         groups = _by_resources(plans)
         orders = [_order(call, plans, group) for group in groups]
         try:

@@ -191,5 +191,5 @@ def _plan(planner: Planner, job: JobEntry, changes: dict[str, object]) -> Plan:
     staged = {
         name: value for name in _STAGING if (value := getattr(job.template, name)) != getattr(given, name)
     }
-    plan = planner.plan(given.replace(**staged))
+    plan = planner.plan(given.replace(**staged), is_array=job.index is not None)
     return plan._replace(given=plain(set_fields(given)), site_fields=plain(staged) | plan.site_fields)

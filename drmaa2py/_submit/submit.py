@@ -25,7 +25,7 @@ from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import clusters, entries
 from drmaa2py._store.keys import Holder
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import claim, recover
+from drmaa2py._submit import claim, recover, scripts
 from drmaa2py._submit.requests import Order, Requests, intend
 from drmaa2py._submit.room import Room
 from drmaa2py.backend import Monitoring
@@ -155,7 +155,9 @@ def _submit_all(table: SessionTable, requests: Requests, earlier: list[NativeJob
                 raise
             room.refused(count, earlier, error)
         except InvalidArgumentException as error:
-            raise _unknown_queue(table.scheduler, submission.template(), error) or error from None
+            refusal = _unknown_queue(table.scheduler, submission.template(), error) or error
+            scripts.name_the_line(submission.template(as_given=True), refusal)
+            raise refusal from None
         else:
             room.accepted(count)
             files = {}
@@ -186,7 +188,9 @@ def _rule_out(table: SessionTable, submission: Submission, first: int, why: str)
     table.write([entries.ruled_out(submission, first, info)], essential=True)
 
 
-def _unknown_queue(scheduler: Scheduler, template: JobTemplate, refusal: Drmaa2Exception) -> Exception | None:
+def _unknown_queue(
+    scheduler: Scheduler, template: JobTemplate, refusal: Drmaa2Exception
+) -> Drmaa2Exception | None:
     """A refusal that names the field and the nearest name, if the submit command refused an unknown queue."""
     backend, queue = scheduler.backend, template.queue_name
     if queue and refusal.command and isinstance(backend, Monitoring):
