@@ -1,19 +1,37 @@
 """The part of the job script that runs the command in a container. `container.sh` drives the runtime."""
 
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 from drmaa2py._model.constants import HOME_DIR, WALLCLOCK_TIME, WORKING_DIR
+from drmaa2py._model.container import Container
 from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException, suggest
-from drmaa2py._model.templates import Container, JobTemplate
+from drmaa2py._model.templates import JobTemplate, memory_per_machine
 from drmaa2py._script.copying import anchored
 from drmaa2py._shell import fragment
 
 _RUNTIMES = ("apptainer", "singularity", "podman", "docker")
 # These describe the host's files, so only `job_environment` sets them in a container.
-_HOSTS_OWN = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LD_PRELOAD")
+_HOSTS_OWN: tuple[str, ...] = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LD_PRELOAD")
+# A runtime finds its images, settings and certificates by these, so `job_environment` must not change them for it.
+_RUNTIMES_OWN = (*_HOSTS_OWN, "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_RUNTIME_DIR")
+_RUNTIMES_OWN += ("DBUS_SESSION_BUS_ADDRESS", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+# What a job is told of itself. It passes whatever the image and the runtime's settings say.
+_JOBS_OWN = (
+    *(
+        f"DRMAA2PY_{name}"
+        for name in ("JOB_ID", "INDEX", "ATTEMPT", "SLOTS", "THREADS", "HOSTFILE", "NODE_RANK")
+    ),
+    *("DRMAA_JOB_ID", "DRMAA_INDEX_VAR"),
+    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"),
+)
+_MOUNT_OPTIONS = re.compile(r"(.*):((?:ro|rw|z|Z)(?:,[\w=]+)*)", re.DOTALL)
+# With these the job would end before its container, or lose hold of it.
+_OWN_OPTIONS = re.compile(r"-[it]*d[it]*|--(detach|name)(=.*)?", re.DOTALL)
+_DOCKERS_LEAST_KIB = 6 << 10
 # Runtimes pass their settings around as JSON, which replaces the bytes that are not UTF-8.
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _NOT_IN_A_MOUNT = re.compile('[\0-\x1f\x7f"\ud800-\udfff]|\\s$')
@@ -28,6 +46,7 @@ def check(template: JobTemplate) -> None:
     if container.image.startswith("-"):
         raise InvalidArgumentException(f"container: the image {container.image!r} would be read as an option")
     _check_binds(container)
+    _check_options(container.options or ())
     if template.launch == "mpi":
         raise UnsupportedAttributeException("container: cannot be combined with launch='mpi'")
     for key in (template.resource_limits or {}).keys() - {WALLCLOCK_TIME}:
@@ -42,17 +61,39 @@ def check(template: JobTemplate) -> None:
             raise InvalidArgumentException(f"{field}: only UTF-8 reaches a container unchanged")
 
 
+def _binds(container: Container) -> Iterator[tuple[str, str, str]]:
+    """The source, the target and the mount options of each."""
+    for source, target in (container.binds or {}).items():
+        match = _MOUNT_OPTIONS.fullmatch(target)
+        yield (source, match[1], match[2]) if match else (source, target, "rw")
+
+
 def _check_binds(container: Container) -> None:
-    for source, destination in (container.binds or {}).items():
-        for path in filter(_NOT_IN_A_MOUNT.search, (source, destination)):
+    targets = set()
+    for source, target, mode in _binds(container):
+        for path in filter(_NOT_IN_A_MOUNT.search, (source, target)):
             raise InvalidArgumentException(
                 f"container: binds cannot express {path!r}, which holds a double quote, "
                 "a control character, a final space or bytes that are not UTF-8"
             )
-        if not destination.startswith(("/", HOME_DIR, WORKING_DIR)):
-            raise InvalidArgumentException(f"container: binds need an absolute target, got {destination!r}")
-        if destination.endswith((":ro", ":rw")):
-            raise InvalidArgumentException(f"container: binds take no mount options, got {destination!r}")
+        if not target.startswith(("/", HOME_DIR, WORKING_DIR)):
+            raise InvalidArgumentException(f"container: binds need an absolute target, got {target!r}")
+        if mode not in ("ro", "rw"):
+            raise InvalidArgumentException(
+                f"container: binds take only :ro or :rw, got :{mode}; give such a mount in options"
+            )
+        if posixpath.normpath(target) in targets:
+            raise InvalidArgumentException(f"container: two binds have the target {target!r}")
+        targets.add(posixpath.normpath(target))
+
+
+def _check_options(options: Sequence[str]) -> None:
+    if options and not options[0].startswith("-"):
+        raise InvalidArgumentException(f"container: options: {options[0]!r} would be read as the image")
+    for option in filter(_OWN_OPTIONS.fullmatch, options):
+        raise InvalidArgumentException(
+            f"container: options: with {option} the job could not follow its container"
+        )
 
 
 def functions(template: JobTemplate) -> str:
@@ -65,7 +106,7 @@ def before(template: JobTemplate) -> list[str]:
 
 
 def _replaced(template: JobTemplate) -> list[str]:
-    return [name for name in _HOSTS_OWN if template.container and name in (template.job_environment or ())]
+    return [name for name in _RUNTIMES_OWN if template.container and name in (template.job_environment or ())]
 
 
 def command(template: JobTemplate, odd: Sequence[str], word: Callable[[str], str]) -> Iterator[str]:
@@ -75,19 +116,36 @@ def command(template: JobTemplate, odd: Sequence[str], word: Callable[[str], str
     for name in replaced:  # `setup` may have added the runtime to PATH
         yield "PATH=$PATH:$_d2_host_PATH" if name == "PATH" else f"{name}=$_d2_host_{name}"
         yield f'[ -n "${name}" ] || unset {name}'
-    yield f"_d2_container_gpus={'yes' if template.gpus else ''}"
-    yield f"_d2_container_own='{'|'.join(_HOSTS_OWN + _SHELLS_OWN)}'"
+    yield from _settings(template)
     yield f"_d2_container_open {word(container.image)} {word(container.runtime or '')}"
-    for source, destination in (container.binds or {}).items():
-        yield f"_d2_container_bind {word(anchored(source))} {word(destination)}"
+    binds = (f"{word(anchored(source))} {word(target)} {mode}" for source, target, mode in _binds(container))
+    yield " ".join(["_d2_container_binds", *binds])
     plain = [name for name in variables if name.isascii() and name.isidentifier() and name not in replaced]
-    yield " ".join(["_d2_container_prepare", *(name for name in plain if name not in _SHELLS_OWN)])
+    yield " ".join(
+        ["_d2_container_prepare", *_JOBS_OWN, *(name for name in plain if name not in _SHELLS_OWN)]
+    )
+    inside = [*odd]
+    for name in replaced:
+        if name == "HOME":  # Apptainer lets nothing outside the container set it
+            inside.append(word("HOME=") + word(variables[name]))
+        else:
+            yield f"_d2_container_set {name} {word(variables[name])}"
+    yield " ".join(["_d2_container_option", *map(word, container.options or ())])
 
     program = template.remote_command or ""
-    inside = [*odd, *(word(f"{name}=") + word(variables[name]) for name in replaced)]
     prefix = ["/usr/bin/env", "--", *inside] if inside else []
     yield f"_d2_program={word(program)}"
     yield " ".join(["_d2_container_try", *prefix])
     if prefix and "=" in program:  # `env` would read it as a variable
         prefix += ["/bin/sh", "-c", """'exec "$@"'""", "sh"]
     yield " ".join(["_d2_container_run", *prefix, word(program), *map(word, template.args or ())])
+
+
+def _settings(template: JobTemplate) -> Iterator[str]:
+    assert template.container
+    asked = memory_per_machine(template)
+    memory = asked and max(asked, _DOCKERS_LEAST_KIB)
+    has_groups = any(option.startswith("--group-add") for option in template.container.options or ())
+    yield f"_d2_container_gpus={'yes' if template.gpus else ''} _d2_container_memory={memory or ''}"
+    yield f"_d2_container_names_groups={'yes' if has_groups else ''}"
+    yield f"_d2_container_own='{' '.join(_HOSTS_OWN + _SHELLS_OWN)}'"

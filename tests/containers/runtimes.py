@@ -16,6 +16,7 @@ from tests.clusters import wait_until
 
 PATH = f"{os.environ['PATH']}:/opt/drmaa2py-apptainer/bin"
 PROGRAMS = ("/bin/sh", "/bin/cat", "/bin/sleep", "/usr/bin/env")
+IMAGES_OWN = ("FROM_IMAGE", "PYTHONPATH", "DRMAA2PY_SLOTS")
 CONTAINERS_CONF = """\
 [containers]
 netns = "none"
@@ -77,7 +78,8 @@ def apptainer(folder):
     }
     runtime = Runtime("apptainer", str(folder / "image"), variables)
     runtime.call("build", "--sandbox", runtime.image, build_tree(folder / "tree"))
-    Path(runtime.image, ".singularity.d/env/90-environment.sh").write_text("export FROM_IMAGE=image\n")
+    settings = "".join(f"export {name}=image\n" for name in IMAGES_OWN)
+    Path(runtime.image, ".singularity.d/env/90-environment.sh").write_text(settings)
     yield runtime
 
 
@@ -110,7 +112,10 @@ def podman(folder):
     with tarfile.open(folder / "tree.tar", "w") as archive:
         archive.add(build_tree(folder / "tree"), ".")
     try:
-        changes = ["--change=ENV=FROM_IMAGE=image", '--change=ENTRYPOINT=["/never/run"]']
+        changes = [
+            *(f"--change=ENV={name}=image" for name in IMAGES_OWN),
+            '--change=ENTRYPOINT=["/never/run"]',
+        ]
         runtime.call("import", *changes, folder / "tree.tar", runtime.image)
         yield runtime
         wait_until(lambda: not any(_clients(folder)), "the jobs' guards to end")

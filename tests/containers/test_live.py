@@ -35,11 +35,23 @@ def test_the_job_environment_beats_the_image_and_the_hosts_paths_stay_outside(se
     monkeypatch.setenv("PATH", f"/of/the/host:{os.environ['PATH']}")
     monkeypatch.setenv("LD_LIBRARY_PATH", "/of/the/host")
     monkeypatch.setenv("LD_PRELOAD", "libc.so.6")
+    for name in ("FROM_IMAGE", "PYTHONPATH", "ONLY_OF_THE_HOST"):
+        monkeypatch.setenv(name, "host")
     given = {"FROM_IMAGE": "$(job)", "PATH": "/usr/bin:/given", "HOME": "/given", "a.b": "odd"}
+    given |= {
+        "XDG_DATA_HOME": os.path.abspath("given"),
+        "TMPDIR": "/given",
+    }  # Podman's images are in the first.
     template = drmaa2.JobTemplate(remote_command="env", container=Container(image=box.image))
     jobs = [session.run_job(template.replace(job_environment=each)) for each in (None, given)]
     plain, changed = (dict(line.partition("=")[::2] for line in output(job).splitlines()) for job in jobs)
-    assert plain["FROM_IMAGE"] == "image"
+    expected = {
+        "FROM_IMAGE": "image",
+        "PYTHONPATH": "image",
+        "ONLY_OF_THE_HOST": "host",
+        "DRMAA2PY_SLOTS": "1",
+    }
+    assert {name: plain.get(name) for name in expected} == expected
     assert "/of/the/host" not in plain["PATH"] + plain.get("LD_LIBRARY_PATH", "")
     assert "LD_PRELOAD" not in plain
     assert {name: changed.get(name) for name in given} == given
@@ -116,3 +128,74 @@ def test_a_sif_file_runs(session, use, monkeypatch):
     monkeypatch.setenv("APPTAINER_UNSQUASH", "1")  # Mounting it would need /dev/fuse.
     job = session.run_job(sh("cat /only-in-the-image", container=Container(image="image.sif")))
     assert (output(job), job.read_error()) == ("", "")
+
+
+def test_a_job_knows_itself_where_apptainer_cleans_the_environment(session, use, monkeypatch):
+    monkeypatch.setenv("APPTAINER_CLEANENV", "1")
+    monkeypatch.setenv("INHERITED", "kept")
+    script = 'echo "$DRMAA2PY_INDEX $DRMAA2PY_JOB_ID $DRMAA2PY_SLOTS $DRMAA2PY_ATTEMPT $CUDA_VISIBLE_DEVICES ${INHERITED-cleaned}"'
+    template = sh(script, gpus=2, container=Container(image=use("apptainer").image))
+    jobs = session.run_bulk_jobs(template, 3, 4, 1).jobs
+    assert [output(job) for job in jobs] == [
+        f"{index} {job.job_id} 1 1 0,1 cleaned\n" for index, job in zip((3, 4), jobs, strict=True)
+    ]
+
+
+def test_the_folder_of_the_gpu_driver_stays_on_a_given_library_path(session, use):
+    template = sh('echo "$LD_LIBRARY_PATH"', job_environment={"LD_LIBRARY_PATH": "/my/lib"})
+    job = session.run_job(template.replace(container=Container(image=use("apptainer").image)))
+    assert output(job) == "/my/lib:/.singularity.d/libs\n"
+
+
+def test_a_read_only_bind_the_umask_and_options_hold_inside(session, box):
+    Path("data").mkdir()
+    Path("data/file").write_text("text\n")
+    script = 'cat /data/file; (: > /data/new) || echo refused; umask; echo "$GIVEN"'
+    container = Container(image=box.image, binds={"data": "/data:ro"}, options=["--env", "GIVEN=a b"])
+    before = os.umask(0o077)
+    try:
+        job = session.run_job(sh(script, container=container))
+    finally:
+        os.umask(before)
+    assert (output(job), os.listdir("data")) == ("text\nrefused\n0077\na b\n", ["file"])
+
+
+def test_binds_onto_above_and_within_the_working_directory_all_hold(session, box):
+    for folder in ("work", "other", "inner", "above/work"):
+        Path(folder, "sub").mkdir(parents=True)
+        Path(folder, "name").write_text(f"{folder} ")
+    work, other, inner, above = map(os.path.abspath, ("work", "other", "inner", "above"))
+    cases = [
+        ({inner: f"{drmaa2.WORKING_DIR}/sub", other: work}, "other inner "),
+        ({f"{work}/": f"{work}/", inner: f"{work}/sub"}, "work inner "),
+        ({inner: f"{work}/sub", above: os.getcwd()}, "work inner "),
+    ]
+    template = sh("cat name sub/name", working_directory=work)
+    jobs = [session.run_job(template.replace(container={"image": box.image, "binds": b})) for b, _ in cases]
+    assert [output(job) for job in jobs] == [expected for _, expected in cases]
+
+
+def test_a_command_that_only_the_shell_has_is_a_start_failure(session, box):
+    template = drmaa2.JobTemplate(remote_command="echo", container=Container(image=box.image))
+    info = session.run_job(template).wait_terminated(120)
+    assert outcome(info) == "FAILED START_FAILURE"
+    assert "the command echo is not in the image" in info.annotation
+
+
+def test_podman_names_a_bind_that_is_closed_inside_and_shares_more_memory_on_request(session, use):
+    Path("project").mkdir(0o700)
+    container = Container(image=use("podman").image, options=["--shm-size=200m"])
+    stranger = container.replace(binds={os.path.abspath("project"): "/project"}, options=["--user=1:1"])
+    closed = session.run_job(sh(container=stranger, working_directory="/usr/share"))
+    assert "size=204800k" in output(session.run_job(sh("cat /proc/mounts", container=container)))
+    info = closed.wait_terminated(120)
+    assert (outcome(info), "/project: permission denied" in info.annotation) == ("FAILED START_FAILURE", True)
+
+
+def test_an_archive_runs(session, box, use, monkeypatch):
+    monkeypatch.setenv("APPTAINER_UNSQUASH", "1")
+    podman = use("podman")
+    podman.call("save", "--output", Path("x.tar").absolute(), podman.image)
+    container = Container(image="docker-archive:x.tar", runtime=box.name)
+    job = session.run_job(sh('echo "$DRMAA2PY_SLOTS"; cat /only-in-the-image', container=container))
+    assert output(job) == "1\n"

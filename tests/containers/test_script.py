@@ -5,6 +5,7 @@ Docker's options are checked against the help text of its 28.2 client, and the s
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -50,6 +51,8 @@ def called(folder, verb):
         ("singularity", "tools:1", None, "singularity docker://tools:1"),
         ("podman apptainer", "docker://tools", None, "apptainer docker://tools"),
         ("podman apptainer", "docker://tools", "podman", "podman tools"),
+        ("podman apptainer", "docker-archive:x.tar", None, "apptainer docker-archive:x.tar"),
+        ("docker podman", "oci-archive:x.tar", None, "podman oci-archive:x.tar"),
         ("podman singularity", "/bin/sh", None, "singularity /bin/sh"),
     ],
 )
@@ -76,15 +79,20 @@ def test_no_fitting_runtime_is_a_start_failure(run, installed, box, words):
 
 
 def test_dockers_command_line(run, tmp_path):
-    run("docker", Container(image="tools", binds={"bin": "/a,b"}), gpus=2)
-    _, _, *rest, name, image, _, _ = called(tmp_path, "run")
+    box = Container(image="tools", binds={"bin": "/a,b:ro"}, options=["--shm-size", "1g"])
+    run("docker", box, gpus=2, min_phys_memory="1G", min_slots=2)
+    _, _, *rest, name, image, _, _, first, _, _, _ = called(tmp_path, "run")
+    groups = subprocess.check_output(["id", "-G"], text=True).split()
     assert rest == [
+        *("--mount", f'type=bind,"source={tmp_path}/bin","destination=/a,b",readonly'),
         *("--mount", f'type=bind,"source={tmp_path}","destination={tmp_path}"'),
-        *("--mount", f'type=bind,"source={tmp_path}/bin","destination=/a,b"'),
         *("--rm", "--interactive", "--init", "--log-driver=none", "--entrypoint="),
         *("--workdir", str(tmp_path), "--env-file=/dev/fd/4", f"--user={os.getuid()}:{os.getgid()}"),
-        '--gpus="device=GPU-a,GPU-b"',
+        *(f"--group-add={group}" for group in groups),
+        *(f"--cpus={min(2, os.cpu_count())}", "--memory=1048576k", '--gpus="device=GPU-a,GPU-b"'),
+        *("--shm-size", "1g"),
     ]
+    assert first.startswith("umask 0")
     assert image == "tools"
     names = (tmp_path / "names").read_text().split()
     assert ("TOKEN" in names, "DRMAA2PY_JOB_ID" in names, "PATH" in names) == (True, True, False)
@@ -93,12 +101,33 @@ def test_dockers_command_line(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("runtime", "verb", "option"),
-    [("podman", "run", "--device=nvidia.com/gpu=all"), ("apptainer", "--silent", "--nv")],
+    ("runtime", "verb", "options"),
+    [
+        ("podman", "run", ["--device=nvidia.com/gpu=GPU-a", "--device=nvidia.com/gpu=GPU-b"]),
+        ("apptainer", "--silent", ["--nv"]),
+    ],
 )
-def test_gpus_are_asked_of_the_runtime(run, tmp_path, runtime, verb, option):
+def test_the_jobs_gpus_are_asked_of_the_runtime(run, tmp_path, runtime, verb, options):
     run(runtime, Container(image="tools"), gpus=1)
-    assert option in called(tmp_path, verb)
+    assert [word for word in called(tmp_path, verb) if word.startswith(("--nv", "--device"))] == options
+
+
+@pytest.mark.parametrize(
+    ("runtime", "options", "expected"),
+    [
+        ("podman", None, ["keep-groups"]),
+        ("podman", ["--group-add=5"], ["5"]),  # Podman refuses the two together.
+        ("docker", None, ["1000", "77"]),
+    ],
+)
+@pytest.mark.parametrize("run", ["bash"], indirect=True)
+def test_secondary_groups_are_asked_of_the_runtime(run, tmp_path, runtime, options, expected):
+    member = (
+        'command() { case $* in "-p id -G") echo 1000 77 ;; exec) false ;; *) builtin command "$@" ;; esac; }'
+    )
+    run(runtime, Container(image="tools", options=options), setup=member)
+    words = [word.partition("=") for word in called(tmp_path, "run")]
+    assert [value for option, _, value in words if option == "--group-add"] == expected
 
 
 def test_a_working_directory_that_no_mount_can_express_is_a_start_failure(run, tmp_path):
@@ -112,6 +141,10 @@ def test_a_working_directory_that_no_mount_can_express_is_a_start_failure(run, t
         ({"runtime": "podmann"}, {}, "did you mean 'podman'"),
         ({"image": "--privileged"}, {}, "read as an option"),
         ({"binds": {"/a\udcff": "/b"}}, {}, "binds cannot express"),
+        ({"binds": {"/a": "/b:ro,Z"}}, {}, "only :ro or :rw"),
+        ({"binds": {"/a": "/b", "/c": "/b/:ro"}}, {}, "two binds have the target"),
+        ({"options": ["shm-size"]}, {}, "read as the image"),
+        ({"options": ["--detach"]}, {}, "could not follow its container"),
         ({}, {"args": [b"\xff"]}, "args: only UTF-8"),
         ({}, {"job_environment": {"A": b"\xff"}}, "job_environment: only UTF-8"),
         ({}, {"resource_limits": {drmaa2.OPEN_FILES: 9}}, "resource_limits"),

@@ -86,7 +86,7 @@ class Containers(Topic):
 
     def test_containers__a_bind_that_cannot_be_expressed_is_refused(self, lab: Lab) -> None:
         lab.needs("container")
-        for binds in ({"/a\nb": "/b"}, {"/a": '/"b'}, {"/a": "relative"}, {"/a": "/b:ro"}):
+        for binds in ({"/a\nb": "/b"}, {"/a": '/"b'}, {"/a": "relative"}, {"/a": "/b:Z"}):
             with pytest.raises(drmaa2.InvalidArgumentException, match="binds"):
                 lab.run(container=Container(image=lab.folder / "some.sif", binds=binds))
         assert lab.session.get_jobs() == []
