@@ -16,8 +16,9 @@ from typing import Annotated, Any
 
 import uvicorn
 from fastapi import Body, Depends, FastAPI, HTTPException
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 
 import drmaa2py as drmaa2
 
@@ -31,6 +32,7 @@ STATUSES = {
     drmaa2.DrmCommunicationException: 503,
     drmaa2.OutOfResourceException: 507,
 }
+LARGEST_BODY = 1 << 20
 SAMPLE = {"remote_command": "sleep", "args": [60], "min_slots": 1, "time_limit": "5m"}
 
 
@@ -167,15 +169,38 @@ def error_response(_, error):
     return AsciiResponse({"detail": str(error)}, status)
 
 
-def create_app(clusters, token, patience):
-    def authorize(given: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]):
-        if not secrets.compare_digest(given.credentials.encode(), token.encode()):
-            raise HTTPException(401, "wrong token", {"WWW-Authenticate": "Bearer"})
+def malformed_response(_, error):
+    """Without the input, which FastAPI would repeat, though it may be something that JSON cannot hold."""
+    detail = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
+    return AsciiResponse({"detail": detail}, 422)
 
+
+def refusal(request, token):
+    """By the headers alone: FastAPI parses a whole body before it runs a dependency."""
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    is_trusted = scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), token.encode())
+    if not is_trusted and request.url.path not in ("/docs", "/openapi.json"):
+        return AsciiResponse({"detail": "wrong token"}, 401, {"WWW-Authenticate": "Bearer"})
+    if "Transfer-Encoding" in request.headers:
+        return AsciiResponse({"detail": "a body needs a Content-Length"}, 411)
+    if int(request.headers.get("Content-Length", 0)) > LARGEST_BODY:
+        return AsciiResponse({"detail": f"a body may have {LARGEST_BODY} bytes at most"}, 413)
+    return None
+
+
+def create_app(clusters, token, patience):
+    # HTTPBearer gives /docs its Authorize button.
     app = FastAPI(
-        title="Resource monitor", dependencies=[Depends(authorize)], default_response_class=AsciiResponse
+        title="Resource monitor", dependencies=[Depends(HTTPBearer())], default_response_class=AsciiResponse
     )
+
+    @app.middleware("http")
+    async def admit(request, go_on):
+        return refusal(request, token) or await go_on(request)
+
     app.add_exception_handler(drmaa2.Drmaa2Exception, error_response)
+    app.add_exception_handler(RequestValidationError, malformed_response)
+    app.add_exception_handler(HTTPException, lambda _, e: AsciiResponse({"detail": e.detail}, e.status_code))
     api = Api(clusters, patience)
     app.get("/jobs")(api.list_jobs)
     app.post("/jobs", status_code=201)(api.submit_job)
@@ -185,6 +210,13 @@ def create_app(clusters, token, patience):
     app.get("/nodes")(api.list_nodes)
     app.get("/nodes/{id}")(api.get_node)
     return app
+
+
+def wrong_contacts(clusters, patience):
+    """The errors of those that can never work. One that is down or silent may yet."""
+    tries = [cluster.threads.submit(lambda each: each.session, cluster) for cluster in clusters]
+    errors = [each.exception() for each in wait(tries, patience).done]
+    return [error for error in errors if isinstance(error, drmaa2.InvalidArgumentException)]
 
 
 def main():
@@ -203,6 +235,8 @@ def main():
     if not (token := os.environ.pop("MONITOR_TOKEN", "")):
         token = secrets.token_urlsafe()
         print(f"The token is {token}", file=sys.stderr)
+    for mistake in wrong_contacts(clusters, options.patience):
+        parser.error(str(mistake))
     uvicorn.run(create_app(clusters, token, options.patience), host="127.0.0.1", port=options.port)
 
 

@@ -83,10 +83,23 @@ def test_only_the_token_opens_it_and_jobs_never_see_that(serve):
         for token in None, TOKEN[:-1], "größer":
             assert monitor.ask(method.upper(), path, WAITING, token)[0] == 401
 
+    large, chunked = {"Content-Length": str(300 << 20)}, {"Transfer-Encoding": "chunked"}
+    trusted = {"Authorization": f"Bearer {TOKEN}"}
+    for headers, status in (large, 401), (large | trusted, 413), (chunked | trusted, 411):
+        with contextlib.closing(http.client.HTTPConnection(monitor.host, monitor.port, timeout=60)) as line:
+            line.request("POST", "/jobs", None, headers)  # The answer comes with no byte of the body sent.
+            assert line.getresponse().status == status
+
     job = monitor.submit(args=["-c", "env"])
     variables = Path(monitor.reach(job, "DONE")["output_path"]).read_text()
     assert "DRMAA2PY_JOB_ID" in variables and TOKEN not in variables
     assert [each["id"] for each in monitor.get("/jobs")["jobs"]] == [job]
+
+
+def test_a_misspelt_contact_keeps_it_from_starting(start):
+    program = start("resource_monitor", "--port=0", "--patience=100", "local", "slrum")
+    program.hear("did you mean 'slurm'")
+    assert program.finish() == 2
 
 
 def test_jobs_go_where_they_start_soonest_and_outlive_the_server(serve, monkeypatch):
@@ -113,6 +126,10 @@ def test_jobs_go_where_they_start_soonest_and_outlive_the_server(serve, monkeypa
         (("POST", "/jobs", {"min_slot": 1}), 422, "did you mean 'min_slots'"),
         (("POST", "/jobs", WAITING | {"min_slots": 3}), 422, "3 slots are more than the 2"),
         (("POST", "/jobs?contact=one", WAITING | {"features": ["big"]}), 422, "features"),
+        (("POST", "/jobs", [float("nan")]), 422, "body: "),
+        (("POST", "/jobs", ["\ud800"]), 422, "body: "),
+        (("POST", "/jobs", WAITING | {"min_slots": float("nan")}), 422, "min_slots"),
+        (("POST", "/jobs", {"remote_command": "\ud800"}), 422, "remote_command"),
         (("POST", "/jobs?contact=local", WAITING), 422, "choose from one, two"),
     ]:
         answer = monitor.ask(*request)
