@@ -11,7 +11,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from drmaa2py._jobs import places
+from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._jobs.status import Outcome
 from drmaa2py._model.constants import JOB_ID, PARAMETRIC_INDEX
@@ -39,7 +39,13 @@ def send(host: Host, submission: Submission) -> None:
     """Upload what the tasks stage in from the caller's machine."""
     if not (sources := dict.fromkeys(_sources(submission))):
         return
+    awaited = dict(_awaited_results(submission))
     for source in sources:
+        if job_id := awaited.get(os.path.normpath(source)):
+            raise InvalidArgumentException(
+                f"stage_in_files: {source} would go up now, before the prerequisite {job_id} has staged it out; "
+                "let the two jobs share a path on the remote host"
+            )
         if not os.path.exists(source):
             raise InvalidArgumentException(f"stage_in_files: {source} does not exist on this machine")
     folder = copying.inbox(submission)
@@ -58,6 +64,17 @@ def send(host: Host, submission: Submission) -> None:
         raise result.error(default=OutOfResourceException)
 
 
+def _awaited_results(submission: Submission) -> Iterator[tuple[str, str]]:
+    """The paths here that its prerequisites have yet to write, each with the job's id."""
+    names = (name for kind in dependencies.KINDS for name in getattr(submission.template(), kind) or ())
+    found = filter(None, (dependencies.find(name, [submission.table]) for name in names))
+    for job in dependencies.Prerequisites(after_any=list(found)).unfinished():
+        for name, destination in _wanted(results_of(job)).values():
+            yield from (
+                (os.path.normpath(path), job.job_id) for path in (destination, f"{destination}/{name}")
+            )
+
+
 def _removable(member: tarfile.TarInfo) -> tarfile.TarInfo:
     """A read-only folder could be neither added to nor reaped."""
     if member.isdir():
@@ -67,10 +84,10 @@ def _removable(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 def _sources(submission: Submission) -> Iterator[str]:
     """The tasks of one submission stage alike, but for their index."""
-    first, step = submission.intent.indices or (0, 0)
+    indices = submission.indices or [0]
     for source in filter(places.is_callers, submission.template().stage_in_files or ()):
-        for n in range(submission.intent.count if PARAMETRIC_INDEX in source else 1):
-            yield _filled(source, first + n * step, JOB_ID)
+        for index in indices if PARAMETRIC_INDEX in source else indices[:1]:
+            yield _filled(source, index, JOB_ID)
 
 
 def _filled(path: str, index: int, job_id: str) -> str:
@@ -125,18 +142,21 @@ def with_results(host: Host, results: Results, decided: Outcome, *, patient: boo
     return decided._replace(state=JobState.FAILED, annotation=problem) if problem and succeeded else decided
 
 
-def _fetch(download: "_Download", results: Results) -> list[str]:
+def _wanted(results: Results) -> dict[str, Wanted]:
     def filled(path: str) -> str:
         return _filled(path, results.index, results.job_id)
 
-    wanted = {
+    return {
         str(place): Wanted(filled(posixpath.basename(source)), filled(destination))
         for place, (source, destination) in enumerate((results.template.stage_out_files or {}).items())
         if places.is_callers(destination)
     }
+
+
+def _fetch(download: "_Download", results: Results) -> list[str]:
     file = io.BufferedReader(download, _PIECE)
     with tarfile.open(fileobj=file, mode="r|") as archive:
-        problems = Unpacker(archive, wanted, results.links).unpack()
+        problems = Unpacker(archive, _wanted(results), results.links).unpack()
         # tarfile takes any header that is missing or bad for the end. The true end is two empty blocks.
         while file.read(_PIECE):
             pass

@@ -31,6 +31,28 @@ def test_a_jump_host_is_used(private_sshd, configure_ssh):
     assert server.logins() == 2
 
 
+@pytest.mark.parametrize("jump", ["ProxyJump login", "ProxyCommand ssh -W %h:%p login"])
+def test_a_jump_host_that_shares_its_connection_is_used(private_sshd, configure_ssh, tmp_path_factory, jump):
+    server, folder = private_sshd(), tmp_path_factory.mktemp("c")
+    sharing = f"Host *\n  ControlMaster auto\n  ControlPersist 600\n  ControlPath {folder}/%n"
+    configure_ssh(server, f"Host inner\n  User {server.remote.user}\n  {jump}\n{sharing}")
+    assert reaches_slurm("slurm+ssh://inner")
+    assert server.logins() == 2
+    subprocess.run(["ssh", "-O", "exit", "inner"], check=True)  # The jump host's connection stays.
+    assert run_python("print(drmaa2.open_monitoring_session('slurm+ssh://inner').drms_name)")
+    assert server.logins() == 3
+
+
+@pytest.mark.parametrize(
+    ("master", "name"), [("no", "long" * 25), ("no", "missing/s"), ("auto", "missing/s"), ("auto", "100%%")]
+)
+def test_an_odd_control_path_does_no_harm(sshd, configure_ssh, tmp_path_factory, master, name):
+    folder = tmp_path_factory.mktemp("c")
+    configure_ssh(sshd(), f"ControlMaster {master}\nControlPath {folder}/{name}")
+    assert reaches_slurm()
+    assert [path.name for path in folder.iterdir()] == ["100%"] * (name == "100%%")
+
+
 def test_the_agent_is_used(sshd, configure_ssh, monkeypatch, tmp_path_factory):
     server, socket = sshd(), tmp_path_factory.mktemp("a") / "s"
     monkeypatch.setenv("SSH_AUTH_SOCK", str(socket))
@@ -119,6 +141,7 @@ def test_a_scheduler_that_the_remote_host_lacks_is_named(sshd):
     sshd()
     said = refusal("lsf+ssh://login")
     assert "cannot run" in said and "on login" in said
+    assert f"non-interactive login shell, which is {sshd().remote.home}/bin:" in said
 
 
 def test_a_configured_contact_has_its_own_ssh_and_remote_folders(sshd, connect, monkeypatch, tmp_path):

@@ -3,6 +3,7 @@
 import hashlib
 import shlex
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,3 +59,16 @@ def test_other_calls_are_answered_during_a_download(private_sshd, configure_ssh,
 
 def digest(text):
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_a_large_file_is_held_in_memory_once(sshd, connect):
+    server, size = sshd(), 48 << 20
+    path = server.as_user('name=$(mktemp -p "$HOME") && truncate -s "$1" "$name" && printf %s "$name"', size)
+    host = connect()._scheduler.host
+    host._slice_size, host._adapt = 1 << 20, lambda *_: None  # so that the slices count for little
+    tracemalloc.start()
+    try:
+        assert len(host.read([path.decode()])[0]) == size
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * size
+    finally:
+        tracemalloc.stop()

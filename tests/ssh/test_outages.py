@@ -161,6 +161,49 @@ def test_a_connection_that_falls_silent_is_replaced(private_sshd, configure_ssh)
     assert server.logins() >= 2
 
 
+def test_a_new_process_replaces_a_connection_that_has_frozen(private_sshd, configure_ssh):
+    server = private_sshd()
+    configure_ssh(server, "ServerAliveInterval 3\nServerAliveCountMax 2")
+    program = f"print(drmaa2.open_monitoring_session({CONTACT!r}).get_all_queues())"
+    run_python(program)
+    server.freeze_connections()
+    assert reaches_slurm()
+    assert server.logins() == 2
+
+
+@pytest.mark.parametrize("in_use", [False, True])
+def test_the_users_frozen_connection_is_left_for_one_of_our_own(
+    private_sshd, configure_ssh, tmp_path_factory, monkeypatch, caplog, in_use
+):
+    server = private_sshd(profile="sleep 1")
+    configure_ssh(
+        server, f"ControlMaster auto\nControlPersist 600\nControlPath {tmp_path_factory.mktemp('c')}/s"
+    )
+    subprocess.run(["ssh", "-q", "login", "true"], stdout=subprocess.DEVNULL, check=True)
+    monkeypatch.setattr("drmaa2py._site.ssh.shell._SILENCE_SECONDS", 0.5)
+    if in_use:  # A slow profile is no frozen connection.
+        assert (reaches_slurm(), server.logins()) == (True, 1)
+    monkeypatch.setattr("drmaa2py._site.ssh.master._PROBE_SECONDS", 1)
+    monkeypatch.setenv("DRMAA2PY_COMMAND_TIMEOUT", str(PATIENCE * 2))
+    server.freeze_connections()
+    assert eventually(reaches_slurm) if in_use else reaches_slurm()
+    assert (server.logins(), caplog.text.count("`ssh -O exit login`")) == (2, 1)
+
+
+@pytest.mark.slow
+def test_a_step_ends_once_its_login_machine_has_crashed_and_not_before(private_sshd, connect, monkeypatch):
+    """The command's file names another machine, whose signs of life come from this one."""
+    server, host = private_sshd(), connect()._scheduler.host
+    monkeypatch.setattr("drmaa2py._site.ssh.process._SILENT_SECONDS", 1)
+    process = host.start(["sleep", "600"], environment={}, output=f"{server.remote.home}/notes")
+    wait_until(lambda: remote_text(server, "notes.pid").endswith("\n\n"), "a sign of life", PATIENCE)
+    assert process.poll() is None
+    pid = remote_text(server, "notes.pid").split()[0]
+    server.as_user('kill -s KILL -- "-$1"; echo "$1 elsewhere" > notes.pid', pid)
+    assert process.poll() is None
+    assert wait_until(process.poll, "the silence to count") == -9
+
+
 def test_a_step_goes_on_across_a_drop(private_sshd, connect):
     server = private_sshd()
     with connect().allocate(drmaa2.JobTemplate(), PATIENCE) as allocation:

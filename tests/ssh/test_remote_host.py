@@ -42,6 +42,28 @@ def test_an_awkward_profile_does_no_harm(private_sshd, profile):
     assert reaches_slurm()
 
 
+@pytest.mark.parametrize(
+    ("shell", "profile"),
+    [("tcsh", "cat > /dev/null"), ("fish", "cat > /dev/null"), ("tcsh", 'alias env "env | sort"')],
+)
+def test_an_awkward_profile_of_another_shell_does_no_harm(private_sshd, shell, profile):
+    private_sshd(shell=shell, profile=profile)
+    assert reaches_slurm()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"settings": {"ForceCommand": "${SSH_ORIGINAL_COMMAND:-bash -l}"}}, "Unterminated.*ForceCommand"),
+        ({"profile": "exec sh -c 'echo not a terminal >&2; exit 1'"}, "not a terminal.*exec tmux"),
+    ],
+)
+def test_what_keeps_a_shell_from_answering_is_named(private_sshd, options, words):
+    private_sshd(**options)
+    with pytest.raises(drmaa2.DrmCommunicationException, match=words):
+        reaches_slurm()
+
+
 def test_a_profile_that_throws_the_user_out_is_quoted(private_sshd):
     private_sshd(profile="echo 'Your account has expired.' >&2; exit 1")
     with pytest.raises(drmaa2.DrmCommunicationException, match="Your account has expired"):
@@ -52,15 +74,17 @@ def test_a_job_has_the_remote_environment_and_home_and_none_of_the_callers(
     private_sshd, connect, monkeypatch
 ):
     secret = secrets.token_hex()
-    server = private_sshd(profile=f"export FAR={secret} BOTH=remote; umask 027; echo >> ~/logins")
+    server = private_sshd(
+        profile=f"export FAR={secret} BOTH=remote; umask 027; ulimit -Sn 777; echo >> ~/logins"
+    )
     # Each command line that there is while the submission is under way.
     wrap(server, "sbatch", 'cat /proc/[0-9]*/cmdline >> ~/commands 2>/dev/null; real "$@"')
     monkeypatch.setenv("NEAR", "near")
     monkeypatch.setenv("BOTH", "near")
     session = connect()
-    job = session.run_job(sh('echo "$FAR $BOTH ${NEAR-unset} $HOME $PWD $(id -un) $(umask)"'))
+    job = session.run_job(sh('echo "$FAR $BOTH ${NEAR-unset} $HOME $PWD $(id -un) $(umask) $(ulimit -n)"'))
     home = server.remote.home
-    assert output(job) == f"{secret} remote unset {home} {home} {server.remote.user} 0027\n"
+    assert output(job) == f"{secret} remote unset {home} {home} {server.remote.user} 0027 777\n"
     assert job.get_info().output_path.startswith(f"{home}/.local/state/drmaa2py/jobs/")
     commands = server.as_user("cat commands")
     assert b"sbatch" in commands and secret.encode() not in commands

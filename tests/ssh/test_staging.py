@@ -128,3 +128,40 @@ def test_no_job_waits_for_the_download_of_another(session, tmp_path, monkeypatch
         may_end.set()
     assert slow.wait_terminated(PATIENCE).job_state is drmaa2.JobState.DONE
     assert (tmp_path / "result").read_text() == "kept\n"
+
+
+def test_only_the_links_that_were_there_at_submission_are_followed(session, tmp_path):
+    for folder in ("meant", "mine"):
+        (tmp_path / folder).mkdir()
+    for link in ("kept1", "moved"):
+        (tmp_path / link).symlink_to("meant")
+    destinations = [f"kept{drmaa2.PARAMETRIC_INDEX}/a", "moved/b", "new/c", "file"]
+    template = sh("echo result > out", submit_as_hold=True)
+    jobs = [
+        session.run_bulk_jobs(template.replace(stage_out_files={"out": path}), 1, 1, 1).jobs[0]
+        for path in destinations
+    ]
+    (tmp_path / "moved").unlink()
+    for link, target in (("moved", "mine"), ("new", "mine"), ("file", "mine/d")):
+        (tmp_path / link).symlink_to(target)
+    session.close()  # What was there is stored.
+    with drmaa2.open_job_session("test") as reopened:
+        jobs = [reopened.get_job(job.job_id) for job in jobs]
+        for job in jobs:
+            job.release()
+        kept, *others = (job.wait_terminated(PATIENCE) for job in jobs)
+    assert (outcome(kept), os.listdir("meant"), os.listdir("mine")) == ("DONE", ["a"], [])
+    for info in others:
+        assert outcome(info).startswith("FAILED") and "was not there at submission" in info.annotation
+
+
+@pytest.mark.parametrize("destination", ["out", "."])
+def test_an_old_file_is_not_sent_in_place_of_a_prerequisites_result(session, tmp_path, destination):
+    (tmp_path / "out").write_text("old\n")
+    first = session.run_job(sh("echo new > out", stage_out_files={"out": destination}, submit_as_hold=True))
+    second = sh("cat in", stage_in_files={"out": "in"}, after_success=first)
+    with pytest.raises(drmaa2.InvalidArgumentException, match=f"before the prerequisite {first.job_id} has"):
+        session.run_job(second)
+    first.release()
+    output(first)
+    assert output(session.run_job(second)) == "new\n"

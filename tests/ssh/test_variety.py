@@ -7,11 +7,13 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py._site.prompt import LoginRefused
+from drmaa2py._site.ssh import dialogue
 from drmaa2py._site.ssh.dialogue import converse
 from drmaa2py._site.ssh.requests import content
 from drmaa2py._site.ssh.shell import Field
 from drmaa2py.testing._lab import sh
 
+from ..clusters import wait_until
 from .support import CONTACT, PATIENCE, output, python, reaches_slurm, run_python
 
 PASSWORD = {"PasswordAuthentication": "yes", "AuthenticationMethods": "password"}
@@ -96,3 +98,27 @@ def test_each_shells_words_for_a_missing_file_are_known(said):
 def test_a_login_that_nobody_confirms_gets_the_long_pause():
     with pytest.raises(LoginRefused, match="within 3 seconds"):
         converse(["/bin/sh", "-c", "printf 'Option: '; read answer; exec sleep 600"], lambda _: "push", 3)
+
+
+def test_a_notice_that_asks_nothing_is_shown(caplog, tmp_path):
+    """The words are those of OpenSSH for a security key. It is touched once they have been logged."""
+    notice, touch = "Confirm user presence for key ED25519-SK", tmp_path / "touch"
+    caplog.handler.addFilter(touched := lambda _: touch.touch() or True)
+    try:
+        converse(
+            ["/bin/sh", "-c", f"echo {notice}; until [ -e {touch} ]; do sleep 0.1; done"], None, PATIENCE
+        )
+    finally:
+        caplog.handler.removeFilter(touched)
+    assert caplog.messages == [f"ssh is waiting, and said: {notice}"]
+
+
+@pytest.mark.parametrize("shell", ["/bin/dash", "/bin/bash"])
+def test_what_ssh_leaves_running_gets_no_hangup(monkeypatch, tmp_path, shell):
+    """/bin/sh is one or the other."""
+    (tmp_path / "sh").symlink_to(shell)
+    monkeypatch.setattr(dialogue, "_LEADER", (str(tmp_path / "sh"), *dialogue._LEADER[1:]))
+    left = f"(until [ -e {tmp_path}/go ]; do sleep 0.1; done; : > {tmp_path}/alive) &"
+    converse(["/bin/sh", "-c", f"printf 'Code: '; read -r code </dev/tty; {left}"], lambda _: "1", PATIENCE)
+    (tmp_path / "go").touch()
+    wait_until((tmp_path / "alive").exists, "the process to go on")

@@ -25,6 +25,10 @@ _MOST_LANES = 64
 _GIVING_WAY = 1.0
 """For how many seconds a transfer waits for other requests to get their shells."""
 _NO_MORE_SESSIONS = re.compile("Session open refused|session request failed")
+_NO_SHELL = (
+    " (ssh logged in, but the shell there ended without an answer. Look for a startup file that exits, reads its "
+    "input or ends in `exec tmux` or the like, and for a ForceCommand that does not pass commands on whole)"
+)
 
 
 class Connection(ForkSafe):
@@ -79,6 +83,8 @@ class Connection(ForkSafe):
                 log.debug("%s: %s", self.name, what)
                 return shell.ask(script, timeout, payload)
         except OutcomeUnknown as error:
+            while isinstance(error, Dropped) and (idle := self._idle_shell()):  # they went with it
+                self._discard(idle)
             if isinstance(error, Dropped) and repeatable:  # a connection often dies unseen, while it is idle
                 return self.ask(what, script, timeout, repeatable=False, payload=payload)
             raise type(error)(f"{what} on {self.name}: {error}") from None
@@ -99,7 +105,7 @@ class Connection(ForkSafe):
                     self._discard(shell)
 
     def _borrow(self, timeout: float, nested: bool) -> Shell:
-        for _ in attempts(0.001, 0.02, timeout=timeout):
+        for _ in attempts(0.001, 0.02, timeout=timeout, waiting_for=f"a free shell on {self.name}"):
             if shell := self._idle_shell() or self._new_shell(timeout, nested):
                 return shell
         raise HostUnreachable(f"the connection to {self.name} is busy")
@@ -164,10 +170,20 @@ class Connection(ForkSafe):
 
     def _open(self, timeout: float, nested: bool) -> Shell:
         connection = self.master.ensure(timeout, in_turn=not nested)
+        try:
+            return self._open_on(connection, timeout)
+        except Dropped as error:
+            if self.master.running(timeout) == connection:
+                raise Dropped(f"{error}{'' if _NO_MORE_SESSIONS.search(str(error)) else _NO_SHELL}") from None
+        # It had died unseen, as while a laptop slept.
+        return self._open_on(self.master.ensure(timeout, in_turn=not nested), timeout)
+
+    def _open_on(self, connection: str, timeout: float) -> Shell:
+        command, probe = self.master.command, self.master.probe()
         if connection != self._known_for:  # tickets and agents belong to one connection
-            self.known = log_in(lambda *remote: Session(self.master.command(*remote)), timeout)
+            self.known = log_in(lambda *remote: Session(command(*remote), probe), timeout)
             self._known_for = connection
-        shell = Shell(self.master.command(Shell.COMMAND))
+        shell = Shell(command(Shell.COMMAND), probe)
         try:
             shell.begin(timeout)
         except BaseException:

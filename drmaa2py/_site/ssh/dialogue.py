@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import fcntl
 import getpass
+import logging
 import os
 import re
 import selectors
@@ -21,8 +22,15 @@ from drmaa2py._model.errors import DrmCommunicationException
 from drmaa2py._site import processes
 from drmaa2py._site.prompt import LoginRefused, Prompter, can_ask
 
+log = logging.getLogger("drmaa2py.ssh")
+
 _MOST_QUESTIONS = 8
 _QUIET_SECONDS = 0.1
+_NOTICE_SECONDS = 15
+"""After this long, what ssh said last is taken to be what it waits for."""
+# When a session's leader exits, its foreground gets SIGHUP, and a jump host's ssh that shares a connection obeys
+# that even if told to ignore it. A shell with job control takes the foreground back from ssh before it exits.
+_LEADER = ("/bin/sh", "-c", 'set -m; "$@"; exit', "sh")
 
 
 class _Asking(ForkSafe):
@@ -44,13 +52,21 @@ class _Terminal:
             stack.callback(os.close, fd)
         streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), self._its)
         self.process = stack.enter_context(
-            processes.start(argv, cwd="/", start_new_session=False, preexec_fn=_take_terminal, **streams)
+            processes.start(
+                [*_LEADER, *argv], cwd="/", start_new_session=False, preexec_fn=_take_terminal, **streams
+            )
         )
-        stack.callback(self.process.kill)  # first, or ssh would read the terminal's end as empty passwords
+        stack.callback(self._kill)  # first, or ssh would read the terminal's end as empty passwords
         # macOS cannot poll a terminal.
         selector = selectors.PollSelector() if sys.platform == "linux" else selectors.SelectSelector()
         self._selector = stack.enter_context(selector)
         selector.register(self._ours, selectors.EVENT_READ)
+
+    def _kill(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.process.poll() is None and (foreground := os.tcgetpgrp(self._ours)) > 0:
+                os.killpg(foreground, signal.SIGKILL)
+        self.process.kill()
 
     def read(self, patience: float) -> str | None:
         """None if it has been quiet for that long."""
@@ -68,7 +84,6 @@ class _Terminal:
 def _take_terminal() -> None:
     os.setsid()  # here, since gevent's `Popen` would do it only afterwards
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a jump host's ssh must outlive this terminal
 
 
 def converse(argv: Sequence[str], callback: Prompter | None, timeout: float) -> None:
@@ -84,6 +99,7 @@ def converse(argv: Sequence[str], callback: Prompter | None, timeout: float) -> 
 def _answer_all(terminal: _Terminal, callback: Prompter | None, timeout: float) -> tuple[str, int]:
     """Returns what ssh said last, and how often it asked."""
     said, asked, deadline, is_echo = "", 0, time.monotonic() + timeout, False
+    shown = ""
     while time.monotonic() < deadline:
         has_ended = terminal.process.poll() is not None
         if (more := terminal.read(0 if has_ended else _QUIET_SECONDS)) is not None:
@@ -98,8 +114,15 @@ def _answer_all(terminal: _Terminal, callback: Prompter | None, timeout: float) 
                 raise LoginRefused(f"ssh keeps asking: {_brief(said)}")
             terminal.send(_answer(said.lstrip("\n"), secret, callback))
             said, deadline, is_echo = "", time.monotonic() + timeout, True
+        elif said != shown and _is_notice(said, waited=time.monotonic() - deadline + timeout):
+            log.warning("ssh is waiting, and said: %s", _brief(shown := said))
     kind = LoginRefused if asked else DrmCommunicationException  # as when nobody confirms on their phone
     raise kind(f"no connection within {timeout:g} seconds. {_brief(said)}".strip())
+
+
+def _is_notice(said: str, waited: float) -> bool:
+    """Whether the user must act on words that ask nothing, as by touching a security key."""
+    return bool(said.strip()) and (waited > _NOTICE_SECONDS or "Confirm user presence" in said)
 
 
 def _answer(prompt: str, secret: bool, callback: Prompter | None) -> str:

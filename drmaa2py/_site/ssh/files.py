@@ -1,5 +1,6 @@
 """The remote host's files."""
 
+import io
 import posixpath
 import sys
 import time
@@ -38,13 +39,14 @@ class SshFiles(SiteHost):
         """In slices, since other requests share the line, and wait behind whatever is on its way."""
         if (found := self._slice(path, offset, min(limit, self._slice_size, _LARGE))) is None:
             return None
-        data, size = bytearray(found[0]), found[1]
-        while found and found[0] and (left := min(limit, size - offset) - len(data)) > 0:
+        data, size = io.BytesIO(), found[1]  # unlike a bytearray, it hands its content over with no copy
+        data.write(found[0])
+        while found and found[0] and (left := min(limit, size - offset) - data.tell()) > 0:
             began = time.monotonic()
-            if found := self._slice(path, offset + len(data), min(left, self._slice_size), bulk=True):
-                data += found[0]
+            if found := self._slice(path, offset + data.tell(), min(left, self._slice_size), bulk=True):
+                data.write(found[0])
                 self._adapt(len(found[0]), time.monotonic() - began)
-        return bytes(data), size
+        return data.getvalue(), size
 
     def _slice(self, path: str, offset: int, limit: int, *, bulk: bool = False) -> tuple[bytes, int] | None:
         step = call("_d2_with", path, "_d2_slice", str(offset), str(limit))

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import posixpath
-import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import attrs
 
 from drmaa2py._forks import cached
 from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
+from drmaa2py._site import paths
 from drmaa2py._site.address import Destination
 from drmaa2py._site.host import logged
 from drmaa2py._site.ssh.connection import connection_to
@@ -77,14 +77,16 @@ class SshHost(SshFiles):
         return self.login().environment.copy()
 
     def directory(self) -> str:
-        return self._absolute(self._directory)
+        return self._absolute("directory", self._directory)
 
     def job_dir(self, given: str | None, state_dir: str) -> str:
-        state = self.login().environment.get("XDG_STATE_HOME", "")
-        return self._absolute(given or f"{state if state.startswith('/') else '.local/state'}/drmaa2py/jobs")
+        in_xdg = self.login().environment.get("XDG_STATE_HOME", "").startswith("/")
+        state = "$XDG_STATE_HOME" if in_xdg else ".local/state"
+        return self._absolute("job_dir", given or f"{state}/drmaa2py/jobs")
 
-    def _absolute(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self.home_of_jobs(), re.sub(r"^~(/|$)", "./", path)))
+    def _absolute(self, label: str, path: str) -> str:
+        path = paths.expanded(label, path, self.login().environment)
+        return posixpath.normpath(posixpath.join(self.home_of_jobs(), path))
 
     # Commands.
 

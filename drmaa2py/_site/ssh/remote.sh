@@ -98,7 +98,7 @@ _d2_find() {
             ;;
     esac
     if [ ! -f "$_d2_program" ] || [ ! -x "$_d2_program" ]; then
-        ! printf "it is not on the login shell's PATH"
+        ! printf "it is not on the PATH of a non-interactive login shell, which is %s" "$2"
     else
         printf %s "$_d2_program"
     fi
@@ -134,23 +134,35 @@ _d2_submit() {
 }
 
 # Starts _d2_command apart from this connection. Its streams go to the file $1, and its status to $1.status.
-# Of several requests, the one that makes $1.pid starts it.
+# Of several requests, the one that makes $1.pid starts it. That file grows while it runs, for other machines to see.
 _d2_start() {
     true 2>&1 >>"$1" || { _d2_field 1; return; }
     (set -C && true >"$1.pid") || { [ -e "$1.pid" ]; _d2_field "$?"; return; }
     (
+        _d2_beat "$1" &
+        _d2_beater=$!
         (_d2_command) >>"$1" 3>&1 &
         trap 'kill "$!"' TERM
         until wait "$!"; _d2_status=$?; ! kill -s 0 "$!"; do :; done
         echo "$_d2_status" >"$1.status"
+        kill "$_d2_beater"
     ) </dev/null >/dev/null 3>&- 4<&- &
     echo "$! $(uname -n)" 2>&1 >"$1.pid"
     _d2_field "$?"
 }
 
-# Sends it the signal $2. Behind one name there may be several machines, each with its own process ids.
+_d2_beat() {
+    trap 'kill "$!"; exit' TERM
+    while sleep 20 & wait "$!" && [ -f "$1.pid" ] && [ ! -s "$1.status" ] && _d2_signal "$1" 0; do
+        echo >>"$1.pid"
+    done
+}
+
+# Sends it the signal $2. Behind one name there may be several machines, each with its own process ids:
+# another than its own prints the size of $1.pid instead.
 _d2_signal() {
-    ! read -r _d2_pid _d2_node <"$1.pid" || [ -s "$1.status" ] || [ "$_d2_node" != "$(uname -n)" ] ||
-        kill -s "$2" "$_d2_pid"
+    if read -r _d2_pid _d2_node <"$1.pid" && [ ! -s "$1.status" ]; then
+        if [ "$_d2_node" = "$(uname -n)" ]; then kill -s "$2" "$_d2_pid"; else wc -c <"$1.pid"; fi
+    fi
     _d2_field "$?"
 }

@@ -50,10 +50,11 @@ def defining(login: Login, command: Command) -> list[str]:
     line = call('exec ${BASH_VERSION:+-a "$_d2_name"} "$_d2_program"', *arguments) + " 2>&3 3>&-"
     if command.stdin is not None:
         line = f"{_printing(os.fsencode(command.stdin))} | {line}"
+    limits = "".join(f"; ulimit -S -{letter} {value}" for letter, value in login.limits.items())
     return [
         finding(login, program, directory),
         call("_d2_enter", directory),
-        f"_d2_command() {{ _d2_name={quote(program)}; umask {login.umask}\n{variables}{line}\n}}",
+        f"_d2_command() {{ _d2_name={quote(program)}; umask {login.umask}{limits}\n{variables}{line}\n}}",
     ]
 
 

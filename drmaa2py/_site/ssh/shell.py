@@ -6,15 +6,21 @@ import re
 import selectors
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from drmaa2py._backoff import pauses
 from drmaa2py._model.errors import HostUnreachable, OutcomeUnknown
 from drmaa2py._shell import fragment, quote
 from drmaa2py._site import processes
 
 _LOOP = 'while IFS= read -r request; do eval "$request"; done'
 _LONGEST_LINE = 1000
+_SILENCE_SECONDS = 5
+# What ssh says of our own `ProxyCommand=false`, when the shared connection has gone.
+_NO_FALLBACK = re.compile(
+    r"(kex|ssh)_exchange_identification: .*|Connection closed by UNKNOWN port 65535|banner exchange: .*"
+)
 
 
 class Field(NamedTuple):
@@ -38,7 +44,9 @@ class Dropped(OutcomeUnknown, HostUnreachable):
 class Session:
     """An ssh process. An answer lies between two secret marks, so that no banner can spoil it."""
 
-    def __init__(self, argv: Sequence[str]) -> None:
+    def __init__(self, argv: Sequence[str], probe: Callable[[], bool] | None = None) -> None:
+        """During a silence, `probe` tells whether the connection still answers."""
+        self._probe = probe
         self.mark = f"d2{os.urandom(12).hex()}x"
         self.is_ready = True
         """It has answered all that it was asked, and may be asked again."""
@@ -91,8 +99,7 @@ class Session:
             while awaited:
                 if not received.keys() & selector.get_map().keys():
                     raise Dropped(_last_words(received[stderr].rpartition(f"{self.mark}B".encode())[2]))
-                left = deadline - time.monotonic()
-                if not (ready := {key.fd for key, _ in selector.select(left)}) and left <= 0:
+                if not (ready := self._ready(selector, deadline)):
                     return None
                 if stdin in ready and not (unsent := _send(stdin, unsent)):
                     selector.unregister(stdin)
@@ -100,6 +107,16 @@ class Session:
                         self._streams[0].close()
                 awaited -= {fd for fd in received.keys() & ready if self._receive(selector, fd, received[fd])}
         return list(received.values())
+
+    def _ready(self, selector: selectors.BaseSelector, deadline: float) -> set[int]:
+        """Empty if the time ran out."""
+        for silence in pauses(_SILENCE_SECONDS, 60):
+            left = deadline - time.monotonic()
+            if (ready := {key.fd for key, _ in selector.select(min(left, silence))}) or left <= 0:
+                break
+            if self._probe and left > silence and not self._probe():
+                raise Dropped("the connection fell silent")
+        return ready
 
     def _receive(self, selector: selectors.BaseSelector, fd: int, data: bytearray) -> bool:
         """Whether the end mark has come."""
@@ -152,4 +169,5 @@ def _send(fd: int, data: memoryview) -> memoryview:
 
 
 def _last_words(said: bytes | bytearray) -> str:
-    return " ".join(said[-500:].decode(errors="replace").split()) or "the connection was closed"
+    words = _NO_FALLBACK.sub("", said[-500:].decode(errors="replace"))
+    return " ".join(words.split()) or "the connection was closed"
