@@ -12,7 +12,6 @@ from drmaa2py.backend._directives import Dialect, Directive, DirectiveError, Giv
 
 _OPTION = r"[ \t\xa0]*[-\u2010-\u2015]{1,2}[A-Za-z@]"  # also as a word processor spells it
 _ANY_DIRECTIVE = re.compile(rf"^[ \t]*#(?:\$|[ \t]*[A-Z]{{2,}}){_OPTION}", re.MULTILINE)
-_COMMAND = re.compile(r"\s*[^\s#]")
 _LONGEST_LINE = 64 * 1024
 
 
@@ -93,7 +92,7 @@ def _lines_of(dialect: Dialect, lines: Sequence[str]) -> Iterator[tuple[int, str
             while dialect.continues_lines and pieces[-1].endswith("\\"):
                 pieces[-1:] = pieces[-1][:-1], next(numbered, (0, ""))[1]
             yield number, "".join(pieces)
-        elif dialect.stops_at_command and _COMMAND.match(line) and (number, line[0]) != (1, ":"):
+        elif dialect.stops_at and re.match(dialect.stops_at, line):
             return
 
 

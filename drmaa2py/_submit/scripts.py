@@ -66,7 +66,8 @@ def for_its_own_scheduler(
     template: JobTemplate, reading: Reading, fields: Mapping[str, Any]
 ) -> dict[str, Any]:
     """With the directives that say more than their fields, as long as those fields are what the script says."""
-    kept, words = dict(fields), []
+    wants_mail = fields.get("email_on_started") or fields.get("email_on_terminated")
+    kept, words = dict(fields), [] if wants_mail else [*reading.dialect.default_mail]
     for part in reading.parts:
         if part.replaced is None:
             continue

@@ -144,14 +144,16 @@ class Dialect(NamedTuple):
     """The variables by which programs recognise the scheduler, and which are therefore unset on others."""
     programs: Mapping[str, str] = {}
     """Shell scripts, by name, that stand in for its launchers on other schedulers."""
-    stops_at_command: bool = False
-    """Directives after the first command are comments."""
+    stops_at: str = ""
+    """A regular expression for the start of a line after which directives are only comments."""
     continues_lines: bool = False
     """A backslash at the end of a line adds the next one."""
     first_wins: str = ""
     """A regular expression for the names whose first value holds. For others the last does."""
     adds_up: str = ""
     """Likewise, for those whose values all hold."""
+    default_mail: Sequence[str] = ()
+    """The native option for the mail that a script gets without asking."""
     startup: Startup = Startup()
     starts_at_home: bool = False
     """By default a job starts in the home folder."""

@@ -353,7 +353,7 @@ DIALECT = Dialect(
     },
     proof=("SLURM_JOB_ID", "SLURM_JOBID"),
     programs={"srun": files(__package__).joinpath("srun.sh").read_text()},
-    stops_at_command=True,
+    stops_at=r"\s*[^\s#]",
     startup=Startup(truncate_output=True, truncate_error=True),
     output=f"slurm-{_PATTERNS['j']}.out",
 )
