@@ -18,26 +18,41 @@ from drmaa2py import (
     create_job_session,
     destroy_session,
 )
+from drmaa2py._api.cleaning import Cleaned, SessionSize, clean_sessions, session_size
+from drmaa2py._api.stored_jobs import JobRow, current_rows, select_jobs, stored_jobs
+from drmaa2py._api.tails import last_error_line, tail_bytes
 from drmaa2py._model import values
 from drmaa2py._model.struct import checked
 from drmaa2py._site import config, documents, plugins
 from drmaa2py._site.scheduler import choose_contact
+from drmaa2py._site.script_files import script_dialects
 from drmaa2py._site.settings import resolve
 from drmaa2py._site.this_host import ThisHost
 from drmaa2py.backend import Backend
 
 __all__ = [
+    "Cleaned",
     "Contact",
+    "JobRow",
+    "SessionSize",
+    "clean_sessions",
     "config_files",
+    "current_rows",
     "detect_schedulers",
     "explain_failure",
     "get_contact",
     "get_settings",
+    "last_error_line",
     "needs_extra",
     "open_worker_session",
     "parse_duration",
     "read_template",
+    "script_dialects",
+    "select_jobs",
+    "session_size",
+    "stored_jobs",
     "summarize",
+    "tail_bytes",
     "worker_template",
 ]
 

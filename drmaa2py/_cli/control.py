@@ -34,10 +34,10 @@ def _control(call: str, arguments: Arguments) -> int:
 
 
 def _apply(call: str, wanted: str, jobs: list[Job]) -> None:
-    if [job.job_id for job in jobs] == [wanted]:
+    if len(jobs) == 1:
         getattr(jobs[0], call)()
     elif not control_jobs(call, jobs) and call != "terminate":
-        raise Failure(f"no job of the array {wanted} is in a state to {call}")
+        raise Failure(f"no job of {wanted} is in a state to {call}")
 
 
 cancel_options = hold_options = release_options = suspend_options = resume_options = _options

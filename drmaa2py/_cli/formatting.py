@@ -1,5 +1,6 @@
 """Sizes, times and outcomes as people read them."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -16,6 +17,16 @@ STATE_STYLES: dict[JobState | None, str] = {
     JobState.FAILED: "red",
     JobState.UNDETERMINED: "red",
 }
+STAGES = {"done": "green", "failed": "red", "running": "cyan", "queued": "yellow", "unknown": "magenta"}
+"""The words under which jobs are counted, and their styles."""
+_STAGE_OF = {
+    JobState.DONE: "done",
+    JobState.FAILED: "failed",
+    JobState.UNDETERMINED: "failed",
+    JobState.RUNNING: "running",
+    JobState.SUSPENDED: "running",
+    None: "unknown",
+}
 _REASONS = {
     TerminationReason.CANCELLED: "cancelled",
     TerminationReason.TIME_LIMIT: "passed its time limit",
@@ -27,6 +38,10 @@ _REASONS = {
     TerminationReason.START_FAILURE: "could not start",
     TerminationReason.LOST: "gone without a trace",
 }
+
+
+def stage(state: JobState | None) -> str:
+    return _STAGE_OF.get(state, "queued")
 
 
 def size(kib: int | None) -> str | None:
@@ -73,19 +88,41 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def end_reason(info: JobInfo) -> str:
+def some(words: Sequence[str], most: int = 3) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def natural_order(text: str | None) -> list[str | int]:
+    """A sort key under which 9 comes before 10, and 4_9 before 4_10."""
+    pieces = re.split(r"([0-9]{1,30})", text or "")
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
+
+
+def elapsed(info: JobInfo) -> timedelta | None:
+    if info.dispatch_time is None:
+        return None
+    if info.wallclock_time is None and info.job_state is JobState.RUNNING:
+        return max(datetime.now(info.dispatch_time.tzinfo) - info.dispatch_time, timedelta(0))
+    return info.wallclock_time
+
+
+def cause(info: JobInfo) -> str:
     """Why a job that is not DONE has ended."""
     if info.termination_reason in _REASONS:
-        why = _REASONS[info.termination_reason]
-    elif info.terminating_signal:
-        why = f"killed by {info.terminating_signal}"
-    else:
-        why = "no reason given" if info.exit_status is None else f"exit status {info.exit_status}"
-    return f"{why}: {info.annotation}" if info.annotation else why
+        return _REASONS[info.termination_reason]
+    if info.terminating_signal:
+        return f"killed by {info.terminating_signal}"
+    return "no reason given" if info.exit_status is None else f"exit status {info.exit_status}"
 
 
-def outcome(info: JobInfo) -> str:
-    return f"job {info.job_id} {'failed' if info.job_state is JobState.FAILED else 'is lost'}, {end_reason(info)}"
+def end_reason(info: JobInfo) -> str:
+    return f"{cause(info)}: {info.annotation}" if info.annotation else cause(info)
+
+
+def outcome(info: JobInfo, key: str | None = None) -> str:
+    label = info.job_id if key is None else f"{info.job_id} ({key})"
+    return f"job {label} {'failed' if info.job_state is JobState.FAILED else 'is lost'}, {end_reason(info)}"
 
 
 def wait_reason(info: JobInfo) -> str | None:

@@ -3,14 +3,16 @@
 import argparse
 import shlex
 import sys
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from typing import Any
 
-from drmaa2py import Job, JobInfo, JobState
+from drmaa2py import JobInfo, JobState, tools
 from drmaa2py._cli import formatting, options, output
 from drmaa2py._cli.lookup import JobLookup
 from drmaa2py._cli.output import Column
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py.backend import suggest
+from drmaa2py.tools import JobRow
 
 
 def jobs_options(parser: Parser) -> None:
@@ -19,9 +21,12 @@ def jobs_options(parser: Parser) -> None:
     whose.add_argument("--all-users", action="store_true", help="everybody's jobs")
     whose.add_argument("--session", metavar="NAME", help="this session's jobs, ended ones too")
     parser.add_argument("--ended", action="store_true", help="add the jobs that have ended")
-    parser.add_argument("--state", type=_state, help="only those in this state, such as running or failed")
-    parser.add_argument("--queue", metavar="NAME", help="only those in this queue")
+    parser.add_argument(
+        "--state", type=_state, action="append", help="only those in this state, such as running or failed"
+    )
+    parser.add_argument("--queue", metavar="NAME", action="append", help="only those in this queue")
     options.add_format(parser)
+    parser.epilog = "--state and --queue can be repeated."
 
 
 def _state(text: str) -> JobState:
@@ -31,63 +36,82 @@ def _state(text: str) -> JobState:
 
 
 def jobs(arguments: Arguments) -> None:
-    with_ended = arguments.ended or arguments.session or (arguments.state and arguments.state.is_final)
+    states = arguments.state or ()
+    with_ended = bool(arguments.ended or arguments.session or any(state.is_final for state in states))
     with JobLookup(arguments.contact, arguments.session) as lookup:
-        wanted = JobInfo(job_state=arguments.state, queue_name=arguments.queue)
-        if not (arguments.session or arguments.all_users):
-            wanted = wanted.replace(job_owner=arguments.user or lookup.monitor.user_name)
-        # A session remembers the jobs that the scheduler has forgotten, but only their ends are worth its cost.
-        session = lookup.session() if with_ended else None
-        infos = [job.get_info() for job in session.get_jobs(wanted)] if session else []
-        if not arguments.session:
-            listed = lookup.monitor.get_all_jobs(wanted)
-            infos += [job.last_info for job in listed if job.session_name is None]
-        where = f"in {arguments.session}" if arguments.session else f"on {lookup.contact.name}"
+        if arguments.session:
+            rows, where = tools.current_rows(lookup.stored_jobs(ended=True)), f"in {arguments.session}"
+        else:
+            rows, where = _on_cluster(lookup, arguments, with_ended), f"on {lookup.contact.name}"
+    rows = [row for row in rows if not states or row.info.job_state in states]
+    rows = [row for row in rows if not arguments.queue or row.info.queue_name in arguments.queue]
     if not with_ended:
-        infos = [info for info in infos if not (info.job_state and info.job_state.is_final)]
-    infos.sort(key=_order)
+        rows = [row for row in rows if not (row.info.job_state and row.info.job_state.is_final)]
+    rows.sort(key=lambda row: formatting.natural_order(row.info.job_id))
     if_none = f"no jobs {where}" if with_ended else f"no unfinished jobs {where}; --ended adds the others"
-    output.show(arguments.format, infos, _columns(with_owner=arguments.all_users), if_none)
+    output.show(arguments.format, rows, _columns(rows, with_owner=arguments.all_users), if_none, fields)
 
 
-def _order(info: JobInfo) -> tuple[int, int, str]:
-    """By the number that an id begins with, so that 9 comes before 10, and then by index."""
-    job_id = info.job_id or ""
-    digits = len(job_id) - len(job_id.lstrip("0123456789"))
-    return int(job_id[:digits] or 0), info.array_index or 0, job_id
+def _on_cluster(lookup: JobLookup, arguments: Arguments, with_ended: bool) -> list[JobRow]:
+    """Sessions know their jobs' true names, and have those that the scheduler has forgotten or awaits again."""
+    me = lookup.monitor.user_name
+    stored = lookup.stored_jobs(ended=with_ended) if arguments.user in (None, me) else []
+    narrowed = JobInfo(
+        job_owner=None if arguments.all_users else arguments.user or me,
+        job_state=_only(arguments.state),
+        queue_name=_only(arguments.queue),
+    )
+    listed = lookup.monitor.get_all_jobs(narrowed)
+    if with_ended:
+        listed = [job for job in listed if job.session_name is None]
+    seen = set(listed)
+    return [JobRow(job, job.last_info) for job in listed] + tools.current_rows(
+        job for job in stored if job not in seen
+    )
 
 
-def _columns(with_owner: bool = False) -> list[Column[JobInfo]]:
-    owner: Column[JobInfo] = Column("USER", lambda info: info.job_owner, least=8)
-    return [
-        Column("ID", lambda info: info.job_id),
-        Column("NAME", lambda info: info.job_name, least=10),
-        *([owner] if with_owner else []),
-        Column("STATE", _state_name, style=lambda info: formatting.STATE_STYLES.get(info.job_state, "")),
-        Column("QUEUE", lambda info: info.queue_name, least=7),
-        Column("SLOTS", lambda info: info.slots, right=True),
-        Column("TIME", lambda info: formatting.duration(_elapsed(info)), right=True),
-        Column("DETAIL", _detail, least=10),
+def _only(values: Sequence[Any] | None) -> Any:
+    return values[0] if values and len(values) == 1 else None
+
+
+def fields(row: JobRow) -> dict[str, Any]:
+    return row.info.to_dict() | {"key": row.job.key, "session_name": row.job.session_name}
+
+
+def _columns(rows: Sequence[JobRow], with_owner: bool = False) -> list[Column[JobRow]]:
+    columns: list[Column[JobRow]] = [
+        Column("ID", lambda row: row.info.job_id),
+        Column("NAME", lambda row: row.info.job_name, least=10),
+        Column("KEY", lambda row: row.job.key, least=12),
+        Column("SESSION", lambda row: row.job.session_name, least=8),
+        Column("USER", lambda row: row.info.job_owner, least=8),
+        Column("STATE", _state_name, style=lambda row: formatting.STATE_STYLES.get(row.info.job_state, "")),
+        Column("QUEUE", lambda row: row.info.queue_name, least=7),
+        Column("SLOTS", lambda row: row.info.slots, right=True),
+        Column("TIME", lambda row: formatting.duration(formatting.elapsed(row.info)), right=True),
+        Column("DETAIL", lambda row: detail(row.info), least=10),
     ]
+    shown = {
+        "KEY": any(row.job.key is not None for row in rows),
+        "SESSION": len({row.job.session_name for row in rows} - {None}) > 1,
+        "USER": with_owner,
+    }
+    return [column for column in columns if shown.get(column.title, True)]
 
 
-def _state_name(info: JobInfo) -> str | None:
-    return info.job_state.name if info.job_state else None
+def _state_name(row: JobRow) -> str | None:
+    return row.info.job_state.name if row.info.job_state else None
 
 
-def _elapsed(info: JobInfo) -> timedelta | None:
-    if info.dispatch_time is None:
-        return None
-    if info.wallclock_time is None and info.job_state is JobState.RUNNING:
-        return max(datetime.now(info.dispatch_time.tzinfo) - info.dispatch_time, timedelta(0))
-    return info.wallclock_time
-
-
-def _detail(info: JobInfo) -> str | None:
+def detail(info: JobInfo) -> str | None:
     """Why it waits, where it runs, or why it failed."""
-    if info.job_state in (JobState.FAILED, JobState.UNDETERMINED):
-        return formatting.end_reason(info)
-    return formatting.machines(info.allocated_machines) or formatting.wait_reason(info)
+    if formatting.stage(info.job_state) == "failed":
+        text: str | None = formatting.end_reason(info)
+    elif formatting.stage(info.job_state) == "queued":
+        return formatting.wait_reason(info)
+    else:
+        text = formatting.machines(info.allocated_machines) or formatting.wait_reason(info)
+    return ", ".join(filter(None, (f"attempt {info.attempt}" if (info.attempt or 1) > 1 else None, text)))
 
 
 def info_options(parser: Parser) -> None:
@@ -98,27 +122,30 @@ def info_options(parser: Parser) -> None:
 
 def info(arguments: Arguments) -> None:
     with JobLookup(arguments.contact, arguments.session) as lookup:
-        groups = [lookup.jobs(wanted) for wanted in arguments.ids]
+        groups = [[JobRow(job, job.get_info()) for job in lookup.jobs(wanted)] for wanted in arguments.ids]
         if arguments.format != "table":
-            infos = [job.get_info().to_dict() for group in groups for job in group]
-            sys.stdout.write(output.serialized(arguments.format, infos))
+            sys.stdout.write(
+                output.serialized(arguments.format, [fields(row) for rows in groups for row in rows])
+            )
         else:
             sys.stdout.write("\n".join(map(_described, groups)))
 
 
-def _described(group: list[Job]) -> str:
-    if len(group) != 1:
-        return output.table([job.get_info() for job in group], _columns())
-    [job] = group
-    info, template = job.get_info(), job.job_template
-    state, own_word = _state_name(info), info.job_sub_state
+def _described(rows: list[JobRow]) -> str:
+    if len(rows) != 1:
+        return output.table(rows, _columns(rows))
+    job, info, template = rows[0].job, rows[0].info, rows[0].job.job_template
+    state, own_word = _state_name(rows[0]), info.job_sub_state
     failed = info.job_state in (JobState.FAILED, JobState.UNDETERMINED)
     return output.labelled(
         [
             ("Id", info.job_id),
+            ("Scheduler's id", None if info.native_id == info.job_id else info.native_id),
             ("Name", info.job_name),
+            ("Key", job.key),
             ("Index", info.array_index),
             ("State", state if own_word in (None, state) else f"{state} ({own_word})"),
+            ("Attempt", info.attempt),
             ("Reason", formatting.end_reason(info) if failed else info.annotation),
             ("Exit status", info.exit_status),
             ("Signal", info.terminating_signal),
@@ -135,9 +162,11 @@ def _described(group: list[Job]) -> str:
             ("Expected start", formatting.local_time(info.expected_start_time)),
             ("Started", formatting.local_time(info.dispatch_time)),
             ("Ended", formatting.local_time(info.finish_time)),
-            ("Time", formatting.duration(_elapsed(info))),
+            ("Time", formatting.duration(formatting.elapsed(info))),
+            ("Time limit", formatting.duration(info.granted_time)),
             ("CPU time", formatting.duration(info.cpu_time)),
             ("Peak memory", formatting.size(info.max_memory)),
+            ("Memory limit", formatting.size(info.granted_memory)),
             ("Output", info.output_path),
             ("Error", info.error_path),
         ]

@@ -1,11 +1,11 @@
-"""`queues`, `machines`, `reservations` and `sessions`."""
+"""`queues`, `machines` and `reservations`."""
 
 import sys
 from collections.abc import Sequence
 from typing import TypeVar
 
 import drmaa2py as drmaa2
-from drmaa2py import MachineInfo, QueueInfo, ReservationInfo, SessionInfo
+from drmaa2py import MachineInfo, QueueInfo, ReservationInfo
 from drmaa2py._cli import formatting, options, output, terminal
 from drmaa2py._cli.exits import Failure
 from drmaa2py._cli.output import Column
@@ -112,27 +112,3 @@ def reservations(arguments: Arguments) -> None:
 def _length(reservation: ReservationInfo) -> str | None:
     start, end = reservation.reserved_start_time, reservation.reserved_end_time
     return formatting.duration(end - start) if start and end else None
-
-
-def sessions_options(parser: Parser) -> None:
-    parser.add_argument("--contact", help="only this scheduler's sessions")
-    parser.add_argument(
-        "--destroy", metavar="NAME", help="forget a session and remove its jobs' logs; running jobs go on"
-    )
-    options.add_format(parser)
-
-
-def sessions(arguments: Arguments) -> None:
-    stored = drmaa2.list_sessions(arguments.contact)
-    if arguments.destroy is not None:
-        if arguments.contact and arguments.destroy not in [each.session_name for each in stored]:
-            raise Failure(f"there is no session {arguments.destroy!r} on {arguments.contact}")
-        return drmaa2.destroy_session(arguments.destroy)
-    found = sorted(stored, key=lambda each: each.session_name)
-    columns: list[Column[SessionInfo]] = [
-        Column("SESSION", lambda each: each.session_name),
-        Column("KIND", lambda each: each.kind),
-        Column("CONTACT", lambda each: each.contact, least=12),
-        Column("CLUSTER", lambda each: each.cluster_name, least=8),
-    ]
-    return output.show(arguments.format, found, columns, "no sessions")

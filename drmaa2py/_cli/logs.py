@@ -1,14 +1,16 @@
 """`logs`, and copying a job's two streams to ours."""
 
+import argparse
 import os
 import queue
+import re
 import select
 import sys
 import threading
 from collections.abc import Sequence
 from typing import Literal
 
-from drmaa2py import Job
+from drmaa2py import Job, tools
 from drmaa2py._cli import options
 from drmaa2py._cli.exits import Failure
 from drmaa2py._cli.lookup import JobLookup
@@ -21,9 +23,9 @@ Stream = Literal["output", "error"]
 class Copier:
     """A thread for each stream, so that neither waits for the other."""
 
-    def __init__(self, job: Job, streams: Sequence[Stream]) -> None:
+    def __init__(self, job: Job, streams: Sequence[Stream], lines: int | None = None) -> None:
         self._ends: queue.Queue[Exception | None] = queue.Queue()
-        self._job, self._streams, self._running = job, streams, len(streams)
+        self._job, self._streams, self._running, self._lines = job, streams, len(streams), lines
 
     def start(self) -> None:
         for stream in self._streams:
@@ -31,7 +33,7 @@ class Copier:
 
     def _copy(self, stream: Stream) -> None:
         try:
-            copy(self._job, stream, follow=True)
+            copy(self._job, stream, self._lines, follow=True)
             self._ends.put(None)
         except Exception as error:
             self._ends.put(error)
@@ -49,10 +51,15 @@ class Copier:
         return True
 
 
-def copy(job: Job, stream: Stream, follow: bool) -> None:
+def copy(job: Job, stream: Stream, lines: int | None, *, follow: bool) -> None:
+    """With `lines`, it begins that many before the end."""
     # Past Python's buffers, whose lock a thread that is blocked here would hold against the exit.
     fd = (sys.stdout if stream == "output" else sys.stderr).fileno()
-    for chunk in job.tail_bytes(stream, follow=follow):
+    for chunk in (
+        job.tail_bytes(stream, follow=follow)
+        if lines is None
+        else tools.tail_bytes(job, stream, lines, follow=follow)
+    ):
         rest = memoryview(chunk)
         while rest:
             try:
@@ -69,7 +76,16 @@ def distinct_streams(job: Job) -> list[Stream]:
 def logs_options(parser: Parser) -> None:
     options.add_ids(parser)
     parser.add_argument("-f", "--follow", action="store_true", help="go on until the job has ended")
+    parser.add_argument(
+        "-n", "--tail", type=_line_count, metavar="N", help="only the last N lines of each stream"
+    )
     parser.epilog = "Each stream goes to the same one of this command's. Several jobs come one after another."
+
+
+def _line_count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"expected a number of lines, got {text!r}")
+    return int(text)
 
 
 def logs(arguments: Arguments) -> None:
@@ -80,11 +96,11 @@ def logs(arguments: Arguments) -> None:
                 raise Failure(f"job {job.job_id} is in none of your sessions, so its streams are unknown")
         for job in jobs:
             if len(jobs) > 1:
-                say(f"job {job.job_id}:")
+                say(f"job {job.job_id} ({job.key or job.last_info.job_name}):")
             if arguments.follow:
-                copier = Copier(job, distinct_streams(job))
+                copier = Copier(job, distinct_streams(job), arguments.tail)
                 copier.start()
                 copier.finish()
             else:
                 for stream in distinct_streams(job):
-                    copy(job, stream, follow=False)
+                    copy(job, stream, arguments.tail, follow=False)

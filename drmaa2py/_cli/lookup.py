@@ -1,21 +1,18 @@
-"""From the ids on a command line to jobs, wherever they were submitted, and the sessions that the verbs use."""
+"""From the ids, keys and names on a command line to jobs, and the sessions that the verbs use."""
 
 import contextlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import drmaa2py as drmaa2
-from drmaa2py import (
-    InvalidArgumentException,
-    InvalidSessionException,
-    Job,
-    JobArray,
-    JobSession,
-    MonitoringSession,
-    tools,
-)
+from drmaa2py import Drmaa2Exception, InvalidSessionException, Job, JobSession, MonitoringSession, tools
 from drmaa2py._cli.exits import Failure
-from drmaa2py.backend import cached
+from drmaa2py._cli.formatting import some
+from drmaa2py._cli.terminal import say
+from drmaa2py.backend import cached, suggest
+
+_LABELS: tuple[Literal["key"], Literal["name"]] = ("key", "name")
 
 
 @contextlib.contextmanager
@@ -26,6 +23,27 @@ def temporary_session(contact: str | None) -> Iterator[JobSession]:
             yield session
         finally:
             drmaa2.destroy_session(session)
+
+
+def session_names(contact: str | None, named: Sequence[str] | None, kind: str | None = "job") -> list[str]:
+    """Those that were named, else all on the contact. With no contact, every scheduler's count."""
+    stored = [each.session_name for each in drmaa2.list_sessions(contact) if kind in (None, each.kind)]
+    for name in named or ():
+        if name not in stored:
+            place = f" on {contact}" if contact else ""
+            raise Failure(f"there is no session {name!r}{place}{suggest(name, stored)}")
+    return list(dict.fromkeys(named or sorted(stored)))
+
+
+def jobs_of(names: Sequence[str], *, ended: bool = True) -> list[Job]:
+    """One session that cannot be read hides no other."""
+    jobs = []
+    for name in names:
+        try:
+            jobs += tools.stored_jobs(name, ended=ended)
+        except Drmaa2Exception as error:
+            say(f"the session {name!r} is left out: {error}")
+    return jobs
 
 
 class JobLookup(contextlib.ExitStack):
@@ -57,17 +75,25 @@ class JobLookup(contextlib.ExitStack):
                 return session
         return own or self._create(f"{shared}@{self.monitor.cluster_name}")
 
-    def session(self) -> JobSession | None:
-        """The one that was named, else the cluster's default one if `submit` has made it."""
-        return next(self._sessions(self._default_names), None)
+    def stored_jobs(self, *, ended: bool) -> list[Job]:
+        """Those of the session that was named, else of all on this cluster. No session is opened."""
+        if self._session_name:
+            return tools.stored_jobs(self._names[0], ended=ended)
+        stored, here = drmaa2.list_sessions(self.contact.name), ("", self.monitor.cluster_name)
+        return jobs_of(
+            [each.session_name for each in stored if each.kind == "job" and each.cluster_name in here],
+            ended=ended,
+        )
 
     def all_jobs(self) -> list[Job]:
-        return [job for session in self._sessions(self._default_names) for job in session.get_jobs()]
+        """Those of the session that was named, else of the default one, less those that later jobs have replaced."""
+        jobs = (job for session in self._sessions(self._default_names) for job in session.get_jobs())
+        return [job for job in jobs if not job.is_replaced]
 
     def jobs(self, wanted: str) -> list[Job]:
-        """The job with that id, or the tasks of that array."""
-        if found := self.in_sessions(wanted):
-            return found.jobs if isinstance(found, JobArray) else [found]
+        """The job with that id, the tasks of that array, or the jobs with that key or name."""
+        if found := self.in_sessions(wanted) or self._labelled(wanted):
+            return found
         if self._session_name:
             raise Failure(f"the session {self._session_name!r} has no job {wanted!r}")
         if wanted and (external := self.monitor.find_jobs(wanted)):
@@ -76,13 +102,39 @@ class JobLookup(contextlib.ExitStack):
         hint = "; for another scheduler's, give --contact" if elsewhere else ""
         raise Failure(f"there is no job {wanted!r} on {self.contact.name}{hint}")
 
-    def in_sessions(self, wanted: str) -> Job | JobArray | None:
-        for session in self._sessions(self._names):
-            with contextlib.suppress(InvalidArgumentException):
-                return session.get_job_array(wanted)
-            with contextlib.suppress(InvalidArgumentException):
-                return session.get_job(wanted)
-        return None
+    def ids(self, wanted: str) -> list[str]:
+        """The ids that a key or a name stands for. Any other word is left as it is."""
+        labelled = [] if self.in_sessions(wanted) else self._labelled(wanted)
+        return [job.job_id for job in labelled] or [wanted]
+
+    def in_sessions(self, job_id: str) -> list[Job]:
+        found = (tools.select_jobs(each.session_name, "id", job_id) for each in self._sessions(self._names))
+        return next(filter(None, found), [])
+
+    def _labelled(self, wanted: str) -> list[Job]:
+        """`key:7` and `name:7` say which is meant. Otherwise an id of the user's comes first, and then a key."""
+        prefix, _, rest = wanted.partition(":")
+        tries = [(by, wanted) for by in _LABELS] + [(by, rest) for by in _LABELS if by == prefix]
+        found = next(filter(None, (self._with_label(by, text) for by, text in tries)), [])
+        if found and wanted[:1].isdecimal() and not self._session_name and self._is_own_id(wanted):
+            return []
+        return found
+
+    def _with_label(self, by: Literal["key", "name"], text: str) -> list[Job]:
+        found = [
+            job
+            for session in self._sessions(self._names)
+            for job in tools.select_jobs(session.session_name, by, text)
+            if not job.is_replaced
+        ]
+        if len(names := sorted({str(job.session_name) for job in found})) > 1:
+            raise Failure(f"jobs in {some(names)} have the {by} {text!r}; choose one with --session")
+        return found
+
+    def _is_own_id(self, wanted: str) -> bool:
+        return any(
+            job.last_info.job_owner == self.monitor.user_name for job in self.monitor.find_jobs(wanted)
+        )
 
     @property
     def _default_name(self) -> str:

@@ -1,9 +1,11 @@
-"""What listings print: aligned columns, JSON or YAML."""
+"""What listings print: aligned columns, CSV, JSON or YAML."""
 
+import io
 import json
+import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import attrs
 
@@ -14,11 +16,7 @@ _GAP = 2
 _BAR = 10
 
 
-class Record(Protocol):
-    def to_dict(self) -> dict[str, Any]: ...
-
-
-R = TypeVar("R", bound=Record)
+R = TypeVar("R")
 
 
 @attrs.frozen
@@ -32,17 +30,25 @@ class Column(Generic[R]):
     style: Callable[[R], str] | None = None
 
 
-def show(format: str, records: Sequence[R], columns: Sequence[Column[R]], if_none: str) -> None:
+def show(
+    format: str,
+    records: Sequence[R],
+    columns: Sequence[Column[R]],
+    if_none: str,
+    fields: Callable[[R], dict[str, Any]] = operator.methodcaller("to_dict"),
+) -> None:
     if format != "table":
-        sys.stdout.write(serialized(format, [record.to_dict() for record in records]))
+        sys.stdout.write(serialized(format, list(map(fields, records))))
     elif records:
         sys.stdout.write(table(records, columns))
     else:
         terminal.say(if_none)
 
 
-def serialized(format: str, data: object) -> str:
-    """Both forms escape all but printable ASCII."""
+def serialized(format: str, data: dict[str, Any] | list[dict[str, Any]]) -> str:
+    """JSON and YAML escape all but printable ASCII."""
+    if format == "csv":
+        return _csv(data if isinstance(data, list) else [data])
     if format == "json":
         if isinstance(data, list) and len(data) > 1:  # a line each: indenting would take the slow encoder
             return "[\n" + ",\n".join(map(json.dumps, data)) + "\n]\n"
@@ -54,6 +60,26 @@ def serialized(format: str, data: object) -> str:
             "YAML needs PyYAML: install drmaa2py with its cli extra, or use --format json"
         ) from None
     return yaml.safe_dump(data, sort_keys=False)
+
+
+def _csv(records: Sequence[dict[str, Any]]) -> str:
+    """All text is quoted, since some spreadsheets split at a semicolon."""
+    import csv
+
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(records[:1])
+    writer.writerows(map(_csv_cell, record.values()) for record in records)
+    return text.getvalue()
+
+
+def _csv_cell(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula, unless an apostrophe comes first."""
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = terminal.printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def table(records: Sequence[R], columns: Sequence[Column[R]]) -> str:

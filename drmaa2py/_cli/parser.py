@@ -3,7 +3,7 @@
 import argparse
 import importlib
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from drmaa2py._cli.exits import UsageError
 
@@ -19,6 +19,8 @@ _VERBS = {
     "info": ("jobs", "show all that is known of jobs"),
     "wait": ("wait", "wait until jobs have ended"),
     "logs": ("logs", "print jobs' output and error streams"),
+    "report": ("report", "sum up what all sessions' jobs did, why they failed, and what they used"),
+    "resubmit": ("resubmit", "submit failed jobs again, with more memory or time"),
     "cancel": ("control", "end jobs, queued or started"),
     "hold": ("control", "keep queued jobs from starting"),
     "release": ("control", "let held jobs start"),
@@ -27,7 +29,8 @@ _VERBS = {
     "queues": ("listings", "list the queues"),
     "machines": ("listings", "list the execution hosts"),
     "reservations": ("listings", "list present and future reservations"),
-    "sessions": ("listings", "list the stored sessions, or destroy one"),
+    "sessions": ("sessions", "list the stored sessions, or destroy some"),
+    "clean": ("sessions", "forget the jobs that ended long ago, and remove their logs"),
     "hwinfo": ("hwinfo", "describe this machine's processors, memory and GPUs"),
     "doctor": ("doctor", "check the setup with a tiny job, and say how to fix it"),
 }
@@ -36,6 +39,16 @@ _VERBS = {
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')} (see '{self.prog} --help')")
+
+
+class _StoreOnce(argparse.Action):
+    """argparse would let a second value replace the first in silence."""
+
+    def __call__(self, parser: Any, arguments: Arguments, value: Any, flag: str | None = None) -> None:
+        given = vars(arguments).setdefault("given", {})
+        if flag and given.setdefault(self.dest, value) != value:
+            raise argparse.ArgumentError(self, "it is given twice, and takes one value")
+        setattr(arguments, self.dest, value)
 
 
 def parse(argv: list[str]) -> Arguments:
@@ -50,6 +63,8 @@ def parse(argv: list[str]) -> Arguments:
         allow_abbrev=False,  # a new option would break the scripts that abbreviate an old one
         conflict_handler="resolve",
     )
+    for action in (None, "store"):
+        parser.register("action", action, _StoreOnce)
     parser.add_argument("--contact", help="the scheduler, such as slurm or slurm+ssh://login")
     parser.add_argument("-v", "--verbose", action="store_true", help="show the scheduler's commands")
     parser.set_defaults(verb=getattr(module, name))

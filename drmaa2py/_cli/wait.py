@@ -15,14 +15,7 @@ from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say
 
 _MOST_FAILURES = 10
-_GROUPS = {
-    JobState.DONE: "done",
-    JobState.FAILED: "failed",
-    JobState.UNDETERMINED: "failed",
-    JobState.RUNNING: "running",
-    JobState.SUSPENDED: "running",
-}
-_STYLES = {"done": "green", "failed": "red", "running": "cyan", "queued": "yellow"}
+_STYLES = {stage: style for stage, style in formatting.STAGES.items() if stage != "unknown"}
 
 
 def wait_options(parser: Parser) -> None:
@@ -43,11 +36,13 @@ def wait(arguments: Arguments) -> int:
             say("there are no jobs to wait for")
         _await(jobs, arguments.timeout)
         infos = [job.last_info for job in jobs]
-    failed = [info for info in infos if _group(info.job_state) == "failed"]
-    for info in failed[:_MOST_FAILURES]:
-        say(formatting.outcome(info))
+    failed = [
+        (info, job.key) for job, info in zip(jobs, infos, strict=True) if _group(info.job_state) == "failed"
+    ]
+    for info, key in failed[:_MOST_FAILURES]:
+        say(formatting.outcome(info, key))
     if len(failed) > _MOST_FAILURES:
-        say(f"and {len(failed) - _MOST_FAILURES:,} more; 'drmaa2py jobs --state failed' lists them")
+        say(f"and {len(failed) - _MOST_FAILURES:,} more; 'drmaa2py report' groups them by cause")
     counts = Counter(_group(info.job_state) for info in infos)
     if counts["running"] or counts["queued"]:
         say(f"timed out with {_summary(counts)}")
@@ -79,7 +74,7 @@ def _await(jobs: Sequence[Job], timeout: float | None) -> None:
 
 
 def _group(state: JobState | None) -> str:
-    return _GROUPS.get(state, "queued") if state else "queued"
+    return formatting.stage(state or JobState.QUEUED)
 
 
 def _summary(counts: Counter[str]) -> str:
