@@ -1,6 +1,7 @@
 """Blocking until jobs reach a state. A wait costs nothing while nothing changes."""
 
 import contextlib
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -19,7 +20,9 @@ from drmaa2py._poll.wakeup import Wakeup
 Timeout = values.Duration | None
 Condition = Callable[[JobEntry], bool]
 
-_CANCEL_PATIENCE = 60
+log = logging.getLogger("drmaa2py")
+
+_QUIET_CANCEL, _CANCEL_PATIENCE = 15, 60
 
 
 def started(job: JobEntry) -> bool:
@@ -118,6 +121,14 @@ def for_current_states(jobs: Sequence[JobEntry]) -> None:
     sent = [job for job in jobs if job.status.cancel and job.status.phase is not Phase.ACTIVE]
     latest = max((job.status.since for job in sent), default=0)
     if sent and (patience := latest + _CANCEL_PATIENCE - time.monotonic()) > 0:
-        with contextlib.suppress(TimeoutException), poller.awaiting_cancel(), poller.using(sent):
-            list(on_changes(sent, ended, patience, time.monotonic()))
+        with poller.awaiting_cancel(), poller.using(sent):
+            if not _ends_within(sent, min(patience, _QUIET_CANCEL)) and patience > _QUIET_CANCEL:
+                log.warning("waiting for the scheduler to end the cancelled job %s", sent[0].job_id)
+                _ends_within(sent, patience - _QUIET_CANCEL)
         poller.update(jobs)
+
+
+def _ends_within(jobs: Sequence[JobEntry], limit: float) -> bool:
+    with contextlib.suppress(TimeoutException):
+        return bool(list(on_changes(jobs, ended, limit, time.monotonic())))
+    return False

@@ -64,6 +64,7 @@ class SessionTable(JobTable):
 
     def begin(self, submissions: Sequence[Submission]) -> None:
         """Put intents on stable storage: the one sync that a submission costs."""
+        self.session.check(fresh=True)
         if any(map(entries.needs_new_format, submissions)):
             self.session.raise_format()
         self._journal.append([encode(entries.intent(each)) for each in submissions], sync=True)

@@ -62,14 +62,14 @@ class StoredSession:
             if (header := _parse(file.read()))["format"] < FORMAT:
                 _files.write(path, _encode(header | {"format": FORMAT}), sync=True)
 
-    def exists(self) -> bool:
-        """False once it is destroyed, even if a new session has taken its name."""
+    def exists(self, *, fresh: bool = False) -> bool:
+        """False once it is destroyed, even if a new session has taken its name. `fresh` passes any cache by."""
         link = _link(self.state_dir, self.name)
         with _files.storing(self.state_dir, "read"):  # only a fresh no counts, since files are removed on it
-            return _files.cached_claim(link) == self.id or _files.read_claim(link) == self.id
+            return (not fresh and _files.cached_claim(link) == self.id) or _files.read_claim(link) == self.id
 
-    def check(self) -> None:
-        if not self.exists():
+    def check(self, *, fresh: bool = False) -> None:
+        if not self.exists(fresh=fresh):
             raise InvalidSessionException(f"the session {self.name!r} has been destroyed")
 
     def unlink(self) -> None:
