@@ -133,7 +133,8 @@ def test_a_sif_file_runs(session, use, monkeypatch):
 def test_a_job_knows_itself_where_apptainer_cleans_the_environment(session, use, monkeypatch):
     monkeypatch.setenv("APPTAINER_CLEANENV", "1")
     monkeypatch.setenv("INHERITED", "kept")
-    script = 'echo "$DRMAA2PY_INDEX $DRMAA2PY_JOB_ID $DRMAA2PY_SLOTS $DRMAA2PY_ATTEMPT $CUDA_VISIBLE_DEVICES ${INHERITED-cleaned}"'
+    script = 'echo "$DRMAA2PY_INDEX $DRMAA2PY_JOB_ID $DRMAA2PY_SLOTS $DRMAA2PY_ATTEMPT"'
+    script += ' "$CUDA_VISIBLE_DEVICES ${INHERITED-cleaned}"'
     template = sh(script, gpus=2, container=Container(image=use("apptainer").image))
     jobs = session.run_bulk_jobs(template, 3, 4, 1).jobs
     assert [output(job) for job in jobs] == [
