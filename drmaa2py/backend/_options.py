@@ -68,6 +68,11 @@ class NativeOptions:
 
     def merge(self, generated: Sequence[Option], words: Sequence[str]) -> list[Option]:
         """The generated options that no native one replaces, and then the native ones."""
+        for word in words:
+            if re.match(r"--?[A-Za-z]([\w-]*\s|.*\s--?[A-Za-z])", word, re.DOTALL):
+                raise InvalidArgumentException(
+                    f"native_options: {word!r} is several words; give each option and value as an item of its own"
+                )
         kept, native = list(generated), []
         for option in self.split(words):
             key = self.key(option)

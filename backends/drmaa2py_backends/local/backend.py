@@ -49,6 +49,7 @@ from .supervisor.scheduler import why_too_large
 MAX_ARRAY_SIZE = 1_000_000
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(*sys.argv[2:])"
 _LAUNCH_LAUNCHER = _LAUNCH.replace("import main;", "import main_of_launcher as main;")
+_LAUNCH_WIND_UP = _LAUNCH.replace("import main;", "import main_of_gone_pool as main;")
 _LAUNCHER_ATTEMPTS = 4
 
 
@@ -56,6 +57,7 @@ class LocalBackend(Backend):
     """Runs jobs on this machine, in a pool that all of the user's processes share."""
 
     options = frozenset({"slots", "memory", "gpus"})
+    programs = frozenset({"nvidia-smi"})
     is_fallback = True
 
     def __init__(self, site: Site) -> None:
@@ -65,7 +67,7 @@ class LocalBackend(Backend):
         self._pool = self._options.pool_name(self._machine)
         root = os.path.join(os.path.realpath(site.state_dir), "local")
         self._folder = os.path.join(root, self._pool)
-        self._other_pools = OtherPools(self.host, root, self._pool)
+        self._other_pools = OtherPools(self.host, root, self._pool, partial(_wind_up, self.host))
         self._reader = Reader(self._pool, self.host.user)
         address = socket_address(self._folder)
         self._client = Client(
@@ -85,7 +87,9 @@ class LocalBackend(Backend):
             actions=frozenset(Action),
             dependencies=Dependencies.ALL,
             max_array_size=MAX_ARRAY_SIZE,
+            takes_any_indices=True,
             throttles_arrays=True,
+            retries=True,
             time_limit_step=1,
             enforces_deadline=True,
             carries_environment=True,
@@ -107,6 +111,11 @@ class LocalBackend(Backend):
 
     def submit(self, request: Request) -> Handle:
         spec = self._spec(request)
+        if submit.needs_revision(spec) and "revision" not in self._client.call("usage"):
+            raise DeniedByDrmsException(
+                "an older release of drmaa2py runs this pool until its jobs have ended, and it takes no retry"
+                " and no indices but a range from 1 up"
+            )
         if not os.access(folder := os.path.dirname(request.notes), os.F_OK):
             self.host.make_folder(folder)
         return Handle(self._submit(spec, submit.inherited_variables(request)), self._pool)
@@ -116,7 +125,7 @@ class LocalBackend(Backend):
         for _ in range(_LAUNCHER_ATTEMPTS):
             if job_id := self._client.submit(spec, as_utf8(variables)):
                 return job_id
-            _start_process(self.host, _LAUNCH_LAUNCHER, self._client.address)
+            _start_process(self.host, _LAUNCH_LAUNCHER, self._folder, self._client.address)
         raise DeniedByDrmsException(
             "the local pool cannot give a job this process's niceness, limits and groups"
         )
@@ -134,8 +143,11 @@ class LocalBackend(Backend):
         submit.check_placement(template, self._machine)
         spec = submit.build_spec(request)
         if "after" in spec:
-            handles = [target.handle for _, target in submit.prerequisites(request)]
-            self._other_pools.refuse_unfinished(handles, "be waited for")
+            targets = [target for _, target in submit.prerequisites(request)]
+            self._other_pools.refuse_unfinished(targets, "be waited for")
+        if template.disk:
+            variables = {**request.environment, **(template.job_environment or {})}
+            submit.check_disk(template.disk, variables.get("TMPDIR") or "/tmp")
         if template.gpus is not None or template.gpu_type:
             count = 1 if template.gpus is None else template.gpus
             callers = self.inheritable(self.host.environment()).get(DEVICES)
@@ -169,7 +181,9 @@ class LocalBackend(Backend):
         return reports
 
     def control(self, action: Action, targets: Sequence[Target]) -> None:
-        self._other_pools.refuse_unfinished([target.handle for target in targets], "be controlled")
+        if action is Action.TERMINATE:
+            self._other_pools.terminate(targets)
+        self._other_pools.refuse_unfinished(targets, "be controlled")
         self._ask("control", action.value, [(target.handle.job_id, target.indices) for target in targets])
 
     def _ask(self, name: str, *arguments: Any) -> Any:
@@ -272,11 +286,16 @@ def _start_supervisor(host: Host, folder: str, address: str, options: Options) -
     _start_process(host, _LAUNCH, folder, address, *map(str, _pool_size(options)))
 
 
-def _start_process(host: Host, program: str, *arguments: str) -> None:
+def _wind_up(host: Host, folder: str, cancelled: str) -> None:
+    _start_process(host, _LAUNCH_WIND_UP, folder, stdin=cancelled)
+
+
+def _start_process(host: Host, program: str, *arguments: str, stdin: str | None = None) -> None:
     python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, os.path.dirname(__file__)]
     try:
         result = host.run(
             [*python, *arguments],
+            stdin=stdin,
             environment=for_supervisor(host.environment()),
             directory="/",
         )

@@ -28,7 +28,7 @@ def parse_options(options: Mapping[str, str]) -> Options:
     memory = parse_size(options.get("memory"))
     for name, is_good, expected in (
         ("slots", slots, "a whole number above 0"),
-        ("memory", memory, "a size such as 16G"),
+        ("memory", memory and not options["memory"].strip()[-1].isdigit(), "a size such as 16G"),
         ("gpus", gpus is not None and gpus <= 1024, "a whole number up to 1024"),
     ):
         if name in options and not is_good:

@@ -1,59 +1,108 @@
 """The jobs of other pools, as of another machine that shares the state folder. Only their files can be seen."""
 
+import json
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from drmaa2py.backend import DeniedByDrmsException, DrmCommunicationException, Handle, Host, Report, runs
+from drmaa2py.backend import (
+    DeniedByDrmsException,
+    DrmCommunicationException,
+    Handle,
+    Host,
+    JobState,
+    Report,
+    Target,
+    runs,
+)
 
 from .status import Reader, recorded_rows
-from .supervisor import protocol, spool
+from .supervisor import gone_pools, protocol, spool
+from .supervisor.exit_records import indices_of
 from .supervisor.replay import Replay
+
+_ENDED = (JobState.DONE, JobState.FAILED)
 
 
 class OtherPools:
-    """`root` holds the folders of all pools, and `own` names ours."""
+    """`root` holds the folders of all pools, and `own` names ours. `wind_up` runs `main_of_gone_pool`."""
 
-    def __init__(self, host: Host, root: str, own: str) -> None:
-        self._host, self._root, self._own = host, root, own
+    def __init__(self, host: Host, root: str, own: str, wind_up: Callable[[str, str], None]) -> None:
+        self._host, self._root, self._own, self._wind_up = host, root, own, wind_up
 
     def find(self, tag: str) -> list[Handle]:
         return [Handle(spec["id"], pool) for pool, spec in self._jobs() if spec["tag"] == tag]
 
     def query(self, handles: Sequence[Handle], ours: set[str]) -> list[Report]:
         """`ours` are ids that our own pool is known to have."""
-        return [report for placed in self._placed(handles, ours) for report in self._reports(*placed)]
+        placed = self._placed(handles, ours)
+        return [report for pool in placed for report in self._reports(pool, placed[pool])]
 
-    def refuse_unfinished(self, handles: Sequence[Handle], purpose: str) -> None:
-        for handle, pool in self._placed(handles, ours=set()):
-            if any(report.state is None for report in self._reports(handle, pool)):
-                raise DeniedByDrmsException(
-                    f"job {handle.job_id} belongs to the local pool {pool!r}, and can only {purpose} from"
-                    f" there, not from {self._own!r}"
-                )
+    def terminate(self, targets: Sequence[Target]) -> None:
+        """Those whose pool has gone."""
+        for pool, handles in self._placed([target.handle for target in targets], ours=set()).items():
+            ids = {handle.job_id for handle in handles} & self._log(pool).jobs.keys()
+            if named := [(each.handle.job_id, each.indices) for each in targets if each.handle.job_id in ids]:
+                self._wind_up(os.path.join(self._root, pool), json.dumps(named))
+
+    def refuse_unfinished(self, targets: Sequence[Target], purpose: str) -> None:
+        for pool, handles in self._placed([target.handle for target in targets], ours=set()).items():
+            for report in self._reports(pool, handles):
+                if report.state not in _ENDED and any(_is_about(report, target) for target in targets):
+                    raise DeniedByDrmsException(
+                        f"job {report.job_id} belongs to the local pool {pool!r}, and can only {purpose}"
+                        f" from there, not from {self._own!r}"
+                    )
+
+    def _log(self, pool: str) -> Replay:
+        try:
+            return Replay(spool.read_log(os.path.join(self._root, pool)), None)
+        except (OSError, protocol.Refusal) as error:
+            raise DrmCommunicationException(f"cannot read the local pool {pool!r}: {error}") from error
 
     def _jobs(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each unfinished job's pool and spec, by the logs."""
         try:
-            for pool in os.listdir(self._root) if os.path.isdir(self._root) else ():
-                if pool != self._own:
-                    for job in Replay(spool.read_log(os.path.join(self._root, pool)), None).jobs.values():
-                        yield pool, job.spec
-        except (OSError, protocol.Refusal) as error:
-            raise DrmCommunicationException(f"cannot read the other local pools: {error}") from error
+            pools = os.listdir(self._root) if os.path.isdir(self._root) else []
+        except OSError as error:
+            raise DrmCommunicationException(f"cannot list the local pools: {error}") from error
+        for pool in set(pools) - {self._own}:
+            yield from ((pool, job.spec) for job in self._log(pool).jobs.values())
 
-    def _placed(self, handles: Sequence[Handle], ours: set[str]) -> list[tuple[Handle, str]]:
-        """The jobs that belong to another pool, each with its name. An id is unique in the state folder."""
+    def _placed(self, handles: Sequence[Handle], ours: set[str]) -> dict[str, list[Handle]]:
+        """The jobs that belong to other pools, by their names. An id is unique in the state folder."""
         unplaced = any(not handle.cluster and handle.job_id not in ours for handle in handles)
         pools = {spec["id"]: pool for pool, spec in self._jobs()} if unplaced else {}
-        placed = [(handle, handle.cluster or pools.get(handle.job_id, self._own)) for handle in handles]
-        return [(handle, pool) for handle, pool in placed if pool != self._own]
+        placed: dict[str, list[Handle]] = {}
+        for handle in handles:
+            if (pool := handle.cluster or pools.get(handle.job_id, self._own)) != self._own:
+                placed.setdefault(pool, []).append(handle)
+        return placed
 
-    def _reports(self, handle: Handle, pool: str) -> list[Report]:
-        """A job that we cannot see is alive until its exit records say otherwise."""
-        reports = Reader(pool, self._host.user).reports(recorded_rows(self._host, handle))
-        ended = {index for report in reports for part in report.indices for index in part}
-        left = runs(set(handle.indices or ()) - ended)
-        if left or not reports:
-            reports.append(Report(job_id=handle.job_id, indices=left, state=None, cluster=pool))
+    def _reports(self, pool: str, handles: Sequence[Handle]) -> list[Report]:
+        """While its pool lives, a job is alive until its exit records say otherwise."""
+        folder, log = os.path.join(self._root, pool), self._log(pool)
+        is_gone = gone_pools.is_gone(folder, log)
+        if is_gone and any(map(gone_pools.needs_supervisor, log.jobs.values())):
+            self._wind_up(folder, "[]")
+            log = self._log(pool)
+        reader, reports = Reader(pool, self._host.user), []
+        for handle in handles:
+            rows = recorded_rows(self._host, handle)
+            rows += [row for _, row in log.unwritten if row["id"] == handle.job_id]
+            left: set[int | None] = set(handle.indices) if handle.indices else {None}
+            left.difference_update(*map(indices_of, rows))
+            if left and (job := log.jobs.get(handle.job_id)):
+                rows = job.live_rows(time.time()) + rows
+            elif left and not is_gone:
+                indices = runs(index for index in left if index is not None)
+                reports.append(Report(job_id=handle.job_id, indices=indices, state=None, cluster=pool))
+            reports += reader.reports(rows)
         return reports
+
+
+def _is_about(report: Report, target: Target) -> bool:
+    if report.job_id != target.handle.job_id:
+        return False
+    return not target.indices or any(index in part for part in report.indices for index in target.indices)

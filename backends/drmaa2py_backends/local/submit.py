@@ -1,19 +1,20 @@
 """Turning a request into the spec that the supervisor runs."""
 
+import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from drmaa2py.backend import InvalidArgumentException, JobTemplate, Request, Target, suggest
 
 from .environment import ALL_DEVICES, CALLERS_DEVICES, DEVICES
-from .supervisor.spawn import SCRIPT_WRAPPER
 
 QUEUE = "local"
 FIELDS = frozenset(
     {
         *("submit_as_hold", "start_time", "priority", "queue_name", "reservation_id"),
         *("min_slots", "max_slots", "min_phys_memory", "nodes", "gpus", "gpu_type", "exclusive"),
-        *("candidate_machines", "excluded_machines"),
+        *("memory_per_slot", "disk", "candidate_machines", "excluded_machines"),
     }
 )
 
@@ -22,7 +23,7 @@ def build_argv(request: Request) -> list[str]:
     if request.direct:
         return list(request.direct.argv)
     shebang = request.script.partition("\n")[0].removeprefix("#!")
-    return [*shebang.split(None, 1), "-c", SCRIPT_WRAPPER, "drmaa2py", request.notes, request.script]
+    return [*shebang.split(None, 1), "-c", request.script, "drmaa2py"]
 
 
 def build_spec(request: Request) -> dict[str, Any]:
@@ -43,7 +44,9 @@ def build_spec(request: Request) -> dict[str, Any]:
         "deadline": template.deadline_time and max(template.deadline_time.timestamp(), 1.0),
         "limit": request.time_limit,
         "hold": request.hold,
-        "indices": indices and (indices[0], indices[-1] + 1, indices[1] - indices[0]),
+        "indices": isinstance(indices, range) and (indices[0], indices[-1] + 1, indices.step),
+        "listed": not isinstance(indices, range) and indices,
+        "retry": _retry(template),
         "max_parallel": request.max_parallel,
         "after": [(kind, _prerequisite(target)) for kind, target in prerequisites(request)],
         "variables": _own_variables(request),
@@ -54,9 +57,31 @@ def build_spec(request: Request) -> dict[str, Any]:
             "stdout": direct.stdout,
             "stderr": direct.stderr,
             "claim": direct.claim,
+            "sizes": direct.sizes,
         },
     }
+    if template.memory_per_slot:  # More slots would need more memory than the job waits for.
+        memory = template.memory_per_slot * (template.min_slots or 1)
+        spec.update(memory=memory, memory_field="memory_per_slot", max_slots=None)
     return {name: value for name, value in spec.items() if value}
+
+
+def _retry(template: JobTemplate) -> dict[str, Any] | None:
+    """`memory` and `limit` are each a factor and a maximum."""
+    if not (retry := template.retry):
+        return None
+    return {
+        "attempts": retry.attempts,
+        "on": [reason.name for reason in retry.on],
+        "on_exit": retry.on_exit,
+        "memory": (retry.memory_factor, retry.max_memory),
+        "limit": (retry.time_factor, retry.max_time and math.ceil(retry.max_time.total_seconds())),
+    }
+
+
+def needs_revision(spec: dict[str, Any]) -> bool:
+    """Whether a supervisor of release 0.1.0 would misread it."""
+    return "retry" in spec or "listed" in spec or ("indices" in spec and not spec["indices"][0])
 
 
 def prerequisites(request: Request) -> list[tuple[str, Target]]:
@@ -102,6 +127,16 @@ def check_placement(template: JobTemplate, machine: str) -> None:
         raise InvalidArgumentException(f"nodes: {template.nodes} wanted, but the local pool is one machine")
     if template.excluded_machines and _includes(template.excluded_machines, machine):
         raise InvalidArgumentException(f"excluded_machines: {machine} is the local pool's only machine")
+
+
+def check_disk(wanted: int, folder: str) -> None:
+    """Scratch space is not booked, so it must be free now."""
+    try:
+        space = os.statvfs(folder)
+    except OSError as error:
+        raise InvalidArgumentException(f"disk: cannot measure {folder}: {error.strerror}") from None
+    if wanted > (free := space.f_bavail * space.f_frsize // 1024):
+        raise InvalidArgumentException(f"disk: {wanted} KiB are more than the {free} KiB free in {folder}")
 
 
 def check_queue(name: str | None) -> None:

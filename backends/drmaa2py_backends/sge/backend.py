@@ -50,6 +50,13 @@ class SgeBackend(CommandBackend):
     name = "Grid Engine"
     options = frozenset({"parallel_environment", "memory_resource", "gpu_resource", "gpu_type_resource"})
     cluster_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT")
+    programs = frozenset(
+        {
+            *("qacct", "qalter", "qconf", "qdel", "qhold", "qhost", "qmod", "qrdel", "qrls", "qrsh"),
+            *("qrstat", "qrsub", "qselect", "qstat", "qsub"),
+        }
+    )
+    directives = "drmaa2py_backends.sge.directives:DIALECT"
     shell, launcher, ids = SHELL, LAUNCHER, IDS
     client_class = SgeClient
     client: SgeClient

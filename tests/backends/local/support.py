@@ -51,6 +51,12 @@ def process_state(pid):
     return None if state in "ZX" else state
 
 
+def parent_of(pid):
+    parent = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    assert os.getsid(pid) == parent, "it is not the reaper"
+    return parent
+
+
 class Caller:
     """One user of the pool whose state and jobs are in `folder`."""
 
@@ -132,9 +138,12 @@ class Caller:
     def supervisor(self):
         return self.backend._client.call("usage")["pid"]
 
-    def kill_supervisor(self):
-        os.kill(pid := self.supervisor(), signal.SIGKILL)
-        until(lambda: process_state(pid) is None)
+    def kill_supervisor(self, *, with_reaper=False):
+        """Without its reaper, nobody sees how the jobs that run now will end."""
+        pids = [self.supervisor()]
+        for pid in [parent_of(pids[0])] * with_reaper + pids:
+            os.kill(pid, signal.SIGKILL)
+            until(lambda pid=pid: process_state(pid) is None)
 
     def clean_up(self):
         with contextlib.suppress(DrmCommunicationException):

@@ -6,6 +6,7 @@ import random
 import resource
 import signal
 import time
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,7 @@ from drmaa2py.backend import (
 from drmaa2py_backends.local import backend, machine
 from drmaa2py_backends.local.supervisor import processes
 
-from .support import ENDED, GATE, NAP, PATIENCE, POLITE, TREE, process_state, until
+from .support import ENDED, GATE, NAP, PATIENCE, POLITE, TREE, parent_of, process_state, until
 
 
 def log_of(pool):
@@ -59,15 +60,82 @@ def test_waiting_jobs_still_run_and_a_running_one_is_never_guessed(connect):
     dependant = pool.submit("echo dependant >> ran", after_success=[Target(queued)])
     doubtful = pool.submit("echo doubtful >> ran", after_success=[Target(running)])
     pool.control(Action.TERMINATE, cancelled)
+    rollback = pool.submit("echo rollback >> ran", after_failure=[Target(running)])
     for _ in range(2):  # The second reads what the first has rewritten.
-        pool.kill_supervisor()
+        pool.kill_supervisor(with_reaper=True)
         states = [pool.state(job).name for job in (running, held, cancelled, queued)]
         assert states == ["RUNNING", "QUEUED_HELD", "FAILED", "QUEUED"]
     pool.open()
     pool.wait(dependant)
     assert pool.lines("ran") == ["queued", "dependant"]
     assert pool.reports(running) == {}
-    assert pool.wait(doubtful).reason is TerminationReason.DEPENDENCY
+    assert {pool.wait(job).reason for job in (doubtful, rollback)} == {TerminationReason.DEPENDENCY}
+    assert pool.wait(pool.submit(["true"], after_any=[Target(running)])).state is JobState.DONE
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_a_plain_job_that_outlives_its_supervisor_has_its_true_outcome(connect, adopted):
+    pool, endings = connect(slots=4), ["exit 0", "exit 3", "exit 143", "kill $$"]
+    jobs = [pool.submit(["sh", "-c", f"echo $$ >> pids; {GATE}; {ending}"]) for ending in endings]
+    dependants = [
+        pool.submit(["true"], **{kind: [Target(jobs[0])]}) for kind in ("after_success", "after_failure")
+    ]
+    pids, reaper = pool.pids(4), parent_of(pool.supervisor())
+    pool.kill_supervisor()
+    if adopted:
+        assert {pool.state(job) for job in jobs} == {JobState.RUNNING}
+    pool.open()
+    until(lambda: not any(map(process_state, [*pids, reaper])))
+    all_ended = datetime.now(timezone.utc)
+    ends = [pool.wait(job) for job in jobs]
+    assert [end.signal or end.exit_status for end in ends] == [0, 3, 143, "SIGTERM"]
+    assert max(end.finished for end in ends) < all_ended
+    assert [pool.wait(job).state for job in dependants] == [JobState.DONE, JobState.FAILED]
+
+
+def test_a_job_is_not_lost_while_its_reaper_is_slow_to_note_its_end(pool):
+    job = pool.submit(["sh", "-c", f"echo $$ >> pids; {GATE}; exit 3"])
+    [pid], reaper = pool.pids(1), parent_of(pool.supervisor())
+    os.kill(reaper, signal.SIGSTOP)
+    try:
+        pool.kill_supervisor()
+        pool.open()
+        until(lambda: process_state(pid) is None)
+        assert pool.state(job) is JobState.RUNNING
+    finally:
+        os.kill(reaper, signal.SIGCONT)
+    assert pool.wait(job).exit_status == 3
+
+
+DYING_FINISH = """\
+import os, sys
+sys.path.append(sys.argv[1])
+from supervisor import pool
+if not os.path.exists({died!r}):
+    pool.Pool.finish = lambda *args: os.mkdir({died!r}) or os.kill(os.getpid(), 9)
+"""
+
+
+def test_an_end_is_kept_if_the_supervisor_dies_just_after_it_has_reaped_the_job(pool, monkeypatch):
+    monkeypatch.setattr(backend, "_LAUNCH", DYING_FINISH.format(died=f"{pool.folder}/died") + backend._LAUNCH)
+    job = pool.submit(["sh", "-c", f"{GATE}; exit 3"])
+    pool.open()
+    until((pool.folder / "died").exists)
+    assert pool.wait(job).exit_status == 3
+
+
+def test_an_end_outlasts_a_closed_job_folder_and_a_killed_supervisor(pool):
+    job = pool.block()
+    (folder := Path(job.notes).parent).chmod(0o500)
+    pool.open()
+    pool.wait(job)
+    pool.kill_supervisor()
+    kinds = ("after_success", "after_failure")
+    dependants = [pool.submit("true", **{kind: [Target(job)]}) for kind in kinds]
+    assert [pool.wait(each).state for each in (job, *dependants)] == [JobState.DONE] * 2 + [JobState.FAILED]
+    assert not Path(job.notes).exists()
+    folder.chmod(0o700)
+    until(lambda: pool.backend.history([Target(job)]))
 
 
 @pytest.mark.parametrize("adopted", [False, True])
@@ -84,13 +152,14 @@ def test_a_script_that_outlives_its_supervisor_has_its_true_outcome(pool, adopte
     assert pool.wait(dependant).state is JobState.DONE
 
 
-def test_a_script_that_overran_unseen_is_no_success(pool):
-    job = pool.submit(f"echo $$ >> pids; {GATE}; sleep 2.1", time_limit=2)
+def test_a_job_that_overran_while_nobody_could_end_it_keeps_its_own_status(pool):
+    job = pool.submit(f"echo $$ >> pids; {GATE}; sleep 3.1; exit 4", time_limit=3)
     [pid] = pool.pids(1)
     pool.kill_supervisor()
     pool.open()
     until(lambda: process_state(pid) is None)
-    assert pool.state(job) in (None, JobState.FAILED)
+    end = pool.wait(job)
+    assert (end.reason, end.exit_status) == (TerminationReason.EXITED, 4)
 
 
 def test_an_adopted_job_can_be_resumed_and_terminated(pool):
@@ -116,7 +185,7 @@ def test_a_restart_that_loses_all_unsynced_records_runs_nothing_twice(connect):
     pool = connect(slots=1)
     array = pool.submit("echo $$ >> pids; [ -e go ] || sleep 300", indices=range(1, 4))
     [pid] = pool.pids(1)
-    pool.kill_supervisor()
+    pool.kill_supervisor(with_reaper=True)
     os.killpg(pid, signal.SIGKILL)
     lines = log_of(pool).read_text().replace(processes.boot_id(), "an earlier boot").splitlines()
     last_synced = max(at for at, line in enumerate(lines) if line.startswith('["intent"'))
@@ -147,7 +216,7 @@ def dying(*args, real=spawn._new_session):
     if os.path.exists({died!r}):
         return real(*args)
     if {spawns}:
-        os.waitpid(real(*args), 0)
+        os.waitid(os.P_PID, real(*args), os.WEXITED | os.WNOWAIT)
     os.mkdir({died!r})
     os.kill(os.getpid(), 9)
 spawn._new_session = dying
@@ -171,7 +240,7 @@ def test_a_job_runs_once_if_the_supervisor_dies_as_it_spawns_it(tmp_path, monkey
         info = job.wait_terminated(PATIENCE)
     assert (tmp_path / "died").exists()
     assert (tmp_path / "ran").read_text() == "once\n"
-    assert info.job_state is (JobState.UNDETERMINED if spawns and not setup else JobState.DONE)
+    assert info.job_state is JobState.DONE
 
 
 def test_no_job_runs_twice_or_ends_falsely_while_the_supervisor_keeps_dying(connect):
@@ -185,8 +254,7 @@ def test_no_job_runs_twice_or_ends_falsely_while_the_supervisor_keeps_dying(conn
     ran, states = [int(line) for line in pool.lines("ran")], pool.states(array)
     assert len(ran) == len(set(ran))
     assert set(states.values()) == {JobState.DONE}
-    assert states.keys() <= set(ran)
-    assert len(states) >= 100 - 10  # Each death can fall between the record of a start and the start.
+    assert sorted(states) == sorted(ran) == list(range(1, 101))
 
 
 def test_a_smaller_pool_fails_what_it_can_never_run(connect):
@@ -273,8 +341,8 @@ def test_another_machine_can_read_jobs_but_not_control_them_or_miss_them(pool, c
     assert elsewhere.submit(["true"]).job_id not in (job.job_id, array.job_id)
     assert elsewhere.backend.find(job.tag) == [Handle(job.job_id, job.cluster)]
     for handle in (job, Handle(job.job_id)):
-        assert [report.state for report in elsewhere.backend.query([handle])] == [None]
-    assert elsewhere.states(array) == {1: None, 2: JobState.FAILED, 3: None}
+        assert [report.state for report in elsewhere.backend.query([handle])] == [JobState.RUNNING]
+    assert elsewhere.states(array) == {1: JobState.QUEUED_HELD, 2: JobState.FAILED, 3: JobState.QUEUED_HELD}
     with pytest.raises(DeniedByDrmsException, match=os.uname().nodename):
         elsewhere.control(Action.TERMINATE, job)
     with pytest.raises(DeniedByDrmsException):
@@ -289,7 +357,7 @@ def test_changes_raises_when_the_supervisor_dies_and_when_a_job_goes_absent(pool
             until(lambda: pool.backend.changes(0.1) and False)
 
     job = pool.submit(["sh", "-c", GATE])
-    pool.kill_supervisor()
+    pool.kill_supervisor(with_reaper=True)
     next_loss()
     assert pool.state(job) is JobState.RUNNING
     pool.open()

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from drmaa2py.backend import Action, JobState, TerminationReason
+from drmaa2py.backend import Action, InvalidArgumentException, JobState, Target, TerminationReason
 from drmaa2py_backends.local import backend
 
 from .support import process_state, until
@@ -43,6 +43,7 @@ def test_each_job_gets_its_own_variables_and_no_others(pool):
         job = pool.submit(["env"], environment=inherited | own, template={"job_environment": own})
         found = dict(line.split("=", 1) for line in pool.output(job).decode().splitlines())
         ours = {"PWD": str(pool.folder), "DRMAA2PY_JOB_ID": job.job_id, "DRMAA2PY_SLOTS": "1"}
+        ours["DRMAA2PY_ATTEMPT"] = "1"
         assert found == inherited | own | ours
 
 
@@ -55,9 +56,55 @@ def test_a_script_learns_who_it_is(pool):
     assert pool.lines("seen") == expected
 
 
+def test_the_missing_folders_of_output_are_made_and_not_those_of_input(pool):
+    out, err, missing = (pool.folder / name for name in ("logs/a/out", "errors/err", "input/in"))
+    pool.wait(pool.submit(["sh", "-c", "echo 1; echo 2 >&2"], direct={"stdout": out, "stderr": err}))
+    assert (out.read_text(), err.read_text()) == ("1\n", "2\n")
+    assert (
+        pool.wait(pool.submit(["true"], direct={"stdin": missing})).reason is TerminationReason.START_FAILURE
+    )
+    assert not missing.parent.exists()
+
+
+def test_the_sizes_of_the_streams_are_noted_before_and_after(pool):
+    (out := pool.folder / "out").write_text("old\n")
+    streams = {"stdout": out, "stderr": os.devnull, "sizes": pool.folder / "sizes"}
+    pool.wait(pool.submit(["echo", "new"], direct=streams))
+    assert pool.lines("sizes") == ["# streams 4 -", "# wrote 8 -"]
+
+
+@pytest.mark.parametrize("indices", [range(3), (0, 3, 7, 8, 9)])
+def test_an_array_has_any_indices(pool, indices):
+    array = pool.submit("exit $DRMAA2PY_LOCAL_TASK", indices=indices, hold=True)
+    after = pool.submit("true", after_success=[Target(array, (0,))])
+    pool.kill_supervisor()
+    pool.control(Action.TERMINATE, array, (indices[1], 5, 99))
+    pool.control(Action.RELEASE, array)
+    expected = {index: index for index in indices} | {indices[1]: None}
+    assert {index: end.exit_status for index, end in pool.wait(array).items()} == expected
+    assert pool.wait(array)[indices[1]].ended_waiting
+    assert pool.wait(after).state is JobState.DONE
+
+
+def test_memory_per_slot_counts_against_the_pool(connect):
+    pool, fields = connect(slots=4, memory="1G"), {"memory_per_slot": "300M", "min_slots": 2, "max_slots": 4}
+    first, second = pool.block(template=fields), pool.block(template=fields)
+    [running], [waiting] = pool.reports(first).values(), pool.reports(second).values()
+    assert (running.slots, running.memory, waiting.state) == (2, 600 << 10, JobState.QUEUED)
+    with pytest.raises(InvalidArgumentException, match="memory_per_slot"):
+        pool.submit(["true"], template=fields | {"min_slots": 4})
+
+
+def test_scratch_space_must_be_free(pool):
+    assert pool.wait(pool.submit(["true"], template={"disk": "1M"})).state is JobState.DONE
+    with pytest.raises(InvalidArgumentException, match=f"free in {pool.folder}"):
+        pool.submit(["true"], template={"disk": "900T"}, environment={"TMPDIR": str(pool.folder)})
+
+
 @pytest.mark.parametrize("field", ["directory", "stdin", "stdout", "stderr"])
-def test_a_missing_path_is_a_start_failure(pool, field):
-    path = pool.folder / "missing" / "path"
+def test_an_unusable_path_is_a_start_failure(pool, field):
+    (pool.folder / "file").touch()
+    path = pool.folder / "file" / "path"
     end = pool.wait(pool.submit(["touch", str(pool.folder / "ran")], direct={field: path}))
     assert end.reason is TerminationReason.START_FAILURE
     assert str(path) in end.annotation

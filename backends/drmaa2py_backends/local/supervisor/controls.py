@@ -25,7 +25,8 @@ def _move(pool: Pool, selection: Selection, old: int, new: int) -> None:
             pool.table.set_state(job, spans, new)
             job.expected = {}  # The row below wipes out what clients know, so the estimates must be sent anew.
             pool.enqueue(job, time.time())
-            pool.table.publish(job, job.row(spans, new))
+            for row in job.rows(spans, new):
+                pool.table.publish(job, row)
 
 
 def suspend(pool: Pool, selection: Selection) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,9 +26,13 @@ def parse_lines(data: bytes) -> Iterator[Any]:
 
 
 def append(path: str, row: Record) -> None:
+    append_text(path, f"\n{to_json(row)}")  # The newline comes first, to close off a torn line.
+
+
+def append_text(path: str, text: str) -> None:
     fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
-        write_all(fd, f"\n{to_json(row)}".encode())  # The newline comes first, to close off a torn line.
+        write_all(fd, text.encode())
     finally:
         os.close(fd)
 
@@ -54,7 +57,6 @@ def read(path: str | None) -> bytes:
         return b""
 
 
-def script_status(path: str, job_id: str, index: int | None) -> int | None:
-    """What the shell around a task's script has recorded; see `spawn.SCRIPT_WRAPPER`."""
-    match = re.search(rf"^exit {job_id}\.{index or ''} (\d+);".encode(), read(path), re.MULTILINE)
-    return int(match[1]) if match else None
+def indices_of(row: Record) -> list[int | None]:
+    """None stands for a job that is no array."""
+    return [index for part in row.get("indices", ()) for index in range(*part)] or [None]

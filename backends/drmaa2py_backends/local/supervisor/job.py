@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import copy
+import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from .protocol import Record
 from .spool import Environment
@@ -35,12 +37,16 @@ class Job:
     def __init__(self, spec: Record) -> None:
         self.spec = spec
         self.id: str = spec["id"]
-        self.indices = range(*spec["indices"]) if "indices" in spec else None
+        self.indices: Sequence[int] | None = (
+            range(*spec["indices"]) if "indices" in spec else spec.get("listed")
+        )
         size = len(self.indices) if self.indices else 1
         self.states = bytearray([HELD if spec.get("hold") else QUEUED]) * size
         self.queued = 0 if spec.get("hold") else size
         self.waiting = self.unfinished = size
         self.runs: dict[int, Run] = {}
+        self.attempts: dict[int, Record] = {}
+        """For each unfinished task that is past its first attempt, what it has in place of `spec`."""
         self.reservation: str | None = spec.get("reservation")
         self.environment: Environment | None = None
         self.stored = False
@@ -68,14 +74,23 @@ class Job:
             run.job = clone
         return clone
 
+    def spec_at(self, position: int) -> Record:
+        return self.spec | self.attempts[position] if position in self.attempts else self.spec
+
+    def next_spec(self) -> Record:
+        return self.spec_at(self.next_task())
+
+    def needs_environment(self) -> bool:
+        """Whether a task may yet have to be started."""
+        return bool(self.unfinished if "retry" in self.spec else self.waiting)
+
     def hold_environment(self, environment: Environment | None) -> None:
         self.environment = environment
         if environment:
             environment.users += 1
 
     def drop_environment(self) -> None:
-        """Once no task is left to start."""
-        if self.environment and not self.waiting:
+        if self.environment and not self.needs_environment():
             self.environment.users -= 1
             self.environment = None
 
@@ -89,6 +104,8 @@ class Job:
             self.states[start:stop] = bytes([state]) * size
             if state == QUEUED:
                 self._first_queued = min(self._first_queued, start)
+            elif self.attempts and state in (DONE, FAILED, LOST):
+                self.attempts = {at: each for at, each in self.attempts.items() if not start <= at < stop}
 
     def next_task(self) -> int:
         self._first_queued = self.states.index(QUEUED, self._first_queued)
@@ -107,7 +124,8 @@ class Job:
         """Where these native indices are in the array, in order. None stands for all."""
         if indices is None or self.indices is None:
             return None
-        return sorted({self.indices.index(index) for index in indices if index in self.indices})
+        nearest = {index: bisect.bisect_left(self.indices, index) for index in indices}
+        return sorted(at for index, at in nearest.items() if index in self.indices[at : at + 1])
 
     def spans(self, states: bytes, positions: list[int] | None = None) -> list[Span]:
         """The tasks that are in one of these states."""
@@ -120,24 +138,30 @@ class Job:
                 spans.append((start, position + 1))
         return spans
 
-    def row(self, spans: Iterable[Span], state: int) -> Record:
-        spec = self.spec
+    def row(self, spans: list[Span], state: int) -> Record:
+        spec = self.spec_at(spans[0][0]) if len(spans) == 1 and spans[0][1] - spans[0][0] == 1 else self.spec
         row = {
             "id": self.id,
-            "state": STATE_NAMES[state],
+            "state": "RE" * ("attempt" in spec and state in WAITING) + STATE_NAMES[state],
             "tag": spec["tag"],
             "name": spec["name"],
             "slots": spec["slots"],
             "submitted": spec["submitted"],
         }
         if self.indices:
-            parts = (self.indices[start:stop] for start, stop in spans)
+            parts = (part for start, stop in spans for part in _ranges(self.indices[start:stop]))
             row["indices"] = [(part.start, part.stop, part.step) for part in parts]
-        if "limit" in spec:
-            row["limit"] = spec["limit"]
+        for name in ("limit", "memory"):
+            if name in spec:
+                row[name] = spec[name]
         if state == QUEUED:
             row["annotation"] = self._why_queued()
         return row
+
+    def rows(self, spans: list[Span], state: int) -> list[Record]:
+        """A task that waits for a further attempt has a row of its own, which beats that of the group."""
+        own = [[(at, at + 1)] for at in self.attempts if self.states[at] == state]
+        return [self.row(each, state) for each in ([] if spans in own else [spans]) + own]
 
     def live_rows(self, now: float) -> list[Record]:
         return [run.row(now) for run in self.runs.values()] + self.waiting_rows()
@@ -145,9 +169,9 @@ class Job:
     def waiting_rows(self) -> list[Record]:
         rows = [self.expected_row(position) for position in self.expected if self.states[position] == QUEUED]
         if self.queued > len(rows):  # A task's own row beats this one.
-            rows.insert(0, self.row(self.spans(bytes([QUEUED])), QUEUED))
+            rows[:0] = self.rows(self.spans(bytes([QUEUED])), QUEUED)
         if self.waiting > self.queued:
-            rows.append(self.row(self.spans(bytes([HELD])), HELD))
+            rows += self.rows(self.spans(bytes([HELD])), HELD)
         return rows
 
     def expected_row(self, position: int) -> Record:
@@ -161,6 +185,13 @@ class Job:
         return "waiting for its other tasks" if self.runs else "waiting for its start time"
 
 
+def _ranges(indices: Sequence[int]) -> list[range]:
+    if isinstance(indices, range):
+        return [indices]
+    groups = (list(group) for _, group in itertools.groupby(enumerate(indices), lambda at: at[1] - at[0]))
+    return [range(group[0][1], group[-1][1] + 1) for group in groups]
+
+
 class Run:
     """A task that holds resources."""
 
@@ -169,6 +200,8 @@ class Run:
     def __init__(self, job: Job, position: int, slots: int, devices: list[str], started: float) -> None:
         self.job = job
         self.position = position
+        self.spec = job.spec_at(position)
+        self.attempt: int = self.spec.get("attempt", 1)
         self.slots = slots
         self.devices = devices
         self.started = started
@@ -219,7 +252,7 @@ class Run:
         """When its time runs out. The clock stands still while it is suspended."""
         if self.paused_at:
             return math.inf
-        return float(self.started + self.paused_for + self.job.spec.get("limit", math.inf))
+        return float(self.started + self.paused_for + self.spec.get("limit", math.inf))
 
     def row(self, now: float, state: int = RUNNING) -> Record:
         row = self.job.row(self.spans, state)

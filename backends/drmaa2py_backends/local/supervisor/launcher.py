@@ -9,6 +9,7 @@ import socket
 from typing import Any
 
 from . import attributes, children, protocol, spawn
+from .exits import Exits
 from .protocol import Record
 
 _TIMEOUT = 60.0
@@ -69,13 +70,13 @@ def join(address: str) -> socket.socket | None:
     return connection
 
 
-def serve(connection: socket.socket) -> None:
+def serve(connection: socket.socket, exits: Exits) -> None:
     signals, inbox = children.signal_pipe(), bytearray()
     while True:
         ready, _, _ = select.select([signals, connection.fileno()], [], [])
         if signals in ready:
             os.read(signals, 4096)
-            for end in children.reap():
+            for end in children.reap(exits):
                 connection.sendall(protocol.encode(("ended", end)))
         if connection.fileno() in ready:
             if not (data := connection.recv(1 << 16)):

@@ -2,44 +2,79 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import signal
 import sys
 import time
 from collections.abc import Iterator
 
-from . import attributes, launcher, processes, protocol, recovery
+from . import attributes, children, exits, gone_pools, launcher, processes, protocol, recovery
+from .exits import Exits
 from .pool import Pool
 from .protocol import Refusal
+from .replay import Replay
 from .server import Server
 from .spawn import PRIVATE
+from .spool import read_log
 
 _TIMEOUT = 30.0
+_LOOKS = 5
 
 
 def main(folder: str, address: str, slots: str, memory: str) -> None:
     """Exit once a supervisor listens at `address`. If none can, print a refusal's kind and message."""
-    with _detaching():
-        try:
-            server = _become_supervisor(folder, address, int(slots), int(memory))
-        except Refusal as refusal:
-            sys.exit(f"{refusal.kind}: {refusal}")
-        except OSError as error:
-            sys.exit(f"storage: cannot write to {error.filename or folder}: {error.strerror or error}")
+    with _detaching(), _reporting(folder):
+        server = _become_supervisor(folder, address, int(slots), int(memory))
     if server:
         _serve(server, folder, address)
     os._exit(0)
 
 
-def main_of_launcher(address: str) -> None:
+def main_of_launcher(folder: str, address: str) -> None:
     """Exit once the supervisor at `address` has a launcher that is like this process, or has left."""
     connection = None
-    with _detaching(), contextlib.suppress(ConnectionError):
-        connection = launcher.join(address)
+    with _detaching(), _reporting(folder), contextlib.suppress(ConnectionError):
+        held = Exits.hold(folder)
+        if connection := launcher.join(address):
+            children.leave_reaper_behind(held)
     if connection:
         with contextlib.suppress(ConnectionError):
-            launcher.serve(connection)
-    os._exit(0)
+            launcher.serve(connection, held)
+    os._exit(1)  # Its reaper must stay for any job that still runs.
+
+
+def main_of_gone_pool(folder: str) -> None:
+    """Wind up another machine's pool, if that has gone. Standard input has the jobs to terminate, as JSON."""
+    os.umask(PRIVATE)
+    deadline = time.monotonic() + _TIMEOUT
+    with _reporting(folder):
+        while _is_gone(folder) and time.monotonic() < deadline:
+            if _lock(os.path.join(folder, "lock")) is not None:  # Another caller may be at the same work.
+                unheld = Exits(os.open(os.path.join(folder, exits.NAME), os.O_RDONLY | os.O_CREAT, 0o600))
+                gone_pools.wind_up(Pool(folder, sys.maxsize, sys.maxsize, unheld), json.load(sys.stdin))
+                return
+            time.sleep(0.01)
+
+
+def _is_gone(folder: str) -> bool:
+    """Another caller's look at the lock holds it for a moment."""
+    log = Replay(read_log(folder), None)
+    for _ in range(_LOOKS):
+        if gone_pools.is_gone(folder, log):
+            return True
+        time.sleep(0.02)
+    return False
+
+
+@contextlib.contextmanager
+def _reporting(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        sys.exit(f"{refusal.kind}: {refusal}")
+    except OSError as error:
+        sys.exit(f"storage: cannot write to {error.filename or folder}: {error.strerror or error}")
 
 
 @contextlib.contextmanager
@@ -53,9 +88,7 @@ def _detaching() -> Iterator[None]:
     os.close(ready)
     os.setsid()
     yield
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in range(3):
-        os.dup2(null, fd)
+    children.close_streams()
     with contextlib.suppress(BrokenPipeError):
         os.write(tell, b".")
     os.close(tell)
@@ -87,7 +120,8 @@ def _become_supervisor(folder: str, address: str, slots: int, memory: int) -> Se
                 raise Refusal("unreachable", f"a supervisor holds {path}, but does not listen at {address}")
             time.sleep(0.01)
         locks.append(lock)
-    pool = Pool(folder, slots, memory)
+    pool = Pool(folder, slots, memory, Exits.hold(folder))
+    children.leave_reaper_behind(pool.exits)
     recovery.recover(pool)
     return Server(pool, address, locks)
 

@@ -5,8 +5,9 @@ import heapq
 import math
 import time
 
-from . import dependencies, processes, steps
+from . import dependencies, processes, records, retries, steps
 from .estimates import Estimates
+from .exits import Exits
 from .job import FAILED, QUEUED, WAITING, Job, Run, Selection, Wait, runs_of
 from .outcomes import outcome, recorded_end
 from .protocol import Record, Refusal
@@ -18,14 +19,17 @@ from .table import JobTable
 
 _STARTS_PER_TURN = 32
 _RETRY_DELAY = 1.0
+_UNWRITTEN_PATIENCE = 600.0
+"""So long it stays to write an exit record. After that a successor tries."""
 
 
 class Pool:
-    def __init__(self, folder: str, slots: int, memory: int) -> None:
+    def __init__(self, folder: str, slots: int, memory: int, exits: Exits) -> None:
+        self.exits = exits
         self.spool = Spool(folder)
         self.table = JobTable(self.spool)
         self.scheduler = Scheduler(slots, memory)
-        self.runner = Runner()
+        self.runner = Runner(exits)
         self.boot = processes.boot_id()
         self._estimates = Estimates(self.scheduler, self.table)
         self._timers: list[tuple[float, str]] = []
@@ -68,7 +72,7 @@ class Pool:
         return now
 
     def _start_or_store(self, job: Job, now: float) -> None:
-        run = None if job.indices else self.scheduler.choose(now)
+        run = None if job.indices or "retry" in job.spec else self.scheduler.choose(now)
         if "inside" in job.spec:
             run = Run(job, 0, 0, [], now)
         if run and run.job is job:  # It is spared the sync, as nothing could start it a second time.
@@ -83,7 +87,9 @@ class Pool:
 
     def has_work(self) -> bool:
         """Whether anything would happen without a further request."""
-        return bool(self.scheduler.runs or self.table.unwritten) or any(
+        if any(time.time() - row["finished"] < _UNWRITTEN_PATIENCE for _, row in self.table.unwritten):
+            return True
+        return bool(self.scheduler.runs) or any(
             (job.queued and not job.waits) or "deadline" in job.spec or job.reservation
             for job in self.table.jobs.values()
         )
@@ -109,8 +115,7 @@ class Pool:
             self._enforce_limits(now)
         if now >= self._reservations_at:
             self._update_reservations(now)
-        while self.table.to_resolve:  # a list of work, since a failure may run down a chain of any length
-            self._resolve(*self.table.to_resolve.popleft(), now)
+        self.resolve_dependants(now)
         if now >= self._plan_at:
             self._plan(now)
             self._estimates.outdate()
@@ -147,9 +152,13 @@ class Pool:
             if name in job.spec:
                 heapq.heappush(self._timers, (job.spec[name], job.id))
         if job.waits and job.waiting:
-            ended = dependencies.register(job, self.table.jobs)
+            ended = dependencies.register(job, self.table.jobs, [row for _, row in self.table.unwritten])
             self.table.to_resolve += [(job, wait, state) for wait, state in ended]
         self.enqueue(job, now)
+
+    def resolve_dependants(self, now: float) -> None:
+        while self.table.to_resolve:  # a list of work, since a failure may run down a chain of any length
+            self._resolve(*self.table.to_resolve.popleft(), now)
 
     def _resolve(self, job: Job, wait: Wait, state: int, now: float) -> None:
         if not job.waiting:
@@ -180,6 +189,7 @@ class Pool:
                 return
 
     def _record_start(self, run: Run) -> None:
+        retries.note(run.job, run.position)
         if run.job.stored:
             self.spool.commit_or_forget("intent", run.job.id, run.position, self.boot, sync=True)
         run.started, run.boot = time.time(), self.boot
@@ -210,6 +220,10 @@ class Pool:
     def terminate(self, selection: Selection, reason: str, why: str) -> None:
         now = time.time()
         self.fail_waiting(selection, reason, why, now)
+        for run in runs_of(selection):
+            if run.termination and "retry" in run.spec:  # It may be on its way to another attempt.
+                run.termination = (reason, why)
+                self.spool.add(*run.record())
         self._end_runs(runs_of(selection), reason, why, now)
 
     def fail_waiting(self, selection: Selection, reason: str, why: str, now: float) -> None:
@@ -244,5 +258,25 @@ class Pool:
         if not run.is_child and (recorded := recorded_end(run)):  # The last supervisor got that far.
             self.table.conclude(job, run.spans, recorded)
         else:
-            self.table.end(job, run.spans, *outcome(run, now))
+            self._end_or_retry(run, now)
         self.enqueue(job, now)
+
+    def _end_or_retry(self, run: Run, now: float) -> None:
+        job, attempt = run.job, records.attempt_of(run)
+        state, row = outcome(run, attempt, now)
+        changes = None
+        if state == FAILED and attempt and "retry" in job.spec and self._could_start(job):
+            changes = retries.next_attempt(run, attempt, row, self.scheduler.memory)
+        if not changes:
+            records.note_sizes(job.spec.get("direct"), "wrote")
+            self.table.end(job, run.spans, state, row)
+            return
+        self.table.requeue(run, changes)
+        with contextlib.suppress(OSError):  # The start makes up for either.
+            self.spool.commit()
+            retries.note(job, run.position)
+        self.enqueue(job, now)
+        self.table.publish(job, job.row(run.spans, QUEUED))
+
+    def _could_start(self, job: Job) -> bool:
+        return bool(job.environment) and job.reservation in (None, *self.scheduler.reservations.by_id)

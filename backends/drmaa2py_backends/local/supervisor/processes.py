@@ -17,6 +17,8 @@ from .job import Run
 _RLIMIT_LOCKS = 10
 _HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
 _START_TOLERANCE = 3.0
+_PARENTS_MARK = 1 << 61
+"""That of a supervisor, launcher or reaper, which notes the status of each child before it reaps it."""
 
 
 class Process:
@@ -47,10 +49,10 @@ def new_mark() -> int:
 
 
 def set_mark(mark: int | None) -> None:
-    """Mark this process, and so the next that it spawns. None takes the mark off."""
+    """Mark this process, and so the next that it spawns. None takes a task's mark off."""
     if _HAS_PROC:
         with contextlib.suppress(OSError, ValueError):  # A sandbox may refuse, or have set a hard limit.
-            soft = resource.RLIM_INFINITY if mark is None else mark
+            soft = _PARENTS_MARK if mark is None else mark
             resource.setrlimit(_RLIMIT_LOCKS, (soft, resource.RLIM_INFINITY))
 
 
@@ -70,7 +72,7 @@ def boot_id() -> str | None:
 
 
 def living(pids: Collection[int] | None = None) -> list[Process]:
-    """These processes, or all. A zombie is not alive."""
+    """These processes, or all. A zombie counts only if its status is about to be noted."""
     if not _HAS_PROC:
         return ask_ps()
     if pids is None:
@@ -85,14 +87,20 @@ def _read_proc(pid: int) -> Process | None:
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
     # A process whose first thread has left shows as a zombie while its other threads work on.
-    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1 and not _awaits_note(pid, fields)):
         return None
     birth = int(fields[19]) / os.sysconf("SC_CLK_TCK")
     started = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + birth
-    return Process(pid, int(fields[1]), int(fields[3]), birth, started, _read_mark(pid))
+    return Process(pid, int(fields[1]), int(fields[3]), birth, started, read_mark(pid))
 
 
-def _read_mark(pid: int) -> int | None:
+def _awaits_note(pid: int, fields: list[bytes]) -> bool:
+    return (
+        int(fields[3]) == pid and int(fields[1]) != os.getpid() and read_mark(int(fields[1])) == _PARENTS_MARK
+    )
+
+
+def read_mark(pid: int) -> int | None:
     try:
         limit = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
     except OSError:

@@ -9,6 +9,8 @@ from typing import Any
 Record = dict[str, Any]
 
 PROTOCOL = 1
+REVISION = 1
+"""A supervisor without one knows neither retries nor arrays from 0 or with listed indices."""
 GOODBYE = None
 """The last message of a supervisor that leaves in good order. It has acted on nothing that is unanswered."""
 

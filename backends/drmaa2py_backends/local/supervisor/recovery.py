@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-from . import exit_records, processes
+from . import processes, records
 from .job import QUEUED, Job, Run
 from .outcomes import recorded_end
 from .pool import Pool
@@ -16,25 +16,26 @@ from .spool import read_log
 
 def save(pool: Pool, *, exiting: bool = False) -> None:
     """Replace the log with the pool's present state."""
-    records: list[Any] = [("bookings", pool.scheduler.reservations.by_id)]
-    records += [record for job in pool.table.jobs.values() for record in job_records(job)]
+    lines: list[Any] = [("boot", pool.boot), ("bookings", pool.scheduler.reservations.by_id)]
+    lines += [line for job in pool.table.jobs.values() for line in job_records(job)]
+    lines += [("unwritten", *each) for each in pool.table.unwritten]
     if exiting:  # After a crash there is no telling which of them were used.
-        records.append(("ids", pool.spool.spare_ids.start, pool.spool.spare_ids.stop))
-    pool.spool.rewrite(records)
+        lines.append(("ids", pool.spool.spare_ids.start, pool.spool.spare_ids.stop))
+    pool.spool.rewrite(lines)
 
 
 def recover(pool: Pool) -> None:
     """Carry on where the last supervisor stopped."""
     replay, now, jobs = Replay(read_log(pool.spool.folder), pool.boot), time.time(), pool.table.jobs
-    pool.spool.spare_ids = replay.spare_ids
+    pool.spool.spare_ids, pool.table.unwritten = replay.spare_ids, replay.unwritten
     pool.scheduler.reservations.by_id = replay.reservations
     for run in [run for job in replay.jobs.values() for run in job.runs.values()]:
-        if _was_never_spawned(run, pool.boot):
+        if _was_never_spawned(run, pool):
             _roll_back(run)
     # A job that was neither stored nor started was never confirmed to its client.
     jobs.update((job.id, job) for job in replay.jobs.values() if job.stored or job.runs)
     for job in jobs.values():
-        if job.waiting and (name := replay.environments.get(job.id)):
+        if job.needs_environment() and (name := replay.environments.get(job.id)):
             job.hold_environment(pool.spool.load(name))
     save(pool)
     pool.spool.remove_orphaned_environments()
@@ -52,19 +53,19 @@ def recover(pool: Pool) -> None:
     pool.reconsider()
 
 
-def _was_never_spawned(run: Run, boot: str | None) -> bool:
+def _was_never_spawned(run: Run, pool: Pool) -> bool:
     """A start is logged before the spawn, and a supervisor may die between the two.
 
     The evidence is not synced, so it holds only until the machine restarts.
     """
-    spec = run.job.spec
+    spec, boot = run.spec, pool.boot
     if run.pid or run.termination or boot is None or run.boot != boot or "inside" in spec:
         return False
     if "direct" in spec:
         return os.path.isdir(os.path.dirname(spec["notes"])) and not os.path.lexists(spec["notes"])
     if not processes.can_mark() or any(process.leads(run) for process in processes.living()):
         return False
-    return exit_records.script_status(spec["notes"], run.job.id, run.index) is None and not recorded_end(run)
+    return not (pool.exits.result_of(run) or records.attempt_of(run) or recorded_end(run))
 
 
 def _roll_back(run: Run) -> None:
@@ -83,4 +84,5 @@ def _why_unrunnable(pool: Pool, job: Job) -> str | None:
         return "its stored environment is lost"
     if job.reservation and job.reservation not in pool.scheduler.reservations.by_id:
         return "its reservation has ended"
-    return why_too_large(job.spec, pool.scheduler.slots, pool.scheduler.memory)
+    largest = max([job.spec, *map(job.spec_at, job.attempts)], key=lambda spec: spec.get("memory", 0))
+    return why_too_large(largest, pool.scheduler.slots, pool.scheduler.memory)

@@ -12,6 +12,8 @@ def job_records(job: Job) -> Iterator[tuple[Any, ...]]:
     yield "job", job.spec
     if job.stored:
         yield "keep", job.id, job.environment.name if job.environment else None
+    for position, changes in job.attempts.items():
+        yield "retry", job.id, position, changes
     for state in set(job.states):
         yield "mark", job.id, job.spans(bytes([state])), state
     if "after" in job.spec:
@@ -28,6 +30,11 @@ class Replay:
         self.environments: dict[str, str | None] = {}
         self.reservations: dict[str, Record] = {}
         self.spare_ids = range(0)
+        self.unwritten: list[tuple[str, Record]] = []
+        self.boot: str | None = None
+        """The boot in which the log was written."""
+        self.has_left = False
+        """Its supervisor has left in good order."""
         self._boot = boot
         for kind, *fields in records:
             # A damaged line takes with it the meaning of those that refer to it.
@@ -49,6 +56,16 @@ class Replay:
         if not job.unfinished:
             del self.jobs[job_id]
 
+    def _read_retry(self, job_id: str, position: int, changes: Record) -> None:
+        self.jobs[job_id].attempts[position] = changes
+        self._read_mark(job_id, [(position, position + 1)], QUEUED)
+
+    def _read_unwritten(self, path: str, row: Record) -> None:
+        self.unwritten.append((path, row))
+
+    def _read_boot(self, boot: str | None) -> None:
+        self.boot = boot
+
     def _read_intent(self, job_id: str, position: int, boot: str | None) -> None:
         # The record of the start itself is not synced, so only a restart of the machine can have lost it.
         job = self.jobs[job_id]
@@ -59,6 +76,7 @@ class Replay:
         job = self.jobs[job_id]
         job.runs[position] = run = Run.restore(job, position, stored)
         job.set_state(run.spans, RUNNING)
+        self.boot = self.boot or run.boot
 
     def _read_pid(self, job_id: str, position: int, pid: int) -> None:
         if position not in self.jobs[job_id].runs:  # Its start's own line is damaged.
@@ -79,4 +97,4 @@ class Replay:
         self.reservations = reservations
 
     def _read_ids(self, start: int, stop: int) -> None:
-        self.spare_ids = range(start, stop)
+        self.spare_ids, self.has_left = range(start, stop), True

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Collection
 
 from . import attributes, children, processes, spawn
+from .exits import Exits
 from .job import Run
 from .launcher import Launcher
 from .protocol import Record
@@ -16,7 +17,8 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
 
 
 class Runner:
-    def __init__(self) -> None:
+    def __init__(self, exits: Exits) -> None:
+        self._exits = exits
         self._children: dict[Launcher | None, dict[int, Run]] = {None: {}}
         """By parent, where None is this process, and by process id."""
         self._adopted: set[Run] = set()
@@ -50,6 +52,10 @@ class Runner:
             parent, pid, run.annotation = None, spawn.spawn(command), _NEAREST
         run.pid, self._children[parent][pid] = pid, run
 
+    def is_only_parent(self) -> bool:
+        """Whether no other process has a job as its child."""
+        return not self._adopted and not any(runs for parent, runs in self._children.items() if parent)
+
     def launchers_have_ends(self) -> bool:
         return any(parent and (parent.ended or parent.is_gone) for parent in self._children)
 
@@ -58,11 +64,11 @@ class Runner:
         table = sorted(processes.living(), key=lambda process: process.birth) if runs else []
         gone = []
         for run in runs:
-            run.pid = next((process.pid for process in table if process.leads(run)), 0)
-            if run.pid:
+            if pid := next((process.pid for process in table if process.leads(run)), 0):
+                run.pid = pid
                 self._adopted.add(run)
             else:
-                run.result = {}
+                run.result, run.pid = self._exits.result_of(run), 0
                 if not run.termination:
                     gone.append(run)
         self.end([run for run in runs if run.termination and run not in self._dying], now)
@@ -99,7 +105,7 @@ class Runner:
                 ended += self._ended(runs, *parent.ended.pop(), now)
             if parent and parent.is_gone:
                 ended += self.adopt(list(self._children.pop(parent).values()), now)
-        for pid, result in children.reap():
+        for pid, result in children.reap(self._exits):
             ended += self._ended(self._children[None], pid, result, now)
         return ended
 
@@ -129,7 +135,7 @@ class Runner:
         gone = [run for run in self._adopted if run.pid not in table or not table[run.pid].leads(run)]
         for run in gone:
             self._adopted.remove(run)
-            run.result = {}
+            run.result = self._exits.result_of(run)
         return [run for run in gone if not run.termination]
 
     def _collect_dying(self, now: float) -> list[Run]:

@@ -23,7 +23,8 @@ def why_too_large(spec: Record, slots: int, memory: int) -> str | None:
             f" the contact 'local?slots={spec['slots']}' has enough"
         )
     if spec.get("memory", 0) > memory:
-        return f"min_phys_memory: {spec['memory']} KiB are more than the {memory} KiB of the local pool"
+        field = spec.get("memory_field", "min_phys_memory")
+        return f"{field}: {spec['memory']} KiB are more than the {memory} KiB of the local pool"
     return None
 
 
@@ -56,13 +57,13 @@ class Scheduler:
     def take(self, run: Run) -> None:
         self.runs.add(run)
         self.used_slots += run.slots
-        self._used_memory += run.job.spec.get("memory", 0)
+        self._used_memory += run.spec.get("memory", 0)
         self._used_devices.update(run.devices)
 
     def release(self, run: Run) -> None:
         self.runs.remove(run)
         self.used_slots -= run.slots
-        self._used_memory -= run.job.spec.get("memory", 0)
+        self._used_memory -= run.spec.get("memory", 0)
         self._used_devices.difference_update(run.devices)
 
     def choose(self, now: float) -> Run | None:
@@ -70,7 +71,7 @@ class Scheduler:
         held_slots: dict[str | None, int] = {}
         memory, busy = self.memory - self._used_memory, self._used_devices
         for job in self._heads(now):
-            spec = job.spec
+            spec = job.next_spec()
             slots = self._free_slots(job, now) - held_slots.get(job.reservation, 0)
             devices = [name for name in spec.get("devices", ()) if name not in busy][: spec.get("gpus", 0)]
             enough_memory = "memory" not in spec or spec["memory"] <= memory
@@ -106,7 +107,7 @@ class Scheduler:
         if job.reservation:
             has_begun = self.reservations.by_id[job.reservation]["start"] <= now
             return None if has_begun else "waiting for its reservation to begin"
-        if self.reservations.room(now, now + job.spec.get("limit", math.inf)) < job.spec["slots"]:
+        if self.reservations.room(now, now + job.next_spec().get("limit", math.inf)) < job.spec["slots"]:
             return "the slots are reserved before its time_limit would end"
         return None
 
@@ -116,5 +117,6 @@ class Scheduler:
             inside = sum(run.slots for run in self.runs if run.job.reservation == job.reservation)
             return min(free, int(self.reservations.by_id[job.reservation]["slots"]) - inside)
         if self.reservations.by_id:
-            return min(free, self.reservations.room(now, now + job.spec.get("limit", math.inf), self.runs))
+            end = now + job.next_spec().get("limit", math.inf)
+            return min(free, self.reservations.room(now, end, self.runs))
         return free

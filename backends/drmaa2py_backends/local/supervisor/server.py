@@ -105,6 +105,9 @@ class Server:
     def _clean_up(self) -> None:
         self._pool.spool.remove_unused_environments()
         self._pool.table.retry_records()
+        self._pool.exits.touch()
+        if self._pool.runner.is_only_parent() and not self._pool.table.unwritten:
+            self._pool.exits.clear()
         if self._pool.spool.is_bloated():
             with contextlib.suppress(OSError):
                 recovery.save(self._pool)
@@ -280,7 +283,7 @@ class Server:
         jobs = [self._jobs[job_id] for job_id in wanted if job_id in self._jobs]
         for job in jobs:
             job.subscribers.add(connection.token)
-        return [row for row in self._pool.table.recent if row["id"] in wanted] + _live_rows(jobs)
+        return [row for row in self._pool.table.ends() if row["id"] in wanted] + _live_rows(jobs)
 
     def _on_list(self, connection: Connection) -> list[Record]:
         return [*self._pool.table.recent, *_live_rows(list(self._jobs.values()))]
@@ -290,10 +293,8 @@ class Server:
         return sorted(found.union(row["id"] for row in self._pool.table.recent if row["tag"] == tag), key=int)
 
     def _on_control(self, connection: Connection, action: str, targets: list[tuple[str, Any]]) -> None:
-        jobs = self._jobs
-        selection = [(jobs[key], jobs[key].positions(indices)) for key, indices in targets if key in jobs]
         try:
-            controls.ACTIONS[action](self._pool, selection)
+            controls.ACTIONS[action](self._pool, self._pool.table.select(targets))
         finally:
             with contextlib.suppress(OSError):  # A full disk must not keep anyone from ending a job.
                 self._pool.spool.commit(sync=True)
@@ -309,6 +310,7 @@ class Server:
             "queued": sum(job.waiting for job in self._jobs.values()),
             "running": len(scheduler.runs),
             "pid": os.getpid(),
+            "revision": protocol.REVISION,
         }
 
     def _on_reserve(self, connection: Connection, reservation: Record) -> str:

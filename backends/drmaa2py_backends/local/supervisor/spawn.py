@@ -6,7 +6,7 @@ import signal
 import stat
 from typing import Any
 
-from . import attributes, processes
+from . import attributes, processes, records
 from .job import Run
 from .protocol import Record
 
@@ -14,15 +14,6 @@ JOB_VARIABLE = "DRMAA2PY_LOCAL_JOB"
 TASK_VARIABLE = "DRMAA2PY_LOCAL_TASK"
 SLOTS_VARIABLE = "DRMAA2PY_LOCAL_SLOTS"
 PRIVATE = 0o077
-SCRIPT_WRAPPER = f"""\
-trap : HUP INT QUIT TERM USR1 USR2 ALRM XCPU
-(eval "$2")
-set -- "$1" "$?"
-umask 077
-printf '\\nexit %s %s;' "${JOB_VARIABLE}.${TASK_VARIABLE}" "$2" >>"$1"
-exit "$2"
-"""
-"""It runs the script in $2, and records its status in the file $1 for a successor of this supervisor."""
 
 _SHELL = "/bin/sh"
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
@@ -63,7 +54,9 @@ def spawn(command: Record) -> int:
             return _execute(command, opened, [])
         _claim(direct["claim"], command["id"])
         _enter(direct["directory"])
-        return _execute(command, opened, _open_streams(direct, opened))
+        pipes = _open_streams(direct, opened)
+        records.note_sizes(direct, "streams")
+        return _execute(command, opened, pipes)
     except StartFailure:
         raise
     except Exception as error:  # A crash would leave the job queued, for the next supervisor to crash on.
@@ -82,9 +75,10 @@ def _environment(run: Run, inherited: dict[str, str]) -> dict[str, str]:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(job.spec["devices"][name] for name in run.devices)
     if direct := job.spec.get("direct"):
         environment.update(PWD=direct["directory"], DRMAA2PY_JOB_ID=job.id, DRMAA2PY_SLOTS=str(run.slots))
+        environment["DRMAA2PY_ATTEMPT"] = "1"
     else:
         environment[JOB_VARIABLE], environment[SLOTS_VARIABLE] = job.id, str(run.slots)
-        environment[TASK_VARIABLE] = str(run.index or "")
+        environment[TASK_VARIABLE] = "" if run.index is None else str(run.index)
     environment.update(job.spec.get("variables", ()))
     return environment
 
@@ -120,12 +114,22 @@ def _open_streams(direct: Record, opened: dict[int, int]) -> list[tuple[str, str
             pipes.append((redirection, path))
             continue
         try:
-            opened[number] = os.open(path, flags | os.O_NOCTTY, 0o666)
+            opened[number] = _open(path, flags | os.O_NOCTTY)
         except OSError as error:
             raise StartFailure(f"cannot {purpose} {path}: {error.strerror}") from None
         if number == 0 and _has_type(path, stat.S_IFDIR):
             raise StartFailure(f"cannot {purpose} {path}: {os.strerror(errno.EISDIR)}")
     return pipes
+
+
+def _open(path: str, flags: int) -> int:
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        if not flags & os.O_CREAT:
+            raise
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return os.open(path, flags, 0o666)
 
 
 def _has_type(path: str, kind: int) -> bool:

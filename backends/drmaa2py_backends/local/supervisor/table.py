@@ -1,10 +1,10 @@
 """A pool's unfinished jobs. Each change to one is logged, and each end is recorded and published."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from . import dependencies, exit_records
-from .job import FAILED, RUNNING, Job, Run, Span, Wait
+from .job import FAILED, QUEUED, RUNNING, Job, Run, Selection, Span, Wait
 from .protocol import Record
 from .spool import Environment, Spool
 
@@ -19,9 +19,19 @@ class JobTable:
         self.to_resolve: deque[tuple[Job, Wait, int]] = deque()
         """Dependants that have yet to hear how a prerequisite ended."""
         self.unwritten: list[tuple[str, Record]] = []
-        """Exit records that the disk had no room for."""
+        """Exit records that the disk had no room for, or whose folder was closed. The log has them meanwhile."""
         self.publish: Callable[[Job, Record], None] = lambda job, row: None
         self._spool = spool
+
+    def select(self, targets: Iterable[tuple[str, list[int] | None]]) -> Selection:
+        """From ids and native indices."""
+        jobs = self.jobs
+        return [(jobs[key], jobs[key].positions(indices)) for key, indices in targets if key in jobs]
+
+    def ends(self) -> list[Record]:
+        """The rows that a client may not find in the exit records, and some more."""
+        recent = set(map(id, self.recent)) if self.unwritten else ()
+        return [row for _, row in self.unwritten if id(row) not in recent] + list(self.recent)
 
     def enter(self, job: Job, environment: Environment) -> None:
         self.jobs[job.id] = job
@@ -54,13 +64,21 @@ class JobTable:
         self._spool.add(*run.record())
         self.publish(run.job, run.row(now))
 
+    def requeue(self, run: Run, changes: Record) -> None:
+        job = run.job
+        job.attempts[run.position] = changes
+        job.set_state(run.spans, QUEUED)
+        self._spool.add("retry", job.id, run.position, changes)
+
     def fail(self, job: Job, spans: list[Span], reason: str, why: str, now: float) -> None:
         """End tasks that never started."""
         row = job.row(spans, FAILED) | {"reason": reason, "annotation": why, "finished": now}
         self.end(job, spans, FAILED, row)
 
     def end(self, job: Job, spans: list[Span], state: int, row: Record) -> None:
-        self._record(job.spec["notes"], row)
+        if not _record(path := job.spec["notes"], row):
+            self.unwritten.append((path, row))
+            self._spool.add("unwritten", path, row)
         self.recent.append(row)
         self.publish(job, row)
         self.conclude(job, spans, state)
@@ -72,14 +90,15 @@ class JobTable:
             self.to_resolve += dependencies.released(job, spans, state)
 
     def retry_records(self) -> None:
-        unwritten, self.unwritten = self.unwritten, []
-        for path, row in unwritten:
-            self._record(path, row)
+        self.unwritten = [each for each in self.unwritten if not _record(*each)]
 
-    def _record(self, path: str, row: Record) -> None:
-        try:
-            exit_records.append(path, row)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            pass  # The job's folder is gone or closed, and waiting will not bring it back.
-        except OSError:
-            self.unwritten.append((path, row))
+
+def _record(path: str, row: Record) -> bool:
+    """False if it should be tried again."""
+    try:
+        exit_records.append(path, row)
+    except (FileNotFoundError, NotADirectoryError):
+        pass  # The job's folder is gone, and waiting will not bring it back.
+    except OSError:
+        return False
+    return True
