@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
+from functools import partial
 
 from attrs import evolve
 
@@ -26,7 +27,7 @@ from drmaa2py.backend import (
 )
 from drmaa2py_backends.sge import status
 from drmaa2py_backends.sge.client import SgeClient, assignments, instant, number, settings, size
-from drmaa2py_backends.sge.cluster import Config
+from drmaa2py_backends.sge.cluster import Config, Resource
 
 Task = tuple[str, int | None]
 """A job's id, and a native index unless it is a plain job."""
@@ -46,8 +47,10 @@ _APPLICATION_ERROR = 30
 _AFTER_THE_JOB = (12, 13, 14, 15, 16)
 _KILLED = (17, 100)
 _SOME_LIMIT = 37
+_SIGKILL = 137
 # Open Cluster Scheduler 9.1 names them in `deleted_by` when they enforce a limit.
 _DAEMONS = ("execd@", "qmaster@")
+_ALL_KILLED = "the whole job was sent SIGKILL, which is what qdel does"
 
 
 class Accounting:
@@ -63,7 +66,9 @@ class Accounting:
         asked_at = time.monotonic()
         calls = _commands(inquiry.targets(), client.host.user, datetime.now(timezone.utc))
         answers = [client.ask(argv) for argv in calls]
-        inquiry.take_records([record for answer in answers for record in parse_records(answer)])
+        inquiry.take_records(
+            [record for answer in answers for record in parse_records(answer, config.memory)]
+        )
         ended, lag = list(inquiry.failed_starts), config.accounting_lag
         if (
             inquiry.targets()
@@ -97,6 +102,7 @@ class Inquiry:
         self.reports: list[Report] = []
         self.failed_starts: dict[Task, Report] = {}
         """Grid Engine keeps a job that it could not start, so a later attempt's record may be on its way."""
+        self._requeued: set[Task] = set()
 
     def targets(self) -> list[Target]:
         """What is still open, one target a job."""
@@ -123,10 +129,17 @@ class Inquiry:
             if record.job_id in self._handles and _may_be_of(record, self._handles[record.job_id])
         }
         for (job_id, index), record in last.items():
-            if not record.state or self._open[job_id].isdisjoint({index, None}):
+            if self._open[job_id].isdisjoint({index, None}):
                 continue
-            if record.reason is TerminationReason.START_FAILURE and self._handles[job_id].tag:
+            is_own = bool(self._handles[job_id].tag)
+            if not record.state:
+                self._requeued.add((job_id, index))
+            elif is_own and record.reason is TerminationReason.START_FAILURE:
                 self.failed_starts[job_id, index] = record
+            elif (
+                is_own and record.annotation is _ALL_KILLED
+            ):  # The job script outlives a kill of its command.
+                self._take(evolve(record, reason=TerminationReason.CANCELLED), index)
             else:
                 self._take(record, index)
 
@@ -134,19 +147,28 @@ class Inquiry:
         """The open tasks that are in qstat's list of finished jobs."""
         tasks: list[Task] = []
         for row in finished:
-            indices = self._open_in(row.job_id, row.tag)
+            indices = self._open_in(row.job_id, row.tag or self._tag_by_time(row))
             listed = [index for run in row.indices for index in run if indices] if row.indices else [None]
             tasks += [(row.job_id, index) for index in listed if index in indices]
         return tasks
 
+    def _tag_by_time(self, row: Report) -> str | None:
+        """For a job that the site has renamed. That list has no context, and a requeue moves the time on."""
+        handle = self._handles.get(row.job_id)
+        if not (handle and handle.submitted and row.submitted):
+            return None
+        was_requeued = any(job_id == row.job_id for job_id, _ in self._requeued)
+        later = row.submitted - handle.submitted
+        return handle.tag if later > -_CLOCK_SLACK and (was_requeued or later < _CLOCK_SLACK) else None
+
     def take_deleted(self, tasks: Iterable[Task]) -> None:
         """Accept that these were deleted while they waited, or after a start that failed."""
-        by_job: dict[str, list[int | None]] = {}
+        by_job: dict[tuple[str, bool], list[int | None]] = {}
         for job_id, index in tasks:
             if record := self.failed_starts.get((job_id, index)):
                 self._take(record, index)
             else:
-                by_job.setdefault(job_id, []).append(index)
+                by_job.setdefault((job_id, (job_id, index) in self._requeued), []).append(index)
         self.reports += [
             Report(
                 job_id=job_id,
@@ -154,9 +176,10 @@ class Inquiry:
                 state=JobState.FAILED,
                 reason=TerminationReason.CANCELLED,
                 annotation="it was deleted while it waited",
+                ended_waiting=was_requeued,  # Without that record, the record of a run may just be missing.
                 tag=self._handles[job_id].tag,
             )
-            for job_id, indices in by_job.items()
+            for (job_id, was_requeued), indices in by_job.items()
         ]
 
     def _open_in(self, job_id: str, tag: str | None) -> set[int | None]:
@@ -203,16 +226,16 @@ def _is_missing(result: Result) -> bool:
     )
 
 
-def parse_records(result: Result) -> list[Report]:
+def parse_records(result: Result, memory: Resource | None = None) -> list[Report]:
     """Every record, the oldest first. An attempt after which the job was queued again has no state."""
     if result.status:
         if _is_missing(result) or "not found" in result.stdout + result.stderr:
             return []
         raise result.error(default=DrmCommunicationException)
-    return parse_rows(re.split(r"^={20,}$", result.stdout, flags=re.MULTILINE)[1:], _record)
+    return parse_rows(re.split(r"^={20,}$", result.stdout, flags=re.MULTILINE)[1:], partial(_record, memory))
 
 
-def _record(block: str) -> Report | None:
+def _record(memory: Resource | None, block: str) -> Report | None:
     record = settings(block)
     if record.get("pe_taskid", "NONE") != "NONE":  # a parallel job's part on another machine
         return None
@@ -236,6 +259,7 @@ def _record(block: str) -> Report | None:
         started=instant(record.get("start_time")),
         finished=instant(record.get("end_time")),
         time_limit=parse_clock(_requests(record).get("h_rt")),
+        memory=_granted_memory(record, memory),
         wallclock_time=None if wallclock is None else timedelta(seconds=wallclock),
         cpu_time=None if cpu is None else timedelta(seconds=cpu),
         # The kernel counts ru_maxrss in KiB. 8.1.9 takes that for bytes, and prints 4 MiB as "4.000KB".
@@ -243,6 +267,13 @@ def _record(block: str) -> Report | None:
     )
     _decide(report, record)
     return report
+
+
+def _granted_memory(record: dict[str, str], resource: Resource | None) -> int | None:
+    """The record does not tell how many of a parallel job's slots each machine has."""
+    if not resource or (resource.is_per_slot and record.get("slots") != "1"):
+        return None
+    return (size(_requests(record).get(resource.name)) or 0) // 1024 or None
 
 
 def _requests(record: dict[str, str]) -> dict[str, str]:
@@ -268,6 +299,8 @@ def _decide(report: Report, record: dict[str, str]) -> None:
     elif failed in _KILLED:
         report.reason = TerminationReason.SIGNALED
         report.signal = signal_name(code - 128) if code > 128 else None
+        # Only Son of Grid Engine prints a category. It never says who deleted a job, but tells its limits apart.
+        report.annotation = _ALL_KILLED if code == _SIGKILL and "category" in record else report.annotation
     elif not failed and not code:
         report.state, report.exit_status = JobState.DONE, 0
     elif not failed or failed == _APPLICATION_ERROR or failed in _AFTER_THE_JOB:

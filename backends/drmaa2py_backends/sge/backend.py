@@ -48,7 +48,9 @@ class SgeBackend(CommandBackend):
     """Grid Engine, through qsub, qstat, qacct and their relatives."""
 
     name = "Grid Engine"
-    options = frozenset({"parallel_environment", "memory_resource", "gpu_resource", "gpu_type_resource"})
+    options = frozenset(
+        {"parallel_environment", "memory_resource", "disk_resource", "gpu_resource", "gpu_type_resource"}
+    )
     cluster_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT")
     programs = frozenset(
         {
@@ -77,6 +79,8 @@ class SgeBackend(CommandBackend):
         config = self.cell.config
         offered = {
             "min_phys_memory": config.memory,
+            "memory_per_slot": config.memory,
+            "disk": config.disk,
             "gpus": config.gpus,
             "gpu_type": config.gpu_type,
             "exclusive": config.exclusive,
@@ -121,6 +125,9 @@ class SgeBackend(CommandBackend):
             reserved_exit_statuses=(99, 100),
             reserves=True,
         )
+
+    def prepare(self, request: Request) -> Command:
+        return super().prepare(submit.without_rivals(request, self.cell.config))
 
     def other_options(self, request: Request) -> Iterable[Option]:
         return submit.options(request, self.cell.config, self.cell.environment_for(request))
@@ -192,6 +199,9 @@ class SgeBackend(CommandBackend):
 
     def control(self, action: Action, targets: Sequence[Target]) -> None:
         control.control(self.client, action, targets)
+
+    def stop_waiting(self, dependant: Handle, arrays: Sequence[Handle]) -> None:
+        control.stop_waiting(self.client, dependant, {array.job_id for array in arrays})
 
     def jobs(self, filter: JobInfo) -> list[Report]:
         # Not by queue: qstat -q also lists every waiting job that could run there.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from drmaa2py.backend import (
     Cache,
+    CapReached,
     Client,
     DeniedByDrmsException,
     DrmCommunicationException,
@@ -18,6 +19,7 @@ from drmaa2py.backend import (
     Result,
     Site,
     TryLaterException,
+    UserCapReached,
     Variables,
     batches,
     error_table,
@@ -58,7 +60,9 @@ ERRORS = error_table(
     {
         DrmCommunicationException: (*_UNREACHABLE, _THROTTLED),
         OutcomeUnknown: _CUT_OFF,
-        TryLaterException: ("jobs are allowed per", "advance reservations are allowed per"),
+        UserCapReached: ("jobs are allowed per user",),
+        CapReached: ("jobs are allowed per",),
+        TryLaterException: ("advance reservations are allowed per",),
         DeniedByDrmsException: _DENIED,
         InvalidArgumentException: _INVALID,
     }

@@ -44,6 +44,17 @@ _NAME_FILES = ("cluster_name", "shadow_masters", "act_qmaster")
 _BANNER = r"^(SGE|GE|OGS/GE|UGE|AGE|OCS|GCS) (\d[\w.]*)"
 # The usual names, the likeliest first.
 _MEMORY = ("m_mem_free", "mem_free", "h_vmem", "h_rss", "h_data", "virtual_free", "s_vmem", "mem", "ram_free")
+_DISK = (
+    "scratch",
+    "local_scratch",
+    "localscratch",
+    "tmpspace",
+    "tmp_space",
+    "tmpfs",
+    "tmp_free",
+    "tmp",
+    "disk",
+)
 _GPUS = ("gpu", "gpus", "ngpus", "ngpu", "num_gpu", "gpu_card", "nvidia_gpu", "cuda")
 _GPU_TYPE = ("gpu_type", "gputype", "gpu_model")
 _ONE_MACHINE = "$pe_slots"
@@ -74,6 +85,11 @@ class Resource:
     consumable: str
     """YES where a request counts for each slot; else NO, JOB or HOST."""
 
+    @property
+    def is_per_slot(self) -> bool:
+        """A queue's limit, such as h_vmem, is multiplied by the slots even where it is not counted."""
+        return self.consumable == "YES" or (self.consumable == "NO" and self.name.startswith(("h_", "s_")))
+
 
 @frozen(kw_only=True)
 class Config:
@@ -86,6 +102,7 @@ class Config:
     """`qstat -s z` shows the last jobs that have ended. Open Cluster Scheduler 9.2 drops that."""
     resources: Sequence[Resource] = ()
     memory: Resource | None = None
+    disk: Resource | None = None
     gpus: Resource | None = None
     gpu_type: Resource | None = None
     exclusive: Resource | None = None
@@ -256,6 +273,7 @@ def parse_config(configuration: str, complexes: str, parallel: bool, options: Ma
         resources=resources,
         # Where memory is not counted, a job can at least be kept off machines that are too small.
         memory=choose("memory_resource", _MEMORY, counted) or by_name.get("mem_total"),
+        disk=choose("disk_resource", _DISK, {r.name: r for r in resources if r.type == "MEMORY"}),
         gpus=choose("gpu_resource", _GPUS, counted),
         gpu_type=choose("gpu_type_resource", _GPU_TYPE, by_name),
         exclusive=next((resource for resource in resources if resource.relation == "EXCL"), None),

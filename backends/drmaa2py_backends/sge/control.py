@@ -1,11 +1,12 @@
 """Holding, suspending and deleting jobs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from drmaa2py.backend import (
     Action,
     DrmCommunicationException,
+    Handle,
     InvalidStateException,
     OutcomeUnknown,
     Result,
@@ -29,6 +30,7 @@ _GONE = ("does not exist", "do not exist", "invalid queue or job", "already in d
 _NOT_APPLIED = ("can not be applied", "already suspended", "already unsuspended")
 _APPLIED = ("modified hold", "suspended job")
 _NO_SUCH_NAME = r"The job \*\.(\S+) of user"
+_NO_JOB = "drmaa2py.none"  # qalter 8.1.9 ignores NONE, and drops a name that no job has.
 
 
 def control(client: SgeClient, action: Action, targets: Sequence[Target]) -> None:
@@ -67,6 +69,19 @@ def _renamed(client: SgeClient, targets: Sequence[Target]) -> list[Target]:
         if (target.handle.job_id, target.handle.tag) in live
         or ((target.handle.job_id, None) in live and not target.handle.name)
     ]
+
+
+def stop_waiting(client: SgeClient, dependant: Handle, ids: Collection[str]) -> None:
+    """By id: given `-u`, qalter would ignore a name and change all of the user's jobs."""
+    answer = client.ask(["qstat", "-xml", "-j", IDS.checked(dependant.job_id)])
+    tags = {report.tag for report in status.parse_details(answer) if report.owner == client.host.user}
+    if dependant.tag not in tags and not (None in tags and not dependant.name):
+        return
+    awaited = status.parse_predecessors(answer)
+    if (left := [each for each in awaited if each not in ids]) != awaited:
+        check(
+            client.run(["qalter", "-hold_jid", ",".join(left) or _NO_JOB, dependant.job_id]), terminating=True
+        )
 
 
 def check(result: Result, *, terminating: bool) -> None:

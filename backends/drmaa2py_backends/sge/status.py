@@ -205,6 +205,12 @@ def parse_details(result: Result) -> list[Report]:
     return reports
 
 
+def parse_predecessors(result: Result) -> list[str]:
+    """From `qstat -xml -j` for one job: the ids of the unfinished jobs that it waits for."""
+    lists = document(result, "detailed_job_info").iter("JB_jid_predecessor_list")
+    return [leaf.text for each in lists for leaf in each.iter("JRE_job_number") if leaf.text]
+
+
 def _groups(leaves: list[tuple[str, str]], first: str) -> list[list[tuple[str, str]]]:
     starts = [at for at, (name, _) in enumerate(leaves) if name == first]
     return [leaves[start:end] for start, end in zip(starts, [*starts[1:], None], strict=False)]

@@ -81,9 +81,13 @@ _SHORTCUTS = {"h": "hostname", "mf": "mem_free", "mt": "mem_total", "vf": "virtu
 # A qdel as the job starts can miss it: the shepherd kills a process group that its child has yet to make. It then
 # ignores each KILL within 10 s of the one before, ignored or not, and qmaster sends one with every load report. So
 # the job runs on, and for ever where those are frequent. Such a KILL is in the trace before the script begins.
-_OBEY_MISSED_KILL = (
-    """! command -p grep -qs 'queued signal KILL$' "${SGE_JOB_SPOOL_DIR-}/trace" || kill -KILL $$"""
-)
+# So is the STOP of a suspension, which misses the job in the same way.
+_OBEY_MISSED_SIGNAL = """\
+while command -p grep -qs 'queued signal' "${SGE_JOB_SPOOL_DIR-}/trace"; do
+    ! command -p grep -q 'queued signal KILL$' "$SGE_JOB_SPOOL_DIR/trace" || kill -KILL $$
+    case $(command -p grep -E 'queued signal (STOP|CONT)$' "$SGE_JOB_SPOOL_DIR/trace") in *STOP) ;; *) break ;; esac
+    command -p sleep 1
+done"""
 
 # qsub obeys `-sync y` in a defaults file whatever its command line says, and then waits for the job's end.
 # This ends it once it has printed the id, which leaves the job alone. stdbuf makes it print at once.
@@ -97,11 +101,23 @@ _WITHOUT_WAITING = """sh -c 'echo $$; exec stdbuf -oL "$@"' sh "$@" | {
 
 
 def native_options(config: Config) -> NativeOptions:
-    memory = {f"-l {name}" for name in (*_MEMORY_REQUESTS, *([config.memory.name] if config.memory else []))}
+    memory = _memory_keys(config)
     joined = {"-hold_jid": ",", "-ac": ","}
     return NativeOptions(
         split=_split_native, key=partial(_key, config), families=[memory], refused=_REFUSED, joined=joined
     )
+
+
+def without_rivals(request: Request, config: Config) -> Request:
+    """Less the native options that would undo what a retry has raised."""
+    keys = {"memory": _memory_keys(config), "time": {"-l h_rt"}}
+    rivals = {key for name in request.raised for key in keys[name]}
+    kept = (option for option in split(request.native_options) if _key(config, option) not in rivals)
+    return evolve(request, native_options=words_of(kept)) if rivals else request
+
+
+def _memory_keys(config: Config) -> set[str]:
+    return {*(f"-l {name}" for name in _MEMORY_REQUESTS), *_keys(config.memory)}
 
 
 def options(request: Request, config: Config, environment: str | None) -> Iterator[Option]:
@@ -122,9 +138,7 @@ def options(request: Request, config: Config, environment: str | None) -> Iterat
         yield ["-t", format_range(request.indices)]
         if request.max_parallel:
             yield ["-tc", str(request.max_parallel)]
-    if (
-        request.after_any
-    ):  # -hold_jid takes no single task, so a job that waits for one waits for its whole array.
+    if request.after_any:  # -hold_jid takes no single task; see `control.stop_waiting`.
         yield ["-hold_jid", ",".join(dict.fromkeys(target.handle.job_id for target in request.after_any))]
     yield from _placement(template, config, environment)
 
@@ -142,7 +156,7 @@ def command(client: SgeClient, request: Request, options: Sequence[Option], conf
             k: v for k, v in client.host.environment().items() if k == "TZ"
         }
     interpreter, _, rest = request.script.partition("\n")
-    return Command(argv, f"{interpreter}\n{_OBEY_MISSED_KILL}\n{rest}", variables, directory)
+    return Command(argv, f"{interpreter}\n{_OBEY_MISSED_SIGNAL}\n{rest}", variables, directory)
 
 
 def arguments(
@@ -214,6 +228,7 @@ def _placement(template: JobTemplate, config: Config, environment: str | None) -
         exact = (template.nodes or 1) > 1 or (
             template.gpus and config.gpus and config.gpus.consumable == "YES"
         )
+        exact = exact or (template.memory_per_slot and config.memory and not config.memory.is_per_slot)
         yield ["-pe", environment, slot_range(least, least if exact else template.max_slots or least)]
     yield from hosts(template.candidate_machines, template.excluded_machines)
     for request in _resources(template, config, slots_per_machine(template)):
@@ -221,11 +236,10 @@ def _placement(template: JobTemplate, config: Config, environment: str | None) -
 
 
 def _resources(template: JobTemplate, config: Config, slots: int) -> Iterator[str]:
-    if template.min_phys_memory and config.memory:
-        # A queue's limit, such as h_vmem, is multiplied by the slots even where it is not counted.
-        per_slot = config.memory.consumable == "YES" or re.match("[hs]_", config.memory.name)
-        shares = slots if per_slot and config.memory.consumable in ("YES", "NO") else 1
-        yield f"{config.memory.name}={math.ceil(template.min_phys_memory / shares)}K"
+    memory = template.min_phys_memory or (template.memory_per_slot or 0) * slots
+    for size, resource in ((memory, config.memory), (template.disk, config.disk)):
+        if size and resource:
+            yield f"{resource.name}={math.ceil(size / (slots if resource.is_per_slot else 1))}K"
     if template.gpus and config.gpus:
         yield f"{config.gpus.name}={_gpu_share(template.gpus, config.gpus, slots)}"
     if template.gpu_type and config.gpu_type:

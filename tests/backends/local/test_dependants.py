@@ -33,10 +33,11 @@ def dependants(session, prerequisite, **fields):
 def test_a_read_only_spell_changes_no_outcome(pool, session, setup):
     job = session.run_job(sh(f"echo $$ >> pids; {GATE}", setup=setup))
     later = dependants(session, job, submit_as_hold=True)
-    pool.pids(1)
+    [pid] = pool.pids(1)
     subprocess.run(["chmod", "-R", "a-w", "state/jobs"], check=True)
     pool.open()
-    until(lambda: pool.backend._client.call("usage")["running"] == 0)
+    until(lambda: process_state(pid) is None)
+    pool.supervisor()  # It answers after it has dealt with an end. The script waits to write its record.
     subprocess.run(["chmod", "-R", "u+w", "state/jobs"], check=True)
     pool.kill_supervisor()
     later[0].release()

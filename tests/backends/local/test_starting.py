@@ -43,7 +43,6 @@ def test_each_job_gets_its_own_variables_and_no_others(pool):
         job = pool.submit(["env"], environment=inherited | own, template={"job_environment": own})
         found = dict(line.split("=", 1) for line in pool.output(job).decode().splitlines())
         ours = {"PWD": str(pool.folder), "DRMAA2PY_JOB_ID": job.job_id, "DRMAA2PY_SLOTS": "1"}
-        ours["DRMAA2PY_ATTEMPT"] = "1"
         assert found == inherited | own | ours
 
 
@@ -64,6 +63,14 @@ def test_the_missing_folders_of_output_are_made_and_not_those_of_input(pool):
         pool.wait(pool.submit(["true"], direct={"stdin": missing})).reason is TerminationReason.START_FAILURE
     )
     assert not missing.parent.exists()
+
+
+@pytest.mark.parametrize("interpreter", ["/bin/sh", "/usr/bin/env sh"])
+def test_a_script_with_windows_line_ends_is_named_as_such(pool, interpreter):
+    (script := pool.folder / "job.sh").write_bytes(f"#!{interpreter}\r\ntrue\r\n".encode())
+    script.chmod(0o700)
+    end = pool.wait(pool.submit([str(script)]))
+    assert (end.reason, "Windows line ends" in end.annotation) == (TerminationReason.START_FAILURE, True)
 
 
 def test_the_sizes_of_the_streams_are_noted_before_and_after(pool):

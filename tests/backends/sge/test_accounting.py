@@ -1,15 +1,22 @@
 """Reading qacct's records, and matching them to jobs."""
 
+import os
+import re
+import subprocess
 from datetime import timedelta
 
 import pytest
+from attrs import evolve
 
 from drmaa2py.backend import Handle, Target
 from drmaa2py.backend import JobState as S
 from drmaa2py.backend import TerminationReason as R
-from drmaa2py_backends.sge import accounting
+from drmaa2py_backends.sge import accounting, cluster
+from drmaa2py_backends.sge.script import SHELL
 
 from .support import edited, recorded, states, utc
+
+TAG = f"d2p{'0' * 18}.1.0"
 
 
 def inquire(record, target):
@@ -103,3 +110,54 @@ def test_a_failed_start_is_no_outcome_while_a_later_record_may_come():
     assert inquiry.reports == []
     inquiry.take_deleted(inquiry.failed_starts)
     assert [report.reason for report in inquiry.reports] == [R.START_FAILURE]
+
+
+def tagged(record):
+    return evolve(record, stdout=re.sub(r"(?m)^(jobname +\S+)", rf"\1.{TAG}", record.stdout))
+
+
+def test_a_kill_of_the_whole_script_is_a_cancel_only_where_limits_have_their_own_code():
+    record = tagged(recorded("terminal", "killed by qdel", "qacct"))
+    target = Target(Handle(record.argv[-1], tag=TAG))
+    assert [report.reason for report in inquire(record, target)] == [R.CANCELLED]
+    assert [report.reason for report in inquire(edited(record, "category ", "other "), target)] == [
+        R.SIGNALED
+    ]
+
+
+@pytest.mark.parametrize(
+    ("slots", "consumable", "kib"), [(1, "YES", 1 << 20), (4, "JOB", 1 << 20), (4, "YES", None)]
+)
+def test_the_memory_that_was_granted(slots, consumable, kib):
+    record = edited(recorded("terminal", "passing h_rt"), "-l h_rt=2", f"-l h_rt=2,h_vmem=1G\nslots {slots}")
+    resource = cluster.Resource("h_vmem", "h_vmem", "MEMORY", "<=", consumable)
+    assert [report.memory for report in accounting.parse_records(record, resource)] == [kib]
+
+
+def heard_by_a_dependant(record, folder, tag=TAG):
+    (folder / "answer").write_text(record.stdout)
+    (folder / "qacct").write_text(f"#!/bin/sh\ncat {folder}/answer\n")
+    (folder / "qacct").chmod(0o755)
+    command = SHELL.ended.replace("{job}", "1").replace("{tag}", tag)
+    variables = {"PATH": f"{folder}:{os.defpath}"}
+    return sorted(subprocess.check_output(["sh", "-c", command], env=variables, text=True).splitlines())
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "lines"),
+    [
+        ("terminal", "The job exited with 0.", ["- DONE"]),
+        ("terminal", "exited with 3", ["- FAILED EXITED"]),
+        ("terminal", "died of SIGSEGV", ["- FAILED"]),
+        ("terminal", "killed by qdel", ["- FAILED CANCELLED"]),
+        ("terminal", "passing h_rt", ["- FAILED TIME_LIMIT"]),
+        ("terminal", "exit 99 made the job run again", ["- DONE"]),
+        ("terminal", "Eqw: the working directory", []),
+        ("control", "ended by qmod -rj", []),
+        ("array", "Task 1 exited with 0", ["1 DONE", "2 FAILED EXITED"]),
+    ],
+)
+def test_what_a_dependants_script_hears(tmp_path, name, truth, lines):
+    record = tagged(recorded(name, truth, "qacct"))
+    assert heard_by_a_dependant(record, tmp_path) == lines
+    assert heard_by_a_dependant(record, tmp_path, TAG.replace("0", "1")) == []

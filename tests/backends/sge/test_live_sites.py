@@ -124,6 +124,15 @@ def test_a_renamed_job_is_still_found_followed_cancelled_and_accounted_for(clust
     assert (ended.signal, ended.submitted) == ("SIGKILL", report.submitted)
 
 
+def test_a_renamed_job_that_is_deleted_while_it_waits_is_cancelled(cluster):
+    cluster("sge")
+    verify_with("jsv_set_param N renamed; jsv_correct")
+    with drmaa2.create_job_session(contact="sge") as session:
+        job = session.run_job(sh("true", submit_as_hold=True))
+        subprocess.run(["qdel", job.job_id], check=True, capture_output=True)
+        assert job.wait_terminated(PATIENCE).termination_reason is TerminationReason.CANCELLED
+
+
 def test_a_cancel_spares_another_job_with_the_id_and_needs_no_qstat(cluster, wrap):
     cluster("sge")
     backend = backend_on()

@@ -13,7 +13,7 @@ from drmaa2py.backend import (
     InvalidArgumentException,
     OutcomeUnknown,
     Target,
-    TryLaterException,
+    UserCapReached,
 )
 from drmaa2py_backends.sge import submit
 
@@ -68,6 +68,25 @@ def test_memory_is_per_machine(rows, site, expected):
 )
 def test_gpus_are_per_machine(row, gpus, expected):
     assert requests(rows=row, pe="smp", template={"gpus": gpus, "min_slots": 3}) == [expected]
+
+
+def test_memory_for_each_slot_and_scratch_space():
+    rows = "mem_free mf MEMORY <= YES YES 0 0\ntmpspace ts MEMORY <= YES JOB 0 0"
+    template = {"memory_per_slot": "1M", "disk": "8M", "min_slots": 2, "max_slots": 4}
+    assert requests(rows=rows, pe="smp", template=template) == ["mem_free=1024K", "tmpspace=8192K"]
+    assert ("smp", "2-4") in pairs(rows=rows, pe="smp", template=template)
+    for_the_job = pairs(pe="smp", template=template | {"disk": None})
+    assert {("smp", "2"), ("-l", "mem_total=2048K")} <= set(for_the_job)
+
+
+def test_what_a_retry_has_raised_beats_a_native_option():
+    given = {
+        "template": {"min_phys_memory": "1M"},
+        "time_limit": 60,
+        "native_options": ["-l", "vf=2G,h_rt=5,ssd"],
+    }
+    assert requests(**given, raised=frozenset({"time"})) == ["h_rt=60", "vf=2G", "ssd"]
+    assert requests(**given, raised=frozenset({"memory"})) == ["mem_total=1024K", "h_rt=5", "ssd"]
 
 
 def test_an_unknown_resource_in_a_site_option_is_named():
@@ -206,7 +225,7 @@ def test_a_doubtful_id_is_not_guessed(result):
 @pytest.mark.parametrize(
     ("name", "truth", "kind"),
     [
-        ("outage", "max_u_jobs", TryLaterException),
+        ("outage", "max_u_jobs", UserCapReached),
         ("outage", "xuser_lists", DeniedByDrmsException),
         ("outage", "not a submit host", DeniedByDrmsException),
         ("outage", "qmaster is down", DrmCommunicationException),

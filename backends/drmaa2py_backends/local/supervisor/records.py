@@ -25,7 +25,7 @@ class Attempt:
         self.status = int(ended[1]) if ended else None
         self.failure: str | None = failed[1] if failed else None
         """Why the script did not start the command, or ended it."""
-        self.was_told_to_end = bool(ended and ended[2] != "-")
+        self.was_told_to_end = ended[2] != "-" if ended else "\n# caught " in f"\n{text}"
         self.was_killed = "\nsignaled\n" in f"\n{text}"
         self.is_requeued = "\n# requeued\n" in f"\n{text}"
 

@@ -17,7 +17,9 @@ def next_attempt(run: Run, attempt: records.Attempt, row: Record, pool_memory: i
         return None
     reason = _reason(attempt, row)
     status = row.get("exit_status") if attempt.status is None else attempt.status
-    is_own_exit = reason in ("EXITED", "TIME_LIMIT") and not (attempt.was_killed or attempt.failure)
+    is_own_exit = not attempt.was_killed and (
+        reason == "EXITED" or (reason == "TIME_LIMIT" and reason in retry["on"])
+    )
     asks = is_own_exit and status in retry["on_exit"]
     if not asks and reason not in retry["on"]:
         return None

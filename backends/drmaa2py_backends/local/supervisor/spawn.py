@@ -1,7 +1,9 @@
 """Starting a task's first process."""
 
+import contextlib
 import errno
 import os
+import re
 import signal
 import stat
 from typing import Any
@@ -75,7 +77,6 @@ def _environment(run: Run, inherited: dict[str, str]) -> dict[str, str]:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(job.spec["devices"][name] for name in run.devices)
     if direct := job.spec.get("direct"):
         environment.update(PWD=direct["directory"], DRMAA2PY_JOB_ID=job.id, DRMAA2PY_SLOTS=str(run.slots))
-        environment["DRMAA2PY_ATTEMPT"] = "1"
     else:
         environment[JOB_VARIABLE], environment[SLOTS_VARIABLE] = job.id, str(run.slots)
         environment[TASK_VARIABLE] = "" if run.index is None else str(run.index)
@@ -145,6 +146,7 @@ def _execute(command: Record, streams: dict[int, int], pipes: list[tuple[str, st
 
     argv, environment = command["argv"], command["environment"]
     program = _find_program(argv[0], environment.get("PATH", os.defpath))
+    _refuse_windows_script(argv[0], program)
     try:
         if pipes:
             script = "".join(f'exec {redirection}"$1"; shift; ' for redirection, _ in pipes) + 'exec "$@"'
@@ -216,6 +218,15 @@ def _find_program(command: str, search_path: str) -> str:
             return path
     cause = "not an executable file" if any(map(os.path.exists, paths)) else "command not found"
     raise StartFailure(f"cannot run {command}: {cause}")
+
+
+def _refuse_windows_script(command: str, path: str) -> None:
+    """Perl and Ruby pass over a carriage return after an option."""
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        if re.match(rb"#!/(?!.*(perl|ruby).* -).*\r\n", file.read(256)):
+            raise StartFailure(
+                f"the command {command} has Windows line ends (CR LF); convert it with dos2unix"
+            )
 
 
 def _is_text(path: str) -> bool:
