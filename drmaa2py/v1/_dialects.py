@@ -47,7 +47,8 @@ _HOLD = {"submit_as_hold": True}
 _DIALECTS = {
     "sge": Dialect(
         flags={
-            **{option: {} for option in ("-V", "-b y", "-b yes", "-now n", "-now no")},
+            **{option: {} for option in ("-V", "-now n", "-now no")},
+            **_yes_or_no("-b", "is_binary"),
             **_yes_or_no("-j", "join_files"),
             **_yes_or_no("-r", "rerunnable"),
             **_yes_or_no("-shell", "through_shell"),

@@ -55,9 +55,30 @@ def translate(attributes: Mapping[str, Any], backend: str, first_index: int | No
     fields |= {field: _without_host(name, given[name]) for name, field in _STREAMS.items() if name in given}
     fields |= _scheduling(given)
     fields |= _environment(given.get("jobEnvironment", {}), dialect, bulk=first_index is not None)
+    if not fields.pop("is_binary", True):
+        fields = _over_script(fields, dialect, backend)
     fields |= _paths(fields, dialect, first_index)
+    if "script" in fields:
+        return drmaa2py.JobTemplate(**fields)
     _resolve_command(fields)
-    return drmaa2py.JobTemplate(**fields, script_dialect="none")  # the C libraries read no directives
+    return drmaa2py.JobTemplate(**fields, script_dialect="none")  # the C libraries read no directives unasked
+
+
+def _over_script(fields: Fields, dialect: Dialect, backend: str) -> Fields:
+    """The command is a job script, whose directives count where the template is silent."""
+    directory = _directory(fields, dialect)
+    path = _local_path(_expand(fields["remote_command"], _PLACEHOLDERS), directory)
+    script = drmaa2py.JobTemplate.from_script(path, dialect=backend).to_dict()
+    if "shell" in fields:
+        raise _denied("nativeSpecification: with -b n, put -S in the script")
+    fields.pop("through_shell", None)
+    merged = {name: value for each in (script, fields) for name, value in each.items() if value is not None}
+    merged["job_environment"] = (script["job_environment"] or {}) | (fields["job_environment"] or {}) or None
+    if script["native_options"] and "native_options" in fields:
+        merged["native_options"] = {
+            backend: script["native_options"][backend] + fields["native_options"][backend]
+        }
+    return merged
 
 
 def _denied(text: str) -> errors.DrmaaException:
@@ -110,9 +131,7 @@ def _paths(fields: Fields, dialect: Dialect, first_index: int | None) -> Fields:
         for field in ("working_directory", *_STREAMS.values()):
             if const.PLACEHOLDER_INCR.decode() in fields.get(field, ""):
                 raise _denied(f"{fields[field]!r} holds the index placeholder, which needs runBulkJobs")
-    directory = _expand(fields.get("working_directory", ""), _PLACEHOLDERS)
-    if not directory.startswith(("/", HOME_DIR, WORKING_DIR)):
-        directory = f"{HOME_DIR if dialect.starts_at_home else WORKING_DIR}/{directory}".rstrip("/")
+    directory = _directory(fields, dialect)
     paths = {"working_directory": directory}
     for field, letter in (("input_path", ""), ("output_path", "o"), ("error_path", "e")):
         path = _expand(fields.get(field, ""), {**_PLACEHOLDERS, **dialect.patterns}).replace(JOB_NAME, name)
@@ -125,6 +144,13 @@ def _paths(fields: Fields, dialect: Dialect, first_index: int | None) -> Fields:
         if path:
             paths[field] = path
     return paths
+
+
+def _directory(fields: Fields, dialect: Dialect) -> str:
+    directory = _expand(fields.get("working_directory", ""), _PLACEHOLDERS)
+    if directory.startswith(("/", HOME_DIR, WORKING_DIR)):
+        return directory
+    return f"{HOME_DIR if dialect.starts_at_home else WORKING_DIR}/{directory}".rstrip("/")
 
 
 def _expand(text: str, meanings: Mapping[str, str]) -> str:
