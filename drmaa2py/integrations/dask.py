@@ -62,9 +62,13 @@ class Drmaa2Cluster(SpecCluster):
     ) -> None:
         self._template = worker_template(template, "dask-worker")
         nanny, scheduler = _nanny_options(self._template, worker_options or {}), dict(scheduler_options or {})
-        security = options["security"] = _security(options.get("security", scheduler.get("security")))
-        scheduler["security"] = scheduler.get("security") or security
         self._session = session = open_worker_session(session_name, contact)
+        try:
+            security = options["security"] = _security(options.get("security", scheduler.get("security")))
+        except BaseException:
+            session.close()
+            raise
+        scheduler["security"] = scheduler.get("security") or security
         self._key_folder = tempfile.mkdtemp(prefix="dask-", dir=session.get_files_folder())
         for_workers = nanny.get("security") or {name: getattr(security, name) for name in _WORKER_SECURITY}
         nanny["security"] = _with_keys_in_files(for_workers, self._key_folder)
