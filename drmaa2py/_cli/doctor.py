@@ -19,15 +19,15 @@ from drmaa2py import (
     MonitoringSession,
     tools,
 )
-from drmaa2py._cli import formatting, options, templates, terminal
+from drmaa2py._cli import field_names, formatting, job_options, options, templates, terminal
 from drmaa2py._cli.exits import FAILURE
 from drmaa2py._cli.lookup import temporary_session
-from drmaa2py._cli.parser import Arguments, Parser, with_option_name
+from drmaa2py._cli.parser import Arguments, Parser
 
 _STYLES = {"ok": "green", "FAIL": "bold red", "fix": "yellow", "": ""}
 _SOURCES = {"argument": "--contact", "variable": "DRMAA2PY_CONTACT", "configuration": "the configuration"}
 _INDENT = 21
-_PROBE = 'echo written > "$1/probe" && cat "$1/probe"'
+_PROBE = 'echo written > "$1/probe" && cat "$1/probe" && printf %s "$PATH"'
 
 
 class _CheckFailed(Exception):
@@ -36,7 +36,7 @@ class _CheckFailed(Exception):
 
 def doctor_options(parser: Parser) -> None:
     options.add_timeout(parser, "how long the test job may take; 2m by default", default=120)
-    templates.add_resources(parser)
+    job_options.add_resources(parser)
     parser.epilog = "The exit status is 1 if a check fails."
 
 
@@ -52,10 +52,10 @@ def doctor(arguments: Arguments) -> int:
             _check_job(session, template, arguments.timeout)
     except _CheckFailed as failure:
         subject, problem, fix = failure.args
-        _line("FAIL", subject, with_option_name(str(problem), arguments))
+        _line("FAIL", subject, field_names.in_options(str(problem), arguments))
         _line("fix", "", fix)
         return FAILURE
-    resources = templates.given_resources(arguments)
+    resources = job_options.given_resources(arguments)
     contact_option = ["--contact", arguments.contact] if arguments.contact else []
     command = shlex.join(["drmaa2py", "run", *contact_option, *resources, "--", "hostname"])
     print(f"\nAll is well{' for jobs with these options' if resources else ''}. Try: {command}")
@@ -128,9 +128,11 @@ def _check_scheduler(contact: tools.Contact) -> MonitoringSession:
         fix = f"Correct the contact. These schedulers are known: {known}."
         raise _CheckFailed("scheduler", error, fix) from None
     except Drmaa2Exception as error:
-        login = "that ssh logs you in there, and " if "://" in contact.url else ""
+        if " over ssh: " in str(error):
+            fix = "Check that 'ssh HOST true' works, with the contact's host."
+            raise _CheckFailed("scheduler", error, fix) from None
         fix = (
-            f"Check {login}that the scheduler's own commands work in your shell; they may need a 'module load'. "
+            "Check that the scheduler's own commands work in your shell; they may need a 'module load'. "
             "If they fail too, it is down: tell its administrator."
         )
         raise _CheckFailed("scheduler", error, fix) from None
@@ -155,6 +157,10 @@ _JOB_DIR_FIX = (
     "Set job_dir in the configuration, or DRMAA2PY_JOB_DIR, to a folder that you and every execution host "
     "can write to under the same path, such as one on a shared scratch disk."
 )
+_REMOTE_PATH = (
+    "It is a non-interactive login shell's. Put what .bashrc adds only on a terminal, such as conda, "
+    "in the template's 'setup'."
+)
 _REQUEST_FIX = (
     "The site may want a certain queue, account or time limit. Try --queue, --account or --time, "
     "and put what works in the contact's 'template' in the configuration."
@@ -177,7 +183,9 @@ def _check_job(session: JobSession, template: JobTemplate, timeout: float) -> No
     job_dir, problem = folder.rsplit("/", 2)[0], formatting.outcome(info)
     if "job_dir" in (info.annotation or "") or info.termination_reason is drmaa2.TerminationReason.LOST:
         raise _CheckFailed("job folder", f"the job left no record in {job_dir}: {problem}", _JOB_DIR_FIX)
-    if info.termination_reason is drmaa2.TerminationReason.EXITED and job.read_output() != "written\n":
+    if info.termination_reason is drmaa2.TerminationReason.EXITED and not job.read_output().startswith(
+        "written\n"
+    ):
         raise _CheckFailed(
             "job folder", f"the job could not write to {job_dir}: {job.read_error()}", _JOB_DIR_FIX
         )
@@ -187,6 +195,9 @@ def _check_job(session: JobSession, template: JobTemplate, timeout: float) -> No
     machine = formatting.machines(info.allocated_machines) or "an execution host"
     _line("ok", "test job", f"job {job.job_id} ran on {machine}, in {time.monotonic() - began:.1f}s")
     _line("ok", "job folder", f"{machine} can write to {job_dir}")
+    _line("ok", "PATH of jobs", job.read_output().removeprefix("written\n"))
+    if session.is_remote:
+        _line("", "", _REMOTE_PATH)
 
 
 def _await(job: Job, timeout: float) -> JobInfo:

@@ -1,4 +1,4 @@
-"""Options that several verbs take. Those that describe a job are in `templates.py`."""
+"""Options that several verbs take. Those that describe a job are in `job_options.py`."""
 
 import argparse
 
@@ -24,7 +24,7 @@ def check_ids(arguments: Arguments) -> None:
 
 def add_format(parser: Parser, default: str | None = "table") -> None:
     parser.add_argument(
-        "--format", choices=("table", "json", "yaml"), default=default, help="yaml needs the cli extra"
+        "--format", choices=("table", "csv", "json", "yaml"), default=default, help="yaml needs the cli extra"
     )
 
 

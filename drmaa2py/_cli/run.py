@@ -7,10 +7,9 @@ import sys
 from typing import TextIO
 
 import drmaa2py as drmaa2
-from drmaa2py import Drmaa2Exception, Job, JobInfo, JobSession, JobState, JobTemplate, TerminationReason
-from drmaa2py._cli import formatting, logs, submit, templates
+from drmaa2py import Drmaa2Exception, Job, JobInfo, JobSession, JobState, TerminationReason
+from drmaa2py._cli import formatting, job_options, logs, submit, templates
 from drmaa2py._cli.exits import FAILURE, Interrupted, by_signal
-from drmaa2py._cli.logs import Stream
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say
 
@@ -20,7 +19,7 @@ _CANCEL_WAIT = 60
 
 def run_options(parser: Parser) -> None:
     submit.add_dry_run(parser)
-    templates.add_job(parser)
+    job_options.add_job(parser)
 
 
 def run(arguments: Arguments) -> int:
@@ -28,36 +27,40 @@ def run(arguments: Arguments) -> int:
     if arguments.dry_run:
         submit.dry_run(arguments.contact, template)
         return 0
-    if _share_a_file(sys.stdout, sys.stderr) and not (template.output_path or template.error_path):
+    # A stream that the user has sent to a file goes only there. One that a script's directive has is also shown.
+    hidden = {stream for stream in ("output", "error") if _is_given(f"{stream}_path", arguments)}
+    is_plain = not (template.output_path or template.error_path or template.script_dialect)
+    if is_plain and _share_a_file(sys.stdout, sys.stderr):
         template = template.replace(join_files=True)  # which keeps their lines in order
     # The session is this job's alone, so ending all of it also catches a job whose id never reached us.
     with drmaa2.create_job_session(contact=arguments.contact) as session:
-        copier = None
+        copier, infos = None, []
         try:
-            with submit.opened_prerequisites(session.contact, template):
-                job = session.run_job(template)
-            copier = logs.Copier(job, _shown_streams(job, template))
-            copier.start()
-            _report_waiting(job, copier)
-            copier.finish()
-            info = job.wait_terminated()
+            with submit.with_prerequisites(session.contact, [template]) as (template,):
+                _, jobs = submit.start(session, template)
+            for job in jobs:
+                copier = logs.Copier(job, [each for each in logs.distinct_streams(job) if each not in hidden])
+                copier.start()
+                _report_waiting(job, copier)
+                copier.finish()
+                infos.append(job.wait_terminated())
         except BaseException as error:
             if _cancel(session, copier if isinstance(error, Interrupted) else None):
                 drmaa2.destroy_session(session)
             raise
-        if info.job_state is not JobState.UNDETERMINED:  # a lost job's files are all that may yet explain it
+        # A lost job's files are all that may yet explain it.
+        if all(info.job_state is not JobState.UNDETERMINED for info in infos):
             drmaa2.destroy_session(session)
-    return _exit_status(info)
+    statuses = [_exit_status(info, is_task=template.indices is not None) for info in infos]
+    return next(filter(None, statuses), 0)
+
+
+def _is_given(field: str, arguments: Arguments) -> bool:
+    return getattr(arguments, field) is not None or field in arguments.from_file
 
 
 def _share_a_file(first: TextIO, second: TextIO) -> bool:
     return os.path.sameopenfile(first.fileno(), second.fileno())
-
-
-def _shown_streams(job: Job, template: JobTemplate) -> list[Stream]:
-    """A stream that the user has sent to a file goes only there."""
-    redirected = {"output": template.output_path, "error": template.error_path}
-    return [stream for stream in logs.distinct_streams(job) if not redirected[stream]]
 
 
 def _report_waiting(job: Job, copier: logs.Copier) -> None:
@@ -89,11 +92,11 @@ def _cancel(session: JobSession, copier: logs.Copier | None) -> bool:
     return True
 
 
-def _exit_status(info: JobInfo) -> int:
+def _exit_status(info: JobInfo, *, is_task: bool) -> int:
     """The job's status as a shell would give it, and never 0 for a job that is not DONE."""
     if info.job_state is JobState.DONE:
         return 0
-    if info.termination_reason is not TerminationReason.EXITED or not info.exit_status:
+    if is_task or info.termination_reason is not TerminationReason.EXITED or not info.exit_status:
         say(formatting.outcome(info))
     if number := signal.Signals.__members__.get(info.terminating_signal or ""):
         return by_signal(number)

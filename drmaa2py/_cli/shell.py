@@ -9,7 +9,7 @@ from typing import Any
 import pexpect
 
 from drmaa2py import JobState
-from drmaa2py._cli import formatting, templates
+from drmaa2py._cli import formatting, job_options, templates
 from drmaa2py._cli.exits import FAILURE, Failure, UsageError, by_signal
 from drmaa2py._cli.lookup import temporary_session
 from drmaa2py._cli.parser import Arguments, Parser
@@ -20,8 +20,8 @@ _USERS_SHELL = ["/bin/sh", "-c", 'exec "${SHELL:-/bin/sh}"']
 
 
 def shell_options(parser: Parser) -> None:
-    templates.add_resources(parser)
-    templates.add_command(parser, "[[--] COMMAND [ARGUMENT...]]")
+    job_options.add_resources(parser)
+    job_options.add_command(parser, "[[--] COMMAND [ARGUMENT...]]")
     parser.epilog = "A command takes the place of your shell. The machines go back when it exits."
 
 

@@ -2,26 +2,35 @@
 
 import argparse
 import contextlib
-import re
+import functools
+import shlex
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import drmaa2py as drmaa2
-from drmaa2py import JobTemplate, Placement, tools
-from drmaa2py._cli import formatting, options, output, templates
+from drmaa2py import Job, JobInfo, JobSession, JobState, JobTemplate, Placement, tools
+from drmaa2py._cli import formatting, job_options, options, output, sheet_jobs, templates
 from drmaa2py._cli.exits import FAILURE, UsageError
 from drmaa2py._cli.lookup import JobLookup, temporary_session
 from drmaa2py._cli.output import Column
 from drmaa2py._cli.parser import Arguments, Parser
-from drmaa2py._cli.terminal import say
+from drmaa2py._cli.terminal import one_line, say
+
+_PREREQUISITES = ("after_success", "after_failure", "after_any")
 
 
 def submit_options(parser: Parser) -> None:
     parser.add_argument(
         "--array",
-        type=_indices,
-        metavar="FIRST-LAST[:STEP]",
-        help=f"a task for each index, which it finds in DRMAA2PY_INDEX, or in place of '{drmaa2.PARAMETRIC_INDEX}'",
+        metavar="INDICES",
+        help="such as 1-100 or 0,3,7-9%%2: a task for each index, which it finds in DRMAA2PY_INDEX, "
+        f"or in place of '{drmaa2.PARAMETRIC_INDEX}'",
+    )
+    parser.add_argument(
+        "--each",
+        metavar="FILE",
+        help="a job for each row of a CSV or TSV file, with its values in place of {column}",
     )
     parser.add_argument(
         "--max-parallel", type=_at_least_one, metavar="N", help="the most tasks that run at once"
@@ -32,7 +41,7 @@ def submit_options(parser: Parser) -> None:
         "--retry-failed", action="store_true", help="submit again if the key's job has failed"
     )
     add_dry_run(parser)
-    templates.add_job(parser)
+    job_options.add_job(parser)
 
 
 def add_dry_run(parser: Parser) -> None:
@@ -40,59 +49,126 @@ def add_dry_run(parser: Parser) -> None:
 
 
 def _at_least_one(text: str) -> int:
-    if (number := templates.whole_number(text)) < 1:
+    if (number := job_options.whole_number(text)) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 1, got {text}")
     return number
 
 
-def _indices(text: str) -> tuple[int, int, int]:
-    if not (match := re.fullmatch(r"([0-9]+)-([0-9]+)(?::([0-9]+))?", text)):
-        hint = "; --max-parallel limits the tasks at once" if "%" in text else ""
-        raise argparse.ArgumentTypeError(f"write a range, such as 1-100 or 1-100:5{hint}")
-    first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
-    if not first or not step:
-        raise argparse.ArgumentTypeError("indices and steps count from 1")
-    if last < first:
-        raise argparse.ArgumentTypeError(f"{text} ends before it begins")
-    return first, last, step
-
-
 def submit(arguments: Arguments) -> None:
-    if arguments.max_parallel and not arguments.array:
-        raise UsageError("--max-parallel needs --array")
-    if arguments.retry_failed and arguments.key is None:
-        raise UsageError("--retry-failed needs --key")
-    template = templates.job_template(arguments)
+    fields = templates.job_fields(arguments)
+    if arguments.array is not None:
+        fields["indices"] = arguments.array
+    _check_together(arguments, "indices" in fields)
+    if arguments.max_parallel and "indices" in fields:
+        fields["indices"] = f"{fields['indices'].partition('%')[0]}%{arguments.max_parallel}"
+    if arguments.each is not None:
+        return _submit_each(arguments, fields)
+    template = templates.checked(fields, arguments)
     if arguments.dry_run:
-        if arguments.array:
-            say("this shows a single job; an array adds its indices to the command")
-        contacts = (each.contact for each in drmaa2.list_sessions() if each.session_name == arguments.session)
-        return dry_run(arguments.contact or next(contacts, None), template)
-    once = {"key": arguments.key, "retry_failed": arguments.retry_failed}
+        return dry_run(templates.contact_of(arguments), template)
     with JobLookup(arguments.contact, arguments.session) as lookup:
         session = lookup.session_for_submitting(arguments.key)
-        with opened_prerequisites(session.contact, template):
-            if arguments.array:
-                first, last, step = arguments.array
-                array = session.run_bulk_jobs(template, first, last, step, arguments.max_parallel, **once)
-                print(array.job_array_id)
-            else:
-                print(session.run_job(template, **once).job_id)
+        with with_prerequisites(session.contact, [template]) as (template,):
+            job_id, _ = start(session, template, key=arguments.key, retry_failed=arguments.retry_failed)
+        print(job_id, flush=True)
+        _warn_of_retries(session, template, job_id)
     return None
 
 
+def _check_together(arguments: Arguments, is_array: bool) -> None:
+    has_rows = arguments.each is not None
+    if has_rows and is_array:
+        raise UsageError(
+            "--each makes a job for each row, so it takes no --array, and no script that has one"
+        )
+    if arguments.max_parallel and not (is_array or has_rows):
+        raise UsageError("--max-parallel needs --array or --each")
+    if arguments.max_parallel and "%" in (arguments.array or ""):
+        raise UsageError("give --max-parallel or a '%' in --array, not both")
+    if arguments.retry_failed and arguments.key is None and not has_rows:
+        raise UsageError("--retry-failed needs --key or --each")
+
+
+def start(session: JobSession, template: JobTemplate, **once: Any) -> tuple[str, list[Job]]:
+    """Submit a job or an array. Gives its id and its jobs."""
+    if template.indices is None:
+        job = session.run_job(template, **once)
+        return job.job_id, [job]
+    array = session.run_array(template.replace(indices=None), template.indices, **once)
+    return array.job_array_id, array.jobs
+
+
+def _submit_each(arguments: Arguments, fields: templates.Fields) -> None:
+    contact = templates.contact_of(arguments)
+    is_here = "://" not in tools.get_contact(contact).url
+    rows = sheet_jobs.read(arguments, fields, by_folder=is_here or "stage_in_files" in fields)
+    if arguments.dry_run:
+        for row in rows:
+            print(f"# {row.place}: {one_line(row.key)}")
+        return dry_run(contact, rows[0].template)
+    with JobLookup(arguments.contact, arguments.session) as lookup:
+        session = lookup.session_for_submitting(rows[0].key)
+        earlier = {job.job_id for row in rows if (job := session.find_job(row.key))}
+        with with_prerequisites(session.contact, [row.template for row in rows]) as listed:
+            jobs = session.run_jobs(
+                listed,
+                keys=[row.key for row in rows],
+                max_parallel=arguments.max_parallel,
+                retry_failed=arguments.retry_failed,
+                wait_for_room=True,  # a sheet may be longer than the site's cap
+            )
+        print(*(job.job_id for job in jobs), sep="\n", flush=True)
+        _say_what_was_kept(session, len(jobs), [job for job in jobs if job.job_id in earlier])
+        _warn_of_retries(session, rows[0].template, f"--all --session {shlex.quote(session.session_name)}")
+    return None
+
+
+def _say_what_was_kept(session: JobSession, rows: int, kept: list[Job]) -> None:
+    if not kept:
+        return
+    with contextlib.suppress(drmaa2.DrmCommunicationException):
+        session.get_jobs(JobInfo(job_state=JobState.FAILED))  # one poll for all
+    states = [job.last_info.job_state for job in kept]
+    done, failed = (
+        states.count(JobState.DONE),
+        sum(map(states.count, (JobState.FAILED, JobState.UNDETERMINED))),
+    )
+    counts = {
+        "submitted": rows - len(kept),
+        "done": done,
+        "unfinished": len(kept) - done - failed,
+        "failed": failed,
+    }
+    summary = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count or what == "submitted")
+    say(
+        f"{formatting.counted(rows, 'row')}: {summary}{'; --retry-failed submits those again' * bool(failed)}"
+    )
+
+
+def _warn_of_retries(session: JobSession, template: JobTemplate, waited_for: str) -> None:
+    if template.retry and template.retry.attempts > 1 and not session.supports("retry_unattended"):
+        say(
+            f"on {session.backend_name}, a further attempt may have to wait until a caller submits it; "
+            f"'drmaa2py wait {waited_for}' does"
+        )
+
+
 @contextlib.contextmanager
-def opened_prerequisites(contact: str | None, template: JobTemplate) -> Iterator[None]:
-    """The library reads a prerequisite's true outcome only if its session is open."""
+def with_prerequisites(contact: str | None, listed: list[JobTemplate]) -> Iterator[list[JobTemplate]]:
+    """With ids in place of keys and names. The library reads a job's true outcome only if its session is open."""
     with JobLookup(contact) as lookup:
-        for ids in (template.after_success, template.after_failure, template.after_any):
-            for each in ids or ():
-                lookup.in_sessions(each)
-        yield
+        ids = functools.cache(lookup.ids)
+
+        def resolved(template: JobTemplate) -> JobTemplate:
+            given = {field: words for field in _PREREQUISITES if (words := getattr(template, field))}
+            found = {field: [job for word in words for job in ids(word)] for field, words in given.items()}
+            return template if found == given else template.replace(**found)
+
+        yield [resolved(template) for template in listed]
 
 
 def dry_run(contact: str | None, template: JobTemplate) -> None:
-    with temporary_session(contact) as session, opened_prerequisites(contact, template):
+    with temporary_session(contact) as session, with_prerequisites(contact, [template]) as (template,):
         print(str(session.render(template)).rstrip("\n"))
 
 
@@ -100,14 +176,14 @@ def estimate_options(parser: Parser) -> None:
     parser.add_argument("--contact", action="append", help="a scheduler to ask; repeat it to compare several")
     options.add_timeout(parser, "how long a scheduler may take to answer; 30s by default", default=30)
     options.add_format(parser)
-    templates.add_job(parser)
+    job_options.add_job(parser)
     parser.usage = "%(prog)s [OPTION...] [[--] COMMAND [ARGUMENT...]]"
     parser.epilog = "Nothing is submitted. The exit status is 1 if no contact can take the job."
 
 
 def estimate(arguments: Arguments) -> int:
     template = templates.template(arguments, arguments.command)
-    template = template.replace(remote_command=template.remote_command or "true")
+    template = template.replace(remote_command=template.remote_command or "true", indices=None)
     contacts = arguments.contact or [tools.get_contact(None).name]
     placements = drmaa2.rank_contacts(template, contacts, timeout=arguments.timeout)
     shown: list[Column[Placement]] = [

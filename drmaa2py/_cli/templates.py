@@ -1,148 +1,169 @@
-"""From options and a template file to a `JobTemplate`."""
+"""From options, a template file and a job script to a `JobTemplate`. Each wins over the next."""
 
-import argparse
+import os
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import shutil
+from typing import Any
 
-from drmaa2py import WALLCLOCK_TIME, InvalidArgumentException, JobTemplate, tools
+from drmaa2py import WALLCLOCK_TIME, InvalidArgumentException, JobTemplate, list_sessions, tools
+from drmaa2py._cli import field_names
 from drmaa2py._cli.exits import UsageError
-from drmaa2py._cli.parser import Arguments, Parser, with_option_name
+from drmaa2py._cli.job_options import FLAGS
+from drmaa2py._cli.parser import Arguments
 
-
-def whole_number(text: str) -> int:
-    if not re.fullmatch(r"-?[0-9]+", text):
-        raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
-    return int(text)
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(f"expected a name, '=' and a value, got {text!r}")
-    return name, value
-
-
-class _Option(NamedTuple):
-    flag: str
-    metavar: str
-    """Empty for a switch."""
-    field: str
-    help: str
-    type: Callable[[str], Any] = str
-    repeats: bool = False
-
-
-_RESOURCES = (
-    _Option("--slots", "N", "min_slots", "CPUs, on one machine unless --nodes is given", whole_number),
-    _Option("--memory", "SIZE", "min_phys_memory", "for each machine, such as 8G"),
-    _Option("--time", "SPAN", "time_limit", "the limit, such as 90m or 1:30:00"),
-    _Option("--gpus", "N", "gpus", "for each machine", whole_number),
-    _Option("--gpu-type", "TYPE", "gpu_type", "such as a100"),
-    _Option("--nodes", "N", "nodes", "machines, with the slots spread evenly", whole_number),
-    _Option("--exclusive", "", "exclusive", "take whole machines"),
-    _Option("--queue", "NAME", "queue_name", "a queue or partition"),
-    _Option("--account", "NAME", "accounting_id", "the account or project to charge"),
-    _Option("--reservation", "ID", "reservation_id", "run inside this reservation"),
-    _Option("--category", "NAME", "job_category", "a category from the configuration"),
-    _Option("--native", "SCHEDULER=OPTION", "native_options", "such as slurm=--qos=high", _pair, True),
-    _Option("--name", "NAME", "job_name", "by default that of the command"),
+Fields = dict[str, Any]
+_RIVALS = {
+    "min_phys_memory": "memory_per_slot",
+    "memory_per_slot": "min_phys_memory",
+    "error_path": "join_files",
+    "join_files": "error_path",
+}
+_MERGED_BY_KEY = (
+    "job_environment",
+    "stage_in_files",
+    "stage_out_files",
+    "container",
+    "retry",
+    "resource_limits",
 )
-_COMMAND = (
-    _Option("--directory", "FOLDER", "working_directory", "by default the present one"),
-    _Option(
-        "--env", "NAME=VALUE", "job_environment", "set a variable; the others are inherited", _pair, True
-    ),
-    _Option("--setup", "LINE", "setup", "bash to run first, such as 'module load gcc'", str, True),
-    _Option("--image", "IMAGE", "container", "run in this container"),
-    _Option("--input", "FILE", "input_path", "standard input; by default it is empty"),
-    _Option("--output", "FILE", "output_path", "append standard output to this file"),
-    _Option("--error", "FILE", "error_path", "append standard error to this file"),
-    _Option("--join", "", "join_files", "send standard error where standard output goes"),
-    _Option("--hold", "", "submit_as_hold", "do not start before 'release'"),
-    _Option("--after-success", "ID", "after_success", "start once these jobs are all DONE", str, True),
-    _Option("--after-failure", "ID", "after_failure", "once all have ended, and not all are DONE", str, True),
-    _Option("--after-any", "ID", "after_any", "once all have ended", str, True),
-)
-_FLAGS = {option.field: option.flag for option in (*_RESOURCES, *_COMMAND)}
-
-
-def add_resources(parser: Parser) -> None:
-    parser.usage = "%(prog)s [OPTION...]"
-    parser.set_defaults(flags=_FLAGS)
-    group = parser.add_argument_group("what the job needs")
-    group.add_argument(
-        "--template", metavar="FILE", help="JobTemplate fields in TOML or JSON; options override them"
-    )
-    _add(group, _RESOURCES)
-
-
-def add_command(parser: Parser, usage: str) -> None:
-    parser.usage = f"%(prog)s [OPTION...] {usage}"
-    parser.add_argument("command", nargs=argparse.REMAINDER, default=[], help=argparse.SUPPRESS)
-
-
-def add_job(parser: Parser) -> None:
-    add_resources(parser)
-    _add(parser.add_argument_group("how the command runs"), _COMMAND)
-    add_command(parser, "[--] COMMAND [ARGUMENT...]")
-    repeating = ", ".join(option.flag for option in (*_RESOURCES, *_COMMAND) if option.repeats)
-    parser.epilog = f"No shell reads the command. These can be repeated: {repeating}."
-
-
-def _add(group: "argparse._ArgumentGroup", options: tuple[_Option, ...]) -> None:
-    for flag, metavar, field, help, convert, repeats in options:
-        if metavar:
-            action = "append" if repeats else "store"
-            group.add_argument(flag, action=action, metavar=metavar, dest=field, help=help, type=convert)
-        else:
-            group.add_argument(flag, action="store_const", const=True, dest=field, help=help)
 
 
 def template(arguments: Arguments, command: list[str]) -> JobTemplate:
-    """The file's fields, overridden by the options, and by the command if there is one."""
-    fields = {} if arguments.template is None else tools.read_template(arguments.template).to_dict()
-    for field in _FLAGS:
-        if (value := getattr(arguments, field, None)) is not None:
-            fields[field] = _merged(field, fields.get(field), value)
-    if arguments.time_limit:
-        (fields.get("resource_limits") or {}).pop(WALLCLOCK_TIME, None)
-    if command:
-        fields |= {"remote_command": command[0], "args": command[1:]}
-    try:
-        return JobTemplate.from_dict(fields)
-    except InvalidArgumentException as error:
-        raise UsageError(with_option_name(str(error), arguments)) from None
-
-
-def given_resources(arguments: Arguments) -> list[str]:
-    """The words for those options of `add_resources` that were given."""
-    words = [] if arguments.template is None else ["--template", arguments.template]
-    for option in _RESOURCES:
-        value = getattr(arguments, option.field)
-        if option.repeats:
-            words += [word for pair in value or () for word in (option.flag, "=".join(pair))]
-        elif value is not None:
-            words += [option.flag, str(value)] if option.metavar else [option.flag]
-    return words
+    return checked(fields(arguments, command), arguments)
 
 
 def job_template(arguments: Arguments) -> JobTemplate:
-    job = template(arguments, arguments.command)
+    return checked(job_fields(arguments), arguments)
+
+
+def checked(found: Fields, arguments: Arguments) -> JobTemplate:
+    try:
+        return built(found)
+    except InvalidArgumentException as error:
+        raise UsageError(field_names.in_options(str(error), arguments)) from None
+
+
+def built(found: Fields) -> JobTemplate:
+    """A copy with no destination keeps its name, which a sample sheet may only now have given it."""
+    copies = {
+        field: {source: to or os.path.basename(source.rstrip("/")) for source, to in found[field].items()}
+        for field in ("stage_in_files", "stage_out_files")
+        if field in found
+    }
+    return JobTemplate.from_dict(found | copies)
+
+
+def job_fields(arguments: Arguments) -> Fields:
+    found = fields(arguments, arguments.command)
     # A category or a contact's defaults could name one, but then a forgotten command would submit a job.
-    if job.remote_command is None:
+    if "remote_command" not in found:
         raise UsageError("give a command, or a --template that has a remote_command")
-    return job
+    return found
 
 
-def _merged(field: str, from_file: Any, value: Any) -> Any:
-    if field == "job_environment":
-        return (from_file or {}) | dict(value)
-    if field == "container":
-        return (from_file or {}) | {"image": value}
-    if field == "native_options":
-        options = from_file or {}
-        for scheduler, option in value:
-            options.setdefault(scheduler, []).append(option)
-        return options
-    return value
+def fields(arguments: Arguments, command: list[str]) -> Fields:
+    """They are not yet checked, so they may name the columns of a sample sheet."""
+    from_file = {} if arguments.template is None else _set_fields(tools.read_template(arguments.template))
+    typed = _typed(arguments)
+    if command:
+        typed |= {"remote_command": command[0], "args": command[1:]}
+        from_file.pop("script", None)
+    arguments.from_file = from_file.keys() - typed.keys()
+    found = _over(from_file, typed)
+    if "dialect" in arguments and (path := _script_path(found, arguments.dialect)):
+        script = _set_fields(JobTemplate.from_script(path, dialect=_dialect(path, arguments)))
+        return _over(script, found | {"remote_command": path})
+    return found
+
+
+def _set_fields(struct: JobTemplate) -> Fields:
+    return {field: value for field, value in struct.to_dict().items() if value is not None}
+
+
+def _typed(arguments: Arguments) -> Fields:
+    typed = {field: value for field in FLAGS if (value := getattr(arguments, field, None)) is not None}
+    for field in typed.keys() & {"job_environment", "stage_in_files", "stage_out_files"}:
+        pairs, typed[field] = typed[field], dict(typed[field])
+        for name in (name for name, value in pairs if typed[field][name] != value):
+            raise UsageError(f"{FLAGS[field]}: {name!r} is given twice")
+    for field, key in (("container", "image"), ("retry", "attempts")):
+        if field in typed:
+            typed[field] = {key: typed[field]}
+    if pairs := typed.get("native_options"):
+        typed["native_options"] = {name: [word for each, word in pairs if each == name] for name, _ in pairs}
+    if typed.get("join_files") and "error_path" in typed:
+        raise UsageError("give --error or --join, not both")
+    return typed
+
+
+def _over(below: Fields, above: Fields) -> Fields:
+    """What is above also replaces any other way of saying the same."""
+    rivals = {_RIVALS.get(field) for field, value in above.items() if value}
+    merged = {field: value for field, value in below.items() if field not in rivals} | above
+    merged |= {
+        field: below[field] | above[field] for field in _MERGED_BY_KEY if field in below and field in above
+    }
+    if options := above.get("native_options"):
+        earlier = below.get("native_options", {})
+        merged["native_options"] = earlier | {name: earlier.get(name, []) + options[name] for name in options}
+    if "time_limit" in above:
+        merged.get("resource_limits", {}).pop(WALLCLOCK_TIME, None)
+    elif WALLCLOCK_TIME in above.get("resource_limits", ()):
+        merged.pop("time_limit", None)
+    if above.get("gpus") == 0 and "gpu_type" not in above:
+        merged.pop("gpu_type", None)
+    return _reshaped(merged, below, above) if "script" in below else merged
+
+
+def _reshaped(merged: Fields, script: Fields, above: Fields) -> Fields:
+    """Directives count CPUs by the machine or the task, and a field counts them in all."""
+    nodes = merged.get("nodes", 1)
+    if "min_slots" in above:
+        slots, tasks = above["min_slots"], nodes * merged.get("tasks_per_node", 1)
+        stale = {"max_slots", *["tasks_per_node"] * bool(tasks and slots % tasks)} - above.keys()
+        return {field: value for field, value in merged.items() if field not in stale}
+    if "nodes" in above and "min_slots" in script:
+        return merged | {"min_slots": script["min_slots"] // script.get("nodes", 1) * max(nodes, 1)}
+    return merged
+
+
+def _script_path(found: Fields, dialect: str | None) -> str | None:
+    """The command's file, if it has directives, or is a script that only a submit command could run."""
+    command = found.get("remote_command", "")
+    if "script" in found or found.get("script_dialect") == "none":
+        return None
+    on_path = None if "/" in command else shutil.which(command)
+    for path in (
+        [on_path] if on_path else [os.path.join(found.get("working_directory", ""), command), command]
+    ):
+        if os.path.isfile(path) and (
+            dialect or tools.script_dialects(path) or (not on_path and _only_a_script(path, command))
+        ):
+            return path
+    if dialect:
+        raise UsageError(f"--dialect: there is no script {command!r} here")
+    return None
+
+
+def _only_a_script(path: str, command: str) -> bool:
+    if ("/" in command and os.access(path, os.X_OK)) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
+
+
+def _dialect(path: str, arguments: Arguments) -> str | None:
+    """Of several, that of the scheduler that will run it."""
+    chosen: str | None = arguments.dialect
+    if chosen or len(found := tools.script_dialects(path)) < 2:
+        return chosen
+    contact = None if isinstance(arguments.contact, list) else contact_of(arguments)
+    own = re.split("[+?]", tools.get_contact(contact).url)[0]
+    return own if own in found else None
+
+
+def contact_of(arguments: Arguments) -> str | None:
+    """The one that was named, or else that of the session that was."""
+    name = getattr(arguments, "session", None)
+    stored = (each.contact for each in (list_sessions() if name else ()) if each.session_name == name)
+    return arguments.contact or next(stored, None)

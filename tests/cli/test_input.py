@@ -37,7 +37,7 @@ def test_options_become_fields():
     words = (
         "--slots 4 --memory 8G --time 90m --gpus 2 --gpu-type a100 --nodes 2 --exclusive --queue q --account a "
         "--reservation r --category c --native slurm=--qos=high --native slurm=-k --name n --directory d "
-        "--env A=b=c --setup x --setup y --image i --input in --output out --error err --join --hold "
+        "--env A=b=c --setup x --setup y --image i --input in --output out --error err --hold "
         "--after-success 1 --after-success 2 --after-failure 3 --after-any 4 -- -sim --slots -- 5"
     )
     assert template(*words.split()) == JobTemplate.from_dict(
@@ -62,7 +62,6 @@ def test_options_become_fields():
             "input_path": "in",
             "output_path": "out",
             "error_path": "err",
-            "join_files": True,
             "submit_as_hold": True,
             "after_success": ["1", "2"],
             "after_failure": ["3"],
@@ -134,9 +133,7 @@ def test_a_bad_file_is_explained(name, text, words):
         ("run --time 30 x", "--time: add a unit"),
         ("run --time 1:30 x", "--time: '1:30' is ambiguous"),
         ("run --env A x", "--env: expected a name, '='"),
-        ("submit --array 0-9 x", "count from 1"),
-        ("submit --array 9-1 x", "ends before it begins"),
-        ("submit --array 1-9%2 x", "--max-parallel"),
+        ("submit --array 9-1 x", "--array: .* must count upwards"),
         ("submit --max-parallel 2 x", "needs --array"),
         ("submit --retry-failed x", "needs --key"),
         ("cancel", "give at least one id"),
