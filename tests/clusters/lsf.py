@@ -112,6 +112,7 @@ class Lsf(Cluster):
             "LSF_PIM_INFODIR": self.folder / "tmp",
             "LSF_PIM_SLEEPTIME": 2,  # how soon LSF learns of a job's new process groups
             "LSF_PIM_SLEEPTIME_UPDATE": "y",
+            "LSB_JOB_MEMLIMIT": "y",  # otherwise `-M` is only an rlimit that Linux ignores
             "LSF_AUTH": "eauth",
             "LSB_MAILPROG": "/bin/true",
             **ports,

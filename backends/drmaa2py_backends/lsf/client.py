@@ -10,6 +10,7 @@ from attrs import frozen
 
 from drmaa2py.backend import (
     MONTHS,
+    CapReached,
     Client,
     DeniedByDrmsException,
     DrmCommunicationException,
@@ -40,12 +41,7 @@ _BROKEN = (
     "cannot fork",
     "is not connected",
 )
-_LATER = (
-    "Pending job threshold reached",
-    "Pending job slots threshold reached",
-    "reached its job limit",
-    "No job Id can be used now",
-)
+_CAPS = ("Pending job threshold reached", "Pending job slots threshold reached", "reached its job limit")
 _DENIED = (
     "User permission denied",
     "User cannot use the queue",
@@ -104,7 +100,8 @@ ERRORS = [
     *error_table(
         {
             OutcomeUnknown: _UNKNOWN,
-            TryLaterException: _LATER,
+            CapReached: _CAPS,
+            TryLaterException: ("No job Id can be used now",),
             DeniedByDrmsException: _DENIED,
             InvalidArgumentException: _INVALID,
             InvalidStateException: _WRONG_STATE,

@@ -61,9 +61,12 @@ SHELL = ShellWords(
     index="$LSB_JOBINDEX",
     task_id="${LSB_JOBID}[${LSB_JOBINDEX}]",
     slots="${LSB_DJOB_NUMPROC:-$(set -- $LSB_HOSTS; echo $#)}",
-    # LSF begins with INT or USR2, unless the site has chosen TERM. Then only the job's history tells.
+    # LSF begins with INT or USR2, unless the site has chosen TERM. Then only the history of this attempt tells.
+    # volclava's kill for memory is an INT of which that says nothing.
     is_ending=(
-        f"{_COMMANDS}; events=$(bhist -l {_ID}) || exit 0\ncase $events in *'Signal <'*) ;; *) false ;; esac"
+        f"{_COMMANDS}; events=$(bhist -l {_ID}) || exit 0\n"
+        "case {signal}:$events in INT:*MEMLIMIT*) exit 0 ;; esac\n"
+        "case ${events##*Dispatched} in *'Signal <'*) ;; *) false ;; esac"
     ),
     in_array=(
         "export LSB_JOBINDEX={index} LSB_JOBINDEX_END={last} LSB_JOBINDEX_STEP={step}\n"
@@ -76,6 +79,7 @@ SHELL = ShellWords(
         f"{_COMMANDS}; bjobs -l {_ID} |"
         """ command -p awk '/RUNLIMIT/ { getline; if ($2 == "min") print "limit", $1 * 60 }'"""
     ),
+    limit_option=r"(^| )-W ",
     cgroup="/job[.]$LSB_JOBID([[]$LSB_JOBINDEX])?[.][^/]*",
     ended=_ENDED,
     wait_again=_WAIT_AGAIN,

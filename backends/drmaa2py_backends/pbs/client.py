@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrs import evolve, frozen
 
 from drmaa2py.backend import (
+    CapReached,
     Client,
     DeniedByDrmsException,
     Drmaa2Exception,
@@ -21,8 +22,8 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     Result,
     Target,
-    TryLaterException,
     UnsupportedOperationException,
+    UserCapReached,
     Variables,
     batches,
     cached,
@@ -51,7 +52,8 @@ ERRORS = error_table(
             *("cannot connect to server", "Couldn't connect to cluster", "could not connect to MOM"),
             *("Server shutting down", "Server connection table full"),
         ),
-        TryLaterException: ("would exceed", "Maximum number of jobs"),
+        UserCapReached: ("per-user limit", "would exceed user ", "of jobs for user ", "state for user "),
+        CapReached: ("would exceed", "Maximum number of jobs"),
         InvalidStateException: (*GONE, WRONG_STATE),
         UnsupportedOperationException: ("job is not rerunnable", "Invalid request"),
         InvalidArgumentException: (

@@ -45,6 +45,7 @@ SHELL = ShellWords(
     outside_array="unset PBS_ARRAY_INDEX PBS_ARRAY_ID",
     # The time used is left out, since the server's figure may be minutes old.
     clock=f"""{_COMMANDS}; qstat -f "$PBS_JOBID" | command -p sed -n 's/^ *Resource_List.walltime = /limit /p'""",
+    limit_option=r"walltime=",
     # An array is always rerunnable.
     forbid_requeue=f'{_COMMANDS}; [ -n "${{PBS_ARRAY_ID-}}" ] || qalter -r n "$PBS_JOBID"',
     messages="^=>> PBS: ",

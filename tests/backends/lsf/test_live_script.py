@@ -109,8 +109,8 @@ class TestScript(Topic):
         assert lab.outputs(*jobs) == [f"{index} {rest}" for index in wanted]
 
     def test_the_variables_of_a_renumbered_task_never_name_its_neighbour(self, lab):
-        script = 'echo $LSB_JOBINDEX; bjobs "$LSB_JOBID[$LSB_JOBINDEX]" 2>&1 | grep -c "is not found"'
-        assert lab.outputs(*lab.session.run_array(sh(script), "0-1").jobs) == ["0\n1\n", "1\n1\n"]
+        script = 'echo $LSB_JOBINDEX; bjobs "$LSB_JOBID[$LSB_JOBINDEX]" 2>/dev/null | wc -l'
+        assert lab.outputs(*lab.session.run_array(sh(script), "0-1").jobs) == ["0\n0\n", "1\n0\n"]
 
     def test_a_dependant_is_no_task_of_an_array(self, lab):
         first = lab.run(submit_as_hold=True)

@@ -26,7 +26,7 @@ if has 'PROJECT_NAME="small"'; then
     echo LSB_SUB_RLIMIT_RUN=120 >"$LSB_SUB_MODIFY_FILE"
 fi
 """
-BUSY = "perl -e '1 while (times)[0] < 1.5'"
+BUSY = """perl -e '1 while (times)[0] < 4; sleep 6'"""
 QUEUES = {"checked": {"PRE_EXEC": "test -e $LS_SUBCWD/repaired"}}
 
 
@@ -95,10 +95,7 @@ class TestStrictSite(Topic):
         self, lab, site, status, watched
     ):
         """volclava then says 255 of a job that has used the processor, and nothing of another."""
-        jobs = [lab.running(f"{work}; {AT_GATE}; exit {status}") for work in (":", BUSY)]
-        lab.until(
-            lambda: "CPU time used" in lab.shell('bjobs -UF "$1"', jobs[1].job_id), "its usage", pause=1
-        )
+        jobs = [lab.running(f"{AT_GATE}; {work}; exit {status}") for work in (":", BUSY)]
         jobs += [lab.run(**{kind: job}) for job in jobs for kind in ("after_success", "after_failure")]
         job_ids = [job.job_id for job in jobs]
         site.stop_daemon("sbatchd")

@@ -286,7 +286,8 @@ def test_a_dependant_of_one_task_waits_for_that_task_alone(cluster, flavour):
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS)
-def test_a_command_that_outlasts_term_has_the_reason_for_its_end(cluster, flavour):
+def test_a_command_that_outlasts_term_has_the_reason_for_its_end(cluster, flavour, monkeypatch):
+    monkeypatch.setenv("DRMAA2PY_GRACE_PERIOD", "8")  # for which the missing exit record is awaited
     cluster(flavour)
     stubborn = sh("trap '' TERM; echo began; sleep 99")
     with session() as jobs:
