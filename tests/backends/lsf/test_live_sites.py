@@ -26,7 +26,7 @@ if has 'PROJECT_NAME="small"'; then
     echo LSB_SUB_RLIMIT_RUN=120 >"$LSB_SUB_MODIFY_FILE"
 fi
 """
-BUSY = """perl -e '1 while (times)[0] < 4; sleep 6'"""
+FAILS_ONCE = {"lsf": ["-E", "test -e tried || { : >tried; timeout 1 yes >/dev/null; false; }"]}
 QUEUES = {"checked": {"PRE_EXEC": "test -e $LS_SUBCWD/repaired"}}
 
 
@@ -94,8 +94,8 @@ class TestStrictSite(Topic):
     def test_a_job_and_its_dependants_keep_their_outcomes_when_sbatchd_restarts(
         self, lab, site, status, watched
     ):
-        """volclava then says 255 of a job that has used the processor, and nothing of another."""
-        jobs = [lab.running(f"{AT_GATE}; {work}; exit {status}") for work in (":", BUSY)]
+        """volclava then says 255 of a job for which it has counted some CPU time, and nothing of another."""
+        jobs = [lab.running(f"{AT_GATE}; exit {status}", native_options=more) for more in ({}, FAILS_ONCE)]
         jobs += [lab.run(**{kind: job}) for job in jobs for kind in ("after_success", "after_failure")]
         job_ids = [job.job_id for job in jobs]
         site.stop_daemon("sbatchd")
