@@ -16,6 +16,8 @@ _d2_trap_signals() {
 # Inside a trap, bash's `wait` fails if another signal is pending. So there a line wakes the main loop instead.
 _d2_on_signal() {
     case " $_d2_end_signals " in *" $1 "*) _d2_caught=$1 && _d2_note "# caught $1" ;; esac
+    # That file goes with the job, which may be killed before its command ends.
+    [ "$_d2_caught" != "$1" ] || [ -z "${_d2_messages_file-}" ] || [ -z "${BASH_VERSION-}" ] || _d2_take_messages
     [ "$_d2_tracking" != session ] || return 0
     _d2_pending="$_d2_pending $1"
     if [ -z "${BASH_VERSION-}" ]; then _d2_pass_pending; elif [ -n "$_d2_running" ]; then echo >/dev/fd/68; fi
