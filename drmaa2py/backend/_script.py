@@ -30,7 +30,10 @@ class ShellWords:
     scheduler had started it. "session" also promises that each signal goes to every process.
     """
     is_ending: str = "true"
-    """A command that fails if a TERM or INT was only a signal, such as the job's own `kill 0`, and not its end."""
+    """A command that fails if a TERM or INT was only a signal, such as the job's own `kill 0`, and not its end.
+
+    `{signal}` is the first of `Traits.end_signals` that the script was sent.
+    """
     suspend_signal: str = ""
     """A signal that programs ignore. On it the script stops the command's processes, until it is sent CONT."""
     is_suspending: str = "true"

@@ -63,13 +63,13 @@ def test_only_the_failed_tasks_of_an_array_run_again_and_then_its_dependant(stri
     code = f"{NOTE}; case $DRMAA2PY_INDEX$DRMAA2PY_ATTEMPT in 3?) {needs(100)} ;; 71) exit 75 ;; esac"
     with unwatched.session() as session:
         template = sh(code, min_phys_memory="60M", retry=Retry(2), submit_as_hold=True)
-        array = session.run_array(template, "0,3,7", key="array")
+        array = session.run_array(template, "0,3,7")
         session.run_job(sh(AFTER, after_success=array), key="next")
     run("scontrol", "release", array.jobs[0].job_id.partition("_")[0])
     unwatched.until_idle()
     assert [lines(f"ran{index}") for index in (0, 3, 7)] == [["1 60"], ["1 60", "2 120"], ["1 60", "2 60"]]
     assert len(lines("seen")) == 5
-    assert unwatched.outcomes("array", "next") == [f"DONE EXITED {attempt}" for attempt in (1, 2, 2, 1)]
+    assert unwatched.outcomes() == [f"DONE EXITED {attempt}" for attempt in (1, 2, 2, 1)]
 
 
 def test_time_grows_up_to_the_maximum_given(strict, unwatched):
@@ -110,7 +110,8 @@ def test_a_job_that_is_cancelled_between_attempts_keeps_nothing_of_the_last(stri
 def test_a_job_that_checkpoints_runs_through_three_time_limits(strict, unwatched, monkeypatch, has_bash):
     if not has_bash:
         monkeypatch.setenv("PATH", path_without_bash(Path("bin").absolute()))
-    code = "trap 'echo saved; exit 75' USR1; echo $DRMAA2PY_ATTEMPT >>ran; [ $DRMAA2PY_ATTEMPT = 4 ] || { sleep 600 & wait; }"
+    code = """trap 'echo saved; exit 75' USR1; echo $DRMAA2PY_ATTEMPT >>ran
+        [ $DRMAA2PY_ATTEMPT = 4 ] || { sleep 600 & wait; }"""
     submit(unwatched, sh(code, time_limit="60s", warning_time="57s", retry=Retry(9), output_path="log"))
     unwatched.until_idle()
     assert (lines("seen"), lines("log")) == (["1", "2", "3", "4"], ["saved"] * 3)

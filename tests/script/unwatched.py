@@ -53,10 +53,9 @@ class Unwatched:
         self.until(lambda: not self.rows("--states=all"), "the controller to forget all jobs")
 
     def outcomes(self, *keys):
-        """Such as "FAILED MEMORY_LIMIT 2", with the attempt, as the first caller to come back finds them."""
+        """Such as "FAILED MEMORY_LIMIT 2", with the attempt, as a caller then finds these jobs, or all."""
         with self.session() as session:
-            found = [session.find_job(key) for key in keys]
-            jobs = [job for each in found for job in getattr(each, "jobs", [each])]
+            jobs = [session.find_job(key) for key in keys] or session.get_jobs()
             infos = [job.wait_terminated(PATIENCE) for job in jobs]
         return [f"{i.job_state.name} {i.termination_reason.name} {i.attempt}" for i in infos]
 
