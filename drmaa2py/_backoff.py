@@ -7,19 +7,19 @@ from collections.abc import Iterator
 
 log = logging.getLogger("drmaa2py")
 
-_LONG_SECONDS = 5
-
 
 class LongWait:
     """Logs once what is being waited for. Make one as the wait begins, and call `note` at each turn of its loop."""
 
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _LONG_SECONDS
+    def __init__(self, seconds: float = 5) -> None:
+        self._due = time.monotonic() + seconds
 
-    def note(self, waiting_for: object) -> None:
-        if time.monotonic() >= self._due:
+    def note(self, waiting_for: object) -> bool:
+        """Returns whether it has logged just now."""
+        if is_due := time.monotonic() >= self._due:
             self._due = math.inf
             log.warning("waiting for %s", waiting_for)
+        return is_due
 
 
 def pauses(first: float, longest: float, factor: float = 2) -> Iterator[float]:

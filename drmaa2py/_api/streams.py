@@ -12,7 +12,7 @@ import attrs
 from drmaa2py._backoff import LongWait, pauses
 from drmaa2py._jobs import info, places
 from drmaa2py._jobs.rows import JobEntry
-from drmaa2py._jobs.spans import Span, joined, parse_spans
+from drmaa2py._jobs.spans import MACHINE, Span, joined, parse_spans
 from drmaa2py._model.errors import (
     DrmCommunicationException,
     InvalidArgumentException,
@@ -77,15 +77,16 @@ class StreamFile:
                 "the streams of a job from outside the open sessions are unknown"
             )
         where = info.job_places(job)
+        if places.names_machine(job.template):
+            where = _places(job, job.path, job.index)
         return cls(job, getattr(where, stream), _sharing(where, stream), [job.path])
 
     @classmethod
     def of_step(cls, step: JobEntry, stream: Stream) -> list["StreamFile"]:
         """By rank."""
-        intent, files = step.submission.intent, dict[str, StreamFile]()
-        common = places.places(step.template, intent.directory)
-        for stem in map(step.submission.task_path, range(intent.count)):
-            where = places.fill(common, home=intent.home, stem=stem, index=0, job_id=step.job_id)
+        files: dict[str, StreamFile] = {}
+        for stem in map(step.submission.task_path, range(step.submission.intent.count)):
+            where = _places(step, stem, None)
             path = getattr(where, stream)
             files.setdefault(path, cls(step, path, _sharing(where, stream), [])).stems.append(stem)
         return list(files.values())
@@ -112,7 +113,7 @@ class StreamFile:
             if pause and not ended:
                 pause(next(lengths))
             elif ended and reader.is_behind():
-                (long_wait := long_wait or LongWait()).note(f"the file system to show all of {self.path}")
+                (long_wait := long_wait or LongWait()).note(f"the file system to show all of {reader.path}")
                 time.sleep(next(lengths))
             else:
                 return
@@ -130,7 +131,7 @@ class StreamFile:
             records = job.table.scheduler.host.read([f"{stem}.rec" for stem in self.stems])
         each = [spans for record in records if (spans := parse_spans(record, self.path, self.streams))]
         if not each:
-            return [Span(self.path)] if is_default or has_begun else []
+            return [Span(self.path)] if is_default or (has_begun and MACHINE not in self.path) else []
         spans = each[0] if len(each) == 1 else [joined([spans[-1] for spans in each])]
         spans[-1].stop = (
             None if is_default else spans[-1].stop
@@ -147,6 +148,10 @@ class _Reader:
         self._attempt, self._offset = 0, start
         self._size: int | None = None
         """The file's, at the last look. None if it was missing."""
+
+    @property
+    def path(self) -> str:
+        return self._spans[-1].path
 
     def read_on(self, *, ended: bool) -> Generator[bytes, None, bool]:
         """What is there now. Returns whether that was anything."""
@@ -210,6 +215,12 @@ class _Reader:
             return True
         found = "cannot be found here" if self._size is None else f"holds only {self._size}"
         raise InvalidStateException(f"the job left {span.size} bytes in {span.path}, which now {found}")
+
+
+def _places(job: JobEntry, stem: str, index: int | None) -> places.Places:
+    intent = job.submission.intent
+    where = places.places(job.template, intent.directory)
+    return places.fill(where, home=intent.home, stem=stem, index=index, job_id=job.job_id, machine=MACHINE)
 
 
 def _sharing(where: places.Places, stream: Stream) -> tuple[Stream, ...]:

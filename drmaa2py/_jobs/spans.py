@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 from attrs import define
 
+MACHINE = "\0"
+"""Stands in a path for the machine that an attempt runs on."""
+
 _SIZE = r"(-|\d{1,19}(?::(?:[0-9a-f]{2})*)?)"
 _SIZES = re.compile(rf"# (streams|wrote) {_SIZE} {_SIZE}")
 
@@ -32,12 +35,13 @@ def parse_spans(record: bytes | None, path: str, streams: Sequence[str]) -> list
             _take_size(spans, path, sizes[1], sizes[2 if "output" in streams else 3])
         elif line.startswith("start "):  # release 0.1.0 noted no sizes
             spans, starts = spans or [Span(path)], starts + 1
+            spans[-1].path = spans[-1].path.replace(MACHINE, line.split()[-1].partition(".")[0])
         elif line.startswith("# moved ") and line.split()[-1] in streams:
-            for span in spans:
-                span.path = f"{path}.attempt{starts}" if span.path == path else span.path
+            for span in [span for span in spans if span.path == spans[-1].path]:
+                span.path += f".attempt{starts}"
         elif line.startswith("# said ") and spans and "error" in streams:
             spans[-1].stop = None  # the scheduler's last lines are added once the script has gone
-    return spans
+    return [span for span in spans if MACHINE not in span.path]
 
 
 def _take_size(spans: list[Span], path: str, kind: str, word: str) -> None:

@@ -6,6 +6,7 @@ Nothing here takes a lock, so a signal handler can run a command whatever its th
 import atexit
 import contextlib
 import functools
+import math
 import os
 import selectors
 import signal
@@ -15,10 +16,13 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from drmaa2py._backoff import attempts, pauses
+from drmaa2py._backoff import LongWait, attempts, pauses
 from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
 
 MAX_OUTPUT = 1 << 30
+_LONG_SECONDS = 30
+_long_waits: set[str] = set()
+"""The commands whose slowness has been logged."""
 
 
 class _Children:
@@ -115,6 +119,7 @@ def _collect(process: "subprocess.Popen[bytes]", name: str, timeout: float) -> t
     assert process.stdout and process.stderr
     deadline, reaping = time.monotonic() + timeout, pauses(0.00005, 0.05, 1.5)
     output = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
+    long_wait = LongWait(math.inf if name in _long_waits else _LONG_SECONDS)
     with selectors.PollSelector() as selector:
         for fd in output:
             selector.register(fd, selectors.EVENT_READ)
@@ -131,6 +136,8 @@ def _collect(process: "subprocess.Popen[bytes]", name: str, timeout: float) -> t
                 raise OutcomeUnknown(f"{name} gave no answer within {timeout:g} seconds")
             elif not selector.get_map():  # the pipes close a moment before the process can be reaped
                 time.sleep(next(reaping))
+            elif long_wait.note(f"{name}, for up to {timeout:g} seconds"):
+                _long_waits.add(name)
     stdout, stderr = (data.decode(errors="surrogateescape") for data in output.values())
     return stdout, stderr
 

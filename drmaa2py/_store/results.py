@@ -69,7 +69,7 @@ def _named_paths(job: JobEntry) -> Iterator[str]:
     named += [anchored(path, intent.directory) for path in (template.stage_out_files or {}).values()]
     for path in named:
         unfilled = where._replace(output=path)
-        yield places.fill(unfilled, home=intent.home, stem="", index=job.index or 0, job_id=job.job_id).output
+        yield places.fill(unfilled, home=intent.home, stem="", index=job.index, job_id=job.job_id).output
 
 
 def _refresh_path(path: str) -> None:

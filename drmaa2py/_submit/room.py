@@ -13,8 +13,7 @@ from drmaa2py._model.info import JobInfo
 from drmaa2py._poll import wait
 from drmaa2py._store import entries
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py.backend import Monitoring
-from drmaa2py.backend._caps import CapReached, UserCapReached
+from drmaa2py.backend import CapReached, Monitoring, UserCapReached
 
 _COUNTED_AFTER_END = 5
 """Seconds for which a scheduler may go on counting a job that has left."""
