@@ -1,5 +1,6 @@
 """What conftest.py needs to set up a run and to hand clusters to tests."""
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -40,16 +41,23 @@ def _give_up_root(config):
             )
 
 
-def obtain(start, monkeypatch):
-    """Call `start` for a cluster, and point this process's environment at it."""
+@contextlib.contextmanager
+def skipping():
+    """Skip the test if this machine lacks what it needs, except for a package in CI."""
     try:
-        cluster = start()
+        yield
     except NotSetUp as error:
         pytest.skip(str(error))
     except MissingPackages as error:
         if os.environ.get("CI", "").lower() in ("true", "1"):
             raise
         pytest.skip(str(error))
+
+
+def obtain(start, monkeypatch):
+    """Call `start` for a cluster, and point this process's environment at it."""
+    with skipping():
+        cluster = start()
     for name, value in cluster.environment.items():
         monkeypatch.setenv(name, value)
     return cluster

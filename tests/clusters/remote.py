@@ -51,6 +51,11 @@ def _ask(address, request, *args):
     return result
 
 
+def run_in_view(kind, folder, argv, input=b""):
+    """Run a command with this process's variables, in its own view of a folder; see views.py."""
+    return _ask(os.environ[SERVICE_VARIABLE], "run_in_view", kind, folder, argv, dict(os.environ), input)
+
+
 def _forwarded(method):
     def call(self, *args, **kwargs):
         return _ask(self.service, "call", self.key, method, args, kwargs)

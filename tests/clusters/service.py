@@ -17,7 +17,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Listener
 
-from . import SERVERS, ClusterError
+from . import SERVERS, ClusterError, views
 from .base import SHARED_TEMP
 
 
@@ -66,6 +66,9 @@ class ClusterService:
 
     def call(self, key, method, args, kwargs):
         return getattr(self._clusters[key], method)(*args, **kwargs)
+
+    def run_in_view(self, *args):
+        return views.run(*args)
 
     def stop(self, key):
         with self._locks[key]:

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import drmaa2py
-from drmaa2py import JobState, JobTemplate, Settings, TerminationReason
+from drmaa2py import JobState, JobTemplate, Settings, TerminationReason, _files
 
 from ..clusters import wait_until
 from .wrappers import COMMANDS, FAIL, FORGETFUL, FORGETFUL_BJOBS, Wrappers
@@ -55,6 +55,9 @@ class Site:
         self.run_log = self.folder / RUN_LOG
         self.run_log.touch()
 
+    def __getstate__(self):
+        return {**vars(self), "sessions": []}
+
     def session(self, name="s"):
         self.sessions.append(
             drmaa2py.create_job_session(name, self.contact, exist_ok=True, settings=self.settings)
@@ -78,7 +81,7 @@ class Site:
 
     def runs(self):
         """How often each job has run so far, by the run log."""
-        return collections.Counter(self.run_log.read_text().split())
+        return collections.Counter(_files.read_from(str(self.run_log))[0].decode().split())  # past any cache
 
     def await_start(self, name="job", times=1):
         until(lambda: self.runs()[name] >= times, f"{name} to start")

@@ -29,9 +29,9 @@ from drmaa2py import (
     TryLaterException,
 )
 
-from ..clusters import FLAVOURS
+from ..clusters import FLAVOURS, views
 from ..clusters.remote import RemoteCluster, start_service
-from ..clusters.user import become, ensure_test_user
+from ..clusters.user import become, ensure_test_user, hand_over
 from . import wrappers
 from .callers import Caller, interrupted_at, killed_at
 from .hostile_shell import HOSTILE_SHELL
@@ -313,24 +313,30 @@ def main():
     parser.add_argument("--jobs", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cluster", choices=[*FLAVOURS, "local"], default="slurm-strict")
+    parser.add_argument("--view", choices=views.CACHING, help="give callers a caching view (needs root)")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.ERROR)
     with contextlib.ExitStack() as stack:
         user = ensure_test_user() if os.getuid() == 0 else None
         stack.callback(start_service(user.pw_uid if user else os.getuid()))
+        folder = tempfile.mkdtemp(prefix="drmaa2test-soak-")
+        if user:
+            hand_over(folder, user)
+        if arguments.view:
+            views.check()
+            stack.enter_context(views.enter(arguments.view, folder, user))
         if user:
             become(user)
         cluster = None if arguments.cluster == "local" else RemoteCluster.private(arguments.cluster)
         os.environ.update(cluster.environment if cluster else {})
-        folder = tempfile.mkdtemp(prefix="drmaa2test-soak-")
         site = Site(folder, cluster, **SETTINGS)
         os.environ.update(HOSTILE_SHELL, PATH=site.path)
         started = time.monotonic()
         result = Soak(site, arguments.seed).run(arguments.jobs)
         print(f"{result}, in {time.monotonic() - started:.0f} s")
-    if result.lost or result.twice or result.wrong:
-        sys.exit(f"The run log, the journal and the job folder are kept in {folder}")
-    shutil.rmtree(folder)
+        if result.lost or result.twice or result.wrong:
+            sys.exit(f"The run log, the journal and the job folder are kept in {folder}")
+        shutil.rmtree(folder, ignore_errors=bool(arguments.view))  # A view keeps the empty folder.
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """A full or read-only disk, a damaged journal, and a newer format."""
 
 import contextlib
+import itertools
 import json
+import os
 import resource
 import subprocess
 import time
@@ -10,6 +12,7 @@ import pytest
 
 import drmaa2py
 from drmaa2py import InvalidSessionException, OutOfResourceException
+from drmaa2py._store import checksums
 
 from .callers import elsewhere
 from .flavours import case
@@ -100,6 +103,9 @@ DAMAGE = {
     "zeroed": lambda line: bytes(len(line) - 1) + b"\n",
     "not_text": lambda line: b"\xff\xfe" + line[2:],
     "field_lost": lambda line: line.replace(b'"state"', b'"stata"').replace(b'"id"', b'"ie"'),
+    "other_digits": lambda line: line.replace(b'"exit_status":1', b'"exit_status":77').replace(
+        b'"id":"', b'"id":"77'
+    ),
 }
 
 
@@ -148,6 +154,56 @@ def test_damaged_ids_and_outcomes_are_found_out_again(make_site, warnings, name,
     journal.write_bytes(b"".join(lines))
     assert_history_holds(site)
     assert any("damaged line" in warning for warning in warnings())
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"exit_status":3', b'"exit_status":0'),
+        (b"exit 2", b"exit 5"),
+        (b'"n":0', b'"n":1'),
+        (b'"j1"', b'"j3"'),
+    ],
+    ids=["status", "request", "task", "key"],
+)
+def test_one_changed_digit_is_noticed_and_put_right(make_site, warnings, old, new):
+    site = make_site("local")
+    journal = write_history(site)
+    assert old in journal.read_bytes()
+    journal.write_bytes(journal.read_bytes().replace(old, new, 1))
+    assert_history_holds(site)
+    assert any("mended a damaged line" in warning for warning in warnings())
+
+
+def test_no_change_of_one_byte_alters_an_entry():
+    entry = {"op": "ended", "token": "6b36e62e", "n": 10, "info": {"exit_status": 3, "annotation": "é}"}}
+    stored = checksums.added(json.dumps(entry)).encode()
+    assert json.loads(stored).items() > entry.items()  # as a reader sees it that knows no checksum
+    for at, byte in itertools.product(range(len(stored)), range(256)):
+        text, is_intact = checksums.checked(stored[:at] + bytes([byte]) + stored[at + 1 :])
+        if at < stored.index(b',"crc"'):
+            assert (json.loads(text), is_intact) == (entry, byte == stored[at])
+        else:  # Damage around the checksum may cost the line.
+            with contextlib.suppress(ValueError):
+                assert json.loads(text).items() >= entry.items()
+
+
+def test_a_changed_digit_in_a_keys_link_or_the_header_leads_to_no_other_job(make_site):
+    site = make_site("local")
+
+    def submit():
+        templates = [site.job(f"j{n}", f"exit {n}") for n in (1, 2)]
+        return [ending(job) for job in site.session().run_jobs(templates, keys=["j1", "j2"])]
+
+    assert elsewhere(submit) == [exited(1), exited(2)]
+    [link] = (link for link in site.state_dir.glob("journals/*/keys/*/*") if os.readlink(link).endswith(".1"))
+    text = os.readlink(link)
+    link.unlink()
+    link.symlink_to(f"{text[:-1]}0")
+    [header] = site.state_dir.glob("journals/*/session.json")
+    header.write_text(header.read_text().replace("slots=8", "slots=3", 1))
+    assert submit() == [exited(1), exited(2)]
+    assert (site.session().contact, site.runs()) == (site.contact, {"j1": 1, "j2": 1})
 
 
 def test_a_key_whose_request_is_damaged_never_runs_again(make_site, monkeypatch):

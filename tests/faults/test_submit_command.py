@@ -8,7 +8,7 @@ import pytest
 from drmaa2py import DrmCommunicationException, JobState, TerminationReason
 
 from .callers import elsewhere
-from .flavours import BARE, SLURMS, case
+from .flavours import BARE, case
 from .site import CONTROLLERS, DONE, PATIENCE, ending, exited, until
 from .wrappers import BANNERS, FAIL, LOST_ANSWERS, WORDS
 
@@ -83,9 +83,7 @@ def test_a_duplicate_that_starts_first_becomes_the_job(make_site, scheduler):
     assert site.final_runs() == {"job": 1, "dependant": 1}
 
 
-@pytest.mark.parametrize("scheduler", [*SLURMS, case("sge")])
 def test_a_held_duplicate_is_removed_from_the_queue(make_site, scheduler):
-    """PBS and LSF are asked only for known ids, so there it stays on hold."""
     site = make_site(scheduler)
     site.wrappers.once(site.commands.submit, DELAYED)
     job = site.session().run_job(site.job(submit_as_hold=True))

@@ -162,6 +162,15 @@ def test_a_session_that_opened_during_an_outage_is_refused_once_the_cluster_answ
     finishes_on_alpha(pair)
 
 
+def test_an_outage_does_not_let_the_other_cluster_destroy_the_session(pair):
+    pair.submit(submit_as_hold=True)
+    site = pair.go_to("beta")
+    with unreachable(site), pytest.raises(drmaa2py.DrmCommunicationException, match=r"stays.*'alpha'"):
+        drmaa2py.destroy_session("s", settings=site.settings)
+    assert drmaa2py.get_job_session_names() == ["s"]
+    finishes_on_alpha(pair)
+
+
 def state_if_known(job):
     with contextlib.suppress(drmaa2py.DrmCommunicationException):
         return job.get_state()

@@ -9,7 +9,6 @@ from functools import lru_cache
 from attrs import evolve
 
 from drmaa2py.backend import (
-    CapReached,
     Client,
     DeniedByDrmsException,
     Drmaa2Exception,
@@ -20,7 +19,6 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     Result,
     TryLaterException,
-    UserCapReached,
     Variables,
     batches,
     error_table,
@@ -72,8 +70,6 @@ ERRORS = error_table(
             "Communication connection failure",
             "Incompatible versions of client and server",
         ),
-        UserCapReached: ("AssocMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"),
-        CapReached: ("MaxSubmitJob", "GrpSubmitJobs"),
         TryLaterException: (
             "temporarily unable to accept job",
             "job queue full",
@@ -82,6 +78,8 @@ ERRORS = error_table(
             "Job creation temporarily disabled",
             "Rate limit exceeded",
             "Job can not be altered now",
+            "MaxSubmitJob",
+            "GrpSubmitJobs",
             "Required partition not available",
             "Requested reservation is in use",
         ),

@@ -27,7 +27,15 @@ class Streams(Topic):
         lab.outputs(old, new)
         written = [(lab.folder / name).read_text() for name in ("old.out", "old.err", "out", "err")]
         assert written == ["old.out\nout\n", "old.err\nerr\n", "in\n", "err\n"]
+        assert (old.read_output(), list(old.tail()), old.read_error()) == ("out\n", ["out\n"], "err\n")
         assert new.get_info().output_path == str(lab.folder / "out")
+
+    def test_streams__of_jobs_that_use_one_file_in_turn_are_read_apart(self, lab: Lab) -> None:
+        first = lab.run("echo half", output_path="out", join_files=True)
+        lab.finish(first)
+        second = lab.run("echo whole", output_path="out", join_files=True)
+        assert list(second.tail()) == ["whole\n"]
+        assert (first.read_output(), second.read_error()) == ("half\n", "whole\n")
 
     def test_streams__join_files_ignores_the_error_path(self, lab: Lab) -> None:
         named = lab.run(BOTH, join_files=True, output_path="out", error_path="err")

@@ -1,0 +1,148 @@
+"""A FUSE file system that caches as a Linux NFS client does by default. It is a model, after nfs(5), and not NFS.
+
+- A file's attributes, and so its size, are believed for a minute, unless it is opened.
+- A name that was missing stays so until its folder is seen to have changed.
+
+Root runs it with Debian's Python: nfs_client.py FOLDER UID GID. It covers the folder with a view of itself.
+"""
+
+import contextlib
+import errno
+import os
+import sys
+import time
+
+from fusepy import FUSE, Operations
+
+CACHE_SECONDS = 60
+FIELDS = ("mode", "ino", "nlink", "uid", "gid", "size", "atime", "mtime", "ctime")
+
+
+class Cache:
+    """Paths start with a slash, at the folder that is covered. That is also the current directory."""
+
+    def __init__(self):
+        self._attributes, self._missing = {}, {}
+
+    def ask_server(self, path):
+        _, before = self._attributes.pop(path, (0, None))
+        now = os.lstat(f".{path}")
+        if before is None or before.st_mtime_ns != now.st_mtime_ns:
+            self._missing.pop(path, None)
+        self._attributes[path] = time.monotonic() + CACHE_SECONDS, now
+        return now
+
+    def attributes(self, path):
+        expiry, known = self._attributes.get(path, (0, None))
+        return known if time.monotonic() < expiry else self.ask_server(path)
+
+    def look_up(self, path):
+        self.attributes(folder := os.path.dirname(path))
+        missing = self._missing.setdefault(folder, set())
+        if path not in missing:
+            with contextlib.suppress(FileNotFoundError):
+                return self.attributes(path)
+        missing.add(path)
+        raise OSError(errno.ENOENT, path)
+
+    def forget(self, path):
+        self._attributes.pop(path, None)
+
+    def change(self, call, *paths):
+        """The server's answer to a change of names brings the folders' new attributes, even if it is a refusal."""
+        try:
+            return call(*(f".{path}" for path in paths))
+        finally:
+            for path in paths:
+                self.forget(path)
+                self._missing.get(folder := os.path.dirname(path), set()).discard(path)
+                self.ask_server(folder)
+
+
+class Client(Operations):
+    def __init__(self, folder, uid, gid):
+        self._server, self._uid, self._gid, self._cache = os.open(folder, os.O_RDONLY), uid, gid, Cache()
+
+    def init(self, path):
+        os.fchdir(self._server)
+        os.umask(0)
+        os.setgid(self._gid)
+        os.setuid(self._uid)
+
+    def getattr(self, path, fh=None):
+        found = self._cache.look_up(path) if path else os.fstat(fh)
+        return {f"st_{name}": getattr(found, f"st_{name}") for name in FIELDS}
+
+    def opendir(self, path):
+        self._cache.ask_server(path)
+        return 0
+
+    def readdir(self, path, fh):
+        return [".", "..", *os.listdir(f".{path}")]
+
+    def readlink(self, path):
+        return os.readlink(f".{path}")
+
+    def open(self, path, flags):
+        self._cache.ask_server(path)
+        return os.open(f".{path}", flags & ~os.O_APPEND)  # NFS appends at the size that it last saw.
+
+    def create(self, path, mode, fi=None):
+        return self._cache.change(lambda real: os.open(real, os.O_RDWR | os.O_CREAT, mode), path)
+
+    def read(self, path, size, offset, fh):
+        visible = self.getattr(path, fh)["st_size"] - offset
+        return os.pread(fh, max(min(size, visible), 0), offset)
+
+    def write(self, path, data, offset, fh):
+        self._cache.forget(path)
+        return os.pwrite(fh, data, offset)
+
+    def release(self, path, fh):
+        os.close(fh)
+
+    def truncate(self, path, length, fh=None):
+        self._cache.forget(path)
+        os.truncate(f".{path}", length)
+
+    def chmod(self, path, mode):
+        self._cache.forget(path)
+        os.chmod(f".{path}", mode)
+
+    def utimens(self, path, times=None):
+        self._cache.forget(path)
+        # fusepy adds up the seconds and the nanoseconds of "now", which are 0 and just over a billion.
+        os.utime(f".{path}", times if times and times[1] > 2 else None, follow_symlinks=False)
+
+    def mkdir(self, path, mode):
+        self._cache.change(lambda real: os.mkdir(real, mode), path)
+
+    def mknod(self, path, mode, dev):
+        self._cache.change(lambda real: os.mknod(real, mode), path)
+
+    def symlink(self, path, text):
+        self._cache.change(lambda real: os.symlink(text, real), path)
+
+    def link(self, new, old):
+        self._cache.change(lambda *real: os.link(*real, follow_symlinks=False), old, new)
+
+    def rename(self, old, new):
+        self._cache.change(os.rename, old, new)
+
+    def unlink(self, path):
+        self._cache.change(os.unlink, path)
+
+    def rmdir(self, path):
+        self._cache.change(os.rmdir, path)
+
+
+if __name__ == "__main__":
+    folder, uid, gid = sys.argv[1:]
+    FUSE(
+        Client(folder, int(uid), int(gid)),
+        folder,
+        **dict.fromkeys(["foreground", "nothreads", "nonempty", "allow_other", "use_ino", "direct_io"], True),
+        **dict.fromkeys(
+            ["attr_timeout", "entry_timeout", "negative_timeout"], 0
+        ),  # The kernel caches nothing.
+    )
