@@ -56,6 +56,7 @@ _d2_inherit() {
 # This task will not need the file of inherited variables again. The last one to say so removes it.
 # Tasks run in order, so the search for one that has not said so begins at the end.
 _d2_release_environment() {
+    [ -e "$_d2_environment" ] || return 0
     [ "$_d2_total" = 1 ] || {
         ! command -p grep -qx '# environment released' "$_d2_stem.rec" || return 0
         _d2_note '# environment released' && _d2_base=$_d2_base LC_ALL=C command -p awk '

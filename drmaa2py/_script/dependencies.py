@@ -1,32 +1,39 @@
-"""The script's own check of a job's prerequisites."""
+"""The generated lines that go with `dependencies.sh`: which tasks a dependant's script must judge."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
-from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._jobs.rows import JobEntry, NativeJob
+from drmaa2py._script import retry, scheduler
 from drmaa2py._shell import quote
-from drmaa2py.backend import runs
 
 
 def check_prerequisites(
     after_success: Sequence[JobEntry], after_failure: Sequence[JobEntry], after_any: Sequence[JobEntry] = ()
 ) -> list[str]:
-    """Lines that read the prerequisites' records, for a scheduler that only waits for them to end."""
-    lines = [
-        f"{test} || _d2_fail 'a prerequisite did not succeed' DEPENDENCY" for test in _tests(after_success)
-    ]
-    if after_failure:
-        lines += ["_d2_failed=", *(f"{test} || _d2_failed=yes" for test in _tests(after_failure))]
-        lines.append("""[ -n "$_d2_failed" ] || _d2_fail 'no prerequisite failed' DEPENDENCY""")
-    return lines
+    """A line for each native job. The script finds a task's further runs by itself."""
+    kinds = {"success": after_success, "failure": after_failure, "any": after_any}
+    return [line for kind, jobs in kinds.items() for line in _lines(kind, jobs)]
 
 
-def _tests(tasks: Sequence[JobEntry]) -> Iterator[str]:
-    numbers: dict[Submission, list[int]] = {}
-    for task in tasks:
-        numbers.setdefault(task.submission, []).append(task.n)
-    for submission, listed in numbers.items():
-        base = submission.path
-        if submission.intent.count == 1:
-            yield f"_d2_succeeded {quote(base + '.rec')}"
-        else:
-            yield from (f"_d2_all_succeeded {quote(base)} {run[0]} {run[-1]}" for run in runs(listed))
+def _lines(kind: str, jobs: Sequence[JobEntry]) -> Iterator[str]:
+    numbers: dict[NativeJob, set[int]] = {}
+    for job in jobs:
+        numbers.setdefault(job.native.original or job.native, set()).add(job.n)
+    for native, listed in numbers.items():
+        submission, handle = native.jobs[0].submission, native.handle
+        step = scheduler.step(handle.indices or ())
+        words = [submission.path, submission.intent.count, handle.job_id, handle.tag, step]
+        words += [*retry.rule(submission.template()), " ".join(_tasks(native, sorted(listed), step))]
+        yield " ".join(["_d2_prerequisite", kind, *(quote(str(word)) for word in words)])
+
+
+def _tasks(native: NativeJob, numbers: Sequence[int], step: int) -> Iterator[str]:
+    """As `_d2_survey` takes them."""
+    if (indices := native.handle.indices) is None:
+        yield f"@{native.first} -"
+        return
+    places = enumerate((n, indices[n - native.first]) for n in numbers)
+    for _, group in itertools.groupby(places, lambda at: (at[1][0] - at[0], at[1][1] - at[0] * step)):
+        run = [task for _, task in group]
+        yield f"@{run[0][0]} {run[0][1]}-{run[-1][1]}"

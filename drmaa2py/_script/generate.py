@@ -9,10 +9,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from drmaa2py._jobs.record import NO_JOB_FOLDER
 from drmaa2py._jobs.rows import TASKS_PER_FOLDER, Submission
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._script import command, container, copying, launching, messages, scheduler, watchdog
-from drmaa2py._script.text import assignments, function
+from drmaa2py._script import (
+    command,
+    container,
+    copying,
+    launching,
+    messages,
+    retry,
+    runs,
+    scheduler,
+    watchdog,
+)
+from drmaa2py._script.text import assignments, command_of, function
 from drmaa2py._shell import exports, fragment, quote
-from drmaa2py.backend import Traits, batches, runs
+from drmaa2py.backend import Traits, batches
+from drmaa2py.backend import runs as neighbours
 
 _FIXED_PARTS = ("job", "processes", "signals", "command", "messages", "streams")
 _PATIENCE = 60
@@ -24,11 +35,19 @@ def stub(submission: Submission, first: int, count: int, shell: str, run: int = 
     For a further `run` of one task, `job_id` is the id that the task has had from the start.
     """
     native = submission.native_indices(count) or range(1)
-    spans = " ".join(f"{s[0]}-{s[-1]}" for s in ([native] if isinstance(native, range) else runs(native)))
+    spans = " ".join(
+        f"{s[0]}-{s[-1]}" for s in ([native] if isinstance(native, range) else neighbours(native))
+    )
     return (
         f"#!{shell}\n"
-        f"_d2_script={quote(f'{submission.path}.sh')}\n"
         f"set -- {first} {count} {quote(spans)} {scheduler.step(native)} {run} {quote(job_id)}\n"
+        f"{_start_script(submission)}"
+    )
+
+
+def _start_script(submission: Submission) -> str:
+    return (
+        f"_d2_script={quote(f'{submission.path}.sh')}\n"
         f'[ -r "$_d2_script" ] || exit {NO_JOB_FOLDER}\n'
         '[ -n "${BASH_VERSION-}" ] || ! command -v bash >/dev/null || exec bash "$_d2_script" "$@"\n'
         '. "$_d2_script"\n'
@@ -44,7 +63,7 @@ def script_files(
     remote: bool = False,
     umask: int | None = None,
 ) -> dict[str, str]:
-    """The files by path, the script itself first. `environment` is what the scheduler does not carry."""
+    """The files by path, the script itself first. `environment` is what the scheduler or a further run lacks."""
     template, base = submission.template(), submission.path
     files = {f"{base}.sh": ""}
     files |= command.files(submission)
@@ -61,17 +80,18 @@ def script_files(
     settings["umask"] = "" if umask is None else f"{umask:04o}"
     functions = {
         "_d2_identify": scheduler.identify(traits.shell, template),
-        "_d2_is_ending": [f"({traits.shell.is_ending})"],
+        "_d2_is_ending": [command_of(traits.shell.is_ending, signal="first_caught")],
         "_d2_is_suspending": [f"({traits.shell.is_suspending})"],
         "_d2_check_memory": scheduler.check_memory(traits.shell),
-        "_d2_prepare_streams": _prepare_streams(template),
+        "_d2_prepare_run": _prepare_run(template),
         "_d2_scheduler_terms_steps": [f"({traits.shell.term_steps or ':'})"],
         "_d2_scheduler_variables": scheduler.variables(traits.shell, submission),
         "_d2_begin": [
             *scheduler.begin(traits.shell, template),
+            *retry.begin(template, traits),
             *(f"{line} || return" for line in [*launching.begin(template), *timers]),
         ],
-        "_d2_check": [*dependency_check, *command.machine_checks(template)],
+        "_d2_check": command.machine_checks(template),
         "_d2_task": [
             'export DRMAA2PY_ATTEMPT="$_d2_attempt"',
             *command.standard_variables(submission),
@@ -80,10 +100,13 @@ def script_files(
         ],
         "_d2_run": [launching.run(template)],
         "_d2_end": _end(template),
+        "_d2_arrange_next": retry.end(template, traits),
     }
     parts = [
         *(fragment(__package__, name) for name in _FIXED_PARTS),
         fragment(__package__, "memory") if traits.shell.cgroup else "",
+        runs.functions(submission, traits.shell, dependency_check),
+        retry.functions(submission, traits, _start_script(submission)),
         watchdog.functions(template, traits, has_native_limit=is_native) if timers else "",
         launching.functions(template, traits.launcher),
         container.functions(template),
@@ -120,6 +143,7 @@ def _settings(submission: Submission, traits: Traits, *, has_environment: bool) 
         "environment": f"{submission.path}.env" if has_environment else "",
         "inherits": "yes" if has_environment and not traits.carries_environment else "",
         "read_once": "yes" if has_environment and reads_once else "",
+        "attempts": retry.rule(template)[0],
         "patience": _PATIENCE,
         "return": "\r",
         "rerunnable": "yes" if template.rerunnable else "",
@@ -132,8 +156,10 @@ def _settings(submission: Submission, traits: Traits, *, has_environment: bool) 
     }
 
 
-def _prepare_streams(template: JobTemplate) -> Iterator[str]:
-    """What comes before their sizes are noted."""
+def _prepare_run(template: JobTemplate) -> Iterator[str]:
+    """What comes before the sizes of the streams are noted."""
+    if template.retry:
+        yield "_d2_prepare_attempt"
     if template.script is not None:
         yield '[ "$_d2_attempt" != 1 ] || (_d2_task && _d2_empty_logs)'
 

@@ -1,6 +1,6 @@
 # The job script's main part: it claims the job, runs the command and writes the exit record. The other fixed
 # parts follow it, and then what generate.py writes for a submission: the settings, and the functions
-# _d2_identify, _d2_begin, _d2_check, _d2_task, _d2_before, _d2_run, _d2_command and _d2_end.
+# _d2_identify, _d2_begin, _d2_check, _d2_task, _d2_before, _d2_run, _d2_command and _d2_end, among others.
 # The syntax is POSIX throughout, and only `setup` needs bash.
 
 _d2_flags=$- _d2_posix=${POSIXLY_CORRECT+$(command -p env | command -p grep '^POSIXLY_CORRECT=' || :)}
@@ -51,27 +51,16 @@ _d2_read_attempts() {
     done <"$_d2_stem.rec"
 }
 
-# Whether the last attempt in a record is DONE.
-_d2_succeeded() {
-    _d2_result=1
-    [ -r "$1" ] || return 1
-    while IFS= read -r _d2_line; do
+# Sets $_d2_noted to the rest of this attempt's last line "# $1 ...", in the record $2 or the script's own.
+_d2_last_note() {
+    _d2_noted=
+    while read -r _d2_line; do
         case $_d2_line in
-            'start '*) _d2_result=2 ;;
-            'fail '*) _d2_result=1 ;;
-            'exit 0 - - '*) [ "$_d2_result" != 2 ] || _d2_result=0 ;;
+            'start '*) _d2_noted= ;;
+            "# $1 "*) _d2_noted=${_d2_line#"# $1 "} ;;
         esac
-    done <"$1"
-    return "$_d2_result"
-}
-
-# Whether tasks $2 to $3 of the array whose files are in $1 are all DONE.
-_d2_all_succeeded() {
-    _d2_other=$2
-    while [ "$_d2_other" -le "$3" ]; do
-        _d2_succeeded "$1/$((_d2_other / _d2_per_folder))/$_d2_other.rec" || return 1
-        _d2_other=$((_d2_other + 1))
-    done
+    done <"${2-$_d2_stem.rec}"
+    [ -n "$_d2_noted" ]
 }
 
 # Only the job that the claim names may run: a duplicate from a repeated submit command leaves no trace.
@@ -93,7 +82,7 @@ _d2_initialize() {
     [ -d "$_d2_home" ] || _d2_home=~
     [ -z "$_d2_umask" ] || umask "$_d2_umask"
     _d2_whoami
-    _d2_top=$_d2_pid _d2_status=1 _d2_signaled= _d2_times= _d2_timers= _d2_undone=
+    _d2_top=$_d2_pid _d2_status=1 _d2_signaled= _d2_times= _d2_timers= _d2_undone= _d2_attempt_memory=
 }
 
 _d2_run_job() {
@@ -136,7 +125,7 @@ _d2_count_attempt() {
     _d2_attempt=$((_d2_starts + 1)) _d2_again=
     [ "$_d2_starts" != 0 ] || return 0
     _d2_take_messages # those of the attempt before, which may have been killed
-    [ -z "$_d2_rerunnable" ] || return 0
+    [ -z "$_d2_rerunnable" ] && [ "$_d2_attempts" = 0 ] || return 0
     [ "$_d2_result" != done ] || exit 0
     _d2_why_restarted
     _d2_again=$_d2_reason
@@ -152,7 +141,7 @@ _d2_why_restarted() {
 
 _d2_run_attempt() {
     _d2_count_attempt
-    [ -n "$_d2_again" ] || { _d2_prepare_streams; _d2_note_sizes streams; }
+    [ -n "$_d2_again" ] || { _d2_prepare_run; _d2_note_sizes streams; }
     _d2_trap_signals
     _d2_clock
     _d2_began=${_d2_now%[.,]*}
@@ -173,8 +162,6 @@ _d2_run_attempt() {
     _d2_write_exit
 }
 
-_d2_may_run_again() { [ -n "$_d2_rerunnable" ] && [ "$_d2_caught" != - ]; }
-
 # Sets $_d2_n, this task's number, from its native index. The arguments are those of _d2_main.
 _d2_find_task() {
     _d2_n=$1
@@ -185,19 +172,29 @@ _d2_find_task() {
     _d2_n=$((_d2_n + (_d2_native - ${_d2_span%-*}) / $4))
 }
 
+_d2_name_part() {
+    _d2_tag=d2p$_d2_token.$1.$2 _d2_part_size=$2 _d2_arguments="$1 $2 '$3' $4 $5"
+    [ "$5" = 1 ] || _d2_tag=d2p$_d2_token.$1.0$5
+    _d2_stem_of "$1"
+    _d2_part_stem=$_d2_stem
+}
+
 # The arguments: the number of this part's first task, its count of tasks, its native indices as in "0-0 7-9",
 # their step, the run that it was submitted for, and the task's first id if that is a further run.
 _d2_main() {
     exec 2>/dev/null # The shell's own remarks must not pass for the scheduler's.
     _d2_initialize
+    [ "$1" != help ] || _d2_help "$@"
     _d2_identify "$2"
+    _d2_id=${6:-$_d2_id}
+    _d2_name_part "$@"
+    # A step never starts twice, and a further run has a claim of its own.
+    [ -n "${_d2_step_machine-}" ] || [ "$5" != 1 ] || _d2_claim "$_d2_stem.claim" "$2:$_d2_part_id"
     _d2_find_task "$@"
-    _d2_stem_of "$1"
-    [ -n "${_d2_step_machine-}" ] || _d2_claim "$_d2_stem.claim" "$2:$_d2_part_id" # a step never starts twice
     _d2_stem_of "$_d2_n"
 
-    _d2_tag=d2p$_d2_token.$1.$2
+    _d2_begin_run "$5"
     _d2_run_attempt
-    _d2_may_run_again || [ ! -e "$_d2_environment" ] || _d2_release_environment
+    _d2_arrange_next || _d2_release_environment
     _d2_exit
 }

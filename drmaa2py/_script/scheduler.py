@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from drmaa2py._jobs.rows import Intent, Submission
+from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script.text import fill
 from drmaa2py.backend import ShellWords
+
+_CAUSES_OF_REQUEUES = {TerminationReason.PREEMPTED, TerminationReason.NODE_FAILURE}
 
 
 def identify(words: ShellWords, template: JobTemplate) -> list[str]:
@@ -20,8 +23,13 @@ def identify(words: ShellWords, template: JobTemplate) -> list[str]:
 
 def begin(words: ShellWords, template: JobTemplate) -> Iterator[str]:
     """A job may be requeued until it has begun, so that a machine which fails before that costs it nothing."""
-    if words.forbid_requeue and not template.rerunnable:
-        yield f"({words.forbid_requeue}) </dev/null >/dev/null &"
+    forbid, retry = f"({words.forbid_requeue}) </dev/null >/dev/null &", template.retry
+    if not words.forbid_requeue or (template.rerunnable and not retry):
+        return
+    if retry and (words.requeue or template.rerunnable or {*retry.on} & _CAUSES_OF_REQUEUES):
+        yield f'if [ "$_d2_attempt" -ge "$_d2_attempts" ]; then {forbid} fi'
+    else:
+        yield forbid
 
 
 def check_memory(words: ShellWords) -> Iterator[str]:

@@ -6,7 +6,7 @@
 _d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU ABRT VTALRM PROF'
 
 _d2_trap_signals() {
-    _d2_caught=- _d2_child= _d2_running= _d2_pending= _d2_passing= _d2_stopped= _d2_inside= _d2_outside=
+    _d2_caught=- _d2_first_caught= _d2_child= _d2_running= _d2_pending= _d2_passing= _d2_stopped= _d2_inside= _d2_outside=
     [ "$_d2_tracking" != job ] || trap '_d2_on_signal WINCH' WINCH
     for _d2_name in $_d2_signals $_d2_end_signals ${_d2_suspend_signal:+$_d2_suspend_signal CONT TSTP RTMIN}; do
         trap "_d2_on_signal $_d2_name" "$_d2_name"
@@ -15,10 +15,17 @@ _d2_trap_signals() {
 
 # Inside a trap, bash's `wait` fails if another signal is pending. So there a line wakes the main loop instead.
 _d2_on_signal() {
-    case " $_d2_end_signals " in *" $1 "*) _d2_caught=$1 && _d2_note "# caught $1" ;; esac
+    case " $_d2_end_signals " in *" $1 "*) _d2_on_end_signal "$1" ;; esac
     [ "$_d2_tracking" != session ] || return 0
     _d2_pending="$_d2_pending $1"
     if [ -z "${BASH_VERSION-}" ]; then _d2_pass_pending; elif [ -n "$_d2_running" ]; then echo >/dev/fd/68; fi
+}
+
+# A file of messages that goes with the job is read at once, as the job may be killed before its command ends.
+_d2_on_end_signal() {
+    _d2_caught=$1 _d2_first_caught=${_d2_first_caught:-$1}
+    _d2_note "# caught $1"
+    [ -z "${_d2_messages_file-}" ] || [ -z "${BASH_VERSION-}" ] || _d2_take_messages
 }
 
 # Once the command has ended nothing may be forked here, or dash would forget its status.

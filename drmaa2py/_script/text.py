@@ -18,3 +18,9 @@ def fill(text: str, **meanings: object) -> str:
     for name, meaning in meanings.items():
         text = text.replace(f"{{{name}}}", str(meaning))
     return text
+
+
+def command_of(text: str, **variables: str) -> str:
+    """A backend's command in a subshell, with each `{name}` as one word: the value of a variable of the script's."""
+    words = {name: f'"$_d2_{variable}"' for name, variable in variables.items()}
+    return f"(\n{fill(text, **words)}\n)" if text else ""

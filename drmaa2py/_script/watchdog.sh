@@ -19,18 +19,6 @@ _d2_stop_timers() {
     _d2_last_note ending && kill -s KILL $_d2_noted
 }
 
-# Sets $_d2_noted to the rest of this attempt's last line "# $1 ...", in the record $2 or the script's own.
-_d2_last_note() {
-    _d2_noted=
-    while read -r _d2_line; do
-        case $_d2_line in
-            'start '*) _d2_noted= ;;
-            "# $1 "*) _d2_noted=${_d2_line#"# $1 "} ;;
-        esac
-    done <"${2-$_d2_stem.rec}"
-    [ -n "$_d2_noted" ]
-}
-
 # A job's `pkill sleep` must not make a timer act early.
 _d2_sleep() {
     _d2_clock

@@ -30,7 +30,10 @@ class ShellWords:
     scheduler had started it. "session" also promises that each signal goes to every process.
     """
     is_ending: str = "true"
-    """A command that fails if a TERM or INT was only a signal, such as the job's own `kill 0`, and not its end."""
+    """A command that fails if a TERM or INT was only a signal, such as the job's own `kill 0`, and not its end.
+
+    `{signal}` is the first of `Traits.end_signals` that the script was sent.
+    """
     suspend_signal: str = ""
     """A signal that programs ignore. On it the script stops the command's processes, until it is sent CONT."""
     is_suspending: str = "true"
@@ -79,6 +82,11 @@ class ShellWords:
     The script reads there whether a process was killed for memory. It must never match one that jobs share.
     """
 
+    functions: str = ""
+    """Definitions for the commands below, which only a dependant or a job with `retry` has. Names start with `_d2_`.
+
+    Each of those commands runs in a subshell, and each `{name}` in it stands for one quoted word.
+    """
     ended: str = ""
     """A command that prints the scheduler's word on another job or array, whose `Handle.job_id` is `{job}`.
 
@@ -90,8 +98,8 @@ class ShellWords:
     wait_again: str = ""
     """A command that has this job or task, which has not run its command, start again once `{jobs}` have ended.
 
-    Those are one word that lists `Handle.job_id`s between spaces, and may be empty or name jobs that are
-    forgotten. It must not start again at once, over and over. It succeeds and fails as `requeue` does.
+    Those are the `Handle.job_id`s, between spaces, of which `ended` has just said LIVE. The job must not start
+    again at once, over and over. It succeeds and fails as `requeue` does.
     """
 
     why_ending: str = ""
@@ -102,18 +110,37 @@ class ShellWords:
     granted: str = ""
     """A command that prints any of the lines `memory KIB`, `seconds N`, `max_memory KIB` and `max_seconds N`.
 
-    They are what this job has, for each machine, and the most that the site would give it.
+    They are what this job has, for each machine, and the most that the site would give it. `machine NAME` names the
+    machine that runs the script. Without this command, only a caller decides on a retry with more.
+    """
+    allows: str = ""
+    """A command that fails if the site would refuse the job with `{memory}`, `{seconds}` and `{avoid}`.
+
+    They are as for `resubmit`. The script searches with it for a maximum that `granted` cannot tell.
     """
     requeue: str = ""
     """A command that has the scheduler run this job or task again under its id, while its dependants wait.
 
-    `{memory}` is the KiB for each machine, `{seconds}` the time limit, and `{avoid}` a machine to keep away from if
-    another fits. Each is one word, which is empty for no change. If the scheduler cannot give that, or is
-    cancelling the job, the command fails and changes nothing; a caller then submits the next attempt. It runs
-    last, with `Traits.end_signals` ignored, and may be killed once the scheduler has agreed.
+    `{memory}` is the KiB for each machine, `{seconds}` the time limit, and `{avoid}` a machine to keep away from.
+    Each is empty for no change. `{ending}` is the reason for which the job is being ended, if it is. The command
+    fails if the scheduler cannot give that, and a new job is then submitted. It must never revive a job that has
+    been cancelled. It runs last, with `Traits.end_signals` ignored, and may be killed once the scheduler has agreed.
     """
     requeue_status: int | None = None
     """The script's exit status after `requeue` or `wait_again` has succeeded, if that is what asks the scheduler."""
+    submit_helper: str = ""
+    """A command that submits its standard input as a small job with no tag, and prints that job's id.
+
+    The job starts once the job or array `{job}` has ended, unless all of it succeeded. With `resubmit`, it retries
+    tasks that were killed before they could ask to be requeued.
+    """
+    resubmit: str = ""
+    """A command that submits its standard input as a plain job like the first, and prints its `Handle.job_id`.
+
+    It runs in the job or its helper. The new job carries `{tag}`, and has the file `{tag}.log`, beside
+    `Request.messages`, for its messages. It gets `{memory}` and `{seconds}` in place of the first one's, avoids the
+    machine `{avoid}`, and waits for the job `{after}` to end, as far as those are not empty.
+    """
 
 
 @frozen(kw_only=True)

@@ -50,7 +50,7 @@ def needs_cgroups(cluster):
 def path_without_bash(folder):
     """A PATH with which a Slurm job runs as on a machine that has no bash."""
     folder.mkdir()
-    for name in ("squeue", "scancel", "scontrol", "sacct", "sinfo", "srun", "sleep", "sed"):
+    for name in ("squeue", "scancel", "scontrol", "sacct", "sinfo", "srun", "sleep", "sed", "cat"):
         (folder / name).symlink_to(shutil.which(name))
     (folder / "sbatch").write_text(f'#!/bin/sh\nsed "1s|.*|#!/bin/sh|" | {shutil.which("sbatch")} "$@"\n')
     (folder / "sbatch").chmod(0o755)

@@ -35,7 +35,7 @@ from drmaa2py.backend import (
 from drmaa2py_backends.slurm import accounting, control, reservations, status, steps, submit
 from drmaa2py_backends.slurm.client import IDS, TOKEN, SlurmClient, token_in
 from drmaa2py_backends.slurm.cluster import Cluster, is_configured
-from drmaa2py_backends.slurm.script import LAUNCHER, SHELL
+from drmaa2py_backends.slurm.script import LAUNCHER, SHELL, functions
 
 
 class SlurmBackend(CommandBackend):
@@ -70,18 +70,19 @@ class SlurmBackend(CommandBackend):
         return self.cluster.config.version
 
     def describe(self) -> Traits:
-        config = self.cluster.config
+        config, shell = self.cluster.config, evolve(SHELL, functions=functions())
         return evolve(
             super().describe(),
             cluster=config.name,
             # There a command outside the script's process group would escape Slurm's SIGKILL.
-            shell=evolve(SHELL, tracking="group") if config.tracking == "pgid" else SHELL,
+            shell=evolve(shell, tracking="group") if config.tracking == "pgid" else shell,
             dependencies=Dependencies.SUCCESS,
             max_array_size=config.max_array_size,
             max_array_index=config.max_array_index,
             takes_any_indices=True,
             throttles_arrays=True,
             time_limit_step=60,
+            requeues_with_more=True,
             carries_environment=True,
             history_overrules=config.has_accounting,  # a job may run out of memory and still exit 0
             signal_lag=0
@@ -93,6 +94,9 @@ class SlurmBackend(CommandBackend):
 
     def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
         return submit.inheritable(environment)
+
+    def prepare(self, request: Request) -> Command:
+        return super().prepare(submit.without_rivals(request) if request.raised else request)
 
     def other_options(self, request: Request) -> Iterable[Option]:
         machines = self.cluster.layout().machine_names() if request.template.candidate_machines else ()

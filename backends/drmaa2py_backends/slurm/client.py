@@ -9,6 +9,7 @@ from functools import lru_cache
 from attrs import evolve
 
 from drmaa2py.backend import (
+    CapReached,
     Client,
     DeniedByDrmsException,
     Drmaa2Exception,
@@ -19,6 +20,7 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     Result,
     TryLaterException,
+    UserCapReached,
     Variables,
     batches,
     error_table,
@@ -70,6 +72,8 @@ ERRORS = error_table(
             "Communication connection failure",
             "Incompatible versions of client and server",
         ),
+        UserCapReached: ("AssocMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"),
+        CapReached: ("MaxSubmitJob", "GrpSubmitJobs"),
         TryLaterException: (
             "temporarily unable to accept job",
             "job queue full",
@@ -78,8 +82,6 @@ ERRORS = error_table(
             "Job creation temporarily disabled",
             "Rate limit exceeded",
             "Job can not be altered now",
-            "MaxSubmitJob",
-            "GrpSubmitJobs",
             "Required partition not available",
             "Requested reservation is in use",
         ),

@@ -1,6 +1,10 @@
 """What the job script must know of this scheduler."""
 
+from importlib.resources import files
+
 from drmaa2py.backend import Launcher, ShellWords
+from drmaa2py_backends.slurm import retries
+from drmaa2py_backends.slurm.status import VERDICTS
 
 # The SLURM_JOB_ID of an array's last task stands for the whole array.
 _ID = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
@@ -20,7 +24,8 @@ SHELL = ShellWords(
     is_ending=f"{_NO_FILTERS}; ! {_SQUEUE} --Format=State,PreemptTime | command -p grep -q '^RUNNING  *N/A'",
     suspend_signal="URG",
     is_suspending=f"{_NO_FILTERS}; ! {_SQUEUE} --format=%T | command -p grep -qx RUNNING",
-    variables="unset SLURM_OPEN_MODE",  # it comes of our --open-mode, and srun would obey it
+    # The first comes of our --open-mode, and srun would obey it.
+    variables=f"unset SLURM_OPEN_MODE {retries.VARIABLE}",
     in_array=(
         "export SLURM_ARRAY_TASK_ID={index} SLURM_ARRAY_TASK_MIN={first} SLURM_ARRAY_TASK_MAX={last}"
         " SLURM_ARRAY_TASK_STEP={step} SLURM_ARRAY_TASK_COUNT={count}"
@@ -50,6 +55,14 @@ SHELL = ShellWords(
     node_message="JOB .* DUE TO NODE FAILURE",
     # Recent releases name it by the job's unique id.
     cgroup="/job_$SLURM_JOB_ID|slurmstepd[.]scope/s[0-9A-Z]+",
+    ended="_d2_slurm_ended {job} {tag}",
+    wait_again="_d2_slurm_wait_again {jobs}",
+    why_ending="_d2_slurm_why_ending",
+    granted="_d2_slurm_granted",
+    allows="_d2_slurm_allows {memory} {seconds} {avoid}",
+    requeue="_d2_slurm_requeue {memory} {seconds} {avoid} {ending}",
+    submit_helper="_d2_slurm_submit_helper {job}",
+    resubmit="_d2_slurm_resubmit {memory} {seconds} {avoid} {tag} {after}",
 )
 LAUNCHER = Launcher(
     machines='$(scontrol show hostnames "$SLURM_JOB_NODELIST")',
@@ -65,3 +78,10 @@ LAUNCHER = Launcher(
         " '' | none | '(null)') false ;; esac"
     ),
 )
+
+
+def functions() -> str:
+    """Those that `SHELL` calls."""
+    verdicts = " ".join(f"{state}={reason.name}" for state, reason in VERDICTS.items())
+    text = files(__package__).joinpath("script.sh").read_text("utf-8")
+    return f"{text}\n_d2_slurm_verdicts='{verdicts}' _d2_slurm_of_job='{retries.OF_JOB}'"

@@ -39,7 +39,7 @@ _LIVE_STATES = {
     **dict.fromkeys(("SPECIAL_EXIT", "REQUEUE_HOLD"), JobState.REQUEUED_HELD),
     "RESV_DEL_HOLD": JobState.QUEUED_HELD,
 }
-_VERDICTS = {
+VERDICTS = {
     "CANCELLED": TerminationReason.CANCELLED,
     "TIMEOUT": TerminationReason.TIME_LIMIT,
     "OUT_OF_MEMORY": TerminationReason.MEMORY_LIMIT,
@@ -48,7 +48,7 @@ _VERDICTS = {
     "BOOT_FAIL": TerminationReason.NODE_FAILURE,
     "PREEMPTED": TerminationReason.PREEMPTED,
 }
-ENDED_STATES = frozenset({"COMPLETED", "FAILED", *_VERDICTS})
+ENDED_STATES = frozenset({"COMPLETED", "FAILED", *VERDICTS})
 _WAITING_STATES = (JobState.QUEUED, JobState.QUEUED_HELD, JobState.REQUEUED, JobState.REQUEUED_HELD)
 # Only a person can lift these, but may well: they also come when a limit is lowered under a waiting job.
 # InvalidAccount and InvalidQOS are missing, since they also show while the accounting daemon is away.
@@ -183,8 +183,8 @@ def add_outcome(report: Report, state: str, code: str, reason: str, end: datetim
     report.state, report.finished = JobState.FAILED, end
     if state == "COMPLETED":
         report.state, report.reason, report.exit_status = JobState.DONE, TerminationReason.EXITED, 0
-    elif state in _VERDICTS:
-        report.reason = _VERDICTS[state]
+    elif state in VERDICTS:
+        report.reason = VERDICTS[state]
         # Slurm also writes codes of its own here, which read as the signals 1 and 125.
         report.signal = signal_name(signal) if 1 < signal < 32 else None
     elif signal == _LAUNCH_FAILURE or not report.machines or (reason == "JobLaunchFailure" and not signal):

@@ -33,6 +33,7 @@ from drmaa2py.backend import (
     without,
     words_of,
 )
+from drmaa2py_backends.slurm import retries
 from drmaa2py_backends.slurm.client import (
     ERRORS,
     FIELDS_AT_FAULT,
@@ -88,6 +89,7 @@ _FAMILIES = (
     {"exclusive", "oversubscribe"},
     {"nodelist", "nodefile"},
 )
+_RIVALS = {"memory": _FAMILIES[0], "time": {"time"}}
 _JOINED = {"comment": " ", "dependency": ",", "gres": ",", "exclude": ","}
 _LETTERS = {
     spelling[0]: spelling[2:]
@@ -263,22 +265,36 @@ def _has_value(rest: Sequence[str]) -> bool:
     return bool(rest) and not rest[0].startswith("-")
 
 
+def without_rivals(request: Request) -> Request:
+    """Less the native options that would undo what a retry has raised."""
+    rivals = {name for amount in request.raised for name in _RIVALS[amount]}
+    kept = [option for option in _split(request.native_options) if _name(option) not in rivals]
+    return evolve(request, native_options=words_of(kept))
+
+
 NATIVE = NativeOptions(split=_split, key=_name, families=_FAMILIES, refused=_REFUSED, joined=_JOINED)
 
 
 def command(client: SlurmClient, request: Request, options: Sequence[Option]) -> Command:
     """A clean job gets its variables from a file, while sbatch and any wrapper need the user's."""
-    script, variables, files = request.script, request.environment, {}
-    if request.template.clean_environment:
-        files[request.notes] = _export_file(request.environment, client.host.which("srun"))
-        variables = inheritable(client.host.environment())
-    if token := token_in(client.host.environment()):  # before 26.05, sbatch passes it on
+    template, script, own = request.template, request.script, client.host.environment()
+    words, directory = words_of(options), client.directory()  # sbatch fails in a folder that is gone
+    variables = _for_sbatch(inheritable(own) if template.clean_environment else request.environment, template)
+    told = (
+        {retries.VARIABLE: retries.description(request, words, variables, directory)}
+        if template.retry
+        else {}
+    )
+    files = {}
+    if template.clean_environment:
+        files[request.notes] = _export_file({**request.environment, **told}, client.host.which("srun"))
+    if token := token_in(own):  # before 26.05, sbatch passes it on
         script = script.replace("\n", f"\nunset {TOKEN}\n", 1)
     return Command(
-        client.aimed(["sbatch", "--parsable", "--ignore-pbs", "--export=ALL", *words_of(options)]),
+        client.aimed(["sbatch", "--parsable", "--ignore-pbs", "--export=ALL", *words]),
         stdin=script,
-        environment=_for_sbatch(variables, request.template) | token,
-        directory=client.directory(),  # sbatch fails in a folder that is gone, even with --chdir
+        environment=variables | told | token,
+        directory=directory,
         files=files,
     )
 

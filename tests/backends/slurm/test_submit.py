@@ -13,6 +13,7 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     Target,
     TryLaterException,
+    UserCapReached,
 )
 from tests.backends.transcripts import Record, load, pick
 
@@ -185,7 +186,7 @@ def test_outside_a_job_the_users_own_slurm_defaults_are_inherited():
         ("A negative nice value", DeniedByDrmsException),
         ("admits another group only", DeniedByDrmsException),
         ("not admitted to r1", DeniedByDrmsException),
-        ("already has the three jobs allowed", TryLaterException),
+        ("already has the three jobs allowed", UserCapReached),
         ("The partition is DRAIN", TryLaterException),
         ("The controller is down", DrmCommunicationException),
         ("The controller is frozen", OutcomeUnknown),
