@@ -135,7 +135,8 @@ class TestReruns(Topic):
 
     def test_a_held_duplicate_is_removed(self, lab, site, monkeypatch):
         program = "qsub" if lab.contact == "pbs" else "bsub"
-        twice = f'in=$(cat); for n in 1 2; do echo "$in" | {site.program_folders[0]}/{program} "$@" >id$n; done; cat id1'
+        real = f"{site.program_folders[0]}/{program}"
+        twice = f'in=$(cat); for n in 1 2; do echo "$in" | {real} "$@" >id$n; done; cat id1'
         (lab.folder / program).write_text(f"#!/bin/sh\n{twice}\n")
         (lab.folder / program).chmod(0o755)
         monkeypatch.setenv("PATH", str(lab.folder), prepend=os.pathsep)

@@ -105,6 +105,11 @@ class LsfBackend(CommandBackend):
             reserves=dialect.is_ibm,
         )
 
+    def prepare(self, request: Request) -> Command:
+        return super().prepare(
+            submit.without_rivals(request, self.client.dialect) if request.raised else request
+        )
+
     def other_options(self, request: Request) -> Iterable[Option]:
         return submit.options(request, self.facts, utc_now())
 

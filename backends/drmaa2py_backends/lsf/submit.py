@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
+from attrs import evolve
+
 from drmaa2py.backend import (
     Command,
     Drmaa2Exception,
@@ -277,6 +279,22 @@ def native_options(dialect: Dialect) -> NativeOptions:
         refused=_REFUSED,
         resources={"-n", "-m", "-q", "-gpu", "-R", "-R mem", "-R span"},
     )
+
+
+def without_rivals(request: Request, dialect: Dialect) -> Request:
+    """Less the native options that would undo what a retry has raised. Other reservations stay."""
+    options = list(_split_native(dialect, request.native_options))
+    if "time" in request.raised:
+        options = [option for option in options if option[0] != "-W"]
+    if "memory" in request.raised:
+        options = [_less_memory(o) if _key(o) == "-R mem" else o for o in options if o[0] != "-M"]
+    return evolve(request, native_options=words_of(options))
+
+
+def _less_memory(option: Option) -> Option:
+    parts = re.split("[:,]", option[1].removeprefix("rusage[").removesuffix("]"))
+    others = [part for part in parts if not re.match(r" *(mem|duration|decay) *=", part)]
+    return ("-R", f"rusage[{':'.join(others)}]") if others else ()
 
 
 def _split_native(dialect: Dialect, words: Sequence[str]) -> Iterator[Option]:

@@ -126,6 +126,9 @@ class PbsBackend(CommandBackend):
             reserves=server.takes_reservations,
         )
 
+    def prepare(self, request: Request) -> Command:
+        return super().prepare(submit.as_raised(request) if request.raised else request)
+
     def other_options(self, request: Request) -> Iterable[Option]:
         return [*submit.options(request, tag_in_name=self._tag_in_name), *self._resources.options(request)]
 

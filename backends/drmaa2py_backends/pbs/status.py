@@ -233,7 +233,7 @@ def _describe(record: Record, holder: Record) -> Report | None:
         submitted=parse_ctime(get("ctime")),
         started=parse_ctime(get("stime")),
         time_limit=parse_clock(get("Resource_List.walltime")),
-        memory=_memory_per_machine(record),
+        memory=_memory_per_chunk(record),
         wallclock_time=parse_clock(get("resources_used.walltime")),
         cpu_time=parse_clock(get("resources_used.cput")),
         max_memory=parse_memory(get("resources_used.mem")) or None,
@@ -251,11 +251,10 @@ def _describe(record: Record, holder: Record) -> Report | None:
     return report
 
 
-def _memory_per_machine(record: Record) -> int | None:
-    """PBS shows the sum over the job's chunks, of which several may share a machine."""
+def _memory_per_chunk(record: Record) -> int | None:
+    """PBS shows the sum. A chunk is a machine, unless a native `select` lets several share one."""
     total = parse_memory(record.get("Resource_List.mem"))
-    machines = {host for host, _ in _HOST.findall(record.get("exec_host", ""))}
-    return total and total // (len(machines) or parse_count(record.get("Resource_List.nodect")) or 1)
+    return total and total // (parse_count(record.get("Resource_List.nodect")) or 1)
 
 
 def _explain_wait(report: PbsReport, record: Record, holder: Record) -> None:

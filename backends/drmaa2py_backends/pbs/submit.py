@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from attrs import evolve
+
 from drmaa2py.backend import (
     Command,
     InvalidArgumentException,
@@ -17,13 +19,14 @@ from drmaa2py.backend import (
     flag,
     format_range,
     format_time,
+    parse_count,
     plain_word,
     slots_per_machine,
     without,
     words_of,
 )
 from drmaa2py_backends.pbs import dependencies, reservations
-from drmaa2py_backends.pbs.client import HOOK_REJECTED, IDS, PbsClient
+from drmaa2py_backends.pbs.client import HOOK_REJECTED, IDS, PbsClient, parse_memory
 from drmaa2py_backends.pbs.cluster import CHUNK_RESOURCES, Cluster
 
 
@@ -61,6 +64,7 @@ _REFUSED = {
 _TAKES_A_VALUE = "aAcCejJklmMNopPqrRSuvW"
 _FLAGS = "fGhIVXz"
 _SELECT = ("-l select", "-l nodes")
+_TIMES = ("-l walltime", "-l min_walltime", "-l max_walltime")
 # `a=1,b="x,y"` has two settings, and so has `depend=afterok:1,afterany:2,umask=22`.
 _SETTING = re.compile(r"""(?:"[^"]*"|'[^']*'|,(?!\s*[\w.-]+\s*=)|[^,])+""")
 # A hook's words for it. Others, such as "[ncpus] must be in the -lselect", are about what `select` holds.
@@ -99,6 +103,37 @@ def command(client: PbsClient, request: Request, options: Sequence[Option]) -> C
         request.script,
     ]
     return Command(argv, environment=variables, directory=request.directory)
+
+
+def as_raised(request: Request) -> Request:
+    """With native options that do not undo what a retry has raised."""
+    options = _split(request.native_options)
+    if "time" in request.raised:
+        options = [option for option in options if _key(option) not in _TIMES]
+    if "memory" in request.raised and (memory := request.template.min_phys_memory):
+        options = [
+            part for option in options if _key(option) != "-l mem" for part in _with_memory(option, memory)
+        ]
+    return evolve(request, native_options=words_of(options))
+
+
+def _with_memory(option: Option, memory: int) -> list[Option]:
+    """A native `select` or `nodes` replaces the generated one, and so must itself ask for the KiB of each chunk."""
+    if (key := _key(option)) not in _SELECT:
+        return [option]
+    chunks = option[1].partition("=")[2].split("+")
+    if key == "-l nodes":
+        count = sum(parse_count(chunk.partition(":")[0]) or 1 for chunk in chunks)
+        return [option, ["-l", f"mem={memory * count}kb"]]
+    return [["-l", "select=" + "+".join(_chunk_with_memory(chunk, memory) for chunk in chunks)]]
+
+
+def _chunk_with_memory(chunk: str, memory: int) -> str:
+    parts = chunk.split(":")
+    had = [parse_memory(part[4:]) or 0 for part in parts if part.startswith("mem=")]
+    return ":".join(
+        [*(part for part in parts if not part.startswith("mem=")), f"mem={max([memory, *had])}kb"]
+    )
 
 
 def prerequisites(request: Request) -> list[str]:
@@ -226,7 +261,7 @@ def native_options(cluster: Cluster, *, tag_in_name: bool) -> NativeOptions:
     return NativeOptions(
         split=_split,
         key=_key,
-        families=[("-l walltime", "-l min_walltime", "-l max_walltime")],
+        families=[_TIMES],
         refused=_REFUSED | tag,
         resources={*_SELECT, *_chunk_keys(cluster)},
     )

@@ -9,6 +9,7 @@ import pytest
 from attrs import evolve
 
 from drmaa2py.backend import (
+    CapReached,
     DeniedByDrmsException,
     DrmCommunicationException,
     Handle,
@@ -16,7 +17,6 @@ from drmaa2py.backend import (
     InvalidStateException,
     OutcomeUnknown,
     Target,
-    TryLaterException,
 )
 from drmaa2py_backends.lsf import backend as backend_module
 from drmaa2py_backends.lsf.client import Dialect, parse_settings
@@ -54,6 +54,17 @@ def options(template=None, dialect=VOLCLAVA, settings=None, now=NOW, **fields):
 def test_a_plain_job_asks_for_nothing():
     assert options() == {"-o": "/dev/null", "-J": "test", "-Jd": TAG}
     assert options(dialect=IBM) == {"-o": "/dev/null", "-J": "test", "-Jd": TAG, "-rn": True}
+
+
+def test_what_a_retry_has_raised_wins_over_native_options():
+    native = ["-W", "1", "-M", "100", "-R", "rusage[mem=100:licence=1]"]
+    raised = {"raised": frozenset({"memory", "time"}), "time_limit": 600}
+    chosen = options({"min_phys_memory": "2G"}, native_options=native, **raised)
+    assert [chosen[name] for name in ("-W", "-M", "-R")] == [
+        "10",
+        "2048",
+        "rusage[mem=2048:licence=1] select[mem>2048]",
+    ]
 
 
 def test_disk_and_memory_for_each_slot_that_the_job_may_get():
@@ -363,7 +374,7 @@ def test_the_plain_answer_names_the_job_that_submit_returns():
 
 KINDS = {
     DeniedByDrmsException: ("admits only", "is closed", "limit is 10 minutes", "as root", "esub rejects"),
-    TryLaterException: ("limit of pending jobs",),
+    CapReached: ("limit of pending jobs",),
     InvalidStateException: ("Unknown parent", "has been cleaned"),
 }
 
@@ -388,7 +399,7 @@ def test_real_refusals_are_sorted(record):
         ("Cannot connect to LSF. Please wait", DrmCommunicationException),
         ("Request from non-LSF host rejected", DrmCommunicationException),
         ("Failed in an LSF library call: Unable to open file lsf.conf", DrmCommunicationException),
-        ("User <a>: Pending job threshold reached. Retrying in 60 seconds...", TryLaterException),
+        ("User <a>: Pending job threshold reached. Retrying in 60 seconds...", CapReached),
         ("Bad job name", InvalidArgumentException),
         ("Error in rusage section", InvalidArgumentException),
         ('Error near "select": duplicate section', InvalidArgumentException),

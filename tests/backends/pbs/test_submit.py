@@ -56,6 +56,24 @@ def test_a_signal_that_pbs_mom_leaves_ignored_is_fatal_again(name):
     assert done.returncode == -signal.Signals[f"SIG{name}"]
 
 
+@pytest.mark.parametrize(
+    ("native", "expected"),
+    [
+        ("mem=1gb,max_walltime=60", "-l select=1:ncpus=1:mem=2097152kb"),
+        (
+            "select=2:mem=1gb:ncpus=4+1:mem=3gb+1",
+            "-l select=2:ncpus=4:mem=2097152kb+1:mem=3145728kb+1:mem=2097152kb",
+        ),
+        ("nodes=2:ppn=4,mem=2gb", "-l nodes=2:ppn=4 -l mem=4194304kb"),
+    ],
+)
+def test_what_a_retry_has_raised_wins_over_native_options(native, expected):
+    raised = {"raised": frozenset({"memory", "time"}), "time_limit": 600}
+    chosen = options({"min_phys_memory": "2G"}, native_options=["-l", native], **raised)
+    assert chosen.startswith(" -l walltime=00:10:00 ")
+    assert chosen.endswith(f" -m n {expected} ")
+
+
 def test_disk_is_the_resource_that_the_site_names():
     assert "disk" not in backend().describe().fields
     chosen = options({"disk": "2G", "nodes": 1}, site={"disk_resource": "scratch_local"})
