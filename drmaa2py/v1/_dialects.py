@@ -35,6 +35,8 @@ class Dialect(NamedTuple):
     """A time limit of "24:00" is hours and minutes, where the standard has minutes and seconds."""
     adapt: Callable[[Fields, Sequence[str]], tuple[Fields, list[str]]] | None = None
     """Rewrites the attributes and the native options, before anything else reads them."""
+    finish: Callable[[Fields], Fields] = lambda _: {"script_dialect": "none"}
+    """The last fields to set. No library reads the directives of a command unasked."""
 
 
 def _yes_or_no(option: str, field: str) -> dict[str, Fields]:
@@ -94,6 +96,7 @@ _DIALECTS = {
         joins_values=True,
         pairs_are_hours=True,
         adapt=_slurm.adapt,
+        finish=_slurm.as_script,
     ),
     "pbs": Dialect(
         flags={

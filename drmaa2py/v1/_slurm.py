@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from drmaa2py import HOME_DIR, PARAMETRIC_INDEX, WORKING_DIR
 from drmaa2py.v1._slurm_categories import job_categories
 
 Fields = dict[str, Any]
@@ -17,7 +18,11 @@ _SPELLINGS = {
     "-o": "--output",
     "-e": "--error",
 }
-_FOLDERS = {"$drmaa_hd_ph$": '"$HOME"', "$drmaa_wd_ph$": '"$PWD"'}
+_PLACEHOLDERS = {
+    **dict.fromkeys(("$drmaa_hd_ph$", HOME_DIR), '"$HOME"'),
+    **dict.fromkeys(("$drmaa_wd_ph$", WORKING_DIR), '"$PWD"'),
+    PARAMETRIC_INDEX: '"$DRMAA2PY_INDEX"',
+}
 _MEMORY = ("--mem", "--mem-per-cpu")
 _VALUED = ("--time", "--job-name", "--output", "--error", "--gres", "--mail-type", *_MEMORY)
 _OVERRULED = {
@@ -44,7 +49,7 @@ def adapt(attributes: Fields, words: Sequence[str]) -> tuple[Fields, list[str]]:
         given["joinFiles"] = given.get("joinFiles") or not ("errorPath" in given or "--error" in named)
     if "email" in given and not given.get("blockEmail") and "--mail-type" not in named:
         options.append("--mail-type=BEGIN,END,FAIL")
-    return given | _shell_line(given), options
+    return given, options
 
 
 def _respelled(words: Sequence[str]) -> Iterator[str]:
@@ -78,19 +83,16 @@ def _largest_memory(options: list[str]) -> list[str]:
     return [*(option for option in options if option not in asked), asked[at]]
 
 
-def _shell_line(given: Fields) -> Fields:
-    """slurm-drmaa writes the command into a bash script as it is, so programs give whole lines.
+def as_script(fields: Fields) -> Fields:
+    """slurm-drmaa submits a bash script, whose logs Slurm truncates.
 
-    It quotes the arguments, and fills in the placeholders for folders there too.
+    It writes the command there as it is, so programs give whole lines, and then the arguments in quotes.
     """
-    command, args = given["remoteCommand"], given.get("args", [])
-    if re.fullmatch(r"[\w./+,:@%-]*", re.sub(r"\$drmaa_\w+\$", "", command)) or os.path.isfile(
-        os.path.join(given.get("workingDirectory", ""), command)
-    ):
-        if not any(placeholder in arg for arg in args for placeholder in _FOLDERS):
-            return {}
-        command, args = "exec", [command, *args]
-    quoted = " ".join(map(shlex.quote, args))
-    for placeholder, variable in _FOLDERS.items():
+    command, words = fields["remote_command"], fields.get("args", [])
+    is_one_word = re.fullmatch(r"[\w./+,:@%-]*", re.sub(r"\$DRMAA2_\w+\$", "", command))
+    if is_one_word or os.path.isfile(os.path.join(fields["working_directory"], command)):
+        command, words = "exec", [command, *words]
+    quoted = shlex.join(words)
+    for placeholder, variable in _PLACEHOLDERS.items():
         command, quoted = command.replace(placeholder, variable), quoted.replace(placeholder, f"'{variable}'")
-    return {"remoteCommand": "/bin/bash", "args": ["-c", f"{command} {quoted}"]}
+    return {"script": f"#!/bin/bash\n{command} {quoted}\n", "script_dialect": "slurm", "args": None}

@@ -58,10 +58,10 @@ def translate(attributes: Mapping[str, Any], backend: str, first_index: int | No
     if not fields.pop("is_binary", True):
         fields = _over_script(fields, dialect, backend)
     fields |= _paths(fields, dialect, first_index)
-    if "script" in fields:
-        return drmaa2py.JobTemplate(**fields)
-    _resolve_command(fields)
-    return drmaa2py.JobTemplate(**fields, script_dialect="none")  # the C libraries read no directives unasked
+    if "script" not in fields:
+        _resolve_command(fields)
+        fields |= dialect.finish(fields)
+    return drmaa2py.JobTemplate(**fields)
 
 
 def _over_script(fields: Fields, dialect: Dialect, backend: str) -> Fields:

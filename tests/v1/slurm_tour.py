@@ -97,6 +97,8 @@ RUNS = [
     {"outputPath": ":out", "joinFiles": True},
     {"remoteCommand": "echo $((1 + 2))", "args": ["a  b", "$HOME"]},
     {"args": ["-c", 'test "$0" = "$HOME/x" && echo home', "$drmaa_hd_ph$/x"]},
+    {"outputPath": ":old", "joinFiles": True},
+    {"remoteCommand": "no-such-command", "outputPath": ":/dev/null", "joinFiles": True},
     {"remoteCommand": "../directives.sh", "args": []},
 ]
 DIRECTIVES = "#!/bin/sh\n#SBATCH --cpus-per-task=2\necho cpus ${SLURM_CPUS_PER_TASK:-unset}\n"
@@ -122,15 +124,18 @@ def request(session, attributes, words):
 
 
 def files(session):
-    """What each run leaves in its directory."""
+    """What each run leaves in its directory, or else its exit status."""
     jobs = {}
     for n, attributes in enumerate(RUNS):
         (folder := Path(f"run{n}").resolve()).mkdir()
+        if attributes.get("outputPath") == ":old":
+            (folder / "old").write_text("of an earlier job\n")
         command = {"remoteCommand": "sh", "args": ["-c", "echo out; echo err >&2"]}
         jobs[submit(session, workingDirectory=str(folder), **command | attributes)] = attributes, folder
     for job, (attributes, folder) in jobs.items():
-        session.wait(job, 120)
-        yield str(attributes), {file.name.replace(job, "ID"): file.read_text() for file in folder.iterdir()}
+        status = session.wait(job, 120).exitStatus
+        left = {file.name.replace(job, "ID"): file.read_text() for file in folder.iterdir()}
+        yield str(attributes), left or status
 
 
 def main(folder):

@@ -47,8 +47,8 @@ def test_the_same_program_gets_the_same_answers_on_other_schedulers(name, use, t
     ours = answers_of(start_tour(THROUGH_V1, tmp_path / "ours", RECORDED))
     expected = {label: answer for part in RECORDED.values() for label, answer in part.items()}
     no_code_24 = {"ended in the queue: wait": {"wasAborted": True, "exitStatus": 1}}
-    if name == "slurm":  # the default file is slurm-drmaa's, which the next test checks
-        expected["default"] = []
+    if name == "slurm":  # as with slurm-drmaa, which the next test checks
+        expected |= {"default": [], "no command: wait": {"hasExited": True, "exitStatus": 127}}
     assert ours == expected | ONLY_SUCCESS_IS_DONE | no_code_24
 
 

@@ -272,6 +272,12 @@ def grid_engine():
         Session.runJob(
             JobTemplate(remoteCommand="echo", args=["$QUEUE"], nativeSpecification=native, **attributes)
         )
+        (script := folder / "job.sh").write_text(
+            "#!/bin/sh\n#$ -S /bin/sh -N own -v A=directive\necho $JOB_NAME ${A-unset} $2\n"
+        )
+        script.chmod(0o755)
+        for name, native in {"binary": "", "script": "-b n", "renamed": "-b n -N other"}.items():
+            run("x", remoteCommand=str(script), nativeSpecification=native, outputPath=f":{name}")
         ids = Session.runBulkJobs(shell("echo $SGE_TASK_ID", jobName="many"), 2, 8, 3)
         Session.runBulkJobs(shell("echo $SGE_TASK_ID", outputPath=":lone"), 4, 4, 1)
         until(lambda: (folder / "started").exists() and Session.jobStatus(sleeper) == "running")
@@ -284,7 +290,7 @@ def grid_engine():
     answers["native options"] = text(f"nick-{job_id}").split()[:2]
     answers["starts at home"] = os.path.samefile(text("start").strip(), Path.home())
     answers["task ids"] = [[each.partition(".")[2], text(f"many.o{each}")] for each in ids]
-    answers.update({name: text(name) for name in ("shell", "lone")})
+    answers.update({name: text(name) for name in ("shell", "lone", "binary", "script", "renamed")})
 
 
 for part in sys.argv[2:]:
