@@ -5,28 +5,44 @@ import os
 import re
 import shlex
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from drmaa2py import InvalidArgumentException, JobTemplate
+from drmaa2py import (
+    DeniedByDrmsException,
+    InvalidArgumentException,
+    JobTemplate,
+    TryLaterException,
+    UnsupportedAttributeException,
+    open_monitoring_session,
+)
 from drmaa2py._cli import field_names, sheets, templates
 from drmaa2py._cli.exits import Failure, UsageError
 from drmaa2py._cli.parser import Arguments
 from drmaa2py._cli.sheets import Row, Sheet
-from drmaa2py._cli.templates import Fields
+from drmaa2py._cli.templates import PREREQUISITES, Fields
 from drmaa2py.backend import suggest
 
 _BRACES = re.compile(r"\{(\{[^{}]+\})\}|(\$?)\{([^{}]+)\}")
 _LIKE_A_COLUMN = re.compile(r"(?!print$)[A-Za-z_][\w-]*")
 _SAFE_IN_CODE = re.compile(r"[\w@%+=:,./-]+")
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
-# A rerun may ask for more of these, or give a job another name, and it is still the same work.
-_NOT_IN_KEYS = ("min_phys_memory", "memory_per_slot", "time_limit", "queue_name", "accounting_id", "retry")
+_ROOM = ("min_phys_memory", "memory_per_slot", "time_limit", "queue_name", "accounting_id")
+_NOT_IN_KEYS = (*_ROOM, *PREREQUISITES, "retry", "job_name")
+"""These do not say what the work is."""
+_REQUEST = (*_ROOM, "disk", "gpu_type", "features", "reservation_id", "job_category", "native_options")
 _COMMAND = ("remote_command", "args")
 
 
+class _Source(NamedTuple):
+    sheet: Sheet
+    varying: Fields
+    """The fields that name a column."""
+
+
 class RowJob(NamedTuple):
-    place: str
+    source: _Source
+    row: Row
     template: JobTemplate
     key: str
 
@@ -42,6 +58,7 @@ def read(arguments: Arguments, fields: Fields, *, by_folder: bool) -> list[RowJo
         raise Failure(f"{sheet.path}: it has no row below the header")
     used, in_code = _columns_in(sheet, [varying, arguments.key]), _columns_in(sheet, _code(fields))
     folder = f" @{zlib.crc32(os.getcwdb()):08x}" if by_folder else ""
+    source = _Source(sheet, varying)
     found: dict[str, RowJob] = {}
     for row in sheet.rows:
         _check_cells(sheet, row, used, in_code)
@@ -49,14 +66,33 @@ def read(arguments: Arguments, fields: Fields, *, by_folder: bool) -> list[RowJo
         key = key or _key(filled, varying) + folder
         if key in found:
             what = "key" if arguments.key else "command"
-            raise Failure(f"{sheet.place(row)}: it has the same {what} as {found[key].place}")
+            raise Failure(f"{sheet.place(row)}: it has the same {what} as row {found[key].row.number}")
         try:
-            found[key] = RowJob(f"row {row.number}", templates.built(fields | filled), key)
+            found[key] = RowJob(source, row, templates.built(fields | filled), key)
         except InvalidArgumentException as error:
-            columns = _columns_in(sheet, varying.get(str(error).partition(":")[0]))
-            problem = field_names.in_options(str(error), arguments)
-            raise Failure(f"{sheet.place(row, min(columns))}: {problem}" if columns else problem) from None
+            raise _refusal(source, row, error, arguments) from None
     return list(found.values())
+
+
+def check_requests(jobs: Sequence[RowJob], contact: str | None, arguments: Arguments) -> None:
+    """Rows that ask for different things are submitted in turn, so the scheduler first judges each request."""
+    requests = {repr([getattr(job.template, name) for name in _REQUEST]): job for job in reversed(jobs)}
+    if len(requests) < 2:
+        return
+    with open_monitoring_session(contact) as monitor:
+        for job in sorted(requests.values(), key=lambda job: job.row.number):
+            try:
+                monitor.estimate_start(job.template.replace(**dict.fromkeys(PREREQUISITES)))
+            except (InvalidArgumentException, UnsupportedAttributeException, DeniedByDrmsException) as error:
+                raise _refusal(job.source, job.row, error, arguments) from error
+            except TryLaterException:  # as when its machines are down: the job can wait
+                continue
+
+
+def _refusal(source: _Source, row: Row, error: Exception, arguments: Arguments) -> Failure:
+    columns = _columns_in(source.sheet, source.varying.get(str(error).partition(":")[0]))
+    place = source.sheet.place(row, min(columns, default=None))
+    return Failure(f"{place}: {field_names.in_options(str(error), arguments)}")
 
 
 def _key(filled: Fields, varying: Fields) -> str:

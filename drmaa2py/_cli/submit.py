@@ -17,8 +17,6 @@ from drmaa2py._cli.output import Column
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import one_line, say
 
-_PREREQUISITES = ("after_success", "after_failure", "after_any")
-
 
 def submit_options(parser: Parser) -> None:
     parser.add_argument(
@@ -103,12 +101,15 @@ def _submit_each(arguments: Arguments, fields: templates.Fields) -> None:
     is_here = "://" not in tools.get_contact(contact).url
     rows = sheet_jobs.read(arguments, fields, by_folder=is_here or "stage_in_files" in fields)
     if arguments.dry_run:
+        sheet_jobs.check_requests(rows, contact, arguments)
         for row in rows:
-            print(f"# {row.place}: {one_line(row.key)}")
+            print(f"# row {row.row.number}: {one_line(row.key)}")
         return dry_run(contact, rows[0].template)
     with JobLookup(arguments.contact, arguments.session) as lookup:
         session = lookup.session_for_submitting(rows[0].key)
-        earlier = {job.job_id for row in rows if (job := session.find_job(row.key))}
+        earlier = {row.key: job.job_id for row in rows if (job := session.find_job(row.key))}
+        due = [row for row in rows if arguments.retry_failed or row.key not in earlier]
+        sheet_jobs.check_requests(due, session.contact, arguments)
         with with_prerequisites(session.contact, [row.template for row in rows]) as listed:
             jobs = session.run_jobs(
                 listed,
@@ -118,7 +119,9 @@ def _submit_each(arguments: Arguments, fields: templates.Fields) -> None:
                 wait_for_room=True,  # a sheet may be longer than the site's cap
             )
         print(*(job.job_id for job in jobs), sep="\n", flush=True)
-        _say_what_was_kept(session, len(jobs), [job for job in jobs if job.job_id in earlier])
+        _say_what_was_kept(
+            session, len(jobs), [job for job in jobs if earlier.get(job.key or "") == job.job_id]
+        )
         _warn_of_retries(session, rows[0].template, f"--all --session {shlex.quote(session.session_name)}")
     return None
 
@@ -160,7 +163,7 @@ def with_prerequisites(contact: str | None, listed: list[JobTemplate]) -> Iterat
         ids = functools.cache(lookup.ids)
 
         def resolved(template: JobTemplate) -> JobTemplate:
-            given = {field: words for field in _PREREQUISITES if (words := getattr(template, field))}
+            given = {field: words for field in templates.PREREQUISITES if (words := getattr(template, field))}
             found = {field: [job for word in words for job in ids(word)] for field, words in given.items()}
             return template if found == given else template.replace(**found)
 

@@ -12,6 +12,7 @@ from drmaa2py._cli.job_options import FLAGS
 from drmaa2py._cli.parser import Arguments
 
 Fields = dict[str, Any]
+PREREQUISITES = ("after_success", "after_failure", "after_any")
 _RIVALS = {
     "min_phys_memory": "memory_per_slot",
     "memory_per_slot": "min_phys_memory",

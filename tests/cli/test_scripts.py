@@ -8,7 +8,7 @@ from drmaa2py import HOME_DIR, Retry
 from drmaa2py._cli import field_names, parser, templates
 from drmaa2py._cli.exits import UsageError
 
-from .support import drmaa2py, listed, submit
+from .support import drmaa2py, error_line, listed, submit
 
 ARRAY = '#!/bin/sh\n#SBATCH --array=0,3\necho "$SLURM_ARRAY_TASK_ID $1"\nexit "$SLURM_ARRAY_TASK_ID"\n'
 
@@ -38,6 +38,13 @@ def test_options_win_over_a_file_and_that_over_directives(options, fields):
     )
     found = template(*options.split(), "job.sh", "x")
     assert {name: getattr(found, name) for name in fields} == fields
+
+
+def test_of_several_dialects_the_contacts_counts():
+    Path("job.sh").write_text("#!/bin/sh\n#SBATCH -J slurm\n#$ -N sge\n")
+    assert template("--contact", "sge+ssh://login", "job.sh").job_name == "sge"
+    assert template("--dialect", "slurm", "job.sh").job_name == "slurm"
+    assert template("bash", "job.sh").script is None
 
 
 def test_run_shows_a_scripts_array_and_fails_with_it():

@@ -7,7 +7,7 @@ import pytest
 from drmaa2py._cli import parser, sheet_jobs, templates
 from drmaa2py._cli.exits import Failure, UsageError
 
-from .support import drmaa2py, error_line
+from .support import drmaa2py, error_line, listed
 
 ALIGN = ("align", "{sample}", "{fastq}")
 
@@ -100,3 +100,16 @@ def test_a_rerun_does_only_what_is_missing(monkeypatch):
     Path("other").mkdir()
     monkeypatch.chdir("other")
     assert not set(run(status=1)[0]) & set(second)
+
+
+@pytest.mark.parametrize(
+    ("option", "values", "words"),
+    [
+        ("--queue", "local nowhere", "row 3, column 'value': --queue: there is no queue 'nowhere'"),
+        ("--memory", "1M 900T", "row 3, column 'value': --memory: "),
+    ],
+)
+def test_a_row_that_the_scheduler_refuses_is_named_and_nothing_runs(option, values, words):
+    Path("s.csv").write_text("\n".join(["value", *values.split()]))
+    assert f"s.csv, {words}" in error_line("submit", "--each", "s.csv", option, "{value}", "touch", "{value}")
+    assert listed("jobs", "--ended") == [] and not any(Path(value).exists() for value in values.split())

@@ -195,3 +195,35 @@ def test_a_variable_in_a_setting_is_expanded_or_refused(setting, source, monkeyp
 def test_a_repeated_site_option_is_refused():
     with pytest.raises(InvalidArgumentException, match="'slots' appears twice"):
         drmaa2.create_job_session(contact="local?slots=1&slots=2")
+
+
+def test_the_local_memory_needs_a_unit():
+    with pytest.raises(InvalidArgumentException, match="16G"):
+        drmaa2.create_job_session(contact="local?memory=4000")
+
+
+@pytest.mark.parametrize(
+    ("contact", "command"), {"slurm": "sbatch", "sge": "qsub", "pbs": "qsub", "lsf": "bsub"}.items()
+)
+def test_a_misspelt_command_is_refused(contact, command, monkeypatch):
+    Path("config.toml").write_text(f"[contacts.{contact}]\ncommands = {{ {command}h = 'true' }}")
+    monkeypatch.setenv("DRMAA2PY_CONFIG", "config.toml")
+    with pytest.raises(InvalidArgumentException, match=f"commands: .* did you mean '{command}'"):
+        drmaa2.create_job_session(contact=contact)
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("--partition=batch --time=5", "several words"),
+        ("-p batch", "several words"),
+        pytest.param("--comment=" + "x" * 200_000, "over", id="200 KB"),
+    ],
+)
+def test_a_native_option_that_would_be_lost_is_refused(option, words, cluster):
+    template = JobTemplate(remote_command="true", native_options={"slurm": [option]})
+    with (
+        drmaa2.create_job_session(contact=cluster("slurm").contact) as session,
+        pytest.raises(InvalidArgumentException, match=f"native_options: .*{words}"),
+    ):
+        session.run_job(template)
