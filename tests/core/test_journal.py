@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,8 @@ from drmaa2py import JobState, TerminationReason
 from drmaa2py._store import keys, sessions, writers
 from drmaa2py._store.journal import Journal, encode
 from drmaa2py._store.session_table import SessionTable
+
+SCHEDULER = SimpleNamespace(host=SimpleNamespace(is_remote=False))
 
 
 @pytest.fixture
@@ -67,17 +70,17 @@ def test_order_repetition_and_snapshots_change_nothing(stored, seed):
     entries += rng.choices(entries, k=5)
     rng.shuffle(entries)
     journals = [Journal(f"{stored.folder}/log") for _ in range(3)]
-    reader = SessionTable(None, stored)
+    reader = SessionTable(SCHEDULER, stored)
     for entry in entries:
         rng.choice(journals).append([encode(entry)])
         step = rng.random()
         if step < 0.1:
             rng.choice(journals).close()
         elif step < 0.15:
-            SessionTable(None, stored).compact(force=True)
+            SessionTable(SCHEDULER, stored).compact(force=True)
         elif step < 0.3:
             reader.refresh()
-    assert contents(reader) == contents(SessionTable(None, stored)) == expected
+    assert contents(reader) == contents(SessionTable(SCHEDULER, stored)) == expected
     assert reader.unfinished == sum(state is None for state, _ in expected.values())
 
 
@@ -99,7 +102,7 @@ def test_damage_costs_only_the_damaged_submission(stored, seed):
     def others(tasks):
         return {key: value for key, value in tasks.items() if key[0] != victim["token"]}
 
-    assert others(contents(SessionTable(None, stored))) == others(expected)
+    assert others(contents(SessionTable(SCHEDULER, stored))) == others(expected)
 
 
 def test_a_line_is_read_once_it_is_whole(tmp_path):
@@ -117,11 +120,11 @@ def test_many_short_lived_writers_leave_few_files(stored):
         token = f"{serial:018x}"
         intent = {"at": 1.0, "writer": "w", "serial": serial, "count": 1, "templates": [{}]}
         entries = [{"op": "intent", **intent}, {"op": "placed", "first": 0, "count": 1, "id": str(serial)}]
-        (table := SessionTable(None, stored)).write([{**entry, "token": token} for entry in entries])
+        (table := SessionTable(SCHEDULER, stored)).write([{**entry, "token": token} for entry in entries])
         table.close()
         expected[token, 0] = (None, None)
     assert len(os.listdir(f"{stored.folder}/log")) <= 32
-    assert contents(SessionTable(None, stored)) == expected
+    assert contents(SessionTable(SCHEDULER, stored)) == expected
 
 
 def test_a_newer_format_is_refused(stored, tmp_path):
@@ -150,7 +153,7 @@ def test_a_reaped_success_counts_whichever_entry_is_read_first(stored):
         *({"op": "ended", "n": n, "state": "DONE", "info": {}} for n in (0, 1)),
     ]
     Journal(f"{stored.folder}/log").append([encode({**entry, "token": "t"}) for entry in entries])
-    (table := SessionTable(None, stored)).refresh()
+    (table := SessionTable(SCHEDULER, stored)).refresh()
     assert table.submissions["t"].succeeded == 2
 
 
