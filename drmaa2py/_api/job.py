@@ -24,6 +24,7 @@ from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.wait import Timeout
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import cleanup, clusters
+from drmaa2py._store.job_folder import JobFolder
 from drmaa2py.backend import Action, Allocations, Target
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class Job:
         """A snapshot of each attempt, the oldest first. The last is `last_info`. It does not ask the scheduler."""
         if (entry := self._usable_entry()).is_external:
             return [self.last_info]
-        (data,) = self._scheduler.host.read([f"{entry.path}.rec"])
+        (data,) = JobFolder(self._scheduler).records([entry])
         return attempts.all_attempts(entry, parse_record(data))
 
     def wait_started(self, timeout: Timeout = None) -> JobInfo:
@@ -160,6 +161,8 @@ class Job:
         wait.for_current_states([entry := self._usable_entry()])
         if not entry.status.finished:
             raise InvalidStateException(f"cannot reap the job {self.job_id}, which has not ended")
+        if not entry.is_external and entry.submission.intent.packs:
+            raise InvalidStateException(f"cannot reap the job {self.job_id}; reap the commands that share it")
         late_evidence.settle([entry])
         cleanup.reap([entry])
 

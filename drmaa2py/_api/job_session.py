@@ -31,6 +31,7 @@ from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
 from drmaa2py._submit import further_runs, recover, resubmit, submit
 from drmaa2py._submit.keys import Call, Found, look_up, submit_once
+from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.submit import Rendering
 from drmaa2py._submit.validate import MAX_TASKS, Planner, check_template
@@ -98,15 +99,26 @@ class JobSession(Session):
         *,
         keys: Iterable[str | None] | None = None,
         max_parallel: int | None = None,
+        per_job: int = 1,
+        at_once: int = 1,
         retry_failed: bool = False,
         wait_for_room: bool = False,
     ) -> list[Job]:
-        """Submit different commands; those with equal resources go as one native array. See `run_job`."""
+        """Submit different commands; those with equal resources go as one native array. See `run_job`.
+
+        With `per_job`, so many commands share one job of the scheduler's, `at_once` of them running at a time.
+        Each is still a `Job`, with its own key, outcome, output and time limit.
+        """
+        packing = Packing(
+            checked("per_job", values.positive, per_job), checked("at_once", values.positive, at_once)
+        )
+        if packing.at_once > packing.per_job:
+            raise InvalidArgumentException("at_once: must be at most per_job, the commands that share a job")
         listed = checked("templates", values.items, templates)
         named = [None] * len(listed) if keys is None else checked("keys", values.items, keys)
         if len(named) != len(listed):
             raise InvalidArgumentException(f"keys: there are {len(named)} for {len(listed)} templates")
-        found = self._submit(Call(listed, named, None, max_parallel, retry_failed, wait_for_room))
+        found = self._submit(Call(listed, named, None, max_parallel, retry_failed, wait_for_room, packing))
         return [Job(entry=entry) for each in found for entry in each.jobs()]
 
     def run_bulk_jobs(

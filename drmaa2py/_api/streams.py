@@ -22,6 +22,7 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._poll import wait
 from drmaa2py._poll.poller import poller_for
+from drmaa2py._store.job_folder import JobFolder
 
 Stream = Literal["output", "error"]
 Pause = Callable[[float], None]
@@ -128,7 +129,8 @@ class StreamFile:
             has_begun or '"dispatch_time"' in job.status.summary or '"exit_status"' in job.status.summary
         )
         with _readable(f"{self.stems[0]}.rec"):
-            records = job.table.scheduler.host.read([f"{stem}.rec" for stem in self.stems])
+            scheduler, paths = job.table.scheduler, [f"{stem}.rec" for stem in self.stems]
+            records = JobFolder(scheduler).records([job]) if job.native.shared else scheduler.host.read(paths)
         each = [spans for record in records if (spans := parse_spans(record, self.path, self.streams))]
         if not each:
             return [Span(self.path)] if is_default or (has_begun and MACHINE not in self.path) else []

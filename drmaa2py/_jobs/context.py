@@ -42,6 +42,10 @@ class Context:
         return bool(self._native.submission and self._native.submission.intent.resubmittable)
 
     @property
+    def is_packed(self) -> bool:
+        return self._native.shared is not None
+
+    @property
     def awaited_prerequisites(self) -> bool:
         return self._native.awaited_prerequisites
 

@@ -44,10 +44,15 @@ class Prerequisite(NamedTuple):
 
     def may_be_retried(self) -> bool:
         """Or it waits for a job that may. The failure that a scheduler sees of it need not be its last word."""
-        return any(each.intent.after_retry or each.template().retry for each in self._submissions())
+        return self.is_packed() or any(
+            each.intent.after_retry or each.template().retry for each in self._submissions()
+        )
+
+    def is_packed(self) -> bool:
+        return any(each.intent.packed_in for each in self._submissions())
 
     def may_run_again(self) -> bool:
-        return any(each.intent.resubmittable for each in self._submissions())
+        return any(each.intent.resubmittable or each.intent.packed_in for each in self._submissions())
 
     def _submissions(self) -> set[Submission]:
         if isinstance(self.subject, Submission):
@@ -87,7 +92,7 @@ class Prerequisites(NamedTuple):
     def for_scheduler(self, native: Dependencies) -> "Prerequisites":
         """Of those that it cannot judge, it only waits for the end."""
         success, failure, ended = self._remaining()
-        if native is Dependencies.ALL:
+        if (native := self._judging(native)) is Dependencies.ALL:
             return Prerequisites(success, failure, ended)
         judged = [each for each in success if native is Dependencies.SUCCESS and not each.may_be_retried()]
         return Prerequisites(
@@ -100,7 +105,7 @@ class Prerequisites(NamedTuple):
         The check backs up even a native `after_success`: Slurm 22.05 and OpenPBS start the dependant of a job
         that they have forgotten.
         """
-        if native is Dependencies.ALL:
+        if (native := self._judging(native)) is Dependencies.ALL:
             return [], [], []
         remaining = self._remaining()
         success, failure = map(_unfinished, remaining[:2])
@@ -113,6 +118,11 @@ class Prerequisites(NamedTuple):
                     "open the job's session, or use after_any"
                 )
         return success, failure, _unfinished(each for each in remaining.after_any if each.may_run_again())
+
+    def _judging(self, native: Dependencies) -> Dependencies:
+        """No scheduler can judge a packed command."""
+        is_packed = native is Dependencies.ALL and any(each.is_packed() for kind in self for each in kind)
+        return Dependencies.ENDED if is_packed else native
 
     def _remaining(self) -> "Prerequisites":
         """Once one of `after_failure` has failed, the others only have to end."""
@@ -151,7 +161,10 @@ def is_awaited(job: JobEntry) -> bool:
 
 def as_targets(prerequisites: Iterable[Prerequisite]) -> list[Target]:
     """A whole array stands only for all its tasks: one that is no prerequisite may have failed."""
-    jobs = [job for each in prerequisites for job in each.jobs()]
+    given = (job for each in prerequisites for job in each.jobs())
+    jobs = list(
+        dict.fromkeys(job.carrier for job in given if not (job.native.shared and job.status.finished))
+    )
     waiting = {job.native for job in jobs if job.status.is_queued}
     named = ids.targets((job for job in jobs if job.native in waiting), whole_if_unfinished=False)
     partial = {target.handle for target in named if target.indices}

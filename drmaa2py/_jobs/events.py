@@ -45,6 +45,14 @@ class RecordRead(NamedTuple):
     run: Run = FIRST_RUN
 
 
+class CommandRead(NamedTuple):
+    """What its shared job's log says of a packed command. There is no report if nothing will tell how it ended."""
+
+    record: Record | None
+    report: Report | None
+    started: float
+
+
 class Accounted(NamedTuple):
     """What accounting said to a question that began at `started`."""
 
@@ -100,6 +108,7 @@ Event = (
     | Unmatched
     | PollFailed
     | RecordRead
+    | CommandRead
     | Accounted
     | WorkerStopped
     | RunClaimed

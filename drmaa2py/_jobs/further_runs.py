@@ -24,9 +24,15 @@ def due(status: JobStatus, decided: Outcome, context: Context) -> Resubmit | Non
         return None
     number = max(status.run_number, status.last_run.number) + 1
     if decided.reason is Reason.DEPENDENCY:
-        return Resubmit(number, decided) if _may_yet_run(status, context) else None
+        return Resubmit(number, decided) if not context.is_packed and _may_yet_run(status, context) else None
     retry = context.template.retry
-    if retry and not context.scheduler.traits.retries and _is_retried(status, decided, retry):
+    is_ours = context.is_packed or not context.scheduler.traits.retries
+    if (
+        retry
+        and is_ours
+        and not (context.is_packed and status.record is None)
+        and _is_retried(status, decided, retry)
+    ):
         return Resubmit(number, decided)
     return None
 

@@ -32,7 +32,10 @@ def array_id(submission: Submission) -> str:
 def find_job(table: "JobTable", wanted: str) -> JobEntry | None:
     """The newest job with that id."""
     if natives := table.by_id.get(wanted):
-        return natives[-1].job_at(None)
+        return None if natives[-1].shared else natives[-1].job_at(None)
+    head, _, tail = wanted.rpartition("-")
+    if tail.isdecimal() and (natives := table.by_id.get(head)) and natives[-1].shared:
+        return natives[-1].jobs[int(tail) - 1] if 0 < int(tail) <= len(natives[-1].jobs) else None
     head, _, tail = wanted.rpartition(".")
     if tail.isdecimal() and (natives := table.by_id.get(head)) and not natives[-1].real:
         return natives[-1].job_at(int(tail))

@@ -77,7 +77,7 @@ def _attempt_fields(job: JobEntry, status: JobStatus) -> dict[str, Any]:
     if job.is_external or not (record := status.record):
         return {}
     fields: dict[str, Any] = {}
-    if job.template.retry or job.template.rerunnable:
+    if job.template.retry or (job.template.rerunnable and not job.native.shared):
         is_between = record is not status.last_attempt or (status.awaits_run and status.last_refusal is None)
         fields["attempt"] = record.attempt + bool(is_between and job.template.retry)
     return fields | {

@@ -86,6 +86,12 @@ class Intent:
     """A task may get further runs, as it has `retry` or its script checks prerequisites."""
     after_retry: bool = False
     """It waits for a job with `retry`, directly or through others."""
+    packed_in: str = ""
+    """For packed commands, the token of the submission of their shared jobs."""
+    packs: str = ""
+    """For shared jobs, the token of their commands."""
+    per_job: int = 1
+    at_once: int = 1
     replaces: list[str] | None = None
     """For each task, the failed one whose place it takes, as `TOKEN.N`."""
     continues: str = ""
@@ -119,6 +125,16 @@ class Submission:
     @property
     def complete(self) -> bool:
         return self.accepted == self.intent.count
+
+    @property
+    def shared(self) -> "Submission | None":
+        """The shared jobs that its commands are packed into."""
+        return self.table.submissions.get(self.intent.packed_in)
+
+    @property
+    def commands(self) -> "Submission | None":
+        """The commands that are packed into its jobs, until they are all reaped."""
+        return self.table.submissions.get(self.intent.packs)
 
     @property
     def awaits_release(self) -> bool:
@@ -223,7 +239,7 @@ class NativeJob:
     """The number of its first task within the submission."""
     handle: Handle
     real: bool = True
-    """False if a failed dependency ruled it out before submission, so that the scheduler never saw it."""
+    """False if the scheduler never saw it: it is a pack, or a failed dependency ruled it out before submission."""
     jobs: list["JobEntry"] = Factory(list)
     unfinished: int = 0
     identity: Identity = Factory(Identity)
@@ -231,6 +247,8 @@ class NativeJob:
     """For a further run, the native job in which its task was first submitted."""
     awaited_prerequisites: bool = True
     """False for a further run that was submitted when all its prerequisites had their outcomes."""
+    shared: "JobEntry | None" = None
+    """Makes it a pack: commands that the scheduler does not know, and that run inside this job."""
 
     def unfinished_jobs(self) -> list["JobEntry"]:
         """Less those that have moved to a further run."""
@@ -309,6 +327,18 @@ class JobEntry:
         return indices[self.n] if indices else None
 
     @property
+    def pack(self) -> NativeJob | None:
+        """Of a shared job: its commands."""
+        commands = self.native.submission and self.native.submission.commands
+        first = commands.job(self.n * commands.intent.per_job) if commands else None
+        return first.native.original or first.native if first else None
+
+    @property
+    def carrier(self) -> "JobEntry":
+        """The job that the scheduler runs for it: its shared job, or itself."""
+        return self.native.shared or self
+
+    @property
     def key(self) -> str | None:
         """An array's tasks share one."""
         intent = self.submission.intent
@@ -347,6 +377,8 @@ class JobEntry:
         return indices[self.n - native.first] if indices else None
 
     def _id_in(self, native: NativeJob) -> str:
+        if native.shared:
+            return f"{native.handle.job_id}-{self.n - native.first + 1}"
         if (index := self._index_in(native)) is None:
             return native.handle.job_id
         if not native.real:

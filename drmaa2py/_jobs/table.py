@@ -51,6 +51,8 @@ class JobTable(ForkSafe):
         """Oldest first, since a scheduler may reuse an id."""
         self.live: dict[NativeJob, None] = {}
         """The native jobs that have unfinished jobs."""
+        self.live_packs: dict[NativeJob, None] = {}
+        """Likewise, the packs."""
         self.active = 0
         """How many jobs are ACTIVE."""
         self.unfinished = self.state_changes = self.next_serial = 0
@@ -82,12 +84,14 @@ class JobTable(ForkSafe):
             return list(self.live)
 
     def live_jobs(self) -> list[JobEntry]:
-        return [job for native in self.live_native_jobs() for job in native.unfinished_jobs()]
+        with self.lock:
+            natives = [*self.live, *self.live_packs]
+        return [job for native in natives for job in native.unfinished_jobs()]
 
     def jobs(self) -> list[JobEntry]:
-        """The jobs that users see: not the reaped, nor those of a submission that may yet be rolled back."""
+        """The jobs that users see: no reaped or shared ones, and none that may yet be rolled back."""
         with self.lock:
-            submissions = list(self.submissions.values())
+            submissions = [each for each in self.submissions.values() if not each.intent.packs]
             shown = [each for each in submissions if each.complete or each.intent.wait_for_room]
             return [job for submission in shown for job in submission.jobs() if not job.status.reaped]
 
@@ -127,7 +131,7 @@ class JobTable(ForkSafe):
         self.unfinished -= ended
         native.unfinished -= ended
         if ended and not native.unfinished:
-            del self.live[native]
+            del (self.live_packs if native.shared else self.live)[native]
         if submission:
             submission.unfinished -= ended
             submission.succeeded += (after.state is JobState.DONE) - (before.state is JobState.DONE)
@@ -145,7 +149,7 @@ class JobTable(ForkSafe):
         """Listeners only put the job in a queue. Doing that under the lock keeps a job's changes in order."""
         for listener in job.listeners:
             listener(job)
-        if self.on_change and not self.unusable and not job.status.reaped:
+        if self.on_change and not self.unusable and not (job.status.reaped or job.submission.intent.packs):
             self.on_change(job)
 
     def listen(self, job: JobEntry, listener: Listener) -> None:
@@ -172,7 +176,7 @@ class JobTable(ForkSafe):
         native.identity = identity
 
     def mark_stale(self) -> None:
-        self.stale_since = time.monotonic() if self.live else None
+        self.stale_since = time.monotonic() if self.live or self.live_packs else None
 
     def mark_polled(self, started: float) -> None:
         with self.lock:
@@ -199,8 +203,13 @@ class JobTable(ForkSafe):
     def add_submission(self, submission: Submission) -> None:
         with self.lock:
             self.next_serial = max(self.next_serial, submission.intent.serial + 1)
+            if self.removed.get(submission.intent.packed_in):
+                self.removed[submission.intent.token] = True
+                return
             self.submissions[submission.intent.token] = submission
             self._sort(submission)
+            for native in shared.native_jobs if (shared := submission.shared) else ():
+                self._add_packs(native)
 
     def mark(self, submission: Submission, **progress: object) -> None:
         """Set `released`, `abandoned`, `keeps_records` or `tried_size`."""
@@ -209,7 +218,7 @@ class JobTable(ForkSafe):
             self._sort(submission)
 
     def _sort(self, submission: Submission) -> None:
-        if submission.complete and not submission.awaits_release:
+        if submission.intent.packed_in or (submission.complete and not submission.awaits_release):
             self.pending.pop(submission.intent.token, None)
         else:
             self.pending[submission.intent.token] = submission
@@ -218,13 +227,29 @@ class JobTable(ForkSafe):
         self, submission: Submission | None, first: int, handle: Handle, *, real: bool = True
     ) -> NativeJob:
         count = len(handle.indices) if handle.indices else 1
-        native = NativeJob(self, submission, first, handle, real, unfinished=count)
+        self._add(native := NativeJob(self, submission, first, handle, real, unfinished=count))
+        self._add_packs(native)
+        return native
+
+    def _add_packs(self, native: NativeJob) -> None:
+        """The commands of these shared jobs, whichever of the two submissions the journal has told of first."""
+        commands = native.submission and native.submission.commands
+        for shared in native.jobs if commands else ():
+            assert commands
+            if not commands.job(first := shared.n * commands.intent.per_job):
+                count = min(commands.intent.per_job, commands.intent.count - first)
+                handle = Handle(f"pack-{shared.job_id}")
+                self._add(NativeJob(self, commands, first, handle, False, unfinished=count, shared=shared))
+
+    def _add(self, native: NativeJob) -> None:
+        submission, first, count, handle = native.submission, native.first, native.unfinished, native.handle
         native.jobs = [JobEntry(native, n, _NEW) for n in range(first, first + count)]
+        live = self.live_packs if native.shared else self.live
         with self.lock:
             same_id = [*self.by_id.get(handle.job_id, ()), native]
             at = bisect.bisect(submission.native_jobs, first, key=first_task) if submission else 0
             # No call until the counts are right, so that Ctrl-C cannot leave it half added.
-            self.by_id[handle.job_id], self.live[native] = same_id, None
+            self.by_id[handle.job_id], live[native] = same_id, None
             self.unfinished += count
             self.active += count
             if submission:
@@ -234,7 +259,6 @@ class JobTable(ForkSafe):
                 self._sort(submission)
                 _note_latest(self.keyed, submission.intent.keys, native)
                 _note_latest(self.replaced, submission.intent.replaces, native)
-        return native
 
     def add_run(
         self, job: JobEntry, number: int, handle: Handle, identity: Identity, *, awaited_prerequisites: bool
@@ -256,7 +280,7 @@ class JobTable(ForkSafe):
             if is_live:
                 self.live[native] = None
                 if not old.unfinished:
-                    del self.live[old]
+                    del (self.live_packs if old.shared else self.live)[old]
             self.apply([([job], RunClaimed(number))])
 
     def remove_submission(self, token: str, *, rolled_back: bool) -> None:
@@ -264,6 +288,8 @@ class JobTable(ForkSafe):
             self.removed[token] = rolled_back
             self.pending.pop(token, None)
             if submission := self.submissions.pop(token, None):
+                if rolled_back and submission.intent.packs:
+                    self.remove_submission(submission.intent.packs, rolled_back=True)
                 self.apply([(submission.jobs(), Reaped(JobState.UNDETERMINED))])
                 self.remove_native_jobs([*submission.native_jobs, *submission.further_runs])
                 for key in submission.intent.keys or ():

@@ -9,6 +9,7 @@ from drmaa2py._jobs.context import Context
 from drmaa2py._jobs.events import (
     Accounted,
     CancelRequested,
+    CommandRead,
     ControlSent,
     Effect,
     Event,
@@ -212,8 +213,8 @@ def _due_cancel(status: JobStatus, context: Context) -> SendCancel | None:
 
 def _unrunnable(status: JobStatus, context: Context) -> SendCancel | None:
     """The cancel for a job that can never run, or may run no longer."""
-    judged_here = context.scheduler.traits.dependencies < Dependencies.ALL and status.state in QUEUED_STATES
-    if judged_here and (why := context.failed_dependency):
+    judged_here = context.scheduler.traits.dependencies < Dependencies.ALL or context.is_resubmittable
+    if judged_here and status.state in QUEUED_STATES and (why := context.failed_dependency):
         return SendCancel(TerminationReason.DEPENDENCY, why)
     if status.report and status.report.reason and not status.report.blocked:
         return SendCancel(status.report.reason, status.report.annotation)
@@ -253,6 +254,23 @@ def _record_read(status: JobStatus, event: RecordRead, context: Context) -> Step
     status = _in_queue(status, context.now)
     has_exited = status.phase is Phase.EXITING and status.record is not earlier
     return status, [PollAt(context.now + END_DELAY)] if has_exited else ()
+
+
+def _command_read(status: JobStatus, event: CommandRead, context: Context) -> Step:
+    """It stands for a poll, a record and accounting at once."""
+    record, report = event.record, event.report
+    if status.is_with_worker or event.started < status.record_read_at:
+        return status, ()
+    is_live = report is not None and not has_ended(report)
+    status = status._replace(
+        phase=status.phase if is_live else Phase.LEFT_QUEUE,
+        state=report.state if report and is_live else status.state or JobState.QUEUED,
+        report=report,
+        record=record,
+        record_read_at=event.started,
+        started=record.started if record else None,
+    )
+    return (status, ()) if is_live else _decide(status, context, patient=False)
 
 
 def _with_record(status: JobStatus, event: RecordRead) -> JobStatus:
@@ -406,6 +424,7 @@ _TRANSITIONS: dict[type[Event], Callable[[JobStatus, Any, Context], Step]] = {
     Unmatched: _unmatched,
     PollFailed: _poll_failed,
     RecordRead: _record_read,
+    CommandRead: _command_read,
     Accounted: _accounted,
     WorkerStopped: _worker_stopped,
     RunClaimed: _run_claimed,

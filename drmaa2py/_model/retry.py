@@ -12,12 +12,12 @@ from drmaa2py._model.struct import Struct, named_errors
 
 _USUAL = (Reason.MEMORY_LIMIT, Reason.TIME_LIMIT, Reason.NODE_FAILURE, Reason.PREEMPTED)
 _NEVER = (Reason.CANCELLED, Reason.LOST, Reason.DEPENDENCY, Reason.DEADLINE)
-_MOST_ATTEMPTS = 10_000
+MOST_ATTEMPTS = 10_000
 
 
 def _attempts(value: int) -> int:
-    if v.positive(value) > _MOST_ATTEMPTS:
-        raise ValueError(f"must be at most {_MOST_ATTEMPTS:,}, got {value}")
+    if v.positive(value) > MOST_ATTEMPTS:
+        raise ValueError(f"must be at most {MOST_ATTEMPTS:,}, got {value}")
     return v.positive(value)
 
 

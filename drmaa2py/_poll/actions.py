@@ -23,11 +23,12 @@ from drmaa2py._jobs.events import (
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Outcome, Phase
 from drmaa2py._jobs.table import Change, Effects, JobTable, by_table
-from drmaa2py._model.enums import JobState
+from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, HostUnreachable
-from drmaa2py._poll import commands, notices
+from drmaa2py._poll import commands, notices, packs
 from drmaa2py._poll.work_queue import WorkQueue
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import cleanup
 from drmaa2py._store.job_folder import ChangeLogs, JobFolder
 from drmaa2py.backend import Action, Report
 
@@ -42,6 +43,7 @@ class Actions:
     ) -> None:
         self._scheduler, self._poll_by, self._worker_done = scheduler, poll_by, worker_done
         self._folder = JobFolder(scheduler)
+        self._packs = packs.PackReader(scheduler)
         self._change_logs = ChangeLogs(scheduler)
         self._cancels, self._resubmissions = WorkQueue("cancels"), WorkQueue("retries")
         self._accounting, self._downloads = WorkQueue("accounting", 3), WorkQueue("downloads", 3)
@@ -54,7 +56,9 @@ class Actions:
         Older submissions come first, and have their outcomes at once, since those may explain a dependant's end.
         """
         effects: Effects = {}
+        shared: list[JobEntry] = []
         for table, group in _by_submission(changes):
+            shared += (job for jobs, _ in group if _are_shared(jobs) for job in jobs)
             for effect, jobs in table.apply(group).items():
                 if isinstance(effect, StoreOutcome):
                     _finish(table, jobs, effect.outcome)
@@ -66,6 +70,18 @@ class Actions:
             self._poll_by(at)
         for effect in sorted(effects, key=lambda each: each == ReadRecord()):  # only that one can raise
             self.carry_out(effect, effects[effect])
+        if shared:
+            self.read_packs(shared)
+
+    def read_packs(self, shared: Iterable[JobEntry]) -> None:
+        """Follow the commands of these shared jobs, and end or reap those that no command needs."""
+        for job in (shared := list(dict.fromkeys(shared))):
+            with contextlib.suppress(DrmCommunicationException):  # the next poll catches up
+                self.apply(self._packs.changes(job))
+        if needless := list(packs.needless(shared)):
+            self.carry_out(SendCancel(TerminationReason.CANCELLED), needless)
+        for submission in {job.submission for job in shared}:
+            cleanup.reap_shared_jobs(submission)
 
     def carry_out(self, effect: Effect, jobs: list[JobEntry]) -> None:
         match effect:
@@ -99,7 +115,7 @@ class Actions:
         return self._accounting.is_busy()
 
     def _cancel(self, effect: SendCancel, jobs: list[JobEntry]) -> None:
-        jobs = [job for job in jobs if not job.status.finished]
+        jobs = [job for job in jobs if not (job.status.finished or (effect.reason and job.status.cancel))]
         try:
             if effect.reason:
                 self.apply([commands.cancel(self._scheduler, jobs, effect.reason, effect.annotation)])
@@ -157,6 +173,10 @@ class Actions:
             self.apply(changes)
         finally:
             self._worker_done()
+
+
+def _are_shared(jobs: Sequence[JobEntry]) -> bool:
+    return bool(jobs[0].native.submission and jobs[0].submission.intent.packs)
 
 
 def _finish(table: JobTable, jobs: Sequence[JobEntry], decided: Outcome) -> None:

@@ -12,7 +12,7 @@ from drmaa2py._model.errors import (
     InvalidStateException,
     UnsupportedOperationException,
 )
-from drmaa2py._poll import commands
+from drmaa2py._poll import commands, packs
 from drmaa2py._poll.poller import Poller, poller_for
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import clusters
@@ -25,6 +25,10 @@ def control(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> b
     """Apply a control call to those jobs whose state allows it. False if there is none."""
     if action not in scheduler.traits.actions:
         raise UnsupportedOperationException(f"the {scheduler.name} backend cannot {action.value} jobs")
+    if action is not Action.TERMINATE and any(job.native.shared for job in jobs):
+        raise UnsupportedOperationException(
+            f"cannot {action.value} a command that shares its job with others"
+        )
     for table in by_table(jobs):
         clusters.check_table(table)
     poller = poller_for(scheduler)
@@ -35,12 +39,20 @@ def control(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> b
     }
     if allowed := [job for job in jobs if _allows(action, job) and job.native not in doubts]:
         if action is Action.TERMINATE:
-            poller.actions.apply([commands.cancel(scheduler, allowed, TerminationReason.CANCELLED)])
+            _cancel(poller, allowed)
         else:
             poller.actions.apply([commands.send(scheduler, action, allowed)])
     for job in (job for job in jobs if job.native in doubts and not job.status.finished):
         raise InvalidStateException(f"cannot {action.value} the job {job.job_id}: {doubts[job.native]}")
     return bool(allowed)
+
+
+def _cancel(poller: Poller, jobs: Sequence[JobEntry]) -> None:
+    """A shared job goes with the last of its commands."""
+    poller.actions.apply([commands.cancel(poller.scheduler, jobs, TerminationReason.CANCELLED)])
+    if needless := list(packs.needless(shared := packs.shared_jobs(jobs))):
+        poller.actions.apply([commands.cancel(poller.scheduler, needless, TerminationReason.CANCELLED)])
+    poller.actions.read_packs(shared)
 
 
 def _update(poller: Poller, action: Action, jobs: Sequence[JobEntry]) -> None:

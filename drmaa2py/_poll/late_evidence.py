@@ -80,6 +80,8 @@ def _has_exit(status: JobStatus) -> bool:
 
 
 def _reports(scheduler: Scheduler, jobs: Sequence[JobEntry]) -> dict[JobEntry, Report]:
+    if not (jobs := [job for job in jobs if job.native.real]):
+        return {}
     handles = [native.handle for native in dict.fromkeys(job.native for job in jobs)]
     found = reports.match_all(jobs, scheduler.backend.query(handles))
     if not (scheduler.accounting and (absent := [job for job in jobs if job not in found])):

@@ -33,6 +33,8 @@ def run(
     listed = reports.by_id(answer)
     changes = [change for native in natives for change in _changes_safely(native, listed, started)]
     _apply(changes, actions)
+    packs = (pack for table in tables for pack in list(table.live_packs))
+    actions.read_packs(pack.shared for pack in packs if pack.shared and pack.shared.status.finished)
     notices.warn_of_waiting(job for native in natives for job in native.jobs)
     repairs.follow_poll(tables, natives, answer)
     for table in tables:

@@ -17,7 +17,7 @@ from drmaa2py._jobs.rows import JobEntry, NativeJob
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._jobs.transitions import END_DELAY
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, InvalidSessionException
-from drmaa2py._poll import poll
+from drmaa2py._poll import packs, poll
 from drmaa2py._poll.actions import Actions
 from drmaa2py._poll.callbacks import subscription
 from drmaa2py._poll.interval import PollInterval
@@ -140,12 +140,16 @@ class Poller(ForkSafe):
     def submitted(self, native: NativeJob, *, held: bool) -> None:
         """The scheduler has just accepted it."""
         native.table.apply([(native.jobs, Submitted(held))])
+        if native.submission and native.submission.intent.packs:
+            native.table.apply(
+                (pack.jobs, Submitted(held=False)) for job in native.jobs if (pack := job.pack)
+            )
         if self._stream:
             self._stream.apply_early_reports(native)
         else:
             with self._lock:
                 now = time.monotonic()
-                if sum(table.unfinished for table in self._uses) <= len(native.jobs):
+                if sum(len(table.live) for table in self._uses) <= 1:
                     # It is the only job, so the submit command's answer was as good as a poll's.
                     self._polled_at, self._failure = now, None
                     self._interval.begin()
@@ -171,7 +175,9 @@ class Poller(ForkSafe):
     ) -> None:
         """Return once the jobs' states are recent. Raises during an outage, unless all have ended."""
         if unfinished := _unfinished(jobs):
-            self._update(unfinished, max_age, patience)
+            self._update([*unfinished, *_unfinished(packs.shared_jobs(unfinished))], max_age, patience)
+            if shared := packs.shared_jobs(job for job in unfinished if job.status.state is None):
+                self.actions.read_packs(shared)
         for table in {job.native.table for job in unfinished}:
             if table.refusal:
                 raise InvalidSessionException(table.refusal)
@@ -214,7 +220,11 @@ class Poller(ForkSafe):
 
     def _needs_polls(self, table: JobTable) -> bool:
         """An event callback also hears of the jobs that other processes add to an open session."""
-        return bool(table.live or (subscription.callback and table.session_name and self.is_used(table)))
+        return bool(
+            table.live
+            or table.live_packs
+            or (subscription.callback and table.session_name and self.is_used(table))
+        )
 
     # What the thread does.
 
@@ -259,7 +269,9 @@ class Poller(ForkSafe):
 
     def _step(self, tables: list[JobTable]) -> None:
         """Read the records that have changed. Then poll if it is time, and else wait."""
-        has_changed = self.actions.read_changed_records(() if self._stream else tables)
+        has_changed = self.actions.read_changed_records(
+            each for each in tables if each.live_packs or not self._stream
+        )
         with self._lock:
             now = time.monotonic()
             if has_changed:

@@ -34,7 +34,7 @@ def _needless(native: NativeJob, tables: Sequence[JobTable]) -> list[NativeJob]:
     template = native.jobs[0].submission.template()
     names = [name for kind in dependencies.KINDS for name in getattr(template, kind) or ()]
     found = [dependencies.find(name, [native.table, *tables]) for name in names]
-    jobs = [job for each in found if each for job in each.jobs()]
+    jobs = [job.carrier for each in found if each for job in each.jobs()]
     needed = {job.native.original or job.native for job in jobs if not job.status.finished}
     arrays = dict.fromkeys(job.native.original or job.native for job in jobs)
     dropped = _dropped.get(native, ())

@@ -45,7 +45,20 @@ def reap(jobs: Sequence[JobEntry]) -> None:
         except OutOfResourceException:
             _reap_without_room(table, submission, jobs, last=last)
     _remove_files(table, submission, jobs, last=last)
+    if shared := submission.shared:
+        reap_shared_jobs(shared)
     table.compact_if_wasteful()
+
+
+def reap_shared_jobs(submission: Submission) -> None:
+    """If they have all ended, and their commands are all reaped."""
+    if (
+        submission.intent.packs in submission.table.removed
+        and submission.complete
+        and not submission.unfinished
+    ):
+        with contextlib.suppress(OutOfResourceException):
+            reap(submission.jobs())
 
 
 def _release_keys(

@@ -50,7 +50,7 @@ def intent(submission: Submission) -> Entry:
 
 
 def needs_new_format(submission: Submission) -> bool:
-    return bool(submission.intent.index_list or submission.template().retry)
+    return bool(submission.intent.index_list or submission.intent.packed_in or submission.template().retry)
 
 
 def accepted(
@@ -161,9 +161,12 @@ class Reader:
         added = set()
         for entry, line in entries:
             self._apply_safely(table, entry, line)
-            if entry["op"] == "placed" or (entry["op"] == "intent" and entry["token"] in self._early):
+            if entry["op"] == "placed" or (
+                entry["op"] == "intent" and (entry["token"] in self._early or "packed_in" in entry)
+            ):
                 added.add(entry["token"])
-        for token in added:
+        packed = (each.intent.packs for token in added if (each := table.submissions.get(token)))
+        for token in [*added, *filter(None, packed)]:
             for entry, line in sorted(self._early.pop(token, ()), key=lambda each: each[0]["op"] != "placed"):
                 self._apply_safely(table, entry, line)
         return bool(added)

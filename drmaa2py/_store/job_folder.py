@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
-from drmaa2py._jobs import places
+from drmaa2py._jobs import packs, places
 from drmaa2py._jobs.events import RecordRead
 from drmaa2py._jobs.info import job_places
 from drmaa2py._jobs.record import parse_record
@@ -65,15 +65,24 @@ class JobFolder:
         return self._host.claim(run_claim_path(job, number), text)
 
     def note_in_record(self, job: JobEntry, line: str) -> None:
-        """For a job whose script has gone."""
-        self._append(job.submission, f"{job.path}.rec", line)
+        """For a job whose script has gone. A packed command thereby gets a record of its own, once."""
+        if not job.native.shared:
+            self._append(job.submission, f"{job.path}.rec", line)
+            return
+        name = f"{job.n}.{os.urandom(4).hex()}.first"
+        path = f"{os.path.dirname(job.path)}/{name}"
+        self._host.write({path: (self.records([job])[0] or b"") + line.encode()})
+        if self._host.claim(f"{job.path}.rec", name) != name:
+            self._remove([path])
 
     def note_ends(self, jobs: Iterable[JobEntry], word: str) -> None:
         """Tell the scripts of these jobs' dependants, and of their own further runs, what the caller knows."""
         numbers: dict[Submission, list[int]] = {}
         for job in jobs:
-            if (submission := job.submission).keeps_records or (
-                submission.intent.resubmittable and word != "DONE"
+            if (
+                (submission := job.submission).keeps_records
+                or (job.native.shared and word in ("cancelled", "-"))
+                or (submission.intent.resubmittable and word != "DONE")
             ):
                 numbers.setdefault(submission, []).append(job.n)
         for submission, listed in numbers.items():
@@ -89,6 +98,8 @@ class JobFolder:
         try:
             self._host.append(path, text)
         except (OutOfResourceException, DrmCommunicationException) as error:
+            if submission.intent.packed_in and " cancelled" in text:  # nothing else stops a packed command
+                raise
             submission.table.warn_once(error)
 
     def read_environment(self, submission: Submission) -> dict[str, str] | None:
@@ -98,11 +109,24 @@ class JobFolder:
         (data,) = self._host.read([f"{submission.path}.env"])
         return None if data is None else exported(os.fsdecode(data))
 
+    def records(self, jobs: Sequence[JobEntry]) -> list[bytes | None]:
+        """As they are stored. Those of packed commands are lines of their shared jobs' logs."""
+        paths = [
+            packs.log_path(job.native.shared) if job.native.shared else f"{job.path}.rec" for job in jobs
+        ]
+        files = dict(
+            zip(named := list(dict.fromkeys(paths)), self._host.read(named) if named else (), strict=True)
+        )
+        return [
+            packs.record_in(files[path] or b"", job.n) or None if job.native.shared else files[path]
+            for job, path in zip(jobs, paths, strict=True)
+        ]
+
     def read_records(self, jobs: Sequence[JobEntry]) -> list[Change]:
         """Raises in an outage of the host. A record that cannot be read concerns only its own job."""
         jobs, started = [job for job in jobs if job.status.state not in _CERTAIN], time.monotonic()
         try:
-            found = self._host.read([f"{job.path}.rec" for job in jobs]) if jobs else []
+            found = self.records(jobs)
         except DrmCommunicationException:
             raise
         except OSError as error:
@@ -132,7 +156,9 @@ class JobFolder:
     def remove_environment(self, submission: Submission) -> None:
         """The inherited variables, once no job needs them."""
         intent = submission.intent
-        if intent.resubmittable or (intent.has_record and not self._scheduler.traits.carries_environment):
+        if intent.resubmittable or (
+            intent.has_record and not intent.packed_in and not self._scheduler.traits.carries_environment
+        ):
             with contextlib.suppress(OutOfResourceException):
                 self._host.remove([f"{submission.path}.env"])
 
@@ -145,8 +171,13 @@ class JobFolder:
 
     def remove_reaped(self, submission: Submission, jobs: Sequence[JobEntry], *, last: bool) -> None:
         """These jobs' own files, and with the `last` of them those of the submission."""
-        endings = [".out", ".err"] if submission.keeps_records else [".out", ".err", ".rec"]
-        paths = [f"{job.path}{ending}" for job in jobs for ending in endings]
+        endings = (
+            [".out", ".err"]
+            if submission.keeps_records
+            else [".out", ".err", ".rec", *[".pack"] * bool(submission.intent.packs)]
+        )
+        is_whole = last and submission.intent.count > 1 and not submission.keeps_records  # one folder has all
+        paths = [f"{job.path}{ending}" for job in jobs for ending in ([] if is_whole else endings)]
         if self._host.is_remote and submission.template().stage_out_files:
             paths += [places.result_archive(job.path) for job in jobs]
         if last:
@@ -155,7 +186,14 @@ class JobFolder:
             paths += [] if submission.keeps_records else [base, f"{base}.ends"]
             paths += [] if table.live else [f"{table.job_folder}/{_CHANGE_LOG}"]
         with contextlib.suppress(DrmCommunicationException):  # they then go with the session
-            self._host.remove([*self._files_of_runs(jobs if submission.intent.resubmittable else ()), *paths])
+            self._host.remove(
+                [
+                    *self._files_of_runs(
+                        [job for job in jobs if submission.intent.resubmittable and not job.native.shared]
+                    ),
+                    *paths,
+                ]
+            )
 
     def _files_of_runs(self, jobs: Sequence[JobEntry]) -> Iterator[str]:
         for job, data in zip(

@@ -7,7 +7,7 @@ processes that saw the same last link exactly one can add the next.
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from drmaa2py import _files
@@ -15,6 +15,7 @@ from drmaa2py._files.caches import revalidate
 from drmaa2py._jobs.rows import Intent
 
 _FREE = "-"
+_MANY = 500
 
 
 class Holder(NamedTuple):
@@ -52,16 +53,37 @@ class Holder(NamedTuple):
 def release(session_folder: str, intent: Intent, numbers: Iterable[int]) -> None:
     """Free the keys that these tasks still hold."""
     keys = intent.keys or ()
-    for key in (keys[n] for n in numbers if n < len(keys)):
-        if key is not None and (last := holder(session_folder, key)).token == intent.token:
+    own = [key for n in numbers if n < len(keys) and (key := keys[n]) is not None]
+    for last in holders(session_folder, own).values():
+        if last.token == intent.token:
             last.release()
 
 
-def holder(session_folder: str, key: str) -> Holder:
+def holders(session_folder: str, keys: Sequence[str]) -> dict[str, Holder]:
+    """For many keys, listing the folders shows sooner which have no link at all."""
+    if len(keys) < _MANY:
+        return {key: holder(session_folder, key) for key in keys}
+    with _files.storing(top := f"{session_folder}/keys", "read"):
+        revalidate(top)
+        folders = [f"{top}/{name}" for name in _files.names_in(top) if len(name) == 2]
+        for folder in folders:
+            revalidate(folder)
+        linked = {f"{folder}/{name[:32]}" for folder in folders for name in _files.names_in(folder)}
+    paths = {key: _path(session_folder, key) for key in keys}
+    return {
+        key: holder(session_folder, key) if path in linked else Holder(path, 0) for key, path in paths.items()
+    }
+
+
+def _path(session_folder: str, key: str) -> str:
     import hashlib
 
     digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-    path = f"{session_folder}/keys/{digest[:2]}/{digest[2:34]}"
+    return f"{session_folder}/keys/{digest[:2]}/{digest[2:34]}"
+
+
+def holder(session_folder: str, key: str) -> Holder:
+    path = _path(session_folder, key)
     links, stride, last = 0, 1, _FREE
     revalidate(os.path.dirname(path))  # another machine may have added a link since we last looked
     with _files.storing(path, "read"):

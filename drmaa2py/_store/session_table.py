@@ -1,6 +1,7 @@
 """A session's job table, kept in step with its journal."""
 
 import math
+import os
 import threading
 import time
 import weakref
@@ -28,6 +29,13 @@ _LOST = Outcome(JobState.UNDETERMINED, TerminationReason.LOST)
 def _link_text(outcome: Outcome) -> str:
     status = "" if outcome.exit_status is None else outcome.exit_status
     return f"{outcome.state.name},{outcome.reason.name},{status},{outcome.signal or ''}"
+
+
+def _is_evident(job: JobEntry) -> bool:
+    """Whether all processes will decide alike, so that a packed command needs no outcome link."""
+    record = job.status.record
+    is_told = job.native.shared is not None and job.status.report is not None
+    return is_told and (record is None or bool(record.finished and not record.caught))
 
 
 class SessionTable(JobTable):
@@ -80,17 +88,27 @@ class SessionTable(JobTable):
         return is_submitting
 
     def store(self, changes: Sequence[Change]) -> None:
-        self.write([entry for jobs, event in changes for entry in entries.of_event(jobs, event)])
         for jobs, event in changes:
             if isinstance(event, CancelRequested):
                 JobFolder(self.scheduler).note_ends(jobs, "cancelled" if event.cancel.reason else "-")
+        self.write([entry for jobs, event in changes for entry in entries.of_event(jobs, event)])
 
     def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
         jobs = [job for job in jobs if not job.status.finished]
-        for submission, count in Counter(job.submission for job in jobs).items():
+        for submission, count in (submissions := Counter(job.submission for job in jobs)).items():
             if submission.complete and submission.unfinished == count:
                 JobFolder(self.scheduler).remove_environment(submission)
-        agreed = [(job, self._agree_on(job, outcome)) for job in jobs]
+        linked = {
+            each
+            for each in submissions
+            if not each.intent.packed_in or os.path.isdir(self.outcome_link(each.stem))
+        }
+        agreed = [
+            (job, self._agree_on(job, outcome, only_read=_is_evident(job)))
+            if job.submission in linked or not _is_evident(job)
+            else (job, outcome)
+            for job in jobs
+        ]
         self._store_outcomes({job: Finished(first.state, summary(job, first)) for job, first in agreed})
 
     def overrule(self, job: JobEntry, outcome: Outcome, evidence: JobStatus) -> None:
@@ -118,7 +136,9 @@ class SessionTable(JobTable):
         self._append([entries.finished(job, event) for job, event in events.items()])
         self.apply(([job], event) for job, event in events.items())
 
-    def _agree_on(self, job: JobEntry, outcome: Outcome, *, settle: bool = False) -> Outcome:
+    def _agree_on(
+        self, job: JobEntry, outcome: Outcome, *, settle: bool = False, only_read: bool = False
+    ) -> Outcome:
         """Of all processes that decide a job's outcome, the first one's holds for all.
 
         UNDETERMINED counts as a decision only once something rests on it.
@@ -130,7 +150,7 @@ class SessionTable(JobTable):
         try:
             first = (
                 _files.read_claim(link) or mine
-                if is_open
+                if is_open or only_read
                 else _files.claim_like(link, mine, self.outcome_link(mine))
             )
         except OSError as error:

@@ -99,7 +99,7 @@ def _submit(job: JobEntry, number: int, failure: Outcome) -> None:
 
 
 def _is_between_runs(job: JobEntry) -> bool:
-    return job.status.phase not in (Phase.ACTIVE, Phase.EXITING)
+    return any(each.status.phase not in (Phase.ACTIVE, Phase.EXITING) for each in (job, job.carrier))
 
 
 def _has_turn(job: JobEntry) -> bool:

@@ -1,7 +1,7 @@
 """Submitting under keys: within a session the same key gives the same job, from any process."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from drmaa2py._backoff import LongWait, pauses
@@ -10,15 +10,13 @@ from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import InvalidSessionException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
-from drmaa2py._store import keys
+from drmaa2py._store import bulk_keys, keys
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import recover, same_work, submit
 from drmaa2py._submit.claim import Overtaken
+from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.validate import Plan, Planner
-
-_VISIBLE_WITHIN = 70
-"""Seconds in which another machine's journal file shows up on NFS."""
 
 
 class Call(NamedTuple):
@@ -30,6 +28,7 @@ class Call(NamedTuple):
     max_parallel: int | None
     retry_failed: bool
     wait_for_room: bool
+    packing: Packing = Packing()
 
 
 class Found(NamedTuple):
@@ -61,6 +60,7 @@ class Found(NamedTuple):
 def submit_once(table: SessionTable, planner: Planner, call: Call) -> list[Found]:
     """A job for each template: the one that its key has, else a new one."""
     while True:
+        bulk_links = bulk_keys.update(table) if any(key is not None for key in call.keys) else 0
         found, free_keys = _look_up_all(table, call)
         plans = {
             at: planner.plan(template, is_array=bool(call.indices))
@@ -71,8 +71,8 @@ def submit_once(table: SessionTable, planner: Planner, call: Call) -> list[Found
         orders = [_order(call, plans, group) for group in groups]
         try:
             for submission in {each.submission for each in found.values() if not each.submission.complete}:
-                submit.submit_rest(table, submission)
-            submissions = submit.submit(table, orders, free_keys) if orders else []
+                submit.submit_rest(table, submission.shared or submission)
+            submissions = submit.submit(table, orders, free_keys, bulk_links) if orders else []
         except Overtaken:
             table.refresh()
             continue
@@ -91,12 +91,21 @@ def _by_resources(plans: Mapping[int, Plan]) -> list[list[int]]:
 
 def _order(call: Call, plans: Mapping[int, Plan], group: Sequence[int]) -> Order:
     named = [call.keys[at] for at in group]
-    return Order([plans[at] for at in group], named, call.indices, call.max_parallel, call.wait_for_room)
+    return Order(
+        [plans[at] for at in group],
+        named,
+        call.indices,
+        call.max_parallel,
+        call.wait_for_room,
+        packing=call.packing,
+    )
 
 
 def _look_up_all(table: SessionTable, call: Call) -> tuple[dict[int, Found], dict[str, keys.Holder]]:
     """The jobs that keys have, by position in the call; and the keys that pass to new jobs."""
-    looked_up = {at: (key, *look_up(table, key)) for at, key in enumerate(call.keys) if key is not None}
+    named = {at: key for at, key in enumerate(call.keys) if key is not None}
+    holders = keys.holders(table.session.folder, list(named.values()))
+    looked_up = {at: (key, *_await_holder(table, key, holders[key])) for at, key in named.items()}
     if call.retry_failed:
         held = [found for _, found, _ in looked_up.values() if found]
         wait.for_current_states([job for found in held for job in found.jobs()])
@@ -113,25 +122,41 @@ def _look_up_all(table: SessionTable, call: Call) -> tuple[dict[int, Found], dic
 
 def look_up(table: SessionTable, key: str) -> tuple[Found | None, keys.Holder]:
     """The key's job, once whoever is submitting it has finished or has been cleared up after."""
-    pause, next_pauses, long_wait = 0.0, pauses(0.002, 1), LongWait()
+    bulk_keys.update(table)
+    return _await_holder(table, key, keys.holder(table.session.folder, key))
+
+
+def _await_holder(table: SessionTable, key: str, linked: keys.Holder) -> tuple[Found | None, keys.Holder]:
+    waiting: tuple[LongWait, Iterator[float]] | None = None
     while True:
-        holder = keys.holder(table.session.folder, key)
+        holder = linked if linked.token else _in_bulk(table, key, linked)
         if holder.token is None:  # a power cut can lose a link, but not the synced journal
             stored = None if holder.links else table.keyed.get(key)
             return _unless_reaped(Found(*stored)) if stored else None, holder
         if holder.token in table.removed:
             return None, holder
         submission = table.submissions.get(holder.token)
-        if submission and _is_settled(table, submission):
+        if submission and _is_settled(table, submission.shared or submission):
             return _unless_reaped(Found(submission, holder.task_in(submission.intent, key))), holder
-        if submission is None and pause > 0.01 and time.time() - int(holder.token[:8], 16) > _VISIBLE_WITHIN:
+        long_wait, next_pauses = waiting = waiting or (LongWait(), pauses(0.002, 1))
+        if (pause := next(next_pauses)) > 0.01 and submission is None and bulk_keys.is_old(holder.token):
             raise InvalidSessionException(
                 f"the journal has lost the job with the key {key!r}, which may have run; use another key"
             )
         long_wait.note(f"the process that is submitting the key {key!r}")
         time.sleep(pause)
-        pause = next(next_pauses)
         table.check(max_age=0)
+        linked = keys.holder(table.session.folder, key)
+
+
+def _in_bulk(table: SessionTable, key: str, linked: keys.Holder) -> keys.Holder:
+    """A free link over such a holder is from a rival that gave way, unless the key had passed on after a failure."""
+    token, n = bulk_keys.known(table).holders.get(key, (None, 0))
+    if not (submission := table.submissions.get(token or "")) or (
+        linked.links and Found(submission, n).has_failed()
+    ):
+        return linked
+    return linked._replace(token=token, n=n)
 
 
 def _is_settled(table: SessionTable, submission: Submission) -> bool:

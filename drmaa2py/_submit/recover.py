@@ -91,7 +91,8 @@ def _roll_back(table: SessionTable, submission: Submission) -> None:
     """Take back a submission whose claims are closed."""
     queued = (native for native in submission.native_jobs if native.unfinished and native.is_addressable)
     commands.discard(table.scheduler, map(commands.address, queued))
-    JobFolder(table.scheduler).remove_inputs(submission)
-    with contextlib.suppress(OutOfResourceException):
-        keys.release(table.session.folder, submission.intent, range(submission.intent.count))
+    for each in filter(None, (submission, submission.commands)):
+        JobFolder(table.scheduler).remove_inputs(each)
+        with contextlib.suppress(OutOfResourceException):
+            keys.release(table.session.folder, each.intent, range(each.intent.count))
     table.write([entries.removed(submission, rolled_back=True)])

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from attrs import define, evolve
+from attrs import Factory, define, evolve
 
 from drmaa2py._forks import cached
 from drmaa2py._jobs import dependencies, places
@@ -19,6 +19,7 @@ from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import links, writers
 from drmaa2py._store.job_folder import claim_path, messages_path, run_notes_path
 from drmaa2py._store.journal import new_token
+from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.validate import Plan, inherited_environment
 from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits
 
@@ -40,6 +41,7 @@ class Order:
     replaces: Sequence[JobEntry] = ()
     """For each task, the failed one whose place it takes. They are of one submission's directory."""
     continues: Submission | None = None
+    packing: Packing = Factory(Packing)
 
 
 def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> Intent:
@@ -127,6 +129,8 @@ class Requests:
             inherited_environment(scheduler, submission.template()) if environment is None else environment
         )
         self.checked_by_script = prerequisites.for_script(scheduler.traits.dependencies)
+        self.commands: Requests | None = None
+        """For shared jobs, that of the commands that they run."""
 
     @cached
     def _directory(self) -> str:
@@ -136,14 +140,14 @@ class Requests:
     def files(self) -> dict[str, str]:
         if not self.submission.intent.has_record:
             return {}
-        traits = self.scheduler.traits
-        is_needed = not traits.carries_environment or (
-            self.submission.intent.resubmittable and not traits.retries
-        )
-        environment = self._environment if is_needed else {}
+        traits, intent = self.scheduler.traits, self.submission.intent
+        is_read_back = intent.resubmittable and (intent.packed_in or not traits.retries)
+        is_sourced = not (traits.carries_environment or intent.packed_in)  # a shared job passes on its own
+        environment = self._environment if is_read_back or is_sourced else {}
         check, remote = check_prerequisites(*self.checked_by_script), self.scheduler.host.is_remote
         umask = self.scheduler.host.umask()
-        return generate.script_files(self.submission, traits, environment, check, remote=remote, umask=umask)
+        files = generate.script_files(self.submission, traits, environment, check, remote=remote, umask=umask)
+        return files | self.commands.files() if self.commands else files
 
     def request(self, first: int, count: int, earlier: Sequence[NativeJob] = ()) -> Request:
         """For `count` tasks from the `first` on. `earlier` are the native jobs that share its `max_parallel`."""

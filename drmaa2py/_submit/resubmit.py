@@ -17,9 +17,11 @@ from drmaa2py._model.errors import InvalidArgumentException, InvalidStateExcepti
 from drmaa2py._model.struct import plain, set_fields
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
+from drmaa2py._store import bulk_keys
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import keys, submit
 from drmaa2py._submit.claim import Overtaken
+from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.validate import Plan, Planner
 
@@ -164,9 +166,10 @@ def _submit(
 def _submit_alike(
     table: SessionTable, planner: Planner, jobs: list[JobEntry], changes: dict[str, object]
 ) -> None:
-    is_array = jobs[0].index is not None
+    is_array, intent = jobs[0].index is not None, jobs[0].submission.intent
     planned = jobs[:1] if is_array else jobs
     named = [job.key for job in planned]
+    bulk_links = bulk_keys.update(table)
     holders = {key: keys.look_up(table, key)[1] for key in named if key is not None}
     if any(job.replacement() for job in jobs):  # a rival has had the key meanwhile
         return
@@ -174,11 +177,14 @@ def _submit_alike(
         [_plan(planner, job, changes) for job in planned],
         named,
         indices.parse(_indices(jobs)).ascending if is_array else None,
-        jobs[0].submission.intent.max_parallel,
+        intent.max_parallel,
         replaces=jobs,
+        packing=Packing(intent.per_job, intent.at_once)
+        if changes.keys() <= set(dependencies.KINDS)
+        else Packing(),
         continues=_latest_array(jobs[0].submission) if is_array else None,
     )
-    submit.submit(table, [order], holders)
+    submit.submit(table, [order], holders, bulk_links)
 
 
 def _indices(jobs: Iterable[JobEntry]) -> list[int]:

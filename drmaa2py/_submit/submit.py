@@ -1,6 +1,7 @@
 """Submitting the jobs of one call: all of them, or none."""
 
 import contextlib
+import math
 import os
 import shlex
 from collections.abc import Sequence
@@ -9,9 +10,10 @@ from typing import NamedTuple
 
 from drmaa2py._jobs import dependencies
 from drmaa2py._jobs.dependencies import Prerequisite, Prerequisites
-from drmaa2py._jobs.rows import NativeJob, Submission
+from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
 from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import (
+    DeniedByDrmsException,
     Drmaa2Exception,
     InvalidArgumentException,
     InvalidStateException,
@@ -22,10 +24,10 @@ from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import commands, external, late_evidence, wait
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import clusters, entries
+from drmaa2py._store import bulk_keys, clusters, entries, keys
 from drmaa2py._store.keys import Holder
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import claim, recover, scripts
+from drmaa2py._submit import claim, packing, recover, scripts
 from drmaa2py._submit.requests import Order, Requests, intend
 from drmaa2py._submit.room import Room
 from drmaa2py.backend import Monitoring
@@ -49,16 +51,21 @@ def render(table: SessionTable, order: Order) -> Rendering:
     return Rendering(table.scheduler.backend.command(request), script)
 
 
-def submit(table: SessionTable, orders: Sequence[Order], free_keys: dict[str, Holder]) -> list[Submission]:
-    """Raises `Overtaken` if another process got one of the keys first."""
+def submit(
+    table: SessionTable, orders: Sequence[Order], free_keys: dict[str, Holder], bulk_links: int
+) -> list[Submission]:
+    """Raises `Overtaken` if another process got one of the keys first. `bulk_links` were there before the look-up."""
     prepared = [_prepare(table, order, at, alone=len(orders) == 1) for at, order in enumerate(orders)]
     submissions = [requests.submission for requests in prepared]
+    wanted = [
+        requests.commands.submission if requests.commands else requests.submission for requests in prepared
+    ]
     cluster = clusters.for_new_jobs(table)
     for submission in submissions:
         submission.intent.cluster = cluster
     try:
-        table.begin(submissions)
-        _take_keys(submissions, free_keys)
+        table.begin([*(each for each in wanted if each.intent.packed_in), *submissions])
+        _take_keys(table, wanted, free_keys, bulk_links)
         earlier: list[NativeJob] = []
         for requests in prepared:
             _submit_all(table, requests, earlier)
@@ -67,25 +74,51 @@ def submit(table: SessionTable, orders: Sequence[Order], free_keys: dict[str, Ho
     except BaseException:
         recover.after_error(table, [each for each in submissions if each.intent.token in table.submissions])
         raise
-    return submissions
+    return wanted
 
 
 def submit_rest(table: SessionTable, submission: Submission) -> None:
     """Go on with a submission that was interrupted while it waited for room."""
     recover.close_claims(table, submission, search=True)
     requests = Requests(table.scheduler, submission, _prerequisites(table, submission.template()))
+    if commands := submission.commands:
+        requests.commands = Requests(table.scheduler, commands, Prerequisites())
     _submit_all(table, requests, list(submission.native_jobs))
 
 
 def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -> Requests:
+    if order.packing.per_job > 1:
+        packing.check(table.scheduler, order.plans[0].template, order.packing)
+        if len(order.plans) > 1:
+            return _prepare_packed(table, order, position, alone=alone)
     prerequisites = _prerequisites(table, order.plans[0].template)
+    draft = _draft(table, order, position, alone=alone)
+    requests = Requests(table.scheduler, draft, prerequisites)
+    draft.intent.resubmittable = bool(draft.template().retry or any(requests.checked_by_script))
+    draft.intent.after_retry = prerequisites.may_be_retried()
+    return requests
+
+
+def _draft(table: SessionTable, order: Order, position: int, *, alone: bool) -> Submission:
     draft = Submission(
         table, intend(table.scheduler, order, serial=table.next_serial + position, alone=alone)
     )
     draft.remember([plan.template for plan in order.plans])
-    requests = Requests(table.scheduler, draft, prerequisites)
-    draft.intent.resubmittable = bool(draft.template().retry or any(requests.checked_by_script))
-    draft.intent.after_retry = prerequisites.may_be_retried()
+    return draft
+
+
+def _prepare_packed(table: SessionTable, order: Order, position: int, *, alone: bool) -> Requests:
+    """What goes to the scheduler is the shared jobs."""
+    commands, limit = _draft(table, order, position, alone=alone), order.max_parallel
+    intent = commands.intent
+    intent.per_job, intent.at_once = order.packing.within(intent.count, limit)
+    intent.hold_until_complete, intent.resubmittable = False, commands.template().retry is not None
+    indices = range(1, math.ceil(intent.count / intent.per_job) + 1)
+    plan = packing.shared_plan(commands, table.scheduler.shell)
+    shared = Order([plan], None, indices, limit and limit // intent.at_once, order.wait_for_room)
+    requests = _prepare(table, shared, position, alone=alone)
+    intent.packed_in, requests.submission.intent.packs = requests.submission.intent.token, intent.token
+    requests.commands = Requests(table.scheduler, commands, Prerequisites())
     return requests
 
 
@@ -109,29 +142,44 @@ def _prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
     wait.for_current_states(found.unfinished())
     late_evidence.settle(found.deciding())
     for job in found.unfinished():
-        if (
-            job.table is not table
-            and not job.is_external
-            and job.template.retry
-            and not table.scheduler.traits.retries
-        ):
-            raise InvalidArgumentException(
-                f"cannot wait for the job {job.job_id}, which has retry and is in another session; use one session"
-            )
+        if job.table is not table and not job.is_external:
+            _check_other_session(job)
         if doubt := job.native.identity.doubt:
             raise InvalidStateException(f"cannot wait for the job {job.job_id}: {doubt}")
     return found
 
 
-def _take_keys(submissions: Sequence[Submission], free_keys: dict[str, Holder]) -> None:
+def _check_other_session(prerequisite: JobEntry) -> None:
+    """A process that has only the dependant's session open could not tell when the last attempt has ended."""
+    if prerequisite.native.shared or (
+        prerequisite.template.retry and not prerequisite.table.scheduler.traits.retries
+    ):
+        kind = "shares a job" if prerequisite.native.shared else "has retry"
+        raise InvalidArgumentException(
+            f"cannot wait for the job {prerequisite.job_id}, which {kind} and is in another session; use one session"
+        )
+
+
+def _take_keys(
+    table: SessionTable, submissions: Sequence[Submission], free_keys: dict[str, Holder], bulk_links: int
+) -> None:
     """In the same order in every process, so that of two rivals one gets them all."""
     intents = [submission.intent for submission in submissions]
-    wanted = {
-        key: (each.token, n) for each in intents for n, key in enumerate(each.keys or ()) if key is not None
-    }
-    for key in sorted(wanted):
-        if not free_keys[key].pass_to(*wanted[key]):
+    wanted = {key: (each, n) for each in intents for n, key in enumerate(each.keys or ()) if key is not None}
+    unused = {key for key in wanted if not (free_keys[key].links or free_keys[key].token)}
+    in_bulk = {key for key in unused if wanted[key][0].packed_in}
+    for key in sorted(wanted.keys() - in_bulk):
+        if not free_keys[key].pass_to(wanted[key][0].token, wanted[key][1]):
             raise claim.Overtaken(f"another process is submitting the key {key!r}")
+    if in_bulk:
+        is_first = bulk_keys.take(table, bulk_links, sorted({wanted[key][0].token for key in in_bulk}))
+        is_first = is_first and not any(
+            each.links for each in keys.holders(table.session.folder, [*in_bulk]).values()
+        )
+    else:
+        is_first = not (unused and bulk_keys.has_grown(table, bulk_links))
+    if not is_first:
+        raise claim.Overtaken("another process is submitting keys")
 
 
 def _submit_all(table: SessionTable, requests: Requests, earlier: list[NativeJob]) -> None:
@@ -154,21 +202,30 @@ def _submit_all(table: SessionTable, requests: Requests, earlier: list[NativeJob
             if not intent.wait_for_room or isinstance(error, claim.Overtaken):
                 raise
             room.refused(count, earlier, error)
-        except InvalidArgumentException as error:
-            refusal = _unknown_queue(table.scheduler, submission.template(), error) or error
-            scripts.name_the_line(submission.template(as_given=True), refusal)
-            raise refusal from None
+        except (InvalidArgumentException, DeniedByDrmsException) as error:
+            raise _explained(submission, error) from None
         else:
             room.accepted(count)
             files = {}
 
 
+def _explained(submission: Submission, refusal: Drmaa2Exception) -> Drmaa2Exception:
+    unknown = None
+    if isinstance(refusal, InvalidArgumentException):
+        unknown = _unknown_queue(submission.table.scheduler, submission.template(), refusal)
+        scripts.name_the_line(submission.template(as_given=True), unknown or refusal)
+    if not unknown:
+        packing.explain_refusal(submission, refusal)
+    return unknown or refusal
+
+
 def _provide_inputs(scheduler: Scheduler, requests: Requests) -> None:
     """Keep the records that the script's dependency check will read, and send what a remote job stages in."""
-    for prerequisite in {job.submission for jobs in requests.checked_by_script for job in jobs}:
+    checked = (job for jobs in requests.checked_by_script for job in jobs)
+    for prerequisite in {each.submission for job in checked for each in (job, job.carrier)}:
         if not prerequisite.keeps_records and isinstance(table := prerequisite.table, SessionTable):
             table.write([entries.keeps_records(prerequisite)], essential=True)
-    submission = requests.submission
+    submission = (requests.commands or requests).submission
     if scheduler.host.is_remote and submission.template().stage_in_files and not submission.accepted:
         from drmaa2py._store import staging  # it loads tarfile
 

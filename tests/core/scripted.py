@@ -111,7 +111,7 @@ class Scripted(CommandBackend):
             drms_name=self.name,
             version=self.version(),
             shell=ShellWords(job_id="$JOB"),
-            fields=frozenset({"submit_as_hold", "min_phys_memory", "queue_name"}),
+            fields=frozenset({"submit_as_hold", "min_phys_memory", "min_slots", "queue_name"}),
             actions=frozenset({Action.TERMINATE, *_AFTER}),
             dependencies=Dependencies.ENDED,
         )

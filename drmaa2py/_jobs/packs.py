@@ -1,0 +1,106 @@
+"""What a shared job's log and record say of the commands that are packed into it. Pure functions.
+
+Each line of the log is a command's number and a line of that command's record; `pack.sh` writes it.
+"""
+
+import re
+from collections.abc import Container
+from typing import NamedTuple
+
+from drmaa2py._jobs.events import CommandRead
+from drmaa2py._jobs.record import Record, parse_record
+from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._model.enums import JobState
+from drmaa2py._model.enums import TerminationReason as Reason
+from drmaa2py.backend import Report
+
+_SKIPPED = b"# cancelled\n"
+_ENDED = Report(job_id="", state=JobState.DONE)
+_RUNNING = Report(job_id="", state=JobState.RUNNING)
+_QUEUED = Report(job_id="", state=JobState.QUEUED)
+_CANCELLED = Report(job_id="", state=JobState.FAILED, reason=Reason.CANCELLED)
+
+
+def log_path(shared: JobEntry) -> str:
+    return f"{shared.path}.pack"
+
+
+def record_in(log: bytes, n: int) -> bytes:
+    return b"".join(re.findall(rb"^%d (.*\n)" % n, log, re.MULTILINE))
+
+
+class Log:
+    """As much of a log as has been read, for the commands that are still of interest."""
+
+    def __init__(self) -> None:
+        self.offset, self._attempt = 0, 1
+        self.records: dict[int, bytes] = {}
+        self.attempts: dict[int, int] = {}
+        """For each command, the shared job's attempt in which it began."""
+
+    def add(self, data: bytes, wanted: Container[int]) -> set[int]:
+        """Takes the whole lines, and returns the commands that they are about. NFS may show zeros for a while."""
+        *lines, _ = data.partition(b"\0")[0].split(b"\n")
+        self.offset += sum(map(len, lines)) + len(lines)
+        self.records, changed = {n: kept for n, kept in self.records.items() if n in wanted}, set()
+        for number, _, line in (each.partition(b" ") for each in lines):
+            if number == b"attempt" and line.isdigit():
+                self._attempt = int(line)
+            elif number.isdigit() and (n := int(number)) in wanted:
+                self.records[n] = b"%s%s\n" % (self.records.get(n, b""), line)
+                self.attempts.setdefault(n, self._attempt)
+                changed.add(n)
+        return changed
+
+
+class Shared(NamedTuple):
+    """How the shared job stood before its log was read."""
+
+    record: Record | None
+    end: Report | None
+    """Its outcome, once it has one."""
+    patient: bool
+    """It has ended so lately that its log may yet grow."""
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.record and not (self.record.finished or self.record.next or self.end))
+
+    def end_of(self, attempt: int) -> Report | None:
+        """None while that attempt goes on, or while nobody knows why it has ended."""
+        record = self.record
+        while record and record.attempt > attempt:
+            record = record.earlier
+        if record is self.record and self.end and not (record and record.next):
+            return self.end
+        if record and (record.next or record is not self.record):
+            reason = (record.next and record.next.reason) or record.failure or Reason.NODE_FAILURE
+            return Report(
+                job_id="", state=JobState.FAILED, reason=reason, annotation="its shared job was ended"
+            )
+        return None
+
+
+def outcome_of(shared: JobEntry) -> Report | None:
+    """The shared job's outcome, as a report on the commands that it has taken with it."""
+    if not shared.status.finished:
+        return None
+    info = shared.status.parsed_summary()["info"]
+    reason = Reason[info.get("termination_reason", "LOST")]
+    annotation = info.get("annotation") or (None if reason is Reason.LOST else "its shared job was ended")
+    signal = info.get("terminating_signal")
+    return Report(job_id="", state=shared.status.state, reason=reason, annotation=annotation, signal=signal)
+
+
+def event_for(command: JobEntry, log: Log, shared: Shared, read_at: float) -> CommandRead:
+    lines = log.records.get(command.n, b"")
+    if (record := parse_record(lines) if lines else None) and record.finished and not record.caught:
+        return CommandRead(record, _ENDED, read_at)
+    if not record and (
+        _SKIPPED in lines or (command.status.cancel and not (shared.is_running or shared.patient))
+    ):
+        return CommandRead(None, _CANCELLED, read_at)
+    end = shared.end_of(log.attempts[command.n]) if record else shared.end
+    if end is None or (end.state is not JobState.FAILED and shared.patient):
+        return CommandRead(record, _RUNNING if record else _QUEUED, read_at)
+    return CommandRead(record, end if end.state is JobState.FAILED else None, read_at)

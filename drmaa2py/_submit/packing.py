@@ -1,0 +1,74 @@
+"""The shared jobs into which short commands are packed. They are an ordinary array, which users do not see."""
+
+import math
+from typing import NamedTuple
+
+from drmaa2py._jobs.ids import default_name
+from drmaa2py._jobs.rows import Submission
+from drmaa2py._model.constants import PARAMETRIC_INDEX
+from drmaa2py._model.enums import TerminationReason as Reason
+from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException
+from drmaa2py._model.retry import MOST_ATTEMPTS, Retry
+from drmaa2py._model.struct import plain, set_fields
+from drmaa2py._model.templates import JobTemplate, time_limit
+from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._submit.validate import Plan
+
+_REFUSED = ("nodes", "tasks_per_node", "launch", "submit_as_hold", "script")
+_MULTIPLIED = ("min_slots", "max_slots", "min_phys_memory", "gpus", "disk")
+_SHARED = (
+    *("queue_name", "reservation_id", "accounting_id", "priority", "start_time", "deadline_time"),
+    *("candidate_machines", "excluded_machines", "features", "exclusive", "machine_os", "machine_arch"),
+    *("memory_per_slot", "gpu_type", "email", "email_on_started", "email_on_terminated", "native_options"),
+    *("after_success", "after_failure", "after_any", "clean_environment"),
+)
+_KILLS = (Reason.MEMORY_LIMIT, Reason.TIME_LIMIT, Reason.NODE_FAILURE, Reason.PREEMPTED, Reason.SIGNALED)
+_MARGIN, _MARGIN_SECONDS = 1.05, 60
+
+
+class Packing(NamedTuple):
+    per_job: int = 1
+    at_once: int = 1
+
+    def within(self, count: int, max_parallel: int | None) -> "Packing":
+        """For so many commands, of which so many may run at a time."""
+        per_job = min(self.per_job, count)
+        return Packing(per_job, min(self.at_once, per_job, max_parallel or per_job))
+
+
+def check(scheduler: Scheduler, template: JobTemplate, packing: Packing) -> None:
+    for name in _REFUSED:
+        if getattr(template, name) not in (None, False, "once", *[1] * (name != "submit_as_hold")):
+            raise InvalidArgumentException(f"{name}: a command that shares its job by per_job cannot have it")
+    if packing.at_once > 1 and "min_slots" not in scheduler.features:
+        raise UnsupportedAttributeException(f"at_once: the {scheduler.name} backend cannot grant more slots")
+
+
+def shared_plan(commands: Submission, shell: str) -> Plan:
+    """After a kill a shared job runs again for the commands that had not begun, with the same resources."""
+    intent, template = commands.intent, commands.template()
+    given = {"min_slots": 1, **set_fields(template)} if intent.at_once > 1 else set_fields(template)
+    fields = {name: given[name] for name in _SHARED if name in given}
+    fields |= {name: given[name] * intent.at_once for name in _MULTIPLIED if name in given}
+    if limit := time_limit(template):
+        turns = math.ceil(intent.per_job / intent.at_once)
+        fields["time_limit"] = math.ceil(turns * limit * _MARGIN) + _MARGIN_SECONDS
+    attempts = min(intent.per_job + 2, MOST_ATTEMPTS)
+    shared = JobTemplate(
+        remote_command=shell,
+        args=[f"{commands.path}.sh", "pack", PARAMETRIC_INDEX],
+        job_name=default_name(template),
+        retry=Retry(attempts, on=_KILLS, memory_factor=1, time_factor=1),
+        **fields,
+    )
+    return Plan(plain(set_fields(shared)), {}, shared)
+
+
+def explain_refusal(shared: Submission, refusal: Exception) -> None:
+    """The scheduler speaks of amounts that the user never wrote."""
+    if commands := shared.commands:
+        per_job, at_once = commands.intent.per_job, commands.intent.at_once
+        refusal.args = (
+            f"per_job: the site refused a job for {per_job} commands, which asks for {at_once} times a command's "
+            f"slots, memory and GPUs and {math.ceil(per_job / at_once)} times its time limit: {refusal}",
+        )
