@@ -11,7 +11,10 @@ _d2_measure() {
     _d2_size=${_d2_size##* }
     # The last bytes of earlier text let a reader notice if the command empties the file, as `>/dev/stderr` does.
     case $2:$_d2_size in streams:[1-9]*)
-        _d2_size=$_d2_size:$(command -p tail -c 32 <"$1" | command -p od -An -v -tx1 | command -p tr -d ' \n') ;;
+        _d2_count=$((_d2_size < 32 ? _d2_size : 32))
+        _d2_size=$_d2_size:$(command -p od -An -v -tx1 -j "$((_d2_size - _d2_count))" -N "$_d2_count" <"$1" |
+            command -p tr -d ' \n')
+        ;;
     esac
 }
 

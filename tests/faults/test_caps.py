@@ -1,14 +1,17 @@
-"""A site's cap on submitted jobs. It needs a cluster of its own, so one test does several things."""
+"""A site's cap on submitted jobs. A real one needs a cluster of its own, so one test does several things."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drmaa2py import TryLaterException
+import drmaa2py.v1 as drmaa
+from drmaa2py import JobTemplate, TryLaterException
+from drmaa2py.futures import JobExecutor
 
 from ..clusters import FLAVOURS
 from .callers import elsewhere
-from .site import DONE, PATIENCE, outcome, until
+from .site import DONE, PATIENCE, ending, outcome, until
 
 CAP = 3
 OPTIONS = {
@@ -29,12 +32,18 @@ REFUSALS = {
 @pytest.fixture
 def site(make_site, scheduler):
     site = make_site(scheduler, private=OPTIONS[FLAVOURS[scheduler].contact])
-    if site.kind != "slurm":
-        return site
-    site.cluster.admin(["sacctmgr", "-i", "modify", "qos", "normal", "set", f"MaxSubmitJobsPerUser={CAP}"])
-    probe = [site.wrappers.real["sbatch"], "--test-only", f"--array=0-{CAP}", "--wrap=true"]
-    until(lambda: subprocess.run(probe, capture_output=True).returncode, "the controller to learn of the cap")
+    if site.kind == "slurm":
+        set_slurms_cap(site, CAP)
     return site
+
+
+def set_slurms_cap(site, cap):
+    def accepts(tasks):
+        probe = [site.wrappers.real["sbatch"], "--test-only", f"--array=1-{tasks}", "--wrap=true"]
+        return not subprocess.run(probe, capture_output=True).returncode
+
+    site.cluster.admin(["sacctmgr", "-i", "modify", "qos", "normal", "set", f"MaxSubmitJobsPerUser={cap}"])
+    until(lambda: (not cap or accepts(cap)) and not accepts(cap + 1), "the controller to learn of the cap")
 
 
 def test_jobs_go_in_whole_or_not_at_all_or_piece_by_piece(site):
@@ -64,3 +73,48 @@ def test_jobs_go_in_whole_or_not_at_all_or_piece_by_piece(site):
     assert [outcome(info) for info in infos] == [DONE] * 9
     assert [info.array_index for info in infos[:8]] == list(range(1, 9))
     assert site.final_runs() == dict.fromkeys(["blocker", *(f"job.{n}" for n in range(1, 9))], 1)
+
+
+def test_a_cap_of_zero_is_not_waited_for(make_site, monkeypatch):
+    site = make_site("slurm", private=OPTIONS["slurm"])
+    set_slurms_cap(site, 0)
+    monkeypatch.setenv("DRMAA2PY_POLL_INTERVAL", "1")
+    hopeless = r"(?s)MaxSubmitJob.*waiting cannot help"
+    with (
+        JobExecutor(JobTemplate(), contact="slurm") as executor,
+        pytest.raises(TryLaterException, match=hopeless),
+    ):
+        executor.submit(abs, 1)
+    with drmaa.Session("slurm") as session, pytest.raises(drmaa.errors.TryLaterException, match=hopeless):
+        template = session.createJobTemplate()
+        template.remoteCommand = "true"
+        session.runJob(template)
+
+
+@pytest.mark.slow
+def test_a_cap_that_another_sessions_job_fills_is_waited_for_with_one_warning(make_site, warnings):
+    site = make_site("slurm", private=OPTIONS["slurm"])
+    set_slurms_cap(site, 1)
+    blocker = site.session("other").run_job(site.job("blocker", gate="go"))
+    refusals = len(site.wrappers.calls("sbatch")) + 15
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(site.session().run_job, site.job(), wait_for_room=True)
+        until(lambda: len(site.wrappers.calls("sbatch")) > refusals or waiting.done())
+        site.open_gate()
+        assert (ending(blocker), ending(waiting.result(PATIENCE))) == (DONE, DONE)
+    assert sum("waiting for the scheduler to have room" in each for each in warnings()) == 1
+
+
+@pytest.mark.slow
+def test_a_shared_cap_is_given_up_only_on_a_cluster_without_jobs(make_site):
+    site = make_site("slurm-bare", private={}, grace_period=1)
+    blocker = site.session("other").run_job(site.job("blocker", gate="go"))
+    site.wrappers.always("sbatch", "echo 'sbatch: error: AssocGrpSubmitJobsLimit' >&2; exit 1")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(site.session().run_job, site.job(), wait_for_room=True)
+        until(lambda: len(site.wrappers.calls("sbatch")) > 5 or waiting.done())
+        assert not waiting.done()
+        site.open_gate()
+        with pytest.raises(TryLaterException, match="waiting cannot help"):
+            waiting.result(PATIENCE)
+    assert ending(blocker) == DONE

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from drmaa2py import InvalidStateException, JobTemplate
+from drmaa2py import InvalidStateException, JobTemplate, Retry
 
 from .site import DONE, PATIENCE, ending, exited, until
 
@@ -50,6 +50,20 @@ def test_a_command_may_begin_its_file_anew(site, setup, text):
     (site.folder / "err").write_text("earlier\n")
     job = site.session().run_job(site.job(then=f"echo {text} >/dev/stderr", error_path="err", setup=setup))
     assert (ending(job), job.read_error()) == (DONE, f"{text}\n")
+
+
+@pytest.mark.parametrize("output_path", [None, "out"])
+@pytest.mark.parametrize("name", ["local", pytest.param("slurm-strict", marks=pytest.mark.slow)])
+def test_reading_gives_the_last_attempt_and_following_gives_each(make_site, name, output_path):
+    site = make_site(name)
+    script = "echo attempt $DRMAA2PY_ATTEMPT; until [ -e go ]; do sleep 0.1; done; echo more\n"
+    script += '[ "$DRMAA2PY_ATTEMPT" = 3 ] || exit 75'
+    job = site.session().run_job(site.job(then=script, output_path=output_path, retry=Retry(attempts=3)))
+    lines = job.tail()
+    assert next(lines) == "attempt 1\n"
+    site.open_gate()
+    assert "".join(lines) == "more\nattempt 2\nmore\nattempt 3\nmore\n"
+    assert (ending(job), job.read_output()) == (DONE, "attempt 3\nmore\n")
 
 
 @pytest.mark.parametrize("read", [lambda job: job.read_output(), lambda job: "".join(job.tail())])
