@@ -30,14 +30,14 @@ _refreshed_at: dict[str, float] = {}
 
 def refresh(jobs: Sequence[JobEntry]) -> None:
     """For jobs whose outcomes are about to be applied. Those that a poll finds ended together share the work."""
-    jobs = [job for job in jobs if job.native.has_record and not job.table.scheduler.host.is_remote]
+    jobs = [job for job in jobs if _may_be_cached(job)]
     read_at = (job.status.record_read_at if job.status.record else math.inf for job in jobs)
     _refresh(jobs, max(read_at, default=0))
 
 
 def refreshing(table: JobTable, entries: Iterable[tuple[Entry, str]]) -> Iterator[tuple[Entry, str]]:
     """A journal's entries. Recent outcomes come last, when their jobs are known and have been refreshed."""
-    recent, since = [], math.inf if table.scheduler.host.is_remote else time.time() - _CACHED_SECONDS
+    recent, since = [], time.time() - _CACHED_SECONDS
     for entry, line in entries:
         if entry["op"] == "ended" and isinstance(entry.get("at"), int) and entry["at"] > since:
             recent.append((entry, line))
@@ -45,8 +45,13 @@ def refreshing(table: JobTable, entries: Iterable[tuple[Entry, str]]) -> Iterato
             yield entry, line
     named = ((table.submissions.get(entry["token"]), entry.get("n")) for entry, _ in recent)
     jobs = (submission.job(n) for submission, n in named if submission and isinstance(n, int))
-    _refresh([job for job in jobs if job and job.native.has_record and not job.status.finished], math.inf)
+    _refresh([job for job in jobs if job and _may_be_cached(job) and not job.status.finished], math.inf)
     yield from recent
+
+
+def _may_be_cached(job: JobEntry) -> bool:
+    """A job without a record ran on this machine, and a remote one shares no files with it."""
+    return job.native.has_record and not job.table.scheduler.host.is_remote
 
 
 def _refresh(jobs: Sequence[JobEntry], ended_by: float) -> None:

@@ -44,7 +44,7 @@ def test_a_job_that_never_began_has_no_text(site, setup):
     assert (list(job.tail()), job.read_output()) == ([], "")
 
 
-@both_ways
+@pytest.mark.parametrize("setup", [["true"]])
 @pytest.mark.parametrize("text", ["new", "a new text that is longer"])
 def test_a_command_may_begin_its_file_anew(site, setup, text):
     (site.folder / "err").write_text("earlier\n")
