@@ -132,7 +132,8 @@ def _apply(rule: Rule, directives: Sequence[Directive], fields: dict[str, Any]) 
         return None
     given = Given(own, fields)
     try:
-        found = {name: value for name, value in rule.read(given).items() if value is not None}
+        given.concerns = read = rule.read(given)
+        found = {name: value for name, value in read.items() if value is not None}
         fields |= found
         template = JobTemplate.from_dict({k: v for k, v in fields.items() if k not in Startup._fields})
     except DirectiveError:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from drmaa2py._jobs import places
@@ -14,7 +14,7 @@ from drmaa2py._model.templates import JobTemplate
 from drmaa2py._site import directives
 from drmaa2py._site.directives import Reading
 from drmaa2py._site.host import SiteHost
-from drmaa2py.backend import Dialect, Directive, Given, LogName, filled
+from drmaa2py.backend import Backend, Dialect, Directive, Given, LogName, Request, filled
 
 _OF_THE_SITE = {"queue_name", "accounting_id", "features", "email", "email_on_started", "email_on_terminated"}
 _GROWS_AFTER = {
@@ -63,35 +63,58 @@ def _cannot_carry(
 
 
 def for_its_own_scheduler(
-    template: JobTemplate, reading: Reading, fields: Mapping[str, Any]
+    template: JobTemplate,
+    reading: Reading,
+    fields: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+    backend: Backend,
 ) -> dict[str, Any]:
     """With the directives that say more than their fields, as long as those fields are what the script says."""
     wants_mail = fields.get("email_on_started") or fields.get("email_on_terminated")
     kept, words = dict(fields), [] if wants_mail else [*reading.dialect.default_mail]
-    for part in reading.parts:
-        if part.replaced is None:
-            continue
-        if not (changed := next(_changed(part, reading, fields), None)):
-            words += [word for directive in part.directives for word in directive.words]
-            kept = {name: value for name, value in kept.items() if name not in part.replaced}
-        elif lost := [*(directive for directive, _ in part.obstacles), *part.of_the_site]:
-            raise InvalidArgumentException(
-                f"{changed}: it would replace {reading.cite(lost)} of {template.remote_command}, "
-                "which asks for more than fields can say; change the script"
-            )
+    asked = {k: v for k, v in fields.items() if getattr(template, k) is not None or v != defaults.get(k)}
+    for part in (part for part in reading.parts if part.replaced is not None):
+        if (own := _own_words(template, reading, part, asked, backend)) is not None:
+            words += own
+            kept = {name: value for name, value in kept.items() if name not in (part.replaced or ())}
     if words:
         name, options = template.script_dialect, fields.get("native_options", {})
         kept["native_options"] = options | {name: [*words, *options.get(name, ())]}
     return kept
 
 
-def _changed(part: Given, reading: Reading, fields: Mapping[str, Any]) -> Iterator[str]:
-    retry = fields.get("retry")
-    for name in {*part.fields, *(part.replaced or ())}:
-        if fields.get(name) != reading.fields.get(name):
-            yield name
-        elif retry and name in fields and _GROWS_AFTER.get(name) in retry.on:
-            yield "retry"
+def _own_words(
+    template: JobTemplate, reading: Reading, part: Given, asked: Mapping[str, Any], backend: Backend
+) -> Sequence[str] | None:
+    """None if the fields must speak instead, because the caller has changed them or a retry may."""
+    names = sorted({*part.concerns, *(part.replaced or ())})
+    reasons = asked["retry"].on if "retry" in asked else ()
+    may_grow = any(name in asked and _GROWS_AFTER.get(name) in reasons for name in names)
+    changed = [name for name in names if asked.get(name) != reading.fields.get(name)]
+    if not (changed or may_grow):
+        return [word for directive in part.directives for word in directive.words]
+    cause = changed[0] if changed else "retry"
+    if lost := [*(each for each, _ in part.obstacles), *(part.of_the_site if part.fields else ())]:
+        raise InvalidArgumentException(
+            f"{cause}: it would replace {reading.cite(lost)} of {template.remote_command}, "
+            "which asks for more than fields can say; change the script"
+        )
+    if part.respell and may_grow and not _asks_alike(part, backend):
+        raise InvalidArgumentException(
+            f"retry: it could not raise {reading.cite(part.directives)} of {template.remote_command}, "
+            "since the backend counts another resource; name this one in the contact's options"
+        )
+    return part.respell(asked) if part.respell and not may_grow else None
+
+
+def _asks_alike(part: Given, backend: Backend) -> bool:
+    """Whether the backend makes one of these directives of their fields."""
+    template = JobTemplate.from_dict(part.fields)
+    request = Request(
+        template=template, script="#!/bin/sh\n", name="j", tag="t", environment={}, notes=os.devnull
+    )
+    names = {word.partition("=")[0] for word in backend.command(request)}
+    return any(directive.words[-1].partition("=")[0] in names for directive in part.directives)
 
 
 def with_places(

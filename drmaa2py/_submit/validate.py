@@ -91,7 +91,10 @@ class Planner:
         if not reading:  # another command has taken the script's place, and has kept its logs
             return scripts.with_places(template, None, self._layered(fields), scheduler.host)
         if template.script_dialect == scheduler.name:
-            merged = scripts.for_its_own_scheduler(template, reading, self._layered(fields))
+            layered = self._layered(fields)
+            merged = scripts.for_its_own_scheduler(
+                template, reading, layered, self._defaults, scheduler.backend
+            )
         else:
             fields, warning = scripts.for_another_scheduler(template, reading, fields, scheduler.name)
             merged = self._layered(fields)
@@ -104,6 +107,8 @@ class Planner:
         fields = set_fields(template)
         is_script = template.script_dialect not in (None, "none")
         merged = self._of_script(template, fields) if is_script else self._layered(fields)
+        if _lacks_address(template, merged) and "email" in self._scheduler.features:
+            merged = merged | {"email": [self._scheduler.host.user]}
         if (ranks := merged.get("nodes", 1) * merged.get("tasks_per_node", 1)) > 1:
             merged = {"min_slots": ranks, **merged}
         if "memory_per_slot" in merged and self._scheduler.features & _MEMORY == {"min_phys_memory"}:
@@ -189,6 +194,13 @@ def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, An
             backend: [*options, *above.get("native_options", {}).get(backend, ())]
         }
     return merged
+
+
+def _lacks_address(template: JobTemplate, fields: Mapping[str, Any]) -> bool:
+    """A script's own directives for mail are passed on, and the scheduler then chooses the address."""
+    events = [name for name in ("email_on_started", "email_on_terminated") if fields.get(name)]
+    reading = directives.of_template(template) if events else None
+    return not fields.get("email") and any(not (reading and reading.fields.get(name)) for name in events)
 
 
 def _check_backend_name(name: str, own: str) -> None:

@@ -59,7 +59,10 @@ class Given:
         self.earlier = earlier
         """The fields that the rules before it gave."""
         self.fields: Fields = {}
+        self.concerns: Collection[str] = ()
         self.replaced: Collection[str] | None = None
+        self.respell: Callable[[Mapping[str, Any]], Sequence[str]] | None = None
+        """Gives the native options for fields that the caller has changed, where they need the script's names."""
         self.of_the_site: list[Directive] = []
         self.obstacles: list[tuple[Directive, str]] = []
 
@@ -98,7 +101,7 @@ class Rule(NamedTuple):
 
     names: Collection[str]
     read: Callable[[Given], Fields] = lambda given: {}
-    """It may raise ValueError. A field that is None is left out."""
+    """It may raise ValueError. A field that is None stays unset; if the caller sets it, `keep` no longer holds."""
 
 
 def sets(name: str, field: str, read: Callable[[str], Any] = str) -> Rule:

@@ -146,7 +146,7 @@ def _resources(given: Given) -> dict[str, Any]:
     if "-n" not in given:
         del fields["min_slots"], fields["nodes"]
     given.keep(*fields, "memory_per_slot")
-    return fields
+    return dict.fromkeys(("min_slots", "nodes", "min_phys_memory")) | fields
 
 
 def _selection(given: Given) -> dict[str, Any]:
@@ -160,7 +160,7 @@ def _selection(given: Given) -> dict[str, Any]:
 def _queue(given: Given) -> dict[str, Any]:
     if " " in (name := given.get("-q")):
         given.set_aside("-q")
-        return {}
+        name = None
     return {"queue_name": name}
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from drmaa2py.backend import (
@@ -24,6 +24,7 @@ from drmaa2py.backend import (
     whole_number,
     yes_or_no,
 )
+from drmaa2py_backends.sge.submit import slot_range
 
 _FLAGS = ("-clear", "-cwd", "-h", "-hard", "-help", "-notify", "-soft", "-terse", "-V", "-verify")
 _VALUE_COUNTS = {**dict.fromkeys(_FLAGS, (0,)), "-pe": (2,), "-binding": (1, 2), "-ar": (1,)}
@@ -33,7 +34,17 @@ _MEMORY = (
 )
 """Sites differ in which they count. Each is for a slot."""
 _GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
-_DISK = ("tmpfs", "scratch", "tmp_free")
+_DISK = (
+    "tmpfs",
+    "scratch",
+    "local_scratch",
+    "localscratch",
+    "tmpspace",
+    "tmp_space",
+    "tmp_free",
+    "tmp",
+    "disk",
+)
 _OF_THE_SITE = ("-P", "-ac", "-R", "-js", "-masterq", "-soft")
 
 
@@ -83,16 +94,24 @@ def _seconds(text: str) -> int | None:
 
 
 def _slots(given: Given) -> dict[str, Any]:
-    least, dash, most = given.get("-pe").rpartition(" ")[2].partition("-")
+    environment, _, slots = given.get("-pe").rpartition(" ")
+    least, _, most = slots.partition("-")
     given.keep()
-    return {
-        "min_slots": whole_number(least or "1"),
-        "max_slots": whole_number(most) if dash and most else None,
-    }
+    given.respell = lambda fields: [
+        *("-pe", environment),
+        slot_range(fields.get("min_slots", 1), fields.get("max_slots", 1)),
+    ]
+    return {"min_slots": whole_number(least or "1"), "max_slots": whole_number(most) if most else None}
 
 
 def _memory(given: Given) -> dict[str, Any]:
+    def respell(fields: Mapping[str, Any]) -> list[str]:
+        slots = fields.get("min_slots", 1) / fields.get("nodes", 1)
+        size = fields.get("memory_per_slot") or math.ceil(fields.get("min_phys_memory", 0) / slots)
+        return [word for each in given.directives if size for word in ("-l", f"{each.name[3:]}={size}K")]
+
     given.keep("memory_per_slot", "min_phys_memory")
+    given.respell = respell
     return {"memory_per_slot": max(given.get(each.name, _size) for each in given.directives) or None}
 
 
@@ -126,7 +145,7 @@ def _time_limit(given: Given) -> dict[str, Any]:
 def _queue(given: Given) -> dict[str, Any]:
     if not re.fullmatch(r"\w[\w.+-]*", name := given.get("-q")):
         given.set_aside("-q")
-        return {}
+        name = None
     return {"queue_name": name}
 
 

@@ -83,7 +83,12 @@ def _split(text: str) -> Iterator[Directive]:
             if not has_value and name in _NAMES:
                 raise ValueError(f"{word} needs a value")
             value = words.pop(0) if has_value else ""
-        yield Directive(f"--{name}", value, [f"--{name}={value}" if has_value else f"--{name}"])
+        yield Directive(f"--{name}", value, _native(f"--{name}", value) if has_value else [f"--{name}"])
+
+
+def _native(name: str, value: str) -> list[str]:
+    """As one item, a value with blanks would be taken for several options."""
+    return [name, value] if " " in value else [f"{name}={value}"]
 
 
 def _full_name(typed: str) -> str:
@@ -131,7 +136,9 @@ def _gres(given: Given) -> dict[str, Any]:
     gpus = [entry[4:] for entry in entries if entry.partition(":")[0] == "gpu"]
     if len(entries) > 1 or not gpus:
         given.cannot_carry("--gres")
-    kind, count = _gpu_request(gpus[0]) if gpus else (None, None)
+    if not gpus:
+        return {}
+    kind, count = _gpu_request(gpus[0])
     return {"gpus": count, "gpu_type": kind if count else None}
 
 
@@ -157,7 +164,7 @@ def _memory(given: Given) -> dict[str, Any]:
     name = given.directives[0].name
     if not (size := given.get(name, _megabytes)):
         given.cannot_carry(name, "it asks for all of a machine's memory")
-        return {}
+        return {"min_phys_memory": None, "memory_per_slot": None}
     if name == "--mem-per-gpu":
         given.keep()
         size *= given.earlier.get("gpus") or 1
@@ -167,14 +174,14 @@ def _memory(given: Given) -> dict[str, Any]:
 def _exclusive(given: Given) -> dict[str, Any]:
     if given.get("--exclusive"):
         given.cannot_carry("--exclusive")
-        return {}
+        return {"exclusive": None}
     return {"exclusive": True}
 
 
 def _constraint(given: Given) -> dict[str, Any]:
     if not re.fullmatch(r"[\w.-]+(&[\w.-]+)*", text := given.get("--constraint")):
         given.set_aside("--constraint")
-        return {}
+        return {"features": None}
     return {"features": text.split("&")}
 
 
@@ -205,7 +212,7 @@ def _begin(given: Given) -> dict[str, Any]:
     if re.fullmatch(r"\d{4}-\d\d-\d\d(t\d\d:\d\d(:\d\d)?)?|\d\d?:\d\d(:\d\d)?", text):
         return {"start_time": text.upper()}
     given.cannot_carry("--begin", "write now+DURATION, HH:MM or YYYY-MM-DDTHH:MM")
-    return {}
+    return {"start_time": None}
 
 
 def _signal(given: Given) -> dict[str, Any]:
