@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from drmaa2py import Gpu, JobInfo, JobState, SlotInfo, TerminationReason
+from drmaa2py._cli.field_names import in_options
+from drmaa2py._cli.parser import Arguments
 
 STATE_STYLES: dict[JobState | None, str] = {
     JobState.QUEUED: "yellow",
@@ -117,7 +119,7 @@ def cause(info: JobInfo) -> str:
 
 
 def end_reason(info: JobInfo) -> str:
-    return f"{cause(info)}: {info.annotation}" if info.annotation else cause(info)
+    return f"{cause(info)}: {in_options(info.annotation, Arguments())}" if info.annotation else cause(info)
 
 
 def outcome(info: JobInfo, key: str | None = None) -> str:

@@ -1,6 +1,7 @@
 """From the ids, keys and names on a command line to jobs, and the sessions that the verbs use."""
 
 import contextlib
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -66,6 +67,8 @@ class JobLookup(contextlib.ExitStack):
         """The contact's default session goes to the first cluster that uses it. Others get one of their own."""
         if self._session_name:
             return self._create(self._session_name)
+        if key and (earlier := self._earlier_default_with(key)):
+            return earlier
         shared = self._default_name
         own = next(self._sessions([name for name in self._default_names if name != shared]), None)
         with contextlib.suppress(InvalidSessionException):
@@ -74,6 +77,14 @@ class JobLookup(contextlib.ExitStack):
             if key and shared in self._names and (session := self._open(shared)).find_job(key):
                 return session
         return own or self._create(f"{shared}@{self.monitor.cluster_name}")
+
+    def _earlier_default_with(self, key: str) -> JobSession | None:
+        """A new `job_dir` begins a new default session, in which the key's job must not run again."""
+        default = rf"cli-{re.escape(self.contact.name[:40])}(-[0-9a-f]{{8}})?(@.*)?"
+        earlier = [
+            name for name in self._names if re.fullmatch(default, name) and name not in self._default_names
+        ]
+        return next((session for session in self._sessions(earlier) if session.find_job(key)), None)
 
     def stored_jobs(self, *, ended: bool) -> list[Job]:
         """Those of the session that was named, else of all on this cluster. No session is opened."""

@@ -18,6 +18,7 @@ from drmaa2py._cli.exits import (
     by_signal,
     interrupted_by_signals,
 )
+from drmaa2py._cli.field_names import in_options
 from drmaa2py._cli.terminal import discard, say
 
 
@@ -32,7 +33,7 @@ def main() -> int:
         try:
             with interrupted_by_signals():
                 arguments = parser.parse(sys.argv[1:])
-                _show_log(arguments.verbose)
+                _show_log(arguments)
                 return arguments.verb(arguments) or 0
         finally:
             sys.stdout.flush()
@@ -45,7 +46,7 @@ def main() -> int:
         discard(sys.stdout)
         if arguments.verbose:
             sys.excepthook(type(error), error, error.__traceback__)
-        say(parser.with_option_name(_message(error), arguments))
+        say(in_options(_message(error), arguments))
         return USAGE if isinstance(error, UsageError) else FAILURE
 
 
@@ -67,13 +68,13 @@ def _prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-def _show_log(verbose: bool) -> None:
+def _show_log(arguments: parser.Arguments) -> None:
     import logging  # not above, where it would slow down --help
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            say(record.getMessage())
+            say(record.getMessage() if arguments.verbose else in_options(record.getMessage(), arguments))
 
     logger = logging.getLogger("drmaa2py")
     logger.addHandler(Handler())
-    logger.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    logger.setLevel(logging.DEBUG if arguments.verbose else logging.WARNING)

@@ -12,6 +12,8 @@ from typing import NamedTuple, TypeVar
 from drmaa2py import Drmaa2Exception, Job, JobInfo, JobState, tools
 from drmaa2py import TerminationReason as Reason
 from drmaa2py._cli import formatting, periods, resources
+from drmaa2py._cli.field_names import in_options
+from drmaa2py._cli.parser import Arguments
 from drmaa2py._cli.resubmit import REASON_WORDS
 from drmaa2py.tools import JobRow
 
@@ -202,7 +204,7 @@ def _explanation(reason: Reason, row: JobRow, error_line: str) -> tuple[str, str
         Reason.EXITED: formatting.cause(row.info),
         Reason.SIGNALED: row.info.terminating_signal,
     }
-    return str(facts.get(reason) or ""), error_line or row.info.annotation or ""
+    return str(facts.get(reason) or ""), error_line or in_options(row.info.annotation or "", Arguments())
 
 
 def _commands(scope: Scope, reason: Reason, rows: list[JobRow]) -> list[str]:

@@ -107,13 +107,6 @@ def _parse_options(parser: Parser, words: list[str]) -> Arguments:
     return arguments
 
 
-def with_option_name(message: str, arguments: Arguments) -> str:
-    """The library's messages begin with a field's name, where the user has typed an option's."""
-    field, colon, rest = message.partition(": ")
-    flag = getattr(arguments, "flags", {}).get(field)
-    return f"{flag}: {rest}" if colon and flag and getattr(arguments, field, None) is not None else message
-
-
 def _suggestion(name: str, known: Iterable[str]) -> str:
     from drmaa2py.backend import suggest
 

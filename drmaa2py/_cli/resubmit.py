@@ -10,6 +10,7 @@ from drmaa2py import Drmaa2Exception, InvalidArgumentException, Job, JobState, J
 from drmaa2py import TerminationReason as Reason
 from drmaa2py._cli import formatting, lookup, periods
 from drmaa2py._cli.exits import FAILURE, Failure, UsageError
+from drmaa2py._cli.field_names import in_options
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import printable, say
 from drmaa2py.backend import suggest
@@ -147,6 +148,6 @@ def _submit(name: str, rows: list[JobRow], arguments: Arguments) -> bool:
             for job in session.resubmit([row.job for row in rows], **arguments.memory, **arguments.time):
                 print(job.job_id)
     except Drmaa2Exception as error:
-        say(f"cannot resubmit in {name}: {error}")
+        say(f"cannot resubmit in {name}: {in_options(str(error), arguments)}")
         return False
     return True

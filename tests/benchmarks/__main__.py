@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 
-from . import command, executor, listing, noticing, over_ssh, scale, startup, steps, submitting
+from . import command, executor, listing, noticing, over_ssh, report, scale, startup, steps, submitting
 
 GROUPS = {
     "local": submitting.local,
@@ -21,6 +21,7 @@ GROUPS = {
     "scale": scale.large_session,
     "listing": listing.rows,
     "command": command.listing_jobs,
+    "report": report.large_reports,
     "executor": executor.short_functions,
 }
 

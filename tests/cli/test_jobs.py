@@ -100,8 +100,9 @@ def test_a_prerequisite_may_be_in_any_session(session):
 
 
 def test_a_new_job_dir_takes_effect_and_old_jobs_are_still_found(monkeypatch, tmp_path):
-    old = submit("true")
+    old = submit("--key", "k", "true")
     monkeypatch.setenv("DRMAA2PY_JOB_DIR", str(tmp_path / "scratch"))
+    assert submit("--key", "k", "true") == old
     infos = listed("info", old, submit("true"))
     assert [info["output_path"].startswith(f"{tmp_path}/scratch/") for info in infos] == [False, True]
 

@@ -1,5 +1,7 @@
 """`report`, `resubmit`, and finding jobs again on the morning after."""
 
+import csv
+import io
 import os
 import re
 import shlex
@@ -12,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import drmaa2py as drmaa2
-from drmaa2py import JobTemplate, tools
+from drmaa2py import JobTemplate, Retry, tools
 from drmaa2py._cli import parser, periods
 from drmaa2py._cli.exits import UsageError
 
@@ -109,6 +111,14 @@ def test_since_leaves_out_what_ended_earlier_but_never_an_unfinished_job(session
     assert (old.is_replaced, new.is_replaced) == (False, True)
 
 
+def test_a_retried_job_counts_once_and_its_attempts_are_drawn(session):
+    job = session.run_job(shell("[ $DRMAA2PY_ATTEMPT = 3 ] || exit 75", retry=Retry(attempts=3)))
+    assert job.wait_terminated(TIMEOUT).attempt == 3
+    assert "1 job in 1 session: 1 done\n" in drmaa2py("report").stdout
+    drmaa2py("report", "--html", "page.html")
+    assert Page(Path("page.html").read_text()).attributes.count(("path", "class", "earlier")) == 2
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -136,6 +146,13 @@ def test_names_keys_and_log_lines_stay_text():
     assert shown in page.texts and f"exit status 1: @{shown}" in page.texts
     assert "svg" in page.tags and not page.tags & {"script", "link", "img"}
     assert not {name for _, name, _ in page.attributes} & {"src", "href"}
+
+    [record] = csv.DictReader(io.StringIO(drmaa2py("report", "--format", "csv").stdout))
+    cells = [record[name] for name in ("job_name", "key", "last_error_line", "exit_status")]
+    assert cells == [f"'{shown}", "'+1", f"'@{shown}", "1"]
+    assert f"'{shown}" in next(
+        csv.reader(drmaa2py("jobs", "--ended", "--format", "csv").stdout.splitlines()[1:])
+    )
 
     [command] = [line for line in text.splitlines() if line.startswith("  drmaa2py ")]
     words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {command}"], text=True).splitlines()
@@ -265,6 +282,23 @@ def test_a_memory_kill_on_slurm_takes_two_queries_to_report_and_one_command_to_m
     [new] = drmaa2py(*commands_in(text)[0]).stdout.split()
     drmaa2py("wait", new)
     assert listed("info", new)[0]["granted_memory"] == 200 << 10
+
+
+@pytest.mark.slow
+def test_a_retry_that_waits_is_shown_and_only_a_wait_submits_it(cluster, monkeypatch):
+    monkeypatch.setenv("DRMAA2PY_CONTACT", cluster("sge").contact)
+    script = "echo $DRMAA2PY_ATTEMPT >>ran; [ $DRMAA2PY_ATTEMPT = 2 ] || sleep 100"
+    with drmaa2.create_job_session("night") as session:
+        job = session.run_job(shell(script, time_limit="3s", retry=Retry(attempts=2, time_factor=20)))
+    wait_until(lambda: "waits to be retried" in drmaa2py("report").stdout, "the first attempt's end")
+    assert [each["job_state"] for each in listed("jobs") if each["session_name"]] == ["REQUEUED"]
+    for words in (["info", job.job_id], ["logs", job.job_id], ["sessions"], ["clean", "--older-than", "0s"]):
+        assert "qsub" not in drmaa2py(*words, "--verbose").stderr
+    done = drmaa2py("report", "--verbose")
+    assert "1 waiting to run again" in done.stdout and "qsub" not in done.stderr
+    assert Path("ran").read_text() == "1\n"
+    drmaa2py(*commands_in(done.stdout)[0])
+    assert Path("ran").read_text() == "1\n2\n"
 
 
 def test_an_outage_hides_no_ended_job(slurm, monkeypatch):
