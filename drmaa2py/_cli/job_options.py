@@ -89,7 +89,6 @@ FLAGS = {option.field: option.flag for option in (*_RESOURCES, *_COMMAND)}
 
 def add_resources(parser: Parser) -> None:
     parser.usage = "%(prog)s [OPTION...]"
-    parser.set_defaults(flags=FLAGS)
     group = parser.add_argument_group("what the job needs")
     group.add_argument(
         "--template", metavar="FILE", help="JobTemplate fields in TOML or JSON; options override them"

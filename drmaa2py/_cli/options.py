@@ -8,7 +8,12 @@ from drmaa2py._cli.parser import Arguments, Parser
 
 
 def add_ids(parser: Parser, *, or_all: bool = False) -> None:
-    parser.add_argument("ids", nargs="*" if or_all else "+", metavar="ID", help="a job, an array or a task")
+    parser.add_argument(
+        "ids",
+        nargs="*" if or_all else "+",
+        metavar="ID",
+        help="a job, an array or a task, by its id, key or name",
+    )
     parser.add_argument("--session", metavar="NAME", help="look in this session alone")
     if or_all:
         parser.add_argument(

@@ -74,6 +74,18 @@ def test_attempts_join_the_files_retry_table():
     assert template("--template", "t.toml", "--attempts", "4", "x").retry == Retry(4, on_exit=[3])
 
 
+def test_run_makes_further_attempts():
+    script = 'echo "$DRMAA2PY_ATTEMPT"; [ "$DRMAA2PY_ATTEMPT" = 2 ] || exit 75'
+    assert drmaa2py("run", "--attempts", 3, "sh", "-c", script).stdout == "1\n2\n"
+
+
+@pytest.mark.parametrize(("name", "lines"), [("slurm", 0), ("sge", 1)])
+def test_submit_says_where_a_retry_needs_a_caller(name, lines, cluster):
+    contact = ("--contact", cluster(name).contact)
+    done = drmaa2py("submit", *contact, "--attempts", 2, "--time", "1m", "true")
+    assert done.stderr.count(f"'drmaa2py wait {done.stdout.strip()}'") == done.stderr.count("\n") == lines
+
+
 def test_files_are_staged_in_and_out():
     for folder in ("data", "work"):
         Path(folder).mkdir()
@@ -111,6 +123,12 @@ def test_a_bad_command_line_is_explained_in_its_own_words(line, words):
     with pytest.raises(UsageError, match=words):
         arguments = parser.parse(["submit", *line.split(), "x"])
         arguments.verb(arguments)
+
+
+def test_a_keys_refusal_names_options():
+    submit("--key", "job_name", "true")
+    said = error_line("submit", "--key", "job_name", "--slots", 2, "true")
+    assert said == "drmaa2py: --key: 'job_name' belongs to a job that differs in --slots\n"
 
 
 @pytest.mark.parametrize(

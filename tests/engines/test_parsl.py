@@ -127,6 +127,7 @@ def test_states_and_sizes_in_parsls_terms():
     assert (
         reaches("COMPLETED", sized, sized.submit("echo $PARSL_CORES $PARSL_MEMORY_GB", 1)).stdout == "2 0.5\n"
     )
+    assert provider(min_slots=2, memory_per_slot="256M").mem_per_node == 0.5
     assert reaches("FAILED", sized, sized.submit("exit 3", 1)).exit_code == 3
     assert reaches("TIMEOUT", brief, brief.submit("sleep 600", 1))
     assert reaches("RUNNING", sized, sized.submit("sleep 600", 1))
