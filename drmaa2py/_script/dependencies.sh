@@ -38,6 +38,13 @@ _d2_check_prerequisites() {
         yes:yes:* | *' failure:'*) _d2_leave_undecided 'nothing shows whether a prerequisite failed' ;;
         *) _d2_rule_out 'it was to run after a failure, and its prerequisites all succeeded' ;;
     esac
+    [ "$_d2_this_run" = 1 ] || [ -z "$_d2_messages" ] || _d2_drop_messages
+}
+
+# What the scheduler said as the job was requeued to wait is nothing to its command.
+_d2_drop_messages() {
+    _d2_note "# messages $_d2_messages"
+    _d2_copy_messages "${_d2_base%/*}/$_d2_tag.log" "$_d2_stem.rec" /dev/null
 }
 
 _d2_rule_out() {

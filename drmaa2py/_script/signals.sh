@@ -7,8 +7,7 @@ _d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU ABRT VTALRM PROF'
 
 _d2_trap_signals() {
     _d2_caught=- _d2_first_caught= _d2_child= _d2_running= _d2_pending= _d2_passing= _d2_stopped= _d2_inside= _d2_outside=
-    [ "$_d2_tracking" != job ] || trap '_d2_on_signal WINCH' WINCH
-    for _d2_name in $_d2_signals $_d2_end_signals ${_d2_suspend_signal:+$_d2_suspend_signal CONT TSTP RTMIN}; do
+    for _d2_name in $_d2_signals $_d2_end_signals ${_d2_suspend_signal:+$_d2_suspend_signal CONT TSTP RTMIN WINCH}; do
         trap "_d2_on_signal $_d2_name" "$_d2_name"
     done
 }
@@ -113,7 +112,7 @@ _d2_find_reach() {
 
 # Runs function $1, which ends by `exec $_d2_exec_prefix`. Sets $_d2_status, and $_d2_signaled if a signal killed it.
 _d2_run_child() {
-    _d2_default_signals= _d2_exec_prefix=
+    _d2_default_signals= _d2_exec_prefix= _d2_ticker=
     [ -n "${BASH_VERSION-}" ] || _d2_find_exec_prefix
     _d2_start_probes
     if [ "$_d2_caught" != - ]; then
@@ -124,7 +123,7 @@ _d2_run_child() {
         _d2_run_in_sh "$1"
     fi
     _d2_running=
-    [ -z "$_d2_inside" ] || kill -s KILL $_d2_inside $_d2_outside
+    [ -z "$_d2_inside" ] || kill -s KILL $_d2_inside $_d2_outside $_d2_ticker
 }
 
 # `exit 130` and a SIGINT give the same status. Only $1, the command's line from `jobs`, tells them apart.
@@ -137,6 +136,7 @@ _d2_read_job_line() {
 _d2_run_in_bash() {
     eval 'exec 67>&1 68< <(_d2_wait_for_child "$1")'
     _d2_waiter=$!
+    [ -z "$_d2_suspend_signal" ] || [ -n "${_d2_jobs_record-}" ] || { _d2_tick & _d2_ticker=$!; }
     while _d2_read_report; do
         case $_d2_report in
             'pid '*) _d2_child=${_d2_report#* } _d2_early=$_d2_pending _d2_running=yes ;;
@@ -150,6 +150,13 @@ _d2_run_in_bash() {
         esac
     done
     _d2_status=137 _d2_signaled=yes # that subshell was killed
+}
+
+# Bash goes on reading after a WINCH, and runs its trap only when a line comes.
+_d2_tick() {
+    trap '' HUP INT QUIT USR1 USR2
+    eval 'exec <> <(:) >/dev/null 67>&-'
+    while read -r -t 3 _; kill -0 "$_d2_top"; do echo >/dev/fd/68 || exit; done
 }
 
 # `read -t` would swallow an ALRM.

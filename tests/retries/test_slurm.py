@@ -53,6 +53,7 @@ def test_a_job_that_is_killed_for_memory_gets_more(strict, unwatched, monkeypatc
     assert unwatched.outcomes("job", "next") == ["DONE EXITED 2", "DONE EXITED 1"]
     with unwatched.session() as session:
         first, second = session.find_job("job").get_attempts()
+        assert session.find_job("next").read_error() == ""
     assert first.termination_reason.name == "MEMORY_LIMIT"
     assert "exceeded memory limit" in Path(first.error_path).read_text()
     assert {Path(each.output_path).read_text() for each in (first, second)} == {f"{job_id} a 'b'\n$c\n"}
@@ -216,3 +217,20 @@ def test_a_caller_and_a_helper_that_race_start_each_attempt_once(strict, unwatch
         assert {ending(job) for job in array.jobs} == {"DONE EXITED 0"}
     unwatched.until_idle()
     assert [lines(f"ran{index}") for index in range(1, 5)] == [["1 30", "2 60", "3 120"]] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["slurm-strict", "slurm-current-strict"])
+def test_a_qos_bounds_what_a_job_and_its_helper_ask_for(private_cluster, unwatched, name):
+    """Slurm accepts a job that is past such limits, and never starts it."""
+    slurm = private_cluster(name, settings={"AccountingStorageEnforce": "limits,qos"})
+    limits = ["MaxWall=3", "MaxTRESPerJob=mem=110", "MinTRESPerJob=cpu=4"]
+    slurm.admin(["sacctmgr", "--immediate", "modify", "qos", "normal", "set", *limits])
+    until(lambda: "MaxWallPJ=3" in run("scontrol", "show", "assoc_mgr", "flags=qos"), "the limits")
+    code = (
+        f"{NOTE_LIMIT}; echo $SLURM_MEM_PER_NODE >>ran; {needs(100)}; [ $DRMAA2PY_ATTEMPT = 3 ] || sleep 600"
+    )
+    retry = Retry(3, memory_factor=9, time_factor=100)
+    submit(unwatched, sh(code, min_slots=4, min_phys_memory="60M", time_limit="15s", retry=retry))
+    unwatched.until_idle()
+    assert lines("seen") == ["1 1:00", "60", "2 1:00", "110", "3 3:00", "110"]

@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 
 import pytest
 
@@ -29,3 +30,14 @@ def terminate_all(session):
 def connect(cluster, open_session):
     """`connect(name)` opens a session on the local machine or on a shared cluster."""
     return lambda name: open_session("local?slots=8" if name == "local" else cluster(name).contact)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(params=["bash", "dash"])
+def shell(request):
+    return shutil.which(request.param) or pytest.skip(f"needs {request.param}")

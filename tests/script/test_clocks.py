@@ -26,6 +26,13 @@ def test_a_native_limit_replaces_the_templates(connect, name):
     assert (ending(job), job.last_info.warned) == ("DONE EXITED 0", False)
 
 
+def test_it_does_also_if_it_equals_the_rounded_one(connect):
+    job = connect("slurm-strict").run_job(
+        sh("sleep 3", time_limit="1s", native_options={"slurm": ["-t", "1"]})
+    )
+    assert ending(job) == "DONE EXITED 0"
+
+
 @pytest.mark.parametrize("fields", [{}, {"nodes": 2, "launch": "per_node"}])
 def test_the_warning_follows_a_shorter_native_limit(connect, fields):
     native = {"slurm": ["--time=1"]}

@@ -1,11 +1,12 @@
 """A command sees the variables, the umask and the messages of a plain job."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
-from drmaa2py import PARAMETRIC_INDEX
+from drmaa2py import PARAMETRIC_INDEX, Retry
 
 from .support import EVERYWHERE, await_ready, ending, run, sh, slow
 
@@ -101,3 +102,22 @@ def test_exported_shell_options_reach_the_command(connect, monkeypatch, name):
     monkeypatch.setenv("POSIXLY_CORRECT", "1")
     assert outputs([session.run_job(template)]) == ["1\non"]
     assert ending(strict) == "FAILED EXITED 1"
+
+
+def test_slurms_token_reaches_sbatch_but_no_job(connect, monkeypatch, tmp_path):
+    """The test cluster knows no tokens, so a wrapper hides it from each command, and passes it on as sbatch would."""
+    session = connect("slurm-strict")
+    for name in ("sbatch", "squeue", "sacct", "scontrol", "scancel"):
+        real = f'exec {shutil.which(name)} "$@"'
+        if name == "sbatch":
+            real = f'echo "$token" >>{tmp_path}/given; sed "1a export SLURM_JWT=$token" | {real}'
+        (tmp_path / name).write_text(f"#!/bin/sh\ntoken=$SLURM_JWT; unset SLURM_JWT\n{real}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JWT", "made-up-token")
+    job = session.run_job(sh('echo "${SLURM_JWT-none}"', retry=Retry(1), submit_as_hold=True))
+    [stored] = Path(os.environ["DRMAA2PY_STATE_DIR"]).rglob("*.env")
+    assert "made-up-token" not in stored.read_text()
+    job.release()
+    assert (ending(job), job.read_output()) == ("DONE EXITED 0", "none\n")
+    assert (tmp_path / "given").read_text() == "made-up-token\n"

@@ -1,5 +1,6 @@
 """Signals reach all that they would reach in a plain job, and only the scheduler's own end a job."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,14 @@ def test_suspend_stops_steps_and_other_process_groups(connect, name):
         job.resume()
     Path("go").touch()
     assert [ending(job) for job in jobs] == ["DONE EXITED 0"] * 2
+
+
+@pytest.mark.parametrize("name", ["URG", "WINCH"])
+def test_a_signal_that_most_programs_ignore_reaches_the_command(connect, name):
+    job = connect("slurm-strict").run_job(sh(f"trap 'exit 0' {name}; sleep 600 & echo ready; wait"))
+    await_ready(job)
+    run("scancel", "--batch", f"--signal={signal.Signals[f'SIG{name}'].value}", job.job_id)
+    assert ending(job) == "DONE EXITED 0"
 
 
 def test_resume_wakes_a_job_that_scancel_stopped(connect):

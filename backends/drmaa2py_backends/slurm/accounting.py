@@ -88,7 +88,7 @@ def _parse_row(row: Sequence[str], peaks: Mapping[str, int], cluster: str) -> Re
     if nodes not in NO_VALUE:
         report.machines, report.started = machines_of(nodes, report.slots), parse_epoch(start)
         report.wallclock_time, report.cpu_time = parse_clock(elapsed), parse_clock(cpu_time)
-        report.max_memory, report.memory = peaks.get(job) or None, memory_of(resources, len(report.machines))
+        report.max_memory, report.memory = peaks.get(job) or None, memory_of(resources)
     elif "[" not in job:  # the row of unstarted tasks may be stale
         report.ended_waiting = state.startswith(("CANCELLED", "DEADLINE"))
     add_outcome(report, state.partition(" ")[0], code, reason, parse_epoch(end))

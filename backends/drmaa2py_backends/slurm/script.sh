@@ -11,13 +11,6 @@ _d2_slurm() (
 
 _d2_slurm_own_row() { _d2_slurm squeue --noheader --all --jobs="$_d2_slurm_self" --Format="$1"; }
 
-_d2_slurm_seconds='function seconds(text,    part, count, at, unit, sum) {
-    if (text !~ /^[0-9][-0-9:]*$/ || text ~ /^365-00:00/) return 0
-    unit = 1; count = split(text, part, /[-:]/)
-    for (at = count; at; at--) { sum += unit * part[at]; unit *= count - at < 2 ? 60 : 24 }
-    return sum
-}'
-
 # Reads rows as status.py and accounting.py do. $1 is the tag, and $2 is set for those of accounting. There a live
 # row is late, and the row of unstarted tasks may list one that did start.
 _d2_slurm_words() {
@@ -73,13 +66,57 @@ _d2_slurm_why_ending() {
             $3 ~ /[0-9]/ && ($1 == "RUNNING" || $4 > restarts) { print "PREEMPTED" }'
 }
 
+# The limits of the job's partition, the cluster, the partition's QOS, the job's QOS and its association. Of each
+# kind, the first that is set holds.
+_d2_slurm_limits() {
+    _d2_said=$(_d2_slurm scontrol --all --oneliner show partition "$SLURM_JOB_PARTITION")
+    printf '%s\n' "$_d2_said"
+    _d2_slurm scontrol show config | command -p sed -n 's/^MaxMemPerNode *= */ MaxMemPerNode=/p'
+    [ -n "${SLURM_JOB_QOS-}" ] || return 0
+    _d2_qos=${_d2_said#* QoS=}
+    _d2_qos=${_d2_qos%% *}
+    _d2_said=$(_d2_slurm scontrol --oneliner show assoc_mgr flags=assoc,qos qos="$_d2_qos,$SLURM_JOB_QOS" \
+        users="${SLURM_JOB_USER-}" accounts="${SLURM_JOB_ACCOUNT-}")
+    for _d2_start in "QOS=$_d2_qos(" "QOS=$SLURM_JOB_QOS(" "UserName=${SLURM_JOB_USER-}("; do
+        printf '%s\n' "$_d2_said" | command -p grep -F "$_d2_start"
+    done
+}
+
+# A dry run passes over these limits, and Slurm would let a job wait for ever. One that this job is past does not hold.
 _d2_slurm_granted() {
     echo "machine ${SLURMD_NODENAME-}"
-    _d2_slurm_own_row 'TimeLimit:|,NumNodes:|,tres-alloc:|' | command -p awk -F '|' "$_d2_slurm_seconds"'
-        seconds($1) { print "seconds", seconds($1) }
-        $2 > 0 && match($3, /mem=[0-9.]+[KMGTP]/) {
-            unit = index("KMGTP", substr($3, RSTART + RLENGTH - 1, 1))
-            printf "memory %.0f\n", substr($3, RSTART + 4, RLENGTH - 5) * 1024 ^ (unit - 1) / $2
+    { _d2_slurm_own_row 'TimeLimit:|,NumNodes:|,tres-alloc:|'; _d2_slurm_limits; } | command -p awk -F '|' '
+        function seconds(text,    part, count, at, unit, sum) {
+            if (text !~ /^[0-9][-0-9:]*$/ || text ~ /^365-00:00/) return 0
+            unit = 1; count = split(text, part, /[-:]/)
+            for (at = count; at; at--) { sum += unit * part[at]; unit *= count - at < 2 ? 60 : 24 }
+            return sum
+        }
+        function value(key,    text) {
+            if (!match($0, key "=[-0-9:.]+")) return 0
+            text = substr($0, RSTART, RLENGTH); sub(/.*=/, "", text)
+            return text
+        }
+        function limit(name, key, amount) {
+            if (amount && !seen[key]++ && amount >= has[name] && (!(name in most) || amount < most[name])) most[name] = amount
+        }
+        NF == 4 && $2 > 0 && !nodes {
+            nodes = $2; has["seconds"] = seconds($1)
+            if (match($3, /mem=[0-9.]+[KMGTP]/)) {
+                unit = index("KMGTP", substr($3, RSTART + RLENGTH - 1, 1))
+                has["memory"] = value("mem") * 1024 ^ (unit - 1) / nodes
+            }
+        }
+        NF == 1 && nodes {
+            limit("seconds", "MaxTime", seconds(value(" MaxTime")))
+            limit("seconds", "MaxWall", value(" MaxWallPJ") * 60)
+            limit("memory", "MaxMem", value(" MaxMemPerNode") * 1024)
+            limit("memory", "PerNode", value(" MaxTRESPN=([^ ]*,)?mem") * 1024)
+            limit("memory", "PerJob", int(value(" MaxTRESPJ=([^ ]*,)?mem") / nodes) * 1024)
+        }
+        END {
+            for (name in has) if (has[name]) printf "%s %.0f\n", name, has[name]
+            for (name in most) printf "max_%s %.0f\n", name, most[name]
         }'
 }
 
@@ -121,14 +158,7 @@ _d2_slurm_sbatch_again() {
 
 _d2_slurm_job_id() { command -p sed -n -e 's/^Submitted batch job //' -e 's/^\([0-9][0-9]*\)\(;.*\)\{0,1\}$/\1/p' | command -p grep .; }
 
-# A dry run passes over the partition's time limit.
-_d2_slurm_allows() {
-    _d2_said=$(_d2_slurm_sbatch_again "$1" "$2" "$3" --test-only --output=/dev/null --wrap=true 2>&1) || return
-    [ -n "$2" ] || return 0
-    _d2_slurm scontrol --all --oneliner show partition "${_d2_said##* in partition }" |
-        command -p awk -v wanted="$2" "$_d2_slurm_seconds"'
-            sub(/.* MaxTime=/, "") && seconds($1) && seconds($1) < wanted + 0 { exit 1 }'
-}
+_d2_slurm_allows() { _d2_slurm_sbatch_again "$@" --test-only --output=/dev/null --wrap=true; }
 
 # The arguments are those of `ShellWords.resubmit`. From 23.02, Slurm refuses to wait for a job that it has forgotten.
 _d2_slurm_resubmit() {
@@ -143,6 +173,8 @@ _d2_slurm_submit_helper() {
     set -- --dependency="afternotok:$1" --kill-on-invalid-dep=yes --requeue --time=10 --time-min=1 \
         --output=/dev/null --mail-type=NONE --job-name="${SLURM_JOB_NAME-}.retry"
     _d2_text=$(command -p cat)
-    printf '%s\n' "$_d2_text" | _d2_slurm_sbatch helper --mem=200M "$@" | _d2_slurm_job_id ||
-        printf '%s\n' "$_d2_text" | _d2_slurm_sbatch_again '' '' '' "$@" | _d2_slurm_job_id
+    case $(_d2_slurm_limits) in
+        *' MinTRESPJ='[a-z]*) false ;;
+        *) printf '%s\n' "$_d2_text" | _d2_slurm_sbatch helper --mem=100M "$@" | _d2_slurm_job_id ;;
+    esac || printf '%s\n' "$_d2_text" | _d2_slurm_sbatch_again '' '' '' "$@" | _d2_slurm_job_id
 }

@@ -132,7 +132,7 @@ def _parse_row(row: Sequence[str], cluster: str) -> Report | None:
     if nodes not in NO_VALUE:  # a job that was cancelled while it waited shows a start too
         report.machines = machines_of(nodes, report.slots)
         report.started, report.wallclock_time = _instant(start), _clock(used)
-        report.memory = memory_of(resources, len(report.machines))
+        report.memory = memory_of(resources)
     if state in ENDED_STATES:
         add_outcome(report, state, code, reason, _instant(end))
         report.ended_waiting = not report.machines and bool(_count(restarts))
@@ -213,10 +213,11 @@ def parse_time_limit(text: str) -> timedelta | None:
 
 
 @lru_cache(256)
-def memory_of(resources: str, machines: int) -> int | None:
+def memory_of(resources: str) -> int | None:
     """Each machine's share of the sum in `cpu=2,mem=140M,node=1`."""
-    total = re.search(r"(?:^|,)mem=([^,]+)", resources)
-    return (parse_size(total[1], "M") or 0) // machines or None if total and machines else None
+    amounts = dict(re.findall(r"(?:^|,)(mem|node)=([^,]+)", resources))
+    total, machines = parse_size(amounts.get("mem", ""), "M"), parse_count(amounts.get("node"))
+    return total // machines if total and machines else None
 
 
 @lru_cache(4096)

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 import sys
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -410,3 +411,23 @@ def test_the_cluster_option_aims_every_command(slurm):
     assert [r.state for r in backend.query([handle]) if r.job_id == handle.job_id] == [JobState.FAILED]
     wait_until(lambda: backend.history([Target(handle)]), "accounting")
     assert {argv[1] for argv in host.calls} == {"--clusters=test"}
+
+
+def test_memory_for_each_slot_and_disk_are_asked_for_and_reported(slurm):
+    template = {"min_slots": 4, "nodes": 2, "memory_per_slot": "70M", "disk": "300M"}
+    report, output = slurm.run('squeue -h -j "$SLURM_JOB_ID" -o "%m %d"', template)
+    assert (output, report.memory) == ("70M 300M\n", 140 << 10)
+    [accounted] = wait_until(lambda: slurm.backend.history([Target(slurm.handles[0])]), "accounting")
+    assert accounted.memory == 140 << 10
+    with pytest.raises(InvalidArgumentException, match=r"^disk: "):
+        slurm.submit(template={"disk": "2G"})
+
+
+def test_a_job_that_is_cancelled_after_a_requeue_has_ended_waiting(slurm):
+    handle = slurm.submit("exit 3")
+    assert not slurm.wait(handle).ended_waiting
+    wait_until(lambda: slurm.backend.history([Target(handle)]), "accounting")
+    subprocess.run(["scontrol", "requeuehold", handle.job_id], check=True)
+    slurm.control(Action.TERMINATE, handle)
+    assert slurm.wait(handle).ended_waiting
+    wait_until(lambda: any(r.ended_waiting for r in slurm.backend.history([Target(handle)])), "accounting")
