@@ -12,7 +12,7 @@ from drmaa2py.backend._directives import Dialect, Directive, DirectiveError, Giv
 
 _OPTION = r"[ \t\xa0]*[-\u2010-\u2015]{1,2}[A-Za-z@]"  # also as a word processor spells it
 _ANY_DIRECTIVE = re.compile(rf"^[ \t]*#(?:\$|[ \t]*[A-Z]{{2,}}){_OPTION}", re.MULTILINE)
-_LONGEST_LINE = 64 * 1024
+_MAX_CHARACTERS = 64 * 1024
 
 
 class Reading(NamedTuple):
@@ -105,10 +105,11 @@ def unread_line(text: str, dialect: Dialect) -> int | None:
 
 
 def _directives(dialect: Dialect, lines: Sequence[str]) -> Iterator[Directive]:
+    size = 0
     for number, rest in _lines_of(dialect, lines):
         try:
-            if len(rest) > _LONGEST_LINE:
-                raise ValueError(f"a line of directives can have at most {_LONGEST_LINE:,} characters")
+            if (size := size + len(rest) + 1) > _MAX_CHARACTERS:
+                raise ValueError(f"a script's directives can have at most {_MAX_CHARACTERS:,} characters")
             yield from (directive._replace(line=number) for directive in dialect.split(rest))
         except ValueError as error:
             raise DirectiveError(number, error) from None

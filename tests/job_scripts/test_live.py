@@ -209,3 +209,11 @@ def test_changed_amounts_keep_the_scripts_names(session, script):
 def test_a_field_that_the_script_leaves_out_is_not_lost_to_its_select(session, script):
     template = script("#PBS -l select=1:ncpus=2").replace(min_phys_memory="1G")
     assert "mem=1048576kb" in " ".join(session.render(template).command)
+
+
+def test_a_script_is_read_here_and_runs_over_ssh(ssh_slurm, script):
+    template = script(
+        "#$ -t 2 -pe smp 2 -j y -o $JOB_NAME.$JOB_ID", 'echo "$SGE_TASK_ID $NSLOTS $1"', args=["a b"]
+    )
+    with drmaa2.create_job_session(contact=ssh_slurm) as session:
+        assert outputs(session, template) == ["2 2 a b"]

@@ -241,6 +241,11 @@ def test_a_file_that_no_shell_reads_is_refused_with_the_cause(data, why):
         JobTemplate.from_script("job.sh")
 
 
+def test_endless_directives_are_refused(script):
+    with pytest.raises(InvalidArgumentException, match="at most 65,536 characters"):
+        script(*["#$ -v A=1"] * 10_000)
+
+
 def test_only_a_regular_file_is_read():
     os.mkfifo("pipe")
     for path, why in [("pipe", "not a regular file"), (".", "not a regular file"), ("none", "No such file")]:

@@ -318,3 +318,17 @@ def test_memory_in_one_field_replaces_a_default_in_the_other(home, script, tmp_p
     with drmaa2.create_job_session(contact="small") as session:
         [job] = finished(session, script("#SBATCH -c 2 --mem-per-cpu=100"))
         assert job.get_info().granted_memory == 200 * 1024
+
+
+def test_a_further_attempt_keeps_the_log_and_the_text(local, script):
+    Path("log").write_text("old\n")
+    template = script(
+        "#SBATCH -o log", 'echo "attempt $DRMAA2PY_ATTEMPT"', '[ "$DRMAA2PY_ATTEMPT" = 2 ] || exit 75'
+    )
+    finished(local, template.replace(retry=drmaa2.Retry(2)))
+    assert Path("log").read_text() == "attempt 1\nattempt 2\n"
+
+
+def test_a_log_that_is_named_after_its_machine_can_be_followed_from_the_start(local, script):
+    job = local.run_job(script("#SBATCH --begin=now+1 -o %N.out", "echo here"))
+    assert "".join(job.tail()).strip() == "here"
