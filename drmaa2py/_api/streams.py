@@ -190,7 +190,9 @@ class _Reader:
         if self._job.template.retry and not ended and self._look_at_record():  # the file may have moved
             return b"", False
         data, size = found or (b"", None)
-        was_emptied = size is not None and size < (self._size or 0)
+        # Without a last size from the job, a file that is shorter than it began is not merely late.
+        least = offset if ended and span.size is None else self._size or 0
+        was_emptied = size is not None and size < least
         self._size = size
         if was_emptied or not known.startswith(data[: len(known)]):
             self._offset = 0

@@ -1,7 +1,7 @@
 """A FUSE file system that caches as a Linux NFS client does by default. It is a model, after nfs(5), and not NFS.
 
 - A file's attributes, and so its size, are believed for a minute, unless it is opened.
-- A name that was missing stays so until its folder is seen to have changed.
+- A name that was missing stays so, and a link keeps its text, until its folder is seen to have changed.
 
 Root runs it with Debian's Python: nfs_client.py FOLDER UID GID. It covers the folder with a view of itself.
 """
@@ -22,13 +22,15 @@ class Cache:
     """Paths start with a slash, at the folder that is covered. That is also the current directory."""
 
     def __init__(self):
-        self._attributes, self._missing = {}, {}
+        self._attributes, self._missing, self._links = {}, {}, {}
 
     def ask_server(self, path):
         _, before = self._attributes.pop(path, (0, None))
         now = os.lstat(f".{path}")
         if before is None or before.st_mtime_ns != now.st_mtime_ns:
             self._missing.pop(path, None)
+            for link in self._links.pop(path, ()):
+                self.forget(link)
         self._attributes[path] = time.monotonic() + CACHE_SECONDS, now
         return now
 
@@ -45,6 +47,10 @@ class Cache:
         missing.add(path)
         raise OSError(errno.ENOENT, path)
 
+    def link_text(self, path):
+        links = self._links.setdefault(os.path.dirname(path), {})
+        return links.get(path) or links.setdefault(path, os.readlink(f".{path}"))
+
     def forget(self, path):
         self._attributes.pop(path, None)
 
@@ -56,6 +62,7 @@ class Cache:
             for path in paths:
                 self.forget(path)
                 self._missing.get(folder := os.path.dirname(path), set()).discard(path)
+                self._links.get(folder, {}).pop(path, None)
                 self.ask_server(folder)
 
 
@@ -81,7 +88,7 @@ class Client(Operations):
         return [".", "..", *os.listdir(f".{path}")]
 
     def readlink(self, path):
-        return os.readlink(f".{path}")
+        return self._cache.link_text(path)
 
     def open(self, path, flags):
         self._cache.ask_server(path)

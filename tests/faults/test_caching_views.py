@@ -132,11 +132,11 @@ def use_until_destroyed(site):
     return True
 
 
-def test_a_session_that_another_node_has_destroyed_takes_no_job(make_site, view):
+def test_a_session_that_another_node_has_destroyed_takes_no_job(make_site):
     site = make_site("local")
     site.session().run_job(site.job("old", gate="never"))  # It keeps the session's files there.
     with ThreadPoolExecutor() as pool:
-        refused = pool.submit(in_view, view, site.folder, use_until_destroyed, site)
+        refused = pool.submit(in_view, "cto", site.folder, use_until_destroyed, site)
         until(lambda: (site.folder / "opened").exists() or refused.done())
         destroy_session("s", settings=site.settings)
         (site.folder / "destroyed").touch()

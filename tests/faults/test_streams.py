@@ -52,6 +52,15 @@ def test_a_command_may_begin_its_file_anew(site, setup, text):
     assert (ending(job), job.read_error()) == (DONE, f"{text}\n")
 
 
+def test_a_killed_script_that_began_its_file_anew_loses_no_text(site):
+    (site.folder / "err").write_text("earlier\n" * 20)
+    job = site.session().run_job(site.job(then="echo new >/dev/stderr", error_path="err", setup=["true"]))
+    assert ending(job) == DONE
+    [record] = site.files("*.rec")
+    record.write_text(record.read_text().partition("# wrote")[0])
+    assert job.read_error() == "new\n"
+
+
 @pytest.mark.parametrize("output_path", [None, "out"])
 @pytest.mark.parametrize("name", ["local", pytest.param("slurm-strict", marks=pytest.mark.slow)])
 def test_reading_gives_the_last_attempt_and_following_gives_each(make_site, name, output_path):
