@@ -20,6 +20,7 @@ CACHING = ("cto", "nocto")
 SMALL, SMALL_OPTIONS = "small", "size=2m,nr_inodes=400"
 BINDFS_OPTIONS = "nonempty,attr_timeout=60,entry_timeout=60,negative_timeout=60"
 DEBIANS_PYTHON = "/usr/bin/python3"
+DIES_WITH_PARENT = ("setpriv", "--pdeathsig=KILL")
 CLONE_NEWNS = 0x20000
 REPOSITORY = Path(__file__).parents[2]
 
@@ -55,7 +56,7 @@ def enter(kind, folder, user):
 def run(kind, folder, argv, environment, input=b""):
     """For the cluster service, which is still root."""
     check()
-    command = [sys.executable, "-B", "-m", __name__, kind, folder, *argv]
+    command = [*DIES_WITH_PARENT, sys.executable, "-B", "-m", __name__, kind, folder, *argv]
     return subprocess.run(command, input=input, capture_output=True, env=environment, cwd=REPOSITORY)
 
 
@@ -65,8 +66,9 @@ def main(kind, folder, *argv):
     with enter(kind, folder, user):
         return subprocess.call(
             [
-                *("unshare", "--pid", "--mount-proc", "--kill-child"),
+                *(*DIES_WITH_PARENT, "unshare", "--pid", "--mount-proc", "--kill-child"),
                 *("setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--init-groups"),
+                "--pdeathsig=keep",
                 *(
                     "sh",
                     "-c",
