@@ -65,7 +65,9 @@ def logged(result: Result) -> Result:
 def on_terminal(argv: Sequence[str], options: Mapping[str, Any]) -> "pexpect.spawn[Any]":
     import pexpect  # few programs need a terminal
 
+    from drmaa2py._site.terminal import Terminal
+
     try:
-        return pexpect.spawn(argv[0], list(argv[1:]), **options)
+        return Terminal(argv[0], list(argv[1:]), **options)
     except pexpect.ExceptionPexpect as error:
         raise InvalidArgumentException(f"argv: {error}") from error

@@ -80,7 +80,7 @@ def test_results_are_there_when_the_outcome_comes_from_the_journal(make_site, vi
 def glance_and_read(site):
     template = site.job(then="echo 1; until [ -e go ]; do sleep 0.2; done; seq 2 45; echo late >&2")
     job, followed = site.session().run_job(template), []
-    (follower := threading.Thread(target=lambda: followed.extend(job.tail()))).start()
+    (follower := threading.Thread(target=lambda: followed.extend(job.tail()), daemon=True)).start()
     until(lambda: job.read_output() + job.read_error())
     site.open_gate()
     job.wait_terminated(PATIENCE)
