@@ -55,7 +55,9 @@ def gather(
 ) -> Evidence:
     run, record = status.current_run, status.ended_attempt
     report = status.report if has_ended(status.report) else run.judged
-    if run.requeued and (report is None or report.reason is Reason.CANCELLED):
+    if run.requeued and (
+        not report or report.reason is Reason.CANCELLED or report.exit_status == NO_JOB_FOLDER
+    ):
         record = None
     elif run.requeued and not (report and report.ended_waiting):  # the requeue did not take
         run = run._replace(requeued=False)

@@ -308,6 +308,8 @@ def _needs_accounting(status: JobStatus, context: Context) -> bool:
 
 def _is_patient(status: JobStatus, context: Context) -> bool:
     """Whether evidence may yet turn up. Only the time in which we have looked for it counts."""
+    if context.in_session and not context.has_record and status.accounting is Accounting.ASKED:
+        return False  # it was started directly, so its backend's word is all there is
     grace = context.scheduler.settings.grace_period
     read_at = status.record_read_at if context.has_record else context.now
     if has_ended(status.report):
