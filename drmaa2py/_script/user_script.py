@@ -1,6 +1,5 @@
 """The generated lines that start the copy of a user's job script, as the scheduler it was written for would."""
 
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -94,6 +93,7 @@ def _facts(template: JobTemplate, submission: Submission) -> dict[str, object]:
     """Shell text for the names in `Dialect.variables`. One that has no value is empty."""
     nodes, tasks, memory = template.nodes or 1, template.tasks_per_node, memory_per_machine(template)
     slots = "_d2_slots" if template.max_slots else template.min_slots or 1
+    megabytes = f"(${{_d2_attempt_memory:-{memory}}} + 1023) / 1024"  # a retry may have raised it
     facts: dict[str, object] = {
         "directory": "$_d2_caller",
         "name": "$_d2_name",
@@ -106,8 +106,10 @@ def _facts(template: JobTemplate, submission: Submission) -> dict[str, object]:
         "tasks": nodes * tasks if tasks else "",
         "node_tasks": tasks or "",
         "hosts": "$DRMAA2PY_HOSTFILE" if template.nodes or tasks else "",
-        "memory": math.ceil(memory / 1024) if memory else "",
-        "slot_memory": math.ceil(template.memory_per_slot / 1024) if template.memory_per_slot else "",
+        "memory": f"$(({megabytes}))" if memory else "",
+        "slot_memory": f"$(({megabytes} * {nodes} / {template.min_slots or 1}))"
+        if template.memory_per_slot
+        else "",
     }
     if indices := submission.indices:
         facts |= {"index": "$_d2_index", "first": indices[0], "last": indices[-1], "count": len(indices)}

@@ -41,6 +41,7 @@ def names(folder):
             "${SLURM_JOB_ID-none} ${SLURM_ARRAY_TASK_ID-none} $SLURM_NTASKS $SLURM_CPUS_PER_TASK $SLURM_SUBMIT_DIR",
             ["none none 3 2"],
         ),
+        ("#SBATCH -c 3 --mem-per-cpu=20", "$SLURM_MEM_PER_CPU $SLURM_SUBMIT_DIR", ["20"]),
         ("#$ -t 2-4:2 -pe smp 3", "$SGE_TASK_ID $SGE_TASK_LAST $NSLOTS $SGE_O_WORKDIR", ["2 4 3", "4 4 3"]),
         ("#$ -N one", "$SGE_TASK_ID $JOB_NAME $NSLOTS $SGE_O_WORKDIR", ["undefined one 1"]),
         ("#PBS -J 0-1 -l select=1:ncpus=2", "$PBS_ARRAY_INDEX $NCPUS $PBS_O_WORKDIR", ["0 2", "1 2"]),
