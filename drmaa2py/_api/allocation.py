@@ -22,7 +22,7 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.struct import checked
-from drmaa2py._model.templates import JobTemplate
+from drmaa2py._model.templates import JobTemplate, memory_per_machine
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.wait import Timeout
 from drmaa2py._submit.validate import check_template
@@ -152,7 +152,7 @@ def _granted(job: Job, timeout: Timeout) -> dict[str, resources.Size]:
     asked = (template.min_slots or 1) // (template.nodes or 1)
     return {
         each.machine_name or "": resources.Size(
-            each.slots or asked, template.min_phys_memory or 0, template.gpus or 0
+            each.slots or asked, memory_per_machine(template) or 0, template.gpus or 0
         )
         for each in info.allocated_machines
     }

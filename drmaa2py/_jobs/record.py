@@ -17,7 +17,7 @@ _START = re.compile(rf"start {_TIME} (\S*)")
 _EXIT = re.compile(rf"exit (\d{{1,3}}) (\S+) (\S+) {_TIME}")
 _CPU = re.compile(r"(\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s (\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s")
 _RUN = re.compile(r"# run (\d{1,9}) ")
-_GRANTED = re.compile(r"# granted (\d{1,18}|-) (\d{1,12}|-) ")
+_GRANTED = re.compile(r"# granted (\d{1,18}|-) (\d{1,12}|-) (\d{1,18}|-) (\d{1,12}|-) ")
 _RETRY = re.compile(r"# retry ([A-Z_]+) (\d{1,18}|-) (\d{1,12}|-)")
 
 
@@ -64,7 +64,8 @@ class Record:
     by_watchdog: bool = False
     """The script had the scheduler cancel the job at a limit that it keeps itself."""
     granted: tuple[int | None, int | None] = (None, None)
-    """KiB and seconds, as the scheduler told the script."""
+    most: tuple[int | None, int | None] = (None, None)
+    """The KiB and seconds that it had, and the most that the site gives, as the scheduler told the script."""
     moved: tuple[str, ...] = ()
     """Which of "output" and "error" a later attempt has set aside."""
     earlier: "Record | None" = field(default=None, eq=False, repr=False)
@@ -137,6 +138,7 @@ def _take_note(record: Record, line: str) -> None:
         record.by_watchdog = True
     elif match := _GRANTED.match(line):
         record.granted = _amount(match[1]), _amount(match[2])
+        record.most = _amount(match[3]), _amount(match[4])
     elif line.startswith("# moved "):
         record.moved += (line[8:],)
     elif (match := _RETRY.fullmatch(line)) and match[1] in TerminationReason.__members__:

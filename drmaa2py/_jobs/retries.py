@@ -32,13 +32,13 @@ def is_retried(retry: Retry, failure: Outcome) -> bool:
 
 
 def granted(template: JobTemplate, record: Record | None, report: Report | None) -> Resources:
-    """What an attempt had. A scheduler may round a request up, so its word counts only for a site's default."""
+    """What an attempt had. A scheduler may round a request up, so its report counts only for a site's default."""
     memory = (record and record.memory) or memory_per_machine(template) or (report and report.memory)
     seconds = (record and record.seconds) or time_limit(template)
     if not seconds and report and report.time_limit:
         seconds = math.ceil(report.time_limit.total_seconds())
     told = record.granted if record else (None, None)
-    return Resources(memory or told[0], seconds or told[1])
+    return Resources(told[0] or memory or None, seconds or told[1])
 
 
 def next_attempt(retry: Retry, failure: Outcome, had: Resources, site: Resources) -> NextAttempt | None:

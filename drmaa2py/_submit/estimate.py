@@ -43,6 +43,15 @@ def estimate_start(scheduler: Scheduler, planner: Planner, template: JobTemplate
     return start and max(start, earliest)
 
 
+def is_possible(scheduler: Scheduler, template: JobTemplate) -> bool:
+    """False if the scheduler would refuse it as something that can never be met."""
+    try:
+        _ask(scheduler, _request(scheduler, template))
+    except (InvalidArgumentException, DeniedByDrmsException):
+        return False
+    return True
+
+
 def _request(scheduler: Scheduler, template: JobTemplate) -> Request:
     """The job as the scheduler would see it, less its hold and its prerequisites."""
     carried = scheduler.traits.carries_environment

@@ -25,9 +25,9 @@ from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import claim
+from drmaa2py._submit import claim, estimate
 from drmaa2py._submit.requests import Requests
-from drmaa2py.backend import Monitoring, QueueInfo, suitable_machines
+from drmaa2py.backend import Estimates, Monitoring, QueueInfo, suitable_machines
 
 _CATCH_UP_SECONDS = 30
 
@@ -126,14 +126,33 @@ def _next_template(job: JobEntry, failure: Outcome) -> JobTemplate:
 
 
 def _decide(job: JobEntry, failure: Outcome) -> NextAttempt:
-    assert job.template.retry
-    had = retries.granted(job.template, job.status.record, job.status.report)
-    grows = failure.reason in (Reason.MEMORY_LIMIT, Reason.TIME_LIMIT)
-    most = _most(job.table.scheduler, job.template) if grows else Resources()
-    if decided := retries.next_attempt(job.template.retry, failure, had, most):
+    scheduler, template, record = job.table.scheduler, job.template, job.status.record
+    assert template.retry
+    had, most = retries.granted(template, record, job.status.report), Resources()
+    if failure.reason in (Reason.MEMORY_LIMIT, Reason.TIME_LIMIT):
+        maxima = zip(_most(scheduler, template), record.most if record else most, strict=True)
+        most = Resources(*(min(filter(None, each), default=None) for each in maxima))
+    decided = retries.next_attempt(template.retry, failure, had, most)
+    if decided and decided.memory and had.memory and isinstance(scheduler.backend, Estimates):
+        most = most._replace(memory=_most_memory_accepted(scheduler, template, had.memory, decided.memory))
+        decided = retries.next_attempt(template.retry, failure, had, most)
+    if decided:
         return decided
     wanted = "memory" if failure.reason is Reason.MEMORY_LIMIT else "time"
     raise _Refused(f"it was not retried, since it cannot be given more {wanted}")
+
+
+def _most_memory_accepted(scheduler: Scheduler, template: JobTemplate, had: int, wanted: int) -> int:
+    """By dry runs, since a site may hide the size of its machines. It is found to within a few per cent."""
+    accepted, tried = had, wanted
+    while True:
+        if estimate.is_possible(scheduler, retries.with_resources(template, Resources(tried))):
+            accepted = tried
+        else:
+            wanted = tried
+        if wanted - accepted <= max(wanted // 32, 2048):
+            return accepted
+        tried = (accepted + wanted) // 2048 * 1024
 
 
 def _most(scheduler: Scheduler, template: JobTemplate) -> Resources:

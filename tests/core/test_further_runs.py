@@ -122,6 +122,24 @@ def test_a_job_that_fails_at_its_maximum_ends_with_that_failure(session, scripte
     assert "cannot be given more memory" in retried.last_info.annotation
 
 
+def test_the_sites_maximum_that_the_script_has_noted_holds(session, scripted):
+    session.run_job(job(time_limit=1000))
+    scripted.note("1", "start 1 n1", "# granted - 1000 - 1500 n1", "exit 143 TERM TERM 2")
+    scripted.show("1", state=JobState.FAILED, reason=Reason.TIME_LIMIT)
+    assert scripted.submitted(2).time_limit == 1500
+
+
+def test_a_hidden_maximum_of_memory_is_found_by_dry_runs(session, scripted, monkeypatch):
+    def estimate(backend, request):
+        if request.template.min_phys_memory > 3 * GIB:
+            raise InvalidArgumentException("no machine has so much")
+
+    monkeypatch.setattr(type(session._scheduler.backend), "estimate", estimate, raising=False)
+    session.run_job(job(min_phys_memory="2G"))
+    scripted.end("1", 137, reason=Reason.MEMORY_LIMIT)
+    assert scripted.submitted(2).template.min_phys_memory == 3 * GIB
+
+
 def test_a_refusal_of_the_next_attempt_ends_the_job(session, scripted):
     retried = session.run_job(job(time_limit="1h"))
     scripted.refuses = lambda request: request.time_limit > 3600
