@@ -37,6 +37,7 @@ def after_error(table: SessionTable, submissions: Sequence[Submission]) -> None:
 
 def recover(table: SessionTable, submission: Submission) -> None:
     """For what another process, or an earlier call, left half submitted."""
+    table.refresh()  # it may have finished since the last look, and jobs that it ruled out have no claim
     poller = poller_for(table.scheduler)
     clusters.check_table(table)
     if clusters.doubt(submission):  # a poll may show that this is its cluster
