@@ -80,7 +80,7 @@ def test_results_are_there_when_the_outcome_comes_from_the_journal(make_site, vi
 def glance_and_read(site):
     template = site.job(then="echo 1; until [ -e go ]; do sleep 0.2; done; seq 2 45; echo late >&2")
     job, followed = site.session().run_job(template), []
-    (follower := threading.Thread(target=lambda: followed.extend(job.tail()))).start()
+    (follower := threading.Thread(target=lambda: followed.extend(job.tail()), daemon=True)).start()
     until(lambda: job.read_output() + job.read_error())
     site.open_gate()
     job.wait_terminated(PATIENCE)
@@ -132,11 +132,11 @@ def use_until_destroyed(site):
     return True
 
 
-def test_a_session_that_another_node_has_destroyed_takes_no_job(make_site, view):
+def test_a_session_that_another_node_has_destroyed_takes_no_job(make_site):
     site = make_site("local")
     site.session().run_job(site.job("old", gate="never"))  # It keeps the session's files there.
     with ThreadPoolExecutor() as pool:
-        refused = pool.submit(in_view, view, site.folder, use_until_destroyed, site)
+        refused = pool.submit(in_view, "cto", site.folder, use_until_destroyed, site)
         until(lambda: (site.folder / "opened").exists() or refused.done())
         destroy_session("s", settings=site.settings)
         (site.folder / "destroyed").touch()

@@ -41,6 +41,7 @@ def names(folder):
             "${SLURM_JOB_ID-none} ${SLURM_ARRAY_TASK_ID-none} $SLURM_NTASKS $SLURM_CPUS_PER_TASK $SLURM_SUBMIT_DIR",
             ["none none 3 2"],
         ),
+        ("#SBATCH -c 3 --mem-per-cpu=20", "$SLURM_MEM_PER_CPU $SLURM_SUBMIT_DIR", ["20"]),
         ("#$ -t 2-4:2 -pe smp 3", "$SGE_TASK_ID $SGE_TASK_LAST $NSLOTS $SGE_O_WORKDIR", ["2 4 3", "4 4 3"]),
         ("#$ -N one", "$SGE_TASK_ID $JOB_NAME $NSLOTS $SGE_O_WORKDIR", ["undefined one 1"]),
         ("#PBS -J 0-1 -l select=1:ncpus=2", "$PBS_ARRAY_INDEX $NCPUS $PBS_O_WORKDIR", ["0 2", "1 2"]),
@@ -318,3 +319,17 @@ def test_memory_in_one_field_replaces_a_default_in_the_other(home, script, tmp_p
     with drmaa2.create_job_session(contact="small") as session:
         [job] = finished(session, script("#SBATCH -c 2 --mem-per-cpu=100"))
         assert job.get_info().granted_memory == 200 * 1024
+
+
+def test_a_further_attempt_keeps_the_log_and_the_text(local, script):
+    Path("log").write_text("old\n")
+    template = script(
+        "#SBATCH -o log", 'echo "attempt $DRMAA2PY_ATTEMPT"', '[ "$DRMAA2PY_ATTEMPT" = 2 ] || exit 75'
+    )
+    finished(local, template.replace(retry=drmaa2.Retry(2)))
+    assert Path("log").read_text() == "attempt 1\nattempt 2\n"
+
+
+def test_a_log_that_is_named_after_its_machine_can_be_followed_from_the_start(local, script):
+    job = local.run_job(script("#SBATCH --begin=now+1 -o %N.out", "echo here"))
+    assert "".join(job.tail()).strip() == "here"
