@@ -90,12 +90,16 @@ _d2_make_log_folders() {
     done
 }
 
-# It runs in a subshell, and ends by `exec` or `_d2_fail`: so a line is reached only if a redirection failed.
 _d2_launch() {
     _d2_check
     _d2_inherit
     [ -z "$_d2_read_once" ] || _d2_release_environment
     _d2_task
+    _d2_start_command
+}
+
+# It runs in a subshell, and ends by `exec` or `_d2_fail`: so a line is reached only if a redirection failed.
+_d2_start_command() {
     _d2_enter_directory
     _d2_make_log_folders
     _d2_before

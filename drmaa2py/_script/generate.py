@@ -15,6 +15,7 @@ from drmaa2py._script import (
     copying,
     launching,
     messages,
+    pack,
     retry,
     runs,
     scheduler,
@@ -27,6 +28,11 @@ from drmaa2py.backend import runs as neighbours
 
 _FIXED_PARTS = ("job", "processes", "signals", "command", "messages", "streams")
 _PATIENCE = 60
+_CHOOSE_TASK = r"""[ "${_d2_tasks_of-}" = "${_d2_stem%/*}" ] || . "${_d2_stem%/*}/tasks.sh"
+_d2_tasks_of=${_d2_stem%/*}
+eval "_d2_text=\$_d2_task_$((_d2_n % _d2_per_folder))"
+eval "$_d2_text"
+""".strip()
 
 
 def stub(submission: Submission, first: int, count: int, shell: str, run: int = 1, job_id: str = "") -> str:
@@ -71,8 +77,8 @@ def script_files(
         files[f"{base}.env"] = "".join(exports(environment))
     if len(submission.intent.templates) == 1:
         task = command.definitions(template, submission, remote)
-    else:  # each task parses only the commands of its own folder
-        task = '. "${_d2_stem%/*}/tasks.sh"\n_d2_choose'
+    else:  # each task reads only the commands of its own folder, and parses only its own
+        task = _CHOOSE_TASK
         files |= _task_files(submission, remote)
     is_native = scheduler.has_native_limit(traits.shell, submission)
     timers = watchdog.timers(template, traits, has_native_limit=is_native)
@@ -98,7 +104,7 @@ def script_files(
             *launching.variables(template),
             task,
         ],
-        "_d2_run": [launching.run(template)],
+        "_d2_run": pack.start(submission) if submission.intent.packs else [launching.run(template)],
         "_d2_end": _end(template),
         "_d2_arrange_next": retry.end(template, traits),
     }
@@ -113,6 +119,7 @@ def script_files(
         copying.functions(template),
         assignments(settings),
         *(function(name, lines) for name, lines in functions.items()),
+        pack.functions(submission, traits),
         f'{launching.entry(template)} "$@"\n',
     ]
     files[f"{base}.sh"] = "\n".join(filter(None, parts))
@@ -122,10 +129,9 @@ def script_files(
 def _task_files(submission: Submission, remote: bool) -> dict[str, str]:
     files = {}
     for numbers in batches(range(submission.intent.count), TASKS_PER_FOLDER):
-        tasks = {n: command.definitions(submission.template(n), submission, remote) for n in numbers}
-        cases = "".join(f"{n})\n{text}\n;;\n" for n, text in tasks.items())
+        texts = (command.definitions(submission.template(n), submission, remote) for n in numbers)
         path = f"{submission.path}/{numbers[0] // TASKS_PER_FOLDER}/tasks.sh"
-        files[path] = f"_d2_choose() {{\ncase $_d2_n in\n{cases}esac\n}}\n"
+        files[path] = assignments({f"task_{at}": text for at, text in enumerate(texts)}) + "\n"
     return files
 
 

@@ -32,9 +32,9 @@ def begin(words: ShellWords, template: JobTemplate) -> Iterator[str]:
         yield forbid
 
 
-def check_memory(words: ShellWords) -> Iterator[str]:
+def check_memory(words: ShellWords, function: str = "_d2_note_memory_kill") -> Iterator[str]:
     if words.cgroup:
-        yield f'_d2_note_memory_kill "{words.cgroup}" /proc/self/cgroup /sys/fs/cgroup'
+        yield f'{function} "{words.cgroup}" /proc/self/cgroup /sys/fs/cgroup'
 
 
 def has_native_limit(words: ShellWords, submission: Submission) -> bool:

@@ -18,11 +18,16 @@ _d2_measure() {
     esac
 }
 
-# $1 is `streams` before the attempt, and `wrote` after it.
+# Sets $_d2_sizes. $1 is `streams` before the attempt, and `wrote` after it.
+_d2_measure_both() {
+    _d2_measure "$_d2_output" "$1"
+    _d2_sizes=$_d2_size
+    [ -z "$_d2_error" ] || _d2_measure "$_d2_error" "$1"
+    _d2_sizes="$_d2_sizes $_d2_size"
+}
+
 _d2_note_sizes() (
     _d2_task
-    _d2_measure "$_d2_output" "$1"
-    _d2_output_size=$_d2_size
-    [ -z "$_d2_error" ] || _d2_measure "$_d2_error" "$1"
-    _d2_note "# $1 $_d2_output_size $_d2_size"
+    _d2_measure_both "$1"
+    _d2_note "# $1 $_d2_sizes"
 )

@@ -22,6 +22,8 @@ class ShellWords:
     """A task's id, as `Backend.task_id` spells it."""
     slots: str = ""
     """The slots granted. Where this is empty, the job is told those that it asked for."""
+    slot_variables: str = ""
+    """The names, between spaces, of the variables that tell programs the slots. A packed command gets its share."""
 
     tracking: Literal["group", "session", "job"] = "group"
     """Where the scheduler finds a job's processes.

@@ -81,7 +81,13 @@ class LocalBackend(Backend):
             drms_name="local",
             version=f"{protocol.PROTOCOL}.0",
             shell=ShellWords(
-                job_id=job, array_id=job, index=task, task_id=f"{job}.{task}", slots=slots, tracking="session"
+                job_id=job,
+                array_id=job,
+                index=task,
+                task_id=f"{job}.{task}",
+                slots=slots,
+                tracking="session",
+                outside_array=f"{spawn.TASK_VARIABLE}=",
             ),
             fields=submit.FIELDS,
             actions=frozenset(Action),

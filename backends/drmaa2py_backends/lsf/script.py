@@ -61,6 +61,7 @@ SHELL = ShellWords(
     index="$LSB_JOBINDEX",
     task_id="${LSB_JOBID}[${LSB_JOBINDEX}]",
     slots="${LSB_DJOB_NUMPROC:-$(set -- $LSB_HOSTS; echo $#)}",
+    slot_variables="LSB_DJOB_NUMPROC",
     # LSF begins with INT or USR2, unless the site has chosen TERM. Then only the history of this attempt tells.
     # volclava's kill for memory is an INT of which that says nothing.
     is_ending=(

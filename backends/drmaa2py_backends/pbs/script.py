@@ -40,6 +40,7 @@ SHELL = ShellWords(
     array_id="$PBS_ARRAY_ID",
     index="$PBS_ARRAY_INDEX",
     task_id="$PBS_JOBID",
+    slot_variables="NCPUS",
     tracking="session",
     in_array="export PBS_ARRAY_INDEX={index}",
     outside_array="unset PBS_ARRAY_INDEX PBS_ARRAY_ID",

@@ -38,6 +38,7 @@ SHELL = ShellWords(
     index="$SGE_TASK_ID",
     task_id="$JOB_ID.$SGE_TASK_ID",
     slots="$NSLOTS",
+    slot_variables="NSLOTS",
     # The shepherd's trace lists each signal that it sends. Status 1 means that it could be read, and has none.
     is_ending="""command -p grep -q 'queued signal' "$SGE_JOB_SPOOL_DIR/trace"; [ "$?" != 1 ]""",
     variables=(

@@ -19,6 +19,7 @@ SHELL = ShellWords(
     task_id="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID",
     # The variable reads `8` for one node, and `8(x2),4` for three.
     slots="$(($(echo $SLURM_JOB_CPUS_PER_NODE | command -p tr 'x,()' '*+  ')))",
+    slot_variables="SLURM_CPUS_PER_TASK SLURM_CPUS_ON_NODE",
     tracking="job",
     # `--signal=B:TERM@60` only warns. A preempted job is still RUNNING during its grace time.
     is_ending=f"{_NO_FILTERS}; ! {_SQUEUE} --Format=State,PreemptTime | command -p grep -q '^RUNNING  *N/A'",

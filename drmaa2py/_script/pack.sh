@@ -1,0 +1,258 @@
+# The runner of packed commands, which is a shared job's command. Its log is described in _jobs/packs.py.
+#
+# This shell hands out the commands, keeps their clocks, passes on signals and notes how each has ended. It never
+# uses `wait`. The commands are started by the workers of workers.sh, which send it lines through descriptor 3:
+#
+#   next WORKER [STATUS [signaled]]   Its command has ended, or it has just begun. The answer goes to descriptor 5.
+#   pid WORKER PID                    Its command, or then the staging out, is this process and process group.
+#   tick SIGNALS                      Four times a second, with the signals that the workers' parent was sent.
+#   done WORKER, fail TEXT            It has been told that no command is left, or it cannot go on.
+
+# From here on a command's record is its lines in the log of the shared job, whose stem is $1.
+_d2_enter_pack() {
+    exec 2>/dev/null </dev/null
+    _d2_initialize
+    _d2_shared=$1 _d2_pack_log=$1.pack _d2_caught=- _d2_attempt=1 _d2_inherits= _d2_read_once= _d2_exec_prefix=
+    _d2_finds_groups=${_d2_tracking#group} _d2_tracking=job
+    [ -n "${BASH_VERSION-}" ] || _d2_find_exec_prefix
+    # A longer line might be written in pieces, between which another's could come.
+    _d2_note() { printf '%s %.900s\n' "$_d2_n" "$*" >>"$_d2_pack_log"; }
+    _d2_command_ran() { ! command -p grep -q "^$_d2_n fail START_FAILURE " "$_d2_pack_log"; }
+}
+
+# Ends the shared job, and with it the commands that have not ended.
+_d2_give_up_pack() {
+    echo "fail START_FAILURE $1" >>"$_d2_shared.rec"
+    [ -z "${_d2_parent-}" ] || kill -s KILL $(_d2_processes "$_d2_parent") "$_d2_parent"
+    exit 1
+}
+
+# Opening the log for each line has NFS store it. A line that a full disk has cut off is ended first.
+_d2_append() { printf '%s\n' "$@" >>"$_d2_pack_log" || _d2_insist _d2_append_again "$@"; }
+_d2_append_again() { printf '%s\n' '' "$@" >>"$_d2_pack_log"; }
+
+# Sets $_d2_taken_N for each command N that an earlier attempt has begun, or that has an outcome.
+_d2_find_taken() {
+    _d2_taken=$(_d2_pack_log=$_d2_pack_log _d2_base=$_d2_base LC_ALL=C command -p awk 'BEGIN {
+        while ((status = (getline <ENVIRON["_d2_pack_log"])) > 0) if (NF > 1 && $1 ~ /^[0-9]+$/) taken[$1]
+        while ((getline <(ENVIRON["_d2_base"] ".ends")) > 0)
+            if (NF == 3 && $3 ~ /^[A-Z]+$/)
+                for (n = $1 < ARGV[1] + 0 ? ARGV[1] + 0 : $1; n <= $2 && n < ARGV[2] + 0; n++) taken[n]
+        for (n in taken) print n
+        exit status < 0
+    }' "$_d2_next" "$_d2_stop") || return
+    for _d2_n in $_d2_taken; do eval "_d2_taken_$_d2_n=yes"; done
+}
+
+# Sets $_d2_cancelled to the commands that are, between spaces, and notes those that will now never start.
+_d2_read_cancels() {
+    true <"$_d2_base.ends" || return 0
+    _d2_listed=$(LC_ALL=C command -p awk -v first="$_d2_first" -v stop="$_d2_stop" '
+        NF == 3 && ($3 == "cancelled" || $3 == "-") {
+            for (n = $1 < first + 0 ? first + 0 : $1; n <= $2 && n < stop + 0; n++) word[n] = $3
+        }
+        END { for (n in word) if (word[n] != "-") printf " %s ", n }' <"$_d2_base.ends") || return
+    [ "$_d2_listed" != "$_d2_cancelled" ] || return 0
+    _d2_cancelled=$_d2_listed _d2_news=yes
+    for _d2_n in $_d2_cancelled; do
+        [ "$_d2_n" -lt "$_d2_next" ] || _d2_is_taken "$_d2_n" || { _d2_note '# cancelled' && eval "_d2_taken_$_d2_n=yes"; }
+    done
+}
+
+_d2_is_taken() { eval "[ -n \"\${_d2_taken_$1-}\" ]"; }
+
+_d2_open_pipes() {
+    _d2_pipes=$(command -p mktemp -d || TMPDIR=/tmp command -p mktemp -d) || return
+    command -p mkfifo "$_d2_pipes/lines" "$_d2_pipes/answers" "$_d2_pipes/turn" &&
+        command exec 4<>"$_d2_pipes/lines" 3<"$_d2_pipes/lines" 5<>"$_d2_pipes/answers" 6<>"$_d2_pipes/turn" &&
+        command -p rm -r "$_d2_pipes" && echo >&6
+}
+
+# Like the commands, the workers' parent is outside this process group. Only a program can take dash there.
+_d2_become_parent() {
+    _d2_restore_options
+    exec $_d2_exec_prefix "$@"
+}
+
+# A worker's state: its command and that one's process, the run time and the tick at which it began, and how far
+# it has come: `late` if it may have missed the signal that ends the shared job, `warned`, or `ending`.
+_d2_load() {
+    eval "set -- \${_d2_worker_$_d2_worker-}"
+    _d2_n=${1-} _d2_child=${2-} _d2_since=${3-} _d2_first_tick=${4-} _d2_stage=${5-}
+    [ -n "$_d2_n" ]
+}
+_d2_save() { eval "_d2_worker_$_d2_worker='$_d2_n $_d2_child $_d2_since $_d2_first_tick $_d2_stage'"; }
+
+# Calls $@ for each running command.
+_d2_for_running() {
+    _d2_worker=-1
+    while [ "$((_d2_worker += 1))" -lt "$_d2_at_once" ]; do
+        if _d2_load && [ "$_d2_child" != - ]; then "$@"; _d2_save; fi
+    done
+}
+
+_d2_take_pid() {
+    _d2_load
+    [ "$_d2_caught" = - ] || [ "$_d2_child" != - ] || _d2_stage=late
+    _d2_child=$1 _d2_news=yes
+    _d2_save
+}
+
+# A scheduler may signal a job's processes one by one, children first. So a command that the end of the shared job
+# may have ended is judged after a pause, which its worker makes. Short ones that exit by themselves are spared it.
+_d2_asks_for_pause() {
+    [ "$_d2_caught" = - ] && [ "$_d2_first_tick" != paused ] || return
+    [ "$1" -gt 128 ] || [ "$((_d2_ticks - _d2_first_tick))" -gt 1 ] || return
+    _d2_first_tick=paused
+    _d2_save
+    if [ "$1" = 0 ]; then echo pause 0.02; else echo pause "${_d2_signal_lag:-0.1}"; fi >&5
+}
+
+# Without a status, the worker takes the place of one that was killed.
+_d2_take_request() {
+    if _d2_load; then
+        [ -n "$1" ] || { set -- 137 signaled; [ "$_d2_child" = - ] || _d2_kill_tree "$_d2_child"; }
+        ! _d2_asks_for_pause "$1" || return 0
+        _d2_note_end "$1" "$2"
+    fi
+    while _d2_is_taken "$_d2_next"; do _d2_next=$((_d2_next + 1)); done
+    if [ "$_d2_next" -lt "$_d2_stop" ] && [ "$_d2_caught" = - ]; then
+        eval "_d2_worker_$_d2_worker='$_d2_next - $_d2_run_time $_d2_ticks running'"
+        echo "$_d2_next" $_d2_coarse_time >&5
+        _d2_next=$((_d2_next + 1))
+    else
+        unset "_d2_worker_$_d2_worker"
+        echo end >&5
+    fi
+}
+
+_d2_note_end() {
+    _d2_signal=- _d2_news=yes
+    [ "$_d2_stage" != ending ] || eval "kill -s KILL \$_d2_victims_$_d2_worker"
+    [ "$1" != 137 ] || [ "$_d2_stage" = ending ] || _d2_check_commands_memory
+    [ -z "$2" ] || _d2_signal=$(kill -l "$1")
+    _d2_append ${2:+"$_d2_n signaled"} "$_d2_n exit $1 ${_d2_signal:--} $_d2_caught ${EPOCHREALTIME:-$_d2_now}"
+}
+
+# The cgroup only counts its kills, so each is laid to the next command that has died of a KILL.
+_d2_check_commands_memory() {
+    [ "$(_d2_memory_kills)" -gt "$_d2_explained_kills" ] || return 0
+    _d2_explained_kills=$((_d2_explained_kills + 1))
+    _d2_note_failure MEMORY_LIMIT 'the command was killed for lack of memory in the job that it shared'
+}
+
+# Ends the loaded command for reason $1, with all its processes.
+_d2_end_packed() {
+    _d2_note_failure "$1" "$2"
+    _d2_victims="$_d2_child $(_d2_processes "$_d2_child")" _d2_stage=ending _d2_since=$_d2_run_time
+    eval "_d2_victims_$_d2_worker=\$_d2_victims"
+    kill -s TERM $_d2_victims
+    kill -s CONT $_d2_victims
+}
+
+# As _d2_warn: only once `setup` is over, and the command has had time to set its handler.
+_d2_warn_packed() {
+    set -- $(command -p grep "^$_d2_n # command " "$_d2_pack_log")
+    [ "$#" = 5 ] && [ "$((${_d2_now%[.,]*} - $5))" -gt 1 ] && kill -0 "$4" || return
+    _d2_note warned
+    kill -s "$_d2_warning" "$4"
+    _d2_stage=warned _d2_news=yes
+}
+
+_d2_watch_packed() {
+    _d2_age=$((_d2_run_time - _d2_since))
+    [ "$_d2_first_tick" != paused ] || return
+    if [ "$_d2_stage" = ending ]; then
+        [ "$_d2_age" -le 10 ] || _d2_kill_tree "$_d2_child"
+        return
+    fi
+    [ "$_d2_caught" = - ] || return
+    case $_d2_cancelled in *" $_d2_n "*) _d2_end_packed CANCELLED 'the command was cancelled'; return ;; esac
+    [ "$_d2_command_limit" != 0 ] || return
+    if [ "$_d2_age" -gt "$_d2_command_limit" ]; then
+        _d2_end_packed TIME_LIMIT 'the command reached its time limit'
+    elif [ -n "$_d2_warning" ] && [ "$_d2_stage" != warned ]; then
+        [ "$_d2_age" -lt "$((_d2_command_limit - _d2_warning_time))" ] || _d2_warn_packed
+    fi
+}
+
+_d2_on_packs_signal() {
+    case " $_d2_end_signals " in *" $1 "*) _d2_caught=$1 ;; esac
+    _d2_pending="$_d2_pending $1" _d2_woken=yes
+}
+
+# If the workers' parent got the signal $1, so did the commands. Otherwise it goes where a job's would have gone.
+_d2_pass_to_packed() {
+    [ "$_d2_stage$1" != endingTERM ] || return
+    case $_d2_stage:$_d2_reached in late:*) _d2_stage=running ;; *" $1 "*) return ;; esac
+    { [ -z "$_d2_finds_groups" ] && kill -s "$1" -- "-$_d2_child"; } || kill -s "$1" "$_d2_child"
+}
+
+# A signal waits for a whole tick, in which the workers' parent may tell of it.
+_d2_pass_signals() {
+    _d2_reached="$_d2_reached${1:+ $1 }"
+    for _d2_name in $_d2_batch; do _d2_for_running _d2_pass_to_packed "$_d2_name"; done
+    [ -z "$_d2_batch" ] || [ "$_d2_batch" != "$_d2_pending" ] || _d2_reached=
+    _d2_pending=${_d2_pending#"$_d2_batch"} _d2_batch=$_d2_pending
+}
+
+# Time during which the job was suspended does not count.
+_d2_take_tick() {
+    _d2_ticks=$((_d2_ticks + 1)) _d2_before_tick=${_d2_now%[.,]*}
+    [ -z "$_d2_pending$1" ] || _d2_pass_signals "$1"
+    _d2_read_clock
+    _d2_took=$((${_d2_now%[.,]*} - _d2_before_tick))
+    if [ "$_d2_took" -gt 0 ]; then
+        _d2_run_time=$((_d2_run_time + (_d2_took > 3 ? 1 : _d2_took)))
+        _d2_read_cancels
+        _d2_for_running _d2_watch_packed
+    fi
+    [ -z "$_d2_news" ] || printf '%s\n' "$_d2_shared_task" >>"$_d2_folder/bell"
+    _d2_news=
+}
+
+# Where the time costs a process, commands are timed by the ticks. A signal to all may kill that process.
+_d2_read_clock() {
+    _d2_read_before=${_d2_now:-0}
+    _d2_clock
+    _d2_now=${_d2_now:-$_d2_read_before}
+    [ -n "${EPOCHREALTIME-}" ] || _d2_coarse_time=$_d2_now
+}
+
+_d2_serve_workers() {
+    _d2_working=$_d2_at_once _d2_ticks=0 _d2_run_time=0 _d2_explained_kills=0 _d2_batch= _d2_reached= _d2_coarse_time=
+    _d2_read_clock
+    while [ "$_d2_working" != 0 ]; do
+        _d2_woken=
+        read -r _d2_kind _d2_rest <&3 || [ -n "$_d2_woken" ] || return
+        set -- $_d2_rest
+        case $_d2_kind in
+            next) _d2_worker=$1 && _d2_take_request "${2-}" "${3-}" ;;
+            pid) _d2_worker=$1 && _d2_take_pid "$2" ;;
+            tick) _d2_take_tick "$_d2_rest" ;;
+            done) _d2_working=$((_d2_working - 1)) ;;
+            fail) _d2_give_up_pack "the job that it shared $_d2_rest" ;;
+        esac
+    done
+    return 0
+}
+
+# The arguments: the shared job's stem, and its number from 1.
+_d2_run_pack() {
+    _d2_enter_pack "$1"
+    _d2_first=$((($2 - 1) * _d2_per_job)) _d2_stop=$(($2 * _d2_per_job)) _d2_shared_task=$_d2_shared_token.$(($2 - 1))
+    _d2_next=$_d2_first _d2_stop=$((_d2_stop < _d2_total ? _d2_stop : _d2_total)) _d2_cancelled= _d2_pending= _d2_news=
+    if [ -s "$_d2_pack_log" ]; then _d2_cut_off=yes; else _d2_cut_off=; fi
+    _d2_append ${_d2_cut_off:+''} "attempt $DRMAA2PY_ATTEMPT" && _d2_find_taken && _d2_read_cancels ||
+        _d2_give_up_pack "the job that it shared cannot use its log $_d2_pack_log"
+    _d2_open_pipes || _d2_give_up_pack 'the job that it shared cannot make pipes in TMPDIR or /tmp'
+    for _d2_name in $_d2_signals $_d2_end_signals; do trap "_d2_on_packs_signal $_d2_name" "$_d2_name"; done
+    _d2_shell=${BASH_VERSION:+$BASH}
+    _d2_start_apart _d2_become_parent "${_d2_shell:-$_d2_plain_shell}" "$_d2_base.sh" workers "$1" "$$" "$_d2_first"
+    _d2_parent=$!
+    exec 4>&-
+    _d2_serve_workers || [ "$_d2_caught" != - ] || kill -s KILL "$$" # as its workers were, so that it runs again
+    kill -s KILL -- "-$_d2_parent" || kill -s KILL "$_d2_parent"
+    [ "$_d2_caught" = - ] || exit 143
+    exit 0
+}

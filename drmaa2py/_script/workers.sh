@@ -1,0 +1,163 @@
+# The workers that start packed commands for pack.sh, one at a time each, and their parent.
+#
+# Each command leads a process group, so that its `kill 0` touches no other. A scheduler that knows a job only by its
+# process group would miss them. So the workers' parent stops, continues and kills them along with the runner.
+
+# The arguments: the shared job's stem, the runner's process, and the number of its first command.
+_d2_run_workers() {
+    _d2_enter_pack "$1"
+    _d2_runner=$2 _d2_first=$3 _d2_got= _d2_stopped= _d2_machine=$(command -p uname -n)
+    _d2_pack_id=pack-$DRMAA2PY_JOB_ID _d2_slots=$((DRMAA2PY_SLOTS / _d2_at_once))
+    unset DRMAA2PY_INDEX DRMAA_INDEX_VAR
+    _d2_share_slots
+    _d2_stem=$_d2_shared _d2_n=
+    _d2_begin_workers || _d2_stop_worker 'cannot write its host file'
+    exec 3<&-
+    trap : PIPE
+    for _d2_name in $_d2_signals $_d2_end_signals; do trap "_d2_got=\"\$_d2_got $_d2_name\"" "$_d2_name"; done
+    while _d2_follow_runner; do
+        _d2_worker=-1
+        while [ "$((_d2_worker += 1))" -lt "$_d2_at_once" ]; do _d2_keep_worker; done
+        command -p sleep 0.25
+        _d2_told=$_d2_got
+        [ -z "$_d2_stopped" ] || continue
+        echo "tick$_d2_told" >&4 || break
+        _d2_got=${_d2_got#"$_d2_told"}
+    done
+    kill -s KILL $(_d2_processes "$$")
+    exit 1
+}
+
+# Fails once the runner is gone.
+_d2_follow_runner() {
+    kill -0 "$_d2_runner" || return
+    [ -z "$_d2_finds_groups" ] && read -r _d2_line <"/proc/$_d2_runner/stat" || return 0
+    case $_d2_stopped:${_d2_line##*) } in
+        :T*) _d2_stopped=yes && kill -s STOP $(_d2_processes "$$") && kill -s STOP $(_d2_processes "$$") ;;
+        yes:[!T]*) _d2_stopped= && kill -s CONT $(_d2_processes "$$") ;;
+    esac
+    return 0
+}
+
+# Starts the worker, or another if it was killed.
+_d2_keep_worker() {
+    eval "_d2_pid=\${_d2_process_$_d2_worker-}"
+    case $_d2_pid in
+        ended) return ;;
+        ?*) ! kill -0 "$_d2_pid" && { ! wait "$_d2_pid" || ! eval "_d2_process_$_d2_worker=ended"; } || return ;;
+    esac
+    _d2_work_on &
+    eval "_d2_process_$_d2_worker=$!"
+}
+
+# A worker outlasts the runner, so that its parent still finds its command.
+_d2_work_on() {
+    trap '' $_d2_signals $_d2_end_signals PIPE
+    _d2_share_gpus
+    _d2_open_job_lines || _d2_stop_worker 'cannot make a file in TMPDIR or /tmp'
+    [ -z "${BASH_VERSION-}" ] || trap 'LC_ALL=C jobs -l >&7' CHLD
+    _d2_ending= _d2_empty= _d2_empty_count=0
+    while _d2_ask_runner; [ "$_d2_n" != end ]; do
+        if [ "$_d2_n" = pause ]; then command -p sleep "$_d2_now"; else _d2_run_packed; fi
+    done
+    _d2_remove_empty
+    echo "done $_d2_worker" >&4
+    exit 0
+}
+
+_d2_stop_worker() {
+    echo "fail $1" >&4
+    exit 0
+}
+
+# Only the worker that has the line from descriptor 6 reads an answer.
+_d2_ask_runner() {
+    read -r _d2_line <&6
+    echo "next $_d2_worker $_d2_ending" >&4
+    read -r _d2_n _d2_now <&5
+    echo >&6
+}
+
+# What `jobs` writes to descriptor 7 is read from 8, but only after a status that may be a signal's.
+_d2_open_job_lines() {
+    _d2_path=$(command -p mktemp || TMPDIR=/tmp command -p mktemp) && command exec 7>>"$_d2_path" 8<"$_d2_path" &&
+        command -p rm "$_d2_path"
+}
+
+# Programs take their number of threads from these.
+_d2_share_slots() {
+    for _d2_name in OMP_NUM_THREADS $_d2_slot_variables; do
+        eval "[ \"\${$_d2_name-}\" != \"\$DRMAA2PY_SLOTS\" ] || $_d2_name=$_d2_slots"
+    done
+}
+
+# Where the scheduler names no devices, they are numbered from 0. CUDA's numbers count within ROCR's list.
+_d2_share_gpus() {
+    [ "$_d2_gpus" != 0 ] && [ "$_d2_at_once" != 1 ] || return 0
+    _d2_names='CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK'
+    [ -n "${CUDA_VISIBLE_DEVICES-}" ] || _d2_names="$_d2_names ROCR_VISIBLE_DEVICES"
+    _d2_from=$((_d2_worker * _d2_gpus + 1)) _d2_to=$(((_d2_worker + 1) * _d2_gpus)) _d2_is_named=
+    for _d2_name in $_d2_names; do
+        eval "_d2_devices=\${$_d2_name-}"
+        [ -n "$_d2_devices" ] || continue
+        _d2_is_named=yes
+        export "$_d2_name=$(printf '%s\n' "$_d2_devices," | command -p cut -d, -f "$_d2_from-$_d2_to")"
+    done
+    [ -z "$_d2_is_named" ] || return 0
+    _d2_devices=$((_d2_from - 1))
+    while [ "$((_d2_from += 1))" -le "$_d2_to" ]; do _d2_devices=$_d2_devices,$((_d2_from - 1)); done
+    export CUDA_VISIBLE_DEVICES="$_d2_devices"
+}
+
+_d2_run_packed() {
+    _d2_id=$_d2_pack_id-$((_d2_n - _d2_first + 1)) _d2_stem=$_d2_base/$((_d2_n / _d2_per_folder))/$_d2_n _d2_sizes=
+    _d2_task
+    [ "$_d2_output" = "$_d2_stem.out" ] && [ "${_d2_error:-$_d2_stem.err}" = "$_d2_stem.err" ] || _d2_measure_both streams
+    _d2_append ${_d2_sizes:+"$_d2_n # streams $_d2_sizes"} "$_d2_n start ${EPOCHREALTIME:-$_d2_now} $_d2_machine" ||
+        _d2_stop_worker "cannot write to its log $_d2_pack_log"
+    _d2_run_apart _d2_start_command
+    _d2_ending="$_d2_status${_d2_signaled:+ signaled}"
+    if [ -n "$_d2_stages_out" ]; then
+        _d2_run_apart _d2_after
+        [ "$_d2_status" = 0 ] || [ "$_d2_ending" != 0 ] || _d2_note_failure EXITED 'staging out was cut short'
+    fi
+    _d2_close_streams
+}
+
+_d2_become_packed() {
+    trap - $_d2_signals $_d2_end_signals PIPE
+    exec 4>&- 5>&- 6>&- 7>&- 8<&-
+    "$1"
+}
+
+# Runs function $1 in a process group, none of which outlives it. Sets $_d2_status and $_d2_signaled.
+_d2_run_apart() {
+    _d2_start_apart _d2_become_packed "$1"
+    _d2_child=$! _d2_signaled=
+    echo "pid $_d2_worker $_d2_child" >&4
+    [ -z "${BASH_VERSION-}" ] || { set -m; LC_ALL=C jobs -l >&7; } # as in _d2_wait_for_child
+    wait "$_d2_child"
+    _d2_status=$?
+    if [ "$_d2_status" -gt 128 ]; then
+        [ -n "${BASH_VERSION-}" ] || jobs -l >&7
+        _d2_last=
+        while read -r _d2_line; do case $_d2_line in '['*" $_d2_child "*) _d2_last=$_d2_line ;; esac; done <&8
+        _d2_read_job_line "$_d2_last"
+    fi
+    [ -z "${BASH_VERSION-}" ] || set +m
+    kill -s KILL -- "-$_d2_child"
+}
+
+# Default streams that are empty are removed, many at a time.
+_d2_close_streams() {
+    _d2_measure_both wrote
+    _d2_note "# wrote $_d2_sizes"
+    [ -s "$_d2_stem.out" ] || _d2_empty="$_d2_empty ${_d2_stem#"$_d2_base"/}.out"
+    [ -s "$_d2_stem.err" ] || _d2_empty="$_d2_empty ${_d2_stem#"$_d2_base"/}.err"
+    [ "$((_d2_empty_count += 1))" -lt 100 ] || _d2_remove_empty
+}
+
+_d2_remove_empty() {
+    [ -z "$_d2_empty" ] || (command cd "$_d2_base" && command -p rm -f $_d2_empty)
+    _d2_empty= _d2_empty_count=0
+}
