@@ -149,10 +149,12 @@ class _Cleaner:
         """Those that go, and those that stay only since a pipeline that is run again would repeat their work."""
         submissions = list(table.submissions.values())
         old = [each for each in submissions if self._is_old(each) and each not in self._needed]
+        old = _less_shared_jobs_in_use(old)
         if self._keys or not any(any(each.intent.keys or ()) for each in set(submissions) - set(old)):
             return old, []
         holders = {each for each in old if any(job.key and not job.replacement() for job in each.jobs())}
-        return [each for each in old if each not in holders], [each for each in old if each in holders]
+        free = _less_shared_jobs_in_use([each for each in old if each not in holders])
+        return free, [each for each in old if each in holders]
 
     def _is_old(self, submission: Submission) -> bool:
         jobs = (job for job in submission.jobs() if not job.status.reaped)
@@ -165,6 +167,12 @@ class _Cleaner:
         if not session.generated or len(old) < len(table.submissions):
             return False
         return _time_of(session.id) < min(self._before, datetime.now().timestamp() - _DAY)
+
+
+def _less_shared_jobs_in_use(going: Sequence[Submission]) -> list[Submission]:
+    """Shared jobs hold the records of their commands."""
+    allowed = {None, *going}
+    return [each for each in going if each.commands in allowed]
 
 
 def _remove(table: SessionTable, old: Sequence[Submission], leftovers: Sequence[str]) -> None:
@@ -189,4 +197,4 @@ def _token(match: re.Match[str] | None) -> str | None:
 
 
 def _count(submissions: Iterable[Submission]) -> int:
-    return sum(each.accepted - each.reaped for each in submissions)
+    return sum(each.accepted - each.reaped for each in submissions if not each.intent.packs)

@@ -38,6 +38,8 @@ class JobRow(NamedTuple):
     info: JobInfo
     array_id: str | None = None
     """The scheduler's array that it is a task of, whether `run_array` or `run_jobs` made that."""
+    shared_id: str | None = None
+    """For a packed command, the scheduler's id of the job that it shares."""
 
 
 def read_table(name: str, config: Config) -> SessionTable:
@@ -113,7 +115,9 @@ def _row(entry: JobEntry) -> JobRow:
     native = entry.native.original or entry.native
     native_array = native.handle.job_id if native.handle.indices else None
     array_id = native_array if entry.index is None else ids.array_id(entry.submission)
-    return JobRow(Job(entry=entry), info.job_info(entry), array_id)
+    return JobRow(
+        Job(entry=entry), info.job_info(entry), array_id, native.shared.native_id if native.shared else None
+    )
 
 
 def update(jobs: Sequence[JobEntry], *, with_usage: bool = False) -> None:

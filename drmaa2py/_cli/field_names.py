@@ -6,6 +6,8 @@ from drmaa2py._cli.parser import Arguments
 
 _OTHERS = {
     **{name: f"--{name.replace('_', '-')}" for name in ("max_parallel", "retry_failed", "key", "dialect")},
+    "per_job": "--per-job",
+    "at_once": "--at-once",
     **dict.fromkeys(("indices", "run_array"), "--array"),
     "keys": "--key",
     "session_name": "--session",

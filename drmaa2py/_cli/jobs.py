@@ -65,9 +65,9 @@ def _on_cluster(lookup: JobLookup, arguments: Arguments, with_ended: bool) -> li
     if with_ended:
         listed = [job for job in listed if job.session_name is None]
     seen = set(listed)
-    return [JobRow(job, job.last_info) for job in listed] + tools.current_rows(
-        job for job in stored if job not in seen
-    )
+    rows = tools.current_rows(job for job in stored if job not in seen)
+    shared = {row.shared_id for row in rows}
+    return [JobRow(job, job.last_info) for job in listed if job.job_id not in shared] + rows
 
 
 def _only(values: Sequence[Any] | None) -> Any:

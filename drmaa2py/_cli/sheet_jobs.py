@@ -46,6 +46,14 @@ class RowJob(NamedTuple):
     template: JobTemplate
     key: str
 
+    @property
+    def place(self) -> str:
+        return f"row {self.row.number}"
+
+
+def folder_mark() -> str:
+    return f" @{zlib.crc32(os.getcwdb()):08x}"
+
 
 def read(arguments: Arguments, fields: Fields, *, by_folder: bool) -> list[RowJob]:
     """With `by_folder`, the same command is other work when it is submitted from another folder."""
@@ -57,7 +65,7 @@ def read(arguments: Arguments, fields: Fields, *, by_folder: bool) -> list[RowJo
     if not sheet.rows:
         raise Failure(f"{sheet.path}: it has no row below the header")
     used, in_code = _columns_in(sheet, [varying, arguments.key]), _columns_in(sheet, _code(fields))
-    folder = f" @{zlib.crc32(os.getcwdb()):08x}" if by_folder else ""
+    folder = folder_mark() * by_folder
     source = _Source(sheet, varying)
     found: dict[str, RowJob] = {}
     for row in sheet.rows:

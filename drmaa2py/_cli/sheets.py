@@ -36,7 +36,7 @@ class Sheet(NamedTuple):
 
 def read(path: str, used: str) -> Sheet:
     """`used` is the text in which columns are named as `{column}`. It tells the header from a title above it."""
-    text = _text(path)
+    text = read_text(path, path, "CSV UTF-8")
     separator, header = _header(text, used.lower())
     if header is None:
         raise Failure(f"{path}: it is empty")
@@ -51,18 +51,19 @@ def read(path: str, used: str) -> Sheet:
     return sheet
 
 
-def _text(path: str) -> str:
-    with open(path, "rb") as file:
+def read_text(source: str | int, path: str, right_format: str) -> str:
+    """Of a file or a descriptor, which messages call `path`."""
+    with open(source, "rb") as file:
         data = file.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
         raise Failure(f"{path}: it is over the limit of {_MOST_BYTES >> 20} MiB")
     if data.startswith(_WORKBOOKS):
-        raise Failure(f"{path}: this is a workbook; save its sheet as CSV UTF-8")
+        raise Failure(f"{path}: this is a workbook; save its sheet as {right_format}")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
-        raise Failure(f"{path}, line {line}: this is not UTF-8; save it as CSV UTF-8") from None
+        raise Failure(f"{path}, line {line}: this is not UTF-8; save it as {right_format}") from None
 
 
 def _rows(path: str, text: str, separator: str) -> Iterator[Row]:

@@ -5,12 +5,12 @@ import contextlib
 import functools
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import drmaa2py as drmaa2
 from drmaa2py import Job, JobInfo, JobSession, JobState, JobTemplate, Placement, tools
-from drmaa2py._cli import formatting, job_options, options, output, sheet_jobs, templates
+from drmaa2py._cli import command_lists, formatting, job_options, options, output, sheet_jobs, templates
 from drmaa2py._cli.exits import FAILURE, UsageError
 from drmaa2py._cli.lookup import JobLookup, temporary_session
 from drmaa2py._cli.output import Column
@@ -30,6 +30,16 @@ def submit_options(parser: Parser) -> None:
         metavar="FILE",
         help="a job for each row of a CSV or TSV file, with its values in place of {column}",
     )
+    parser.add_argument(
+        "--commands", metavar="FILE", help="a job for each line, which bash runs; - reads standard input"
+    )
+    parser.add_argument(
+        "--per-job",
+        type=_at_least_one,
+        metavar="N",
+        help="pack so many rows or lines into each of the scheduler's jobs",
+    )
+    parser.add_argument("--at-once", type=_at_least_one, metavar="N", help="of those, run so many at a time")
     parser.add_argument(
         "--max-parallel", type=_at_least_one, metavar="N", help="the most tasks that run at once"
     )
@@ -53,13 +63,14 @@ def _at_least_one(text: str) -> int:
 
 
 def submit(arguments: Arguments) -> None:
-    fields = templates.job_fields(arguments)
+    is_listed = arguments.commands is not None
+    fields = templates.fields(arguments, arguments.command) if is_listed else templates.job_fields(arguments)
     if arguments.array is not None:
         fields["indices"] = arguments.array
     _check_together(arguments, "indices" in fields)
     if arguments.max_parallel and "indices" in fields:
         fields["indices"] = f"{fields['indices'].partition('%')[0]}%{arguments.max_parallel}"
-    if arguments.each is not None:
+    if is_listed or arguments.each is not None:
         return _submit_each(arguments, fields)
     template = templates.checked(fields, arguments)
     if arguments.dry_run:
@@ -74,17 +85,27 @@ def submit(arguments: Arguments) -> None:
 
 
 def _check_together(arguments: Arguments, is_array: bool) -> None:
-    has_rows = arguments.each is not None
-    if has_rows and is_array:
+    lists = [f"--{name}" for name in ("each", "commands") if getattr(arguments, name) is not None]
+    if len(lists) > 1:
+        raise UsageError("give --each or --commands, not both")
+    if lists and is_array:
         raise UsageError(
-            "--each makes a job for each row, so it takes no --array, and no script that has one"
+            f"{lists[0]} makes a job for each {_unit(arguments)}, so it takes no --array, and no script that has one"
         )
-    if arguments.max_parallel and not (is_array or has_rows):
-        raise UsageError("--max-parallel needs --array or --each")
+    if arguments.per_job and not lists:
+        raise UsageError("--per-job needs --commands or --each")
+    if (arguments.at_once or 0) > (arguments.per_job or 0):
+        raise UsageError("--at-once needs a --per-job that is at least as large")
+    if arguments.max_parallel and not (is_array or lists):
+        raise UsageError("--max-parallel needs --array, --each or --commands")
     if arguments.max_parallel and "%" in (arguments.array or ""):
         raise UsageError("give --max-parallel or a '%' in --array, not both")
-    if arguments.retry_failed and arguments.key is None and not has_rows:
-        raise UsageError("--retry-failed needs --key or --each")
+    if arguments.retry_failed and arguments.key is None and not lists:
+        raise UsageError("--retry-failed needs --key, --each or --commands")
+
+
+def _unit(arguments: Arguments) -> str:
+    return "line" if arguments.each is None else "row"
 
 
 def start(session: JobSession, template: JobTemplate, **once: Any) -> tuple[str, list[Job]]:
@@ -99,34 +120,44 @@ def start(session: JobSession, template: JobTemplate, **once: Any) -> tuple[str,
 def _submit_each(arguments: Arguments, fields: templates.Fields) -> None:
     contact = templates.contact_of(arguments)
     is_here = "://" not in tools.get_contact(contact).url
-    rows = sheet_jobs.read(arguments, fields, by_folder=is_here or "stage_in_files" in fields)
+    by_folder = is_here or "stage_in_files" in fields
+    of_sheet = [] if arguments.each is None else sheet_jobs.read(arguments, fields, by_folder=by_folder)
+    rows: Sequence[sheet_jobs.RowJob | command_lists.LineJob]
+    rows = of_sheet or command_lists.read(arguments, fields, by_folder=by_folder)
     if arguments.dry_run:
-        sheet_jobs.check_requests(rows, contact, arguments)
+        sheet_jobs.check_requests(of_sheet, contact, arguments)
         for row in rows:
-            print(f"# row {row.row.number}: {one_line(row.key)}")
+            print(f"# {row.place}: {one_line(row.key)}")
+        if (arguments.per_job or 1) > 1:
+            print(f"# Up to {arguments.per_job:,} would share each job. By itself, the first would be:")
         return dry_run(contact, rows[0].template)
     with JobLookup(arguments.contact, arguments.session) as lookup:
         session = lookup.session_for_submitting(rows[0].key)
         earlier = {row.key: job.job_id for row in rows if (job := session.find_job(row.key))}
-        due = [row for row in rows if arguments.retry_failed or row.key not in earlier]
+        due = [row for row in of_sheet if arguments.retry_failed or row.key not in earlier]
         sheet_jobs.check_requests(due, session.contact, arguments)
         with with_prerequisites(session.contact, [row.template for row in rows]) as listed:
             jobs = session.run_jobs(
                 listed,
                 keys=[row.key for row in rows],
                 max_parallel=arguments.max_parallel,
+                per_job=arguments.per_job or 1,
+                at_once=arguments.at_once or 1,
                 retry_failed=arguments.retry_failed,
                 wait_for_room=True,  # a sheet may be longer than the site's cap
             )
         print(*(job.job_id for job in jobs), sep="\n", flush=True)
         _say_what_was_kept(
-            session, len(jobs), [job for job in jobs if earlier.get(job.key or "") == job.job_id]
+            session,
+            len(jobs),
+            _unit(arguments),
+            [job for job in jobs if earlier.get(job.key or "") == job.job_id],
         )
         _warn_of_retries(session, rows[0].template, f"--all --session {shlex.quote(session.session_name)}")
     return None
 
 
-def _say_what_was_kept(session: JobSession, rows: int, kept: list[Job]) -> None:
+def _say_what_was_kept(session: JobSession, rows: int, unit: str, kept: list[Job]) -> None:
     if not kept:
         return
     with contextlib.suppress(drmaa2.DrmCommunicationException):
@@ -143,9 +174,7 @@ def _say_what_was_kept(session: JobSession, rows: int, kept: list[Job]) -> None:
         "failed": failed,
     }
     summary = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count or what == "submitted")
-    say(
-        f"{formatting.counted(rows, 'row')}: {summary}{'; --retry-failed submits those again' * bool(failed)}"
-    )
+    say(f"{formatting.counted(rows, unit)}: {summary}{'; --retry-failed submits those again' * bool(failed)}")
 
 
 def _warn_of_retries(session: JobSession, template: JobTemplate, waited_for: str) -> None:

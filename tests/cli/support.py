@@ -15,7 +15,8 @@ UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 def drmaa2py(*words, status=0, **options):
     """The finished process, which has exited with `status`."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    done = subprocess.run([*COMMAND, *map(str, words)], stdin=subprocess.DEVNULL, timeout=TIMEOUT, **options)
+    stdin = None if "input" in options else subprocess.DEVNULL
+    done = subprocess.run([*COMMAND, *map(str, words)], stdin=stdin, timeout=TIMEOUT, **options)
     assert done.returncode == status, done.stderr
     return done
 
