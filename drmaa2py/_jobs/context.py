@@ -46,6 +46,11 @@ class Context:
         return self._native.shared is not None
 
     @property
+    def is_retried_by_backend(self) -> bool:
+        """A backend counts attempts from its own submission, so it is never asked to retry a further run."""
+        return self.scheduler.traits.retries and not (self.is_packed or self._native.original)
+
+    @property
     def awaited_prerequisites(self) -> bool:
         return self._native.awaited_prerequisites
 

@@ -51,6 +51,12 @@ class Prerequisite(NamedTuple):
     def is_packed(self) -> bool:
         return any(each.intent.packed_in for each in self._submissions())
 
+    def may_be_submitted_again(self) -> bool:
+        """By a caller, even where the backend retries jobs itself: it is packed, or may wait for one that is."""
+        return self.is_packed() or any(
+            each.intent.resubmittable and each.intent.after_retry for each in self._submissions()
+        )
+
     def may_run_again(self) -> bool:
         return any(each.intent.resubmittable or each.intent.packed_in for each in self._submissions())
 
@@ -120,8 +126,10 @@ class Prerequisites(NamedTuple):
         return success, failure, _unfinished(each for each in remaining.after_any if each.may_run_again())
 
     def _judging(self, native: Dependencies) -> Dependencies:
-        """No scheduler can judge a packed command."""
-        is_packed = native is Dependencies.ALL and any(each.is_packed() for kind in self for each in kind)
+        """No scheduler can judge a packed command, or what follows one."""
+        is_packed = native is Dependencies.ALL and any(
+            each.may_be_submitted_again() for kind in self for each in kind
+        )
         return Dependencies.ENDED if is_packed else native
 
     def _remaining(self) -> "Prerequisites":

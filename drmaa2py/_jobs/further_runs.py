@@ -26,10 +26,9 @@ def due(status: JobStatus, decided: Outcome, context: Context) -> Resubmit | Non
     if decided.reason is Reason.DEPENDENCY:
         return Resubmit(number, decided) if not context.is_packed and _may_yet_run(status, context) else None
     retry = context.template.retry
-    is_ours = context.is_packed or not context.scheduler.traits.retries
     if (
         retry
-        and is_ours
+        and not context.is_retried_by_backend
         and not (context.is_packed and status.record is None)
         and _is_retried(status, decided, retry)
     ):

@@ -75,8 +75,13 @@ class Shared(NamedTuple):
             return self.end
         if record and (record.next or record is not self.record):
             reason = (record.next and record.next.reason) or record.failure or Reason.NODE_FAILURE
+            signal = (record.signal or "SIGKILL") if reason is Reason.SIGNALED else None
             return Report(
-                job_id="", state=JobState.FAILED, reason=reason, annotation="its shared job was ended"
+                job_id="",
+                state=JobState.FAILED,
+                reason=reason,
+                annotation="its shared job was ended",
+                signal=signal,
             )
         return None
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from drmaa2py._jobs import packs
 from drmaa2py._jobs.rows import JobEntry, NativeJob
 from drmaa2py._script import retry, scheduler
 from drmaa2py._shell import quote
@@ -21,16 +22,25 @@ def _lines(kind: str, jobs: Sequence[JobEntry]) -> Iterator[str]:
     for job in jobs:
         numbers.setdefault(job.native.original or job.native, set()).add(job.n)
     for native, listed in numbers.items():
-        submission, handle = native.jobs[0].submission, native.handle
-        step = scheduler.step(handle.indices or ())
-        words = [submission.path, submission.intent.count, handle.job_id, handle.tag, step]
-        words += [*retry.rule(submission.template()), " ".join(_tasks(native, sorted(listed), step))]
-        yield " ".join(["_d2_prerequisite", kind, *(quote(str(word)) for word in words)])
+        line = f"_d2_prerequisite {kind} {_arguments(native, sorted(listed))}"
+        if shared := native.shared:
+            yield f"_d2_shared_prerequisite {_arguments(shared.native.original or shared.native, [shared.n])}"
+            line += f' {quote(packs.log_path(shared))} "$_d2_of_shared"'
+        yield line
+
+
+def _arguments(native: NativeJob, numbers: Sequence[int]) -> str:
+    """As `_d2_survey` takes them. A pack has no tag, but its commands' further runs have."""
+    submission, handle = native.jobs[0].submission, native.handle
+    step = scheduler.step(handle.indices or ())
+    tag = submission.tag(native.first, len(native.jobs)) if native.shared else handle.tag
+    words = [submission.path, submission.intent.count, handle.job_id, tag, step]
+    words += [*retry.rule(submission.template()), " ".join(_tasks(native, numbers, step))]
+    return " ".join(quote(str(word)) for word in words)
 
 
 def _tasks(native: NativeJob, numbers: Sequence[int], step: int) -> Iterator[str]:
-    """As `_d2_survey` takes them."""
-    if (indices := native.handle.indices) is None:
+    if (indices := range(len(native.jobs)) if native.shared else native.handle.indices) is None:
         yield f"@{native.first} -"
         return
     places = enumerate((n, indices[n - native.first]) for n in numbers)

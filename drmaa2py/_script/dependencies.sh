@@ -12,6 +12,12 @@ _d2_prerequisite() {
     )
 }
 
+# How the shared job stands whose commands are judged next. The arguments are for _d2_survey.
+_d2_shared_prerequisite() {
+    _d2_survey dependant "$@"
+    _d2_of_shared=$_d2_verdicts
+}
+
 # Fails if it is worth looking again in a moment.
 _d2_look_at_prerequisites() {
     _d2_seen= _d2_needs_failure=

@@ -64,7 +64,8 @@ _d2_is_taken() { eval "[ -n \"\${_d2_taken_$1-}\" ]"; }
 _d2_open_pipes() {
     _d2_pipes=$(command -p mktemp -d || TMPDIR=/tmp command -p mktemp -d) || return
     command -p mkfifo "$_d2_pipes/lines" "$_d2_pipes/answers" "$_d2_pipes/turn" &&
-        command exec 4<>"$_d2_pipes/lines" 3<"$_d2_pipes/lines" 5<>"$_d2_pipes/answers" 6<>"$_d2_pipes/turn" &&
+        command exec 5<>"$_d2_pipes/lines" 3<"$_d2_pipes/lines" 4>"$_d2_pipes/lines" &&
+        command exec 5<>"$_d2_pipes/answers" 6<>"$_d2_pipes/turn" &&
         command -p rm -r "$_d2_pipes" && echo >&6
 }
 
@@ -131,7 +132,22 @@ _d2_note_end() {
     [ "$_d2_stage" != ending ] || eval "kill -s KILL \$_d2_victims_$_d2_worker"
     [ "$1" != 137 ] || [ "$_d2_stage" = ending ] || _d2_check_commands_memory
     [ -z "$2" ] || _d2_signal=$(kill -l "$1")
+    _d2_list_empty
+    [ "$_d2_attempts" = 0 ] || [ "$1$_d2_stage$_d2_caught" = 0running- ] || _d2_remove_empty # before a retry opens them
     _d2_append ${2:+"$_d2_n signaled"} "$_d2_n exit $1 ${_d2_signal:--} $_d2_caught ${EPOCHREALTIME:-$_d2_now}"
+}
+
+# Default streams that are empty are removed, many at a time.
+_d2_list_empty() {
+    _d2_name=$((_d2_n / _d2_per_folder))/$_d2_n
+    [ -s "$_d2_base/$_d2_name.out" ] || _d2_empty="$_d2_empty $_d2_name.out"
+    [ -s "$_d2_base/$_d2_name.err" ] || _d2_empty="$_d2_empty $_d2_name.err"
+    [ "$((_d2_n % 100))" != 99 ] || _d2_remove_empty
+}
+
+_d2_remove_empty() {
+    [ -z "$_d2_empty" ] || (command cd "$_d2_base" && PATH=/usr/bin:/bin:$PATH exec rm -f $_d2_empty)
+    _d2_empty=
 }
 
 # The cgroup only counts its kills, so each is laid to the next command that has died of a KILL.
@@ -206,6 +222,7 @@ _d2_take_tick() {
         _d2_run_time=$((_d2_run_time + (_d2_took > 3 ? 1 : _d2_took)))
         _d2_read_cancels
         _d2_for_running _d2_watch_packed
+        _d2_remove_empty
     fi
     [ -z "$_d2_news" ] || printf '%s\n' "$_d2_shared_task" >>"$_d2_folder/bell"
     _d2_news=
@@ -221,6 +238,7 @@ _d2_read_clock() {
 
 _d2_serve_workers() {
     _d2_working=$_d2_at_once _d2_ticks=0 _d2_run_time=0 _d2_explained_kills=0 _d2_batch= _d2_reached= _d2_coarse_time=
+    _d2_empty=
     _d2_read_clock
     while [ "$_d2_working" != 0 ]; do
         _d2_woken=
@@ -234,7 +252,7 @@ _d2_serve_workers() {
             fail) _d2_give_up_pack "the job that it shared $_d2_rest" ;;
         esac
     done
-    return 0
+    _d2_remove_empty
 }
 
 # The arguments: the shared job's stem, and its number from 1.

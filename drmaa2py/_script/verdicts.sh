@@ -30,20 +30,32 @@ function take_note() {
     else if ($2 == "helper") { helper = $3; job_id = $4 }
     else if ($2 == "streams") { output = $3; error = $4 }
 }
+function take_line() {
+    if ($1 == "#") take_note()
+    else if ($1 == "start") { new_attempt(); began = 1; starts++ }
+    else if ($1 == "fail" && failure == "") failure = $2
+    else if ($1 == "signaled" || $1 == "cause") signaled = $1 != "cause"
+    else if ($1 == "exit" && NF == 5) { exited = 1; status = $2; signal = signaled ? $3 : ""; caught = $4 != "-" }
+}
 function load(n,    record) {
     stem = total == 1 ? "" : "/" int(n / per_folder) "/" n; record = ENVIRON["_d2_of"] stem ".rec"
     job = first_job; tag = first_tag; run = starts = ahead = void = 0
     memory = seconds = helper = job_id = output = error = reason = ""; new_attempt()
-    while ((getline <record) > 0) {
-        if ($1 == "#") take_note()
-        else if ($1 == "start") { new_attempt(); began = 1; starts++ }
-        else if ($1 == "fail" && failure == "") failure = $2
-        else if ($1 == "signaled" || $1 == "cause") signaled = $1 != "cause"
-        else if ($1 == "exit" && NF == 5) { exited = 1; status = $2; signal = signaled ? $3 : ""; caught = $4 != "-" }
-    }
+    while ((getline <record) > 0) take_line()
     close(record)
+    if (pack_log != "") load_packed()
     if (caught && failure == "START_FAILURE") failure = ""
     clean = exited && status == 0 && !caught && failure == ""
+}
+function load_pack(    number) {
+    while ((getline <pack_log) > 0) {
+        if ($1 == "attempt") shared_attempt = $2
+        else if (NF > 1) { number = $1; sub(/^[^ ]* /, ""); logged[number] = logged[number] $0 "\n"; begun_in[number] = shared_attempt }
+    }
+}
+function load_packed(    each, total_lines, at) {
+    if (!run) run = 1
+    if (!starts) for (total_lines = split(logged[n], each, "\n"); ++at < total_lines;) { $0 = each[at]; take_line() }
 }
 function move_to(id, number) {
     job = id; helper = ""; tag = first_tag
@@ -65,11 +77,23 @@ function load_ends(    ends, each) {
 
 _d2_verdict_rules='
 function ask(id, its_tag, task) {
+    if (pack_log != "" && id == first_job) return word_on_packed()
     if (role == "own" || id in asked) return (id, task) in said ? said[id, task] : said[id, "-"]
     if (!(id in wanted)) { wanted[id]; questions = questions id " " its_tag " " }
 }
+function word_on_packed() {
+    if (exited && !caught) return "DONE"
+    if (begun_in[n] != shared_attempt || shared[1] ~ /failed|due/) return "FAILED"
+    if (shared[1] ~ /live|ending/) { job = shared[4]; return "LIVE" }
+}
+function judge_unbegun() {
+    if (logged[n] ~ /^# cancelled/) return "failed"
+    if (shared[1] ~ /live|ending/) { job = shared[4]; return shared[1] }
+    if (cancelled[n] || shared[1] == "failed" && !attempts) return "failed"
+    return shared[1] ~ /^(|lost|unknown)$/ ? "unknown" : "waits"
+}
 function note_word() {
-    if (questions == "" && (state " " why) ~ /^[A-Z]+ [A-Z_]*$/)
+    if (questions == "" && (pack_log == "" || job != first_job) && (state " " why) ~ /^[A-Z]+ [A-Z_]*$/)
         system("echo \"# judged " state (why == "" ? "" : " " why) "\" >>\"$_d2_of\"" stem ".rec")
 }
 function find_reason() {
@@ -91,6 +115,7 @@ function after_failure() {
 function judge(task,    word) {
     if (n in outcome) return outcome[n]
     if (ruled_out) return "failed"
+    if (pack_log != "" && !starts) return judge_unbegun()
     if (run && role != "own" && (!clean || next_reason != "")) follow_claims()
     word = ahead || requeued ? "" : judged
     if (word == "" && (ahead || !exited || clean || caught || starts < attempts)) word = ask(job, tag, task)
@@ -122,6 +147,7 @@ function report(task,    verdict) {
 BEGIN {
     role = ARGV[1]; total = ARGV[2] + 0; per_folder = ARGV[3]; first_job = ARGV[4]; first_tag = ARGV[5]
     step = ARGV[6]; attempts = ARGV[7] + 0; on = "," ARGV[8] ","; ARGC = 1
+    pack_log = ENVIRON["_d2_of_pack"]; split(ENVIRON["_d2_shared_verdict"], shared)
     names["DONE"] = "done"; names["FAILED"] = "failed"; names["UNDETERMINED"] = "lost"
 }
 $1 == "tasks" { tasks = $0 }
@@ -135,6 +161,7 @@ $1 ~ /^[0-9][-0-9:,]*$/ && $2 ~ /^(DONE|FAILED|LIVE)$/ {
     }
 }
 END {
+    if (pack_log != "") load_pack()
     load_ends(); last = split(tasks, items)
     for (item = 2; item <= last; item++) {
         if (items[item] ~ /^@/) n = substr(items[item], 2) + 0
@@ -150,10 +177,11 @@ END {
 # the native job that first held the tasks, the step of their native indices, the attempts that they may have, the
 # reasons and statuses that lead to one, and the tasks. There "@4 7-9" makes native indices 7 to 9 the tasks from
 # number 4 on, and "-" is a plain job. What the scheduler has said is kept in $_d2_words.
+# For packed commands, $10 is the log of their shared job, and $11 its verdict.
 _d2_survey() {
     while _d2_verdicts=$(
-        printf 'tasks %s\n%s\n' "$9" "$_d2_words" | _d2_of=$2 LC_ALL=C command -p awk \
-            "$_d2_record_reader$_d2_verdict_rules" "$1" "$3" "$_d2_per_folder" "$4" "$5" "$6" "$7" "$8"
+        printf 'tasks %s\n%s\n' "$9" "$_d2_words" | _d2_of=$2 _d2_of_pack=${10-} _d2_shared_verdict=${11-} LC_ALL=C \
+            command -p awk "$_d2_record_reader$_d2_verdict_rules" "$1" "$3" "$_d2_per_folder" "$4" "$5" "$6" "$7" "$8"
     ); _d2_surveyed=$?; [ "$_d2_surveyed" = 3 ]; do
         while [ -n "$_d2_verdicts" ]; do
             _d2_asked=${_d2_verdicts%% *} _d2_verdicts=${_d2_verdicts#* }

@@ -56,11 +56,10 @@ _d2_work_on() {
     _d2_share_gpus
     _d2_open_job_lines || _d2_stop_worker 'cannot make a file in TMPDIR or /tmp'
     [ -z "${BASH_VERSION-}" ] || trap 'LC_ALL=C jobs -l >&7' CHLD
-    _d2_ending= _d2_empty= _d2_empty_count=0
+    _d2_ending=
     while _d2_ask_runner; [ "$_d2_n" != end ]; do
         if [ "$_d2_n" = pause ]; then command -p sleep "$_d2_now"; else _d2_run_packed; fi
     done
-    _d2_remove_empty
     echo "done $_d2_worker" >&4
     exit 0
 }
@@ -121,7 +120,8 @@ _d2_run_packed() {
         _d2_run_apart _d2_after
         [ "$_d2_status" = 0 ] || [ "$_d2_ending" != 0 ] || _d2_note_failure EXITED 'staging out was cut short'
     fi
-    _d2_close_streams
+    _d2_measure_both wrote
+    _d2_note "# wrote $_d2_sizes"
 }
 
 _d2_become_packed() {
@@ -146,18 +146,4 @@ _d2_run_apart() {
     fi
     [ -z "${BASH_VERSION-}" ] || set +m
     kill -s KILL -- "-$_d2_child"
-}
-
-# Default streams that are empty are removed, many at a time.
-_d2_close_streams() {
-    _d2_measure_both wrote
-    _d2_note "# wrote $_d2_sizes"
-    [ -s "$_d2_stem.out" ] || _d2_empty="$_d2_empty ${_d2_stem#"$_d2_base"/}.out"
-    [ -s "$_d2_stem.err" ] || _d2_empty="$_d2_empty ${_d2_stem#"$_d2_base"/}.err"
-    [ "$((_d2_empty_count += 1))" -lt 100 ] || _d2_remove_empty
-}
-
-_d2_remove_empty() {
-    [ -z "$_d2_empty" ] || (command cd "$_d2_base" && command -p rm -f $_d2_empty)
-    _d2_empty= _d2_empty_count=0
 }

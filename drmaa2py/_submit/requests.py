@@ -141,7 +141,9 @@ class Requests:
         if not self.submission.intent.has_record:
             return {}
         traits, intent = self.scheduler.traits, self.submission.intent
-        is_read_back = intent.resubmittable and (intent.packed_in or not traits.retries)
+        is_read_back = intent.resubmittable and (
+            intent.packed_in or any(self.checked_by_script) or not traits.retries
+        )
         is_sourced = not (traits.carries_environment or intent.packed_in)  # a shared job passes on its own
         environment = self._environment if is_read_back or is_sourced else {}
         check, remote = check_prerequisites(*self.checked_by_script), self.scheduler.host.is_remote
@@ -187,7 +189,7 @@ class Requests:
         """A plain native job for one task. `template` has the resources that it is to get."""
         return evolve(
             self.request(job.n, 1),
-            template=template,
+            template=template.replace(retry=None) if self.scheduler.traits.retries else template,
             script=generate.stub(self.submission, job.n, 1, self.scheduler.shell, number, job.job_id),
             tag=tag_of_run(self.submission.intent.token, job.n, number),
             notes=run_notes_path(job, number),

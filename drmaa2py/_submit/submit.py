@@ -95,6 +95,7 @@ def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -
     draft = _draft(table, order, position, alone=alone)
     requests = Requests(table.scheduler, draft, prerequisites)
     draft.intent.resubmittable = bool(draft.template().retry or any(requests.checked_by_script))
+    draft.intent.has_record |= draft.intent.resubmittable
     draft.intent.after_retry = prerequisites.may_be_retried()
     return requests
 

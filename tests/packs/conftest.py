@@ -1,0 +1,1 @@
+from tests.script.conftest import connect, open_session  # noqa: F401

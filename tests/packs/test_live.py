@@ -1,0 +1,114 @@
+"""Packed commands on each scheduler: what they see of their shared job, and what its end does to them."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import drmaa2py
+from drmaa2py import JobState, Retry
+from tests.script.support import COUNT_TERMS, EVERYWHERE, await_ready, ending, run, sh, slow, until
+from tests.script.unwatched import lines
+
+WAITS = "until [ -e go ]; do sleep 0.1; done"
+INDICES = ("DRMAA2PY_INDEX", "DRMAA2PY_LOCAL_TASK", "SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX")
+INDICES += ("SGE_TASK_ID", "LSB_JOBINDEX")
+SLOTS = ("DRMAA2PY_SLOTS", "SLURM_CPUS_PER_TASK", "NSLOTS", "NCPUS", "LSB_DJOB_NUMPROC")
+
+
+def end_shared_job(session, command):
+    """As somebody else would, who knows only the scheduler's id."""
+    shared_id = command.job_id.removeprefix("pack-").rpartition("-")[0]
+    run(sys.executable, "-m", "drmaa2py", "cancel", "--contact", session.contact, shared_id)
+
+
+@pytest.mark.parametrize("name", EVERYWHERE)
+def test_a_command_sees_the_callers_variables_its_own_slots_and_no_index(connect, name, monkeypatch):
+    monkeypatch.setenv("KEPT", "a 'b'\n$c")
+    monkeypatch.setenv("BASH_FUNC_greet%%", "() { echo hello; }")
+    show = [sys.executable, "-c", "import json, os; print(json.dumps({**os.environ}))"]
+    template = drmaa2py.JobTemplate(remote_command=show[0], args=show[1:], setup=["greet >&2"])
+    for job in connect(name).run_jobs([template] * 3, per_job=2, at_once=2):
+        assert (ending(job), job.read_error()) == ("DONE EXITED 0", "hello\n")
+        seen = json.loads(job.read_output())
+        assert (seen["KEPT"], seen["DRMAA2PY_JOB_ID"]) == ("a 'b'\n$c", job.job_id)
+        assert {seen.get(each, "") for each in INDICES} <= {"", "undefined", "0"}
+        assert {seen.get(each, "1") for each in SLOTS} == {"1"}
+
+
+@pytest.mark.parametrize("name", EVERYWHERE)
+def test_a_cancel_of_the_shared_job_ends_what_has_not_ended_with_one_term(connect, name):
+    session, code = connect(name), f"trap '' INT; echo $$ >>pids; {COUNT_TERMS}"
+    jobs = session.run_jobs([sh("true"), sh(code), sh(code), sh("touch ran")], per_job=4, at_once=2)
+    await_ready(*jobs[1:3])
+    end_shared_job(session, jobs[0])
+    assert [ending(job).rpartition(" ")[0] for job in jobs] == ["DONE EXITED", *["FAILED CANCELLED"] * 3]
+    until(lambda: not any(os.path.exists(f"/proc/{pid}/cwd") for pid in lines("pids")), "the commands to die")
+    terms = "" if name == "sge" else "TERM\n"  # qdel sends only KILL
+    assert [job.read_output() for job in jobs[1:3]] == [f"ready\n{terms}"] * 2
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("name", ["local", *slow("sge", "pbs", "lsf")])
+def test_after_a_kill_of_the_runner_only_what_had_not_begun_runs(connect, name):
+    runner = "$(ps -ww -o args= -p $PPID | awk '{ print $(NF - 1) }')"
+    codes = ["echo 0 >>ran", f"echo 1 >>ran; kill -KILL {runner}; sleep 600", "echo 2 >>ran"]
+    jobs = connect(name).run_jobs(map(sh, codes), per_job=3)
+    assert [ending(job).rpartition(" ")[0] for job in jobs] == [
+        "DONE EXITED",
+        "FAILED SIGNALED",
+        "DONE EXITED",
+    ]
+    assert lines("ran") == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("name", ["local", *slow("slurm-strict", "sge", "pbs", "lsf")])
+def test_dependants_scripts_judge_commands_with_the_caller_gone(cluster, open_session, name):
+    contact = "local?slots=8" if name == "local" else cluster(name).contact
+    with drmaa2py.create_job_session("night", contact) as session:
+        good, bad, cancelled, far = session.run_jobs(map(sh, [WAITS, "exit 1", "true", "true"]), per_job=3)
+        cancelled.terminate()
+        for kind in ("after_success", "after_failure", "after_any"):
+            for label, jobs in {"good": [good, far], "bad": [good, bad], "cancelled": [cancelled]}.items():
+                session.run_job(sh(f"echo {kind} {label} >>ran", **{kind: jobs}), key=f"{kind} {label}")
+    Path("go").touch()
+    expected = ["after_success good", "after_failure bad", "after_failure cancelled"]
+    expected += [f"after_any {label}" for label in ("good", "bad", "cancelled")]
+    until(lambda: len(lines("ran")) >= len(expected), "the dependants to run")
+    with drmaa2py.open_job_session("night") as session:
+        endings = {job.key: ending(job) for job in session.get_jobs() if job.key}
+    assert sorted(lines("ran")) == sorted(expected)
+    assert {end for key, end in endings.items() if key not in expected} == {"FAILED DEPENDENCY None"}
+
+
+@pytest.mark.parametrize("name", ["local", *slow("slurm-strict", "sge")])
+def test_a_dependant_waits_for_a_commands_retry(connect, name):
+    session = connect(name)
+    code = f'{WAITS}; echo "$DRMAA2PY_JOB_ID $DRMAA2PY_ATTEMPT" | tee -a ran; [ $DRMAA2PY_ATTEMPT = 3 ] || exit 75'
+    retried, _ = session.run_jobs([sh(code, retry=Retry(3)), sh("true", retry=Retry(3))], per_job=2)
+    then, otherwise = (
+        session.run_job(sh("cat ran", **{kind: retried})) for kind in ("after_success", "after_failure")
+    )
+    last = session.run_job(sh("true", after_success=then))
+    Path("go").touch()
+    assert [*map(ending, (then, otherwise, last))] == [
+        "DONE EXITED 0",
+        "FAILED DEPENDENCY None",
+        "DONE EXITED 0",
+    ]
+    expected = [f"{retried.job_id} {attempt}\n" for attempt in (1, 2, 3)]
+    assert then.read_output() == "".join(expected)
+    assert [Path(each.output_path).read_text() for each in retried.get_attempts()] == expected
+    until(lambda: not list(Path(os.environ["DRMAA2PY_STATE_DIR"]).rglob("*.env")), "the variables to go")
+
+
+@pytest.mark.parametrize("count", [1000, *slow(100_000)])
+def test_keyed_commands_leave_few_files(connect, count):
+    session = connect("local")
+    templates = [drmaa2py.JobTemplate(remote_command="true", args=[n]) for n in range(count)]
+    jobs = session.run_jobs(templates, keys=map(str, range(count)), per_job=500)
+    assert {info.job_state for info in session.wait_all_terminated(jobs, count)} == {JobState.DONE}
+    state = Path(os.environ["DRMAA2PY_STATE_DIR"])
+    until(lambda: sum(1 for _ in state.rglob("*")) < count / 10, "the empty streams to go")

@@ -1,0 +1,269 @@
+"""The runner of packed commands, started by hand under each shell as a shared job's script would start it."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from drmaa2py import JOB_ID, OPEN_FILES, JobTemplate
+from drmaa2py._jobs.packs import record_in
+from drmaa2py._jobs.record import parse_record
+from drmaa2py._jobs.rows import Intent, Submission
+from drmaa2py._jobs.table import JobTable
+from drmaa2py._model.struct import plain, set_fields
+from drmaa2py._script import generate
+from drmaa2py.backend import ShellWords, Traits
+from tests.script.support import COUNT_TERMS, PATIENCE, is_stopped, sh, until
+
+WAITS = "echo ready; until [ -e go ]; do sleep 0.1; done"
+
+
+class Pack:
+    def __init__(self, folder, shell, templates, at_once, words):
+        table = JobTable(SimpleNamespace(shell=shell), str(folder))
+        fields = [plain(set_fields(template)) for template in templates]
+        packing = {"packed_in": "s", "per_job": len(fields), "at_once": at_once, "directory": str(folder)}
+        intent = Intent(token="c", at=0, writer="", serial=0, count=len(fields), templates=fields, **packing)
+        traits = Traits(drms_name="", version="", shell=ShellWords(job_id="7", **words))
+        for path, text in generate.script_files(Submission(table, intent), traits, {}, []).items():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Path(path).write_bytes(os.fsencode(text))
+        self.folder, self.shell, self.count, self.process = folder / "0", shell, len(fields), None
+        self.slots = 2 * at_once
+
+    def start(self, attempt=1, **variables):
+        told = {"JOB_ID": 7, "INDEX": 1, "ATTEMPT": attempt, "SLOTS": self.slots}
+        variables |= {"PATH": "/usr/bin:/bin", **{f"DRMAA2PY_{k}": str(v) for k, v in told.items()}}
+        argv = [self.shell, self.folder / "c.sh", "pack", self.folder / "s", "1"]
+        self.process = subprocess.Popen(argv, env=variables, start_new_session=True)
+        return self
+
+    def wait(self):
+        return self.process.wait(PATIENCE)
+
+    def run(self, **options):
+        assert self.start(**options).wait() == 0
+        return self
+
+    def read(self, name):
+        return path.read_text() if (path := self.folder / name).exists() else ""
+
+    def output(self, n):
+        return self.read(f"c/0/{n}.out")
+
+    def outputs(self):
+        return [self.output(n) for n in range(self.count)]
+
+    def await_ready(self, *numbers):
+        until(lambda: all("ready" in self.output(n) for n in numbers), "the commands to be ready")
+
+    def record(self, n):
+        return parse_record(record_in(self.read("s.pack").encode(), n))
+
+    def endings(self):
+        """Such as "3", "SIGINT" or "TIME_LIMIT SIGTERM"; "caught" if the shared job was being ended."""
+        return [record and _ending(record) for record in map(self.record, range(self.count))]
+
+    def tell(self, *lines):
+        with (self.folder / "c.ends").open("a") as file:
+            file.writelines(f"{line}\n" for line in lines)
+
+
+def _ending(record):
+    words = [record.failure and record.failure.name, record.signal or str(record.status)]
+    return " ".join(filter(None, [*words, record.caught and "caught"]))
+
+
+def descendants(pid):
+    children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()
+    return [each for child in map(int, children) for each in (*descendants(child), child)]
+
+
+def is_gone(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2][0] == "Z"
+    return True
+
+
+@pytest.fixture(params=["bash", "dash"])
+def shell(request):
+    return shutil.which(request.param) or pytest.skip(f"needs {request.param}")
+
+
+@pytest.fixture
+def pack(shell, tmp_path):
+    made = []
+
+    def make(*commands, at_once=1, words=None, **fields):
+        templates = [sh(each, **fields) if isinstance(each, str) else each for each in commands]
+        made.append(Pack(tmp_path, shell, templates, at_once, words or {}))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.process.kill()
+        each.process.wait()
+
+
+def test_a_failure_or_a_crash_touches_no_other_command(pack):
+    ends = {
+        "exit 130": "130",
+        "kill -INT $$": "SIGINT",
+        "kill -PIPE $$": "SIGPIPE",
+        "exit 137": "137",
+        "kill -KILL 0": "SIGKILL",
+        "kill 0": "SIGTERM",
+        "kill $PPID": "0",
+        "kill -KILL $PPID; sleep 600": "SIGKILL",
+        "touch go": "0",
+    }
+    made = pack(WAITS, *ends, at_once=2).run()
+    assert made.endings() == ["0", *ends.values()]
+    assert [path.name for path in sorted((made.folder / "c/0").iterdir())] == ["0.out", "tasks.sh"]
+
+
+def test_each_command_has_its_own_arguments_variables_directory_and_streams(pack, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "in").write_text("input\n")
+    (tmp_path / "log").write_text("earlier\n")
+    odd = "a 'b'\n$c \\ é"
+    made = pack(
+        JobTemplate(remote_command="printf", args=["%s|", odd, JOB_ID], job_environment={"X": odd}),
+        sh(
+            'pwd; echo "${X-unset} $DRMAA2PY_JOB_ID $DRMAA2PY_ATTEMPT$DRMAA2PY_INDEX"',
+            working_directory="sub",
+        ),
+        sh("cat; echo error >&2", input_path="in", output_path="log", join_files=True),
+        sh('cat; printf %s "$X"; ls /proc/self/fd | wc -l >&2', job_environment={"X": odd}),
+        JobTemplate(remote_command="no-such-program"),
+        sh("ulimit -n", resource_limits={OPEN_FILES: "77"}),
+    ).run(attempt=3)
+    assert made.outputs() == [f"{odd}|pack-7-1|", f"{tmp_path}/sub\nunset pack-7-2 1\n", "", odd, "", "77\n"]
+    assert ((tmp_path / "log").read_text(), made.read("c/0/3.err")) == ("earlier\ninput\nerror\n", "4\n")
+    assert made.endings() == ["0"] * 4 + ["START_FAILURE 1", "0"]
+    assert {"2 # wrote 20 20", f"3 # wrote {len(odd.encode())} 2"} <= {*made.read("s.pack").splitlines()}
+
+
+def test_setup_lasts_for_one_command(pack, shell):
+    made = pack(sh("echo $X", setup=["export X=1"]), sh("echo $X", setup=["false"]), "echo $X").run()
+    first = ("1\n", "0") if shell.endswith("bash") else ("", "START_FAILURE 1")
+    assert [*zip(made.outputs(), made.endings(), strict=True)] == [
+        first,
+        ("", "START_FAILURE 1"),
+        ("\n", "0"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "shares"),
+    [({"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b,5,7"}, ["5,7", "GPU-a,GPU-b"]), ({}, ["0,1", "2,3"])],
+)
+def test_commands_that_run_at_once_share_the_slots_and_gpus(pack, given, shares):
+    code = 'echo "$CUDA_VISIBLE_DEVICES $DRMAA2PY_SLOTS $OMP_NUM_THREADS $CPUS"; touch $0'
+    both = [
+        f"{code}.{a}; until [ -e $0.{b} ]; do sleep 0.1; done".replace("$0", "f") for a, b in ("12", "21")
+    ]
+    made = pack(*both, at_once=2, gpus=2, words={"slot_variables": "CPUS"})
+    made.run(OMP_NUM_THREADS="4", CPUS="4", **given)
+    assert sorted(made.outputs()) == [f"{share} 2 2 2\n" for share in shares]
+
+
+def test_no_more_run_at_once_and_each_runs_once(pack, tmp_path):
+    made = pack(*(f"echo + >>log; echo {n} >>ran; echo - >>log" for n in range(120)), at_once=3).run()
+    marks = (tmp_path / "log").read_text().split()
+    assert max(marks[:at].count("+") - marks[:at].count("-") for at in range(len(marks))) <= 3
+    assert sorted(map(int, (tmp_path / "ran").read_text().split())) == list(range(120))
+    assert made.endings() == ["0"] * 120
+    assert os.listdir(made.folder / "c/0") == ["tasks.sh"]
+
+
+def test_what_a_command_leaves_running_ends_with_it(pack):
+    made = pack("sleep 600 & echo $!", WAITS).start()
+    made.await_ready(1)
+    until(lambda: is_gone(made.output(0)), "the stray process to die")
+
+
+def test_files_are_staged_for_each_command(pack, tmp_path):
+    (tmp_path / "source").write_text("text")
+    copies = {
+        "stage_in_files": {"source": f"{JOB_ID}.in"},
+        "stage_out_files": {f"{JOB_ID}.r": f"out/{JOB_ID}"},
+    }
+    made = pack("cp $DRMAA2PY_JOB_ID.in $DRMAA2PY_JOB_ID.r", "true", **copies).run()
+    assert made.endings() == ["0", "EXITED 0"]
+    assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [("pack-7-1", "text")]
+
+
+def test_a_cancel_ends_only_its_command_with_all_its_processes(pack, tmp_path):
+    stubborn = "setsid sh -c 'trap \"\" TERM; echo $$ ready; sleep 600' & wait"
+    made = pack("echo ran", stubborn, WAITS, "echo ran", "echo ran", at_once=2)
+    made.tell("0 0 cancelled", "4 4 cancelled", "4 4 -")
+    made.start().await_ready(1, 2)
+    made.tell("3 3 cancelled", "1 1 cancelled")
+    until(lambda: made.output(4), "the last command to run")
+    (tmp_path / "go").touch()
+    assert made.wait() == 0
+    assert made.endings() == [None, "CANCELLED SIGTERM", "0", None, "0"]
+    assert {"0 # cancelled", "3 # cancelled"} <= {*made.read("s.pack").splitlines()}
+    until(lambda: is_gone(made.output(1).split()[0]), "its child to die")
+
+
+def test_a_command_is_warned_and_then_ended_at_its_own_time_limit(pack):
+    code = "trap 'echo warned' USR1; trap 'exit 0' TERM; while :; do sleep 0.1; done"
+    made = pack(code, "true", time_limit=4, warning_time=2).run()
+    assert (made.endings(), made.output(0), made.record(0).warned) == (
+        ["TIME_LIMIT 0", "0"],
+        "warned\n",
+        True,
+    )
+
+
+@pytest.mark.slow
+def test_a_command_that_ignores_its_term_is_killed(pack):
+    made = pack("trap '' TERM; sleep 600", "true", time_limit=1).run()
+    assert made.endings() == ["TIME_LIMIT SIGKILL", "0"]
+
+
+@pytest.mark.parametrize(("tracking", "reach"), [("job", "runner"), ("group", "group"), ("job", "all")])
+def test_at_the_end_of_the_shared_job_each_running_command_gets_one_term(pack, tracking, reach):
+    made = pack("true", COUNT_TERMS, COUNT_TERMS, "echo ran", at_once=2, words={"tracking": tracking}).start()
+    made.await_ready(1, 2)
+    until(lambda: len(descendants(made.process.pid)) >= 7, "their children to start")
+    pid = made.process.pid
+    for target in {"runner": [pid], "group": [-pid], "all": [*descendants(pid), pid]}[reach]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(target, signal.SIGTERM)
+    assert made.wait() == 143
+    assert made.outputs() == ["", "ready\nTERM\n", "ready\nTERM\n", ""]
+    assert made.endings() == ["0", "0 caught", "0 caught", None]
+    made.run(attempt=2)
+    assert made.outputs() == ["", "ready\nTERM\n", "ready\nTERM\n", "ran\n"]
+
+
+def test_commands_stop_and_die_with_the_process_group_of_the_shared_job(pack):
+    made = pack("echo $$ ready; exec sleep 600", "echo ran").start()
+    made.await_ready(0)
+    pid = made.output(0).split()[0]
+    os.killpg(made.process.pid, signal.SIGSTOP)
+    until(lambda: is_stopped(pid), "the command to stop")
+    os.killpg(made.process.pid, signal.SIGCONT)
+    until(lambda: not is_stopped(pid), "the command to go on")
+    others = descendants(made.process.pid)
+    os.killpg(made.process.pid, signal.SIGKILL)
+    until(lambda: all(map(is_gone, others)), "all its processes to die")
+    assert made.endings() == ["None", None]
+    made.run(attempt=2)
+    assert (made.endings(), made.outputs()) == (["None", "0"], [f"{pid} ready\n", "ran\n"])
+
+
+def test_no_command_starts_if_the_log_cannot_be_written(pack, tmp_path):
+    made = pack("chmod a-w 0/s.pack", "touch ran")
+    (tmp_path / "0/c.sh").write_text(made.read("c.sh").replace("_d2_patience='60'", "_d2_patience=0"))
+    assert made.start().wait() == 1
+    assert not (tmp_path / "ran").exists()
+    assert made.read("s.rec").startswith("fail START_FAILURE the job that it shared cannot write to its log")
