@@ -201,6 +201,10 @@ class Submission:
         as_given = self.intent.site_fields is None
         self._templates = {(n, as_given): template for n, template in enumerate(templates)}
 
+    def templates(self) -> list[JobTemplate]:
+        """One for all its tasks, or one for each."""
+        return [self.template(n) for n in range(len(self.intent.templates))]
+
     def template(self, n: int = 0, *, as_given: bool = False) -> JobTemplate:
         """A task's template, with what the configuration added unless `as_given`."""
         site_fields = None if as_given else self.intent.site_fields

@@ -45,6 +45,8 @@ class JobTable(ForkSafe):
         self.keyed: dict[str, tuple[Submission, int]] = {}
         self.replaced: dict[str, tuple[Submission, int]] = {}
         """By `TOKEN.N`, the task that has been resubmitted in that one's place."""
+        self.uploads: dict[str, str] = {}
+        """By the version of an input, the token of the latest submission that has it on the remote host."""
         self.removed: dict[str, bool] = {}
         """The tokens of submissions that were reaped (False) or rolled back (True)."""
         self.by_id: dict[str, list[NativeJob]] = {}

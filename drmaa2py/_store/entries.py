@@ -92,6 +92,10 @@ def ruled_out(submission: Submission, first: int, info: dict[str, Any]) -> Entry
     return _entry("placed", submission, first=first, count=count, id=token, doomed=info)
 
 
+def uploaded(submission: Submission, versions: list[str]) -> Entry:
+    return _entry("uploaded", submission, versions=versions)
+
+
 def trying(submission: Submission, count: int) -> Entry:
     return _entry("trying", submission, count=count)
 
@@ -213,6 +217,8 @@ def _update(submission: Submission, entry: Entry, line: str) -> bool:
             return False
         shown, native = float(entry["submitted"]), job.native.original or job.native
         table.identify(native, native.identity._replace(accepted=(shown, shown), timed_by_scheduler=True))
+    elif kind == "uploaded":
+        table.uploads.update(dict.fromkeys(entry["versions"], submission.intent.token))
     elif kind == "trying":
         table.mark(submission, tried_size=entry["count"])
     elif kind in _FLAGS:

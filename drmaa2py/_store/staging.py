@@ -8,7 +8,8 @@ import io
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 from drmaa2py._jobs import dependencies, places
@@ -24,6 +25,7 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import copying
+from drmaa2py._store import uploads
 from drmaa2py._store.unpacking import Unpacker, Wanted
 from drmaa2py.backend import Host
 
@@ -37,31 +39,46 @@ _UNPACK = 'for piece in .drmaa2py/*[0-9]; do cat "$piece" && rm "$piece" || exit
 
 def send(host: Host, submission: Submission) -> None:
     """Upload what the tasks stage in from the caller's machine."""
-    if not (sources := dict.fromkeys(_sources(submission))):
+    if not (sources := {os.path.normpath(source): source for source in _sources(submission)}):
         return
     awaited = dict(_awaited_results(submission))
-    for source in sources:
-        if job_id := awaited.get(os.path.normpath(source)):
+    for place, source in sources.items():
+        if job_id := awaited.get(place):
             raise InvalidArgumentException(
                 f"stage_in_files: {source} would go up now, before the prerequisite {job_id} has staged it out; "
                 "let the two jobs share a path on the remote host"
             )
         if not os.path.exists(source):
             raise InvalidArgumentException(f"stage_in_files: {source} does not exist on this machine")
-    folder = copying.inbox(submission)
-    upload = _Upload(host, f"{folder}/.drmaa2py")
     try:
-        with io.BufferedWriter(upload, _PIECE) as file, tarfile.open(fileobj=file, mode="w|") as archive:
-            for source in sources:
-                archive.add(os.path.realpath(source), os.path.normpath(source).lstrip("/"), filter=_removable)
+        versions = uploads.versions(_apart(sources))
+        linked = uploads.link_known(submission, versions)
+        if rest := [source for place, source in sources.items() if place not in linked]:
+            _upload(host, copying.inbox(submission), rest)
+        uploads.note(submission, versions)
     except Drmaa2Exception:
         raise
     except OSError as error:
         raise InvalidArgumentException(
             f"stage_in_files: cannot read {error.filename}: {error.strerror}"
         ) from error
+
+
+def _upload(host: Host, folder: str, sources: Iterable[str]) -> None:
+    upload = _Upload(host, f"{folder}/.drmaa2py")
+    with io.BufferedWriter(upload, _PIECE) as file, tarfile.open(fileobj=file, mode="w|") as archive:
+        for source in sources:
+            archive.add(os.path.realpath(source), os.path.normpath(source).lstrip("/"), filter=_removable)
     if (result := host.run(["/bin/sh", "-c", _UNPACK], directory=folder)).status:
         raise result.error(default=OutOfResourceException)
+
+
+def _apart(sources: Mapping[str, str]) -> list[str]:
+    """Those that neither lie inside another nor hold one, and so have places of their own on the remote host."""
+    above = {source: {str(parent) for parent in PurePosixPath(source).parents} for source in sources}
+    folders = set().union(*above.values())
+    same = (place for place, source in sources.items() if os.path.realpath(place) == os.path.realpath(source))
+    return [each for each in same if each not in folders and not above[each] & above.keys()]
 
 
 def _awaited_results(submission: Submission) -> Iterator[tuple[str, str]]:
@@ -83,11 +100,11 @@ def _removable(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def _sources(submission: Submission) -> Iterator[str]:
-    """The tasks of one submission stage alike, but for their index."""
     indices = submission.indices or [0]
-    for source in filter(places.is_callers, submission.template().stage_in_files or ()):
-        for index in indices if PARAMETRIC_INDEX in source else indices[:1]:
-            yield _filled(source, index, JOB_ID)
+    for template in submission.templates():
+        for source in filter(places.is_callers, template.stage_in_files or ()):
+            for index in indices if PARAMETRIC_INDEX in source else indices[:1]:
+                yield _filled(source, index, JOB_ID)
 
 
 def _filled(path: str, index: int, job_id: str) -> str:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from drmaa2py._jobs import places
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
@@ -33,7 +34,7 @@ MAX_COMMAND = 1 << 20
 _OWN_FIELDS = frozenset(
     {
         *("remote_command", "args", "job_environment", "setup", "working_directory", "job_name"),
-        *("input_path", "output_path", "error_path", "join_files"),
+        *("input_path", "output_path", "error_path", "join_files", "stage_in_files", "stage_out_files"),
     }
 )
 _PARENT_VARIABLES = frozenset(
@@ -59,7 +60,9 @@ class Plan(NamedTuple):
     def resources(self) -> str:
         """Equal for plans that can share a native array."""
         fields = self.given | self.site_fields
-        return repr([(name, fields[name]) for name in sorted(fields) if name not in _OWN_FIELDS])
+        template = self.template
+        staging = bool(template.stage_in_files), bool(template.stage_out_files), places.sends_back(template)
+        return repr([staging, *((name, fields[name]) for name in sorted(fields) if name not in _OWN_FIELDS)])
 
 
 class Planner:

@@ -2,11 +2,13 @@
 
 import os
 import random
+import re
 import threading
 
 import pytest
 
 import drmaa2py as drmaa2
+from drmaa2py._store import staging
 from drmaa2py.testing._lab import outcome, sh
 
 from .support import CONTACT, PATIENCE, output, run_python
@@ -165,3 +167,58 @@ def test_an_old_file_is_not_sent_in_place_of_a_prerequisites_result(session, tmp
     first.release()
     output(first)
     assert output(session.run_job(second)) == "new\n"
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The sizes of the pieces that have gone up."""
+    sizes, write = [], staging._Upload.write
+    monkeypatch.setattr(
+        staging._Upload, "write", lambda self, data: sizes.append(len(data)) or write(self, data)
+    )
+    return sizes
+
+
+def sample(tmp_path, name):
+    (tmp_path / f"{name}.in").write_text(name)
+    return sh(
+        f"cat {name}/reads {name}/reference/genome | wc -c >{name}/size",
+        stage_in_files={"reference": f"{name}/reference", f"{name}.in": f"{name}/reads"},
+        stage_out_files={f"{name}/size": f"{name}.out"},
+    )
+
+
+@pytest.fixture
+def genome(tmp_path):
+    (tmp_path / "reference").mkdir()
+    (tmp_path / "reference/genome").write_bytes(bytes(1_000_000))
+    return tmp_path / "reference/genome"
+
+
+@pytest.mark.parametrize("per_job", [1, 3])
+def test_samples_that_stage_their_own_files_are_one_array(session, tmp_path, genome, sent, per_job):
+    jobs = session.run_jobs([sample(tmp_path, name) for name in ("a", "bb", "ccc")], per_job=per_job)
+    for job in jobs:
+        output(job)
+    assert len({re.search(r"\d+", job.job_id)[0] for job in jobs}) == 1
+    assert [int((tmp_path / f"{name}.out").read_text()) for name in ("a", "bb", "ccc")] == [
+        *(1_000_001, 1_000_002, 1_000_003)
+    ]
+    assert sum(sent) < 1_100_000
+
+
+def test_an_input_goes_up_again_only_if_it_has_changed_or_is_gone(session, tmp_path, genome, sent):
+    def run(name):
+        sent.clear()
+        output(job := session.run_job(sample(tmp_path, name)))
+        return job, sum(sent) // 1_000_000, int((tmp_path / f"{name}.out").read_text()) - 1
+
+    first, second = run("a"), run("b")
+    assert (first[1:], second[1:]) == ((1, 1_000_000), (0, 1_000_000))
+    first[0].reap()
+    third = run("c")
+    assert third[1:] == (0, 1_000_000)
+    third[0].reap()
+    assert run("d")[1:] == (1, 1_000_000)
+    genome.write_bytes(bytes(2_000_000))
+    assert run("e")[1:] == (2, 2_000_000)
