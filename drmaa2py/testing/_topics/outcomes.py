@@ -21,12 +21,13 @@ class Outcomes(Topic):
     def test_outcomes__a_missing_path_is_a_start_failure_that_names_it(self, lab: Lab) -> None:
         missing = str(lab.folder / "missing")
         mark = lab.folder / "ran"
+        (lab.folder / "missing-folder").write_text("A file is where the streams' folder would be made.\n")
         jobs = [
             lab.session.run_job(JobTemplate(remote_command=missing)),
             lab.run(': > "$1"', mark, working_directory=missing),
             lab.run(': > "$1"', mark, input_path=missing),
-            lab.run(': > "$1"', mark, output_path=f"{missing}/out"),
-            lab.run(': > "$1"', mark, error_path=f"{missing}/err"),
+            lab.run(': > "$1"', mark, output_path=f"{missing}-folder/out"),
+            lab.run(': > "$1"', mark, error_path=f"{missing}-folder/err"),
         ]
         infos = lab.finish(*jobs)
         assert [outcome(info) for info in infos] == ["FAILED START_FAILURE"] * len(jobs)

@@ -37,6 +37,11 @@ class Streams(Topic):
         assert list(second.tail()) == ["whole\n"]
         assert (first.read_output(), second.read_error()) == ("half\n", "whole\n")
 
+    def test_streams__get_their_folders_made(self, lab: Lab) -> None:
+        job = lab.run(BOTH, output_path="logs/new/out", error_path=lab.folder / "errors" / "err")
+        assert (lab.outputs(job), job.read_error()) == (["out\n"], "err\n")
+        assert (lab.folder / "logs" / "new" / "out").read_text() == "out\n"
+
     def test_streams__join_files_ignores_the_error_path(self, lab: Lab) -> None:
         named = lab.run(BOTH, join_files=True, output_path="out", error_path="err")
         default = lab.run(BOTH, join_files=True)
