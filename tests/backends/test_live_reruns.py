@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import socket
 
 import pytest
 
@@ -145,23 +146,17 @@ class TestReruns(Topic):
         lab.until(lambda: state(job) == "QUEUED_HELD" and is_idle(lab, [duplicate]), "it to go", pause=1)
         assert not is_idle(lab, [job.job_id])
 
-
-class TestSlowRounds(Topic):
-    patience = 90
-
-    @pytest.fixture
-    def contact(self, private_cluster):
-        return private_cluster("lsf", parameters={"MBD_SLEEP_TIME": 8}).contact
-
-    def test_a_dependant_that_volclava_frees_during_a_requeue_waits_again(self, lab):
-        """Each submission has mbatchd look at the waiting jobs, also between its rounds."""
-        script = f'{AT_GATE}; echo "$DRMAA2PY_ATTEMPT" >>order; [ "$DRMAA2PY_ATTEMPT" = 2 ] || exit 75'
-        job = lab.run(script, retry=Retry(attempts=2))
+    def test_a_dependant_that_lsf_starts_early_waits_again_with_the_caller_gone(self, lab, site):
+        if lab.contact != "lsf":
+            pytest.skip("only on LSF can a job requeue itself")
+        job = lab.running(f"{AT_GATE}; echo first >>order")
         job_ids = [job.job_id, lab.run("echo last >>order", after_success=job).job_id]
         with caller_gone(lab):
-            lab.open_gate()
+            site.admin(["brun", "-m", socket.gethostname(), f"{job_ids[1]}[1]"])
             lab.until(
-                lambda: lab.shell("bsub -o /dev/null true") and is_idle(lab, job_ids), "the ends", pause=1
+                lambda: "been requeued" in lab.shell('bhist -l "$1"', job_ids[1]), "the requeue", pause=1
             )
-            assert lines(lab, "order") == ["1", "2", "last"]
+            lab.open_gate()
+            lab.until(lambda: is_idle(lab, job_ids), "the jobs to leave the queue", pause=1)
+            assert lines(lab, "order") == ["first", "last"]
         assert lab.outcomes(*map(lab.session.get_job, job_ids)) == ["DONE"] * 2

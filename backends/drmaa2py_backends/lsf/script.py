@@ -36,22 +36,19 @@ BEGIN {{ tag = ENVIRON["tag"]; {_REASONS} }}
 sub(/^{" " * 21}/, "") {{ whole = whole $0; next }}
 {{ take(whole); whole = $0 }}
 END {{ take(whole); conclude() }}"""
-_READ = f"read_events() {{ command -p awk '{_READ_EVENTS}'; }}"
 
 # Only bhist knows of a kill, of a requeue that is under way, and of a job that has left bjobs.
-_ENDED = f"""{_COMMANDS} tag={{tag}}; {_READ}
+_ENDED = f"""{_COMMANDS} tag={{tag}}
+read_events() {{ command -p awk '{_READ_EVENTS}'; }}
 said=$(bjobs -l {{job}} 2>&1) || case $said in *'is not found'*) ;; *) exit 1 ;; esac
 words=$(printf '%s\\n' "$said" | read_events); echo "$words"
 case $words in '' | *FAILED*) bhist -l {{job}} | read_events ;; esac"""
 
-# A job that volclava requeues has EXIT until mbatchd's next round, and that frees its dependants. A dependant that
-# is requeued in turn waits again, but only for the jobs in its own condition.
-_WAIT_AGAIN = f"""{_COMMANDS} tag=; {_READ}
-condition=$(bjobs -l {_ID} | command -p tr -d ' \\n'); jobs={{jobs}}
+# A job passes through EXIT as it is requeued, which may meet `ended()`, though volclava 2.2 never looks just then.
+# A dependant that is requeued in turn waits again, but only for the jobs in its own condition.
+_WAIT_AGAIN = f"""{_COMMANDS}; condition=$(bjobs -l {_ID} | command -p tr -d ' \\n'); jobs={{jobs}}
 for job in $jobs; do
-    case $condition in *"ended($job)"* | *"ended($job["*) ;; *) continue ;; esac
-    named=$(echo "$condition" | command -p tr '()' '\\n\\n' | command -p grep -E "^$job(\\[[0-9]+])?\\$")
-    set -f; case $(bhist -l $named | read_events) in *LIVE*) exec brequeue {_ID} >/dev/null ;; esac
+    case $condition in *"ended($job)"* | *"ended($job["*) exec brequeue {_ID} >/dev/null ;; esac
 done
 false"""
 

@@ -298,6 +298,24 @@ def test_a_command_that_outlasts_term_has_the_reason_for_its_end(cluster, flavou
         assert [end(job) for job in (*late, deleted)] == [*["FAILED TIME_LIMIT"] * 2, "FAILED CANCELLED"]
 
 
+@pytest.mark.parametrize("flavour", FLAVOURS)
+def test_dependants_that_pbs_deletes_with_a_waiting_job_have_their_own_fates(cluster, flavour, monkeypatch):
+    monkeypatch.setenv("DRMAA2PY_GRACE_PERIOD", "8")
+    cluster(flavour)
+    with session() as jobs:
+        first = jobs.run_job(sh("true", submit_as_hold=True))
+        second = jobs.run_job(sh("true", after_any=first))
+        last = [jobs.run_job(sh("true", **{f"after_{kind}": second})) for kind in ("success", "failure")]
+        run("qdel", second.job_id)
+        ends = [end(job) for job in (second, *last)]
+        first.terminate()
+    if flavour == "pbs":
+        assert ends == ["FAILED CANCELLED", "FAILED DEPENDENCY", "DONE"]
+    else:  # Nothing tells the dependant that was deleted with it from one that was deleted itself.
+        assert ends[0] == "UNDETERMINED LOST"
+        assert "DONE" not in ends
+
+
 def test_disk_and_memory_for_each_slot_are_granted(private_cluster):
     settings = [
         "create resource scratch type=size,flag=nh",
