@@ -59,13 +59,20 @@ def attempt_of(run: Run) -> Attempt | None:
 def note_sizes(direct: Record | None, word: str) -> None:
     """How much a plain job's streams hold, if the library asks for that."""
     if direct and (path := direct.get("sizes")):
+        sizes = (_size(direct[stream], with_ending=word == "streams") for stream in ("stdout", "stderr"))
         with contextlib.suppress(OSError):
-            exit_records.append_text(path, f"# {word} {_size(direct['stdout'])} {_size(direct['stderr'])}\n")
+            exit_records.append_text(path, f"# {word} {' '.join(sizes)}\n")
 
 
-def _size(path: str) -> int | str:
+def _size(path: str, *, with_ending: bool) -> str:
+    """The last bytes of earlier text let a reader notice if the command empties the file."""
     try:
-        found = os.stat(path)
+        if not stat.S_ISREG((found := os.stat(path)).st_mode):
+            return "-"
+        if not (with_ending and found.st_size):
+            return str(found.st_size)
+        with open(path, "rb") as file:
+            start = file.seek(max(found.st_size - 32, 0))
+            return f"{found.st_size}:{file.read(found.st_size - start).hex()}"
     except OSError:
         return "-"
-    return found.st_size if stat.S_ISREG(found.st_mode) else "-"
