@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,14 @@ from ..backends.local.support import GATE, PATIENCE, process_state, until
 NOTE = 'echo "$DRMAA2PY_ATTEMPT" >> attempts'
 CHECKPOINTS = f"""{NOTE}; [ "$DRMAA2PY_ATTEMPT" -lt 4 ] || exit 0
 trap 'echo saved; exit 75' USR1; sleep 300 & wait"""
-# The pool polices no memory. This is the line that the job script writes where it learns of a kill.
-SHORT_OF_MEMORY = f"""{NOTE}; for record in $(find state -name '*.rec'); do
-    echo 'fail MEMORY_LIMIT killed for memory' >> "$record"; done; exit 1"""
+# It holds $1 MiB, which three children share, until it is killed or attempt $2 has lasted for a few measurements.
+HOLDER = """\
+import os, sys, time
+print(os.environ["DRMAA2PY_ATTEMPT"], file=open("attempts", "a"), flush=True)
+held = b"x" * (int(sys.argv[1]) << 20)
+os.fork(), os.fork()
+time.sleep(3 if os.environ["DRMAA2PY_ATTEMPT"] == sys.argv[2] else 300)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -36,8 +42,18 @@ def sh(script, **fields):
     return drmaa2.JobTemplate(remote_command="sh", args=["-c", script], **fields)
 
 
+def holding(mebibytes, last_attempt=0, **fields):
+    arguments = ["-I", "-S", "-c", HOLDER, str(mebibytes), str(last_attempt)]
+    return drmaa2.JobTemplate(remote_command=sys.executable, args=arguments, **fields)
+
+
 def lines(name="attempts"):
     return Path(name).read_text().splitlines() if Path(name).exists() else []
+
+
+def is_running(pool):  # noqa: F811
+    """Whether anything but the one blocking job is."""
+    return pool.backend._client.call("usage")["running"] > 1
 
 
 def end_of(job):
@@ -73,18 +89,35 @@ def test_time_grows_up_to_its_maximum_and_the_job_then_ends_with_that_failure():
     assert attempts[-1].wallclock_time.total_seconds() >= 2.5
 
 
+@pytest.mark.slow
 def test_memory_grows_up_to_the_pools_and_is_waited_for(connect):  # noqa: F811
-    other = connect(memory="1G")
-    other.block(template={"min_phys_memory": "400M"})
-    with session("local?slots=2&memory=1G") as opened:
-        job = opened.run_job(sh(SHORT_OF_MEMORY, min_phys_memory="200M", retry=Retry(9)))
-        until(lambda: len(lines()) == 2 and job.get_state()[0] is JobState.REQUEUED)
+    other = connect(memory="100M")
+    other.block(template={"min_phys_memory": "40M"})
+    with session("local?slots=2&memory=100M") as opened:
+        job = opened.run_job(holding(110, min_phys_memory="20M", retry=Retry(9)))
+        until(lambda: len(lines()) == 2 and job.get_state()[0] is JobState.REQUEUED and not is_running(other))
         job.hold()
         other.open()
         assert (job.get_state()[0], lines()) == (JobState.REQUEUED_HELD, ["1", "2"])
         job.release()
         assert end_of(job) == (JobState.FAILED, Reason.MEMORY_LIMIT, 4)
-        assert [info.granted_memory >> 10 for info in job.get_attempts()] == [200, 400, 800, 1024]
+        assert [info.granted_memory >> 10 for info in job.get_attempts()] == [20, 40, 80, 100]
+
+
+def test_a_job_that_outgrows_its_memory_gets_enough_with_the_caller_gone():
+    with session() as first:
+        first.run_job(
+            holding(60, 1, min_phys_memory="50M", working_directory="state", retry=Retry(3, on=[])),
+            key="free",
+        )
+        job = first.run_job(holding(60, 2, min_phys_memory="50M", retry=Retry(3)), key="k")
+        first.run_job(sh("cp attempts seen", after_success=job))
+    assert until(lambda: lines("seen")) == ["1", "2"]
+    with session() as second:
+        assert end_of(second.find_job("free")) == (JobState.DONE, Reason.EXITED, 1)
+        job = second.find_job("k")
+        assert end_of(job) == (JobState.DONE, Reason.EXITED, 2)
+        assert job.get_attempts()[0].termination_reason is Reason.MEMORY_LIMIT
 
 
 def test_only_the_failed_tasks_run_again_and_dependants_see_their_last_attempts():
@@ -172,7 +205,9 @@ def dying(*args, real={target}):
     ],
 )
 def test_each_attempt_runs_once_wherever_the_supervisor_dies(monkeypatch, target, acts):
-    fault = DYING.format(target=target, acts=acts, died=os.path.abspath("died"), ran=os.path.abspath("attempts"))
+    fault = DYING.format(
+        target=target, acts=acts, died=os.path.abspath("died"), ran=os.path.abspath("attempts")
+    )
     monkeypatch.setattr(backend, "_LAUNCH", fault + backend._LAUNCH)
     with session() as opened:
         job = opened.run_job(sh(f"{NOTE}; exit 75", retry=Retry(3)))

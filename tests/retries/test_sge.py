@@ -34,8 +34,9 @@ def test_a_checkpointing_job_runs_through_three_time_limits_with_the_caller_gone
     assert {info.native_id for info in attempts} == {job.job_id}
 
 
+@pytest.mark.slow
 def test_a_caller_gives_only_the_late_task_more_time_and_the_dependant_waits_for_it(cluster):
-    script = 'echo "$DRMAA2PY_INDEX.$DRMAA2PY_ATTEMPT" >> attempts; [ "$DRMAA2PY_INDEX.$DRMAA2PY_ATTEMPT" != 2.1 ] || sleep 300'
+    script = "it=$DRMAA2PY_INDEX.$DRMAA2PY_ATTEMPT; echo $it >> attempts; [ $it != 2.1 ] || sleep 300"
     with drmaa2.create_job_session(contact=cluster("sge").contact) as session:
         array = session.run_bulk_jobs(sh(script, time_limit=5, retry=Retry(2, time_factor=10)), 1, 2)
         dependant = session.run_job(sh("sort attempts", after_success=array))

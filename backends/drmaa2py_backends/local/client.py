@@ -1,6 +1,7 @@
 """A client's connections to a pool's supervisor, safe under threads, `fork`, gevent and signals."""
 
 import contextlib
+import logging
 import os
 import socket
 import threading
@@ -13,7 +14,10 @@ from drmaa2py.backend import Drmaa2Exception, DrmCommunicationException, Outcome
 from .errors import ERRORS
 from .supervisor import protocol
 
+log = logging.getLogger("drmaa2py")
+
 _TIMEOUT = 120.0
+_LONG_WAIT = 5.0
 _ATTEMPTS = 4
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The caller may have restored that signal's default.
 
@@ -45,14 +49,24 @@ class _Connection:
             self.socket.sendall(protocol.encode(request), _NO_SIGPIPE)
         except ConnectionError:
             raise _Gone from None
-        while not self.messages:
-            if not self.receive():
-                raise EOFError
+        timeout = self.socket.gettimeout() or _TIMEOUT
+        try:
+            self._await_message(min(_LONG_WAIT, timeout))
+        except TimeoutError:
+            log.warning("waiting for the local supervisor to answer")
+            self._await_message(timeout)
+        self.socket.settimeout(timeout)
         if (answer := self.messages.pop(0)) is protocol.GOODBYE:
             raise _Gone
         if answer[0] != "ok":
             raise ERRORS[answer[0]](answer[1])
         return answer[1]
+
+    def _await_message(self, timeout: float) -> None:
+        self.socket.settimeout(timeout)
+        while not self.messages:
+            if not self.receive():
+                raise EOFError
 
     def __del__(self) -> None:
         self.socket.close()

@@ -92,8 +92,9 @@ def test_a_pool_with_a_running_job_is_never_silent(pool, is_killed):
     if is_killed:
         pool.kill_supervisor()
     [path] = pool.folder.glob(f"state/local/*/{exits.NAME}")
-    os.utime(path, (0, 0))
-    until(lambda: not exits.is_silent(path.parent))
+    for _ in range(2):  # The first may come before the reaper has started.
+        os.utime(path, (0, 0))
+        until(lambda: not exits.is_silent(path.parent))
 
 
 @pytest.mark.parametrize("setup", [None, ":"], ids=["plain", "scripted"])

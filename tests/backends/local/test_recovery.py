@@ -6,6 +6,7 @@ import random
 import resource
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from drmaa2py.backend import (
     Target,
     TerminationReason,
 )
-from drmaa2py_backends.local import backend, machine
+from drmaa2py_backends.local import backend, client, machine
 from drmaa2py_backends.local.supervisor import processes
 
 from .support import ENDED, GATE, NAP, PATIENCE, POLITE, TREE, parent_of, process_state, until
@@ -321,6 +322,18 @@ def test_without_proc_and_marks_a_job_is_adopted_and_ended_through_ps(pool, monk
     pool.control(Action.TERMINATE, job)
     assert pool.wait(job).reason is TerminationReason.CANCELLED
     assert list(map(process_state, pids)) == [None] * 3
+
+
+def test_a_long_wait_for_the_supervisor_is_logged(pool, monkeypatch, caplog):
+    os.kill(pid := pool.supervisor(), signal.SIGSTOP)
+    monkeypatch.setattr(client, "_LONG_WAIT", 0.05)
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(pool.supervisor)
+        try:
+            until(lambda: "waiting for the local supervisor" in caplog.text)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+    assert answer.result() == pid
 
 
 def test_a_newer_format_is_refused_untouched(pool):

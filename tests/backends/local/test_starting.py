@@ -77,7 +77,7 @@ def test_the_sizes_of_the_streams_are_noted_before_and_after(pool):
     (out := pool.folder / "out").write_text("old\n")
     streams = {"stdout": out, "stderr": os.devnull, "sizes": pool.folder / "sizes"}
     pool.wait(pool.submit(["echo", "new"], direct=streams))
-    assert pool.lines("sizes") == ["# streams 4 -", "# wrote 8 -"]
+    assert pool.lines("sizes") == ["# streams 4:6f6c640a -", "# wrote 8 -"]
 
 
 @pytest.mark.parametrize("indices", [range(3), (0, 3, 7, 8, 9)])

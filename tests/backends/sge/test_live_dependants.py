@@ -11,6 +11,7 @@ from drmaa2py import JobState, TerminationReason
 from ...clusters.base import wait_until
 from .test_live_sessions import PATIENCE, brisk_polls, has_left, sh  # noqa: F401
 
+SLOW = pytest.mark.slow
 ENDINGS = {
     "done": (sh("true"), TerminationReason.EXITED),
     "failed": (sh("exit 3"), TerminationReason.EXITED),
@@ -21,7 +22,7 @@ ENDINGS = {
 
 @pytest.mark.parametrize(
     ("is_watched", "lags"),
-    [(True, False), (False, False), pytest.param(False, True, marks=pytest.mark.slow)],
+    [pytest.param(True, False, marks=SLOW), (False, False), pytest.param(False, True, marks=SLOW)],
     ids=["caller there", "caller gone", "caller gone and accounting late"],
 )
 def test_dependants_follow_the_reported_outcome(cluster, private_cluster, is_watched, lags):

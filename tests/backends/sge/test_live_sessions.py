@@ -66,6 +66,7 @@ def test_a_running_job_that_someone_deletes_is_cancelled_watched_or_not(cluster)
     assert info.termination_reason is TerminationReason.CANCELLED
 
 
+@pytest.mark.slow
 def test_a_requeued_job_that_someone_deletes_while_it_waits_is_cancelled(cluster):
     with drmaa2.create_job_session("s", contact=cluster("sge").contact) as session:
         job = session.run_job(sh(": > up; sleep 300", rerunnable=True))

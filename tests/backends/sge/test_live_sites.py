@@ -133,6 +133,21 @@ def test_a_renamed_job_that_is_deleted_while_it_waits_is_cancelled(cluster):
         assert job.wait_terminated(PATIENCE).termination_reason is TerminationReason.CANCELLED
 
 
+@pytest.mark.slow
+def test_a_caller_starts_the_dependant_that_could_not_learn_of_a_renamed_jobs_kill(cluster):
+    cluster("sge")
+    verify_with("jsv_set_param N renamed; jsv_correct")
+    with drmaa2.create_job_session("s", contact="sge") as session:
+        job = session.run_job(sh("sleep 300", time_limit=2))
+        rollback = session.run_job(sh("echo ran >> ledger", after_failure=job))
+    qacct = ["qacct", "-j", rollback.job_id]
+    wait_until(lambda: not subprocess.run(qacct, capture_output=True).returncode, "it to leave", 300)
+    assert not Path("ledger").exists()
+    with drmaa2.open_job_session("s") as session:
+        assert session.get_job(rollback.job_id).wait_terminated(PATIENCE).job_state is JobState.DONE
+    assert Path("ledger").read_text() == "ran\n"
+
+
 def test_a_cancel_spares_another_job_with_the_id_and_needs_no_qstat(cluster, wrap):
     cluster("sge")
     backend = backend_on()

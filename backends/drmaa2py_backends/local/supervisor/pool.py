@@ -9,6 +9,7 @@ from . import dependencies, processes, records, retries, steps
 from .estimates import Estimates
 from .exits import Exits
 from .job import FAILED, QUEUED, WAITING, Job, Run, Selection, Wait, runs_of
+from .memory import over_their_limit
 from .outcomes import outcome, recorded_end
 from .protocol import Record, Refusal
 from .runner import Runner
@@ -135,6 +136,10 @@ class Pool:
         runs = [run for run in self.scheduler.runs if not run.termination]
         self._end_runs([run for run in runs if run.limit_at() <= now], "TIME_LIMIT", "its time ran out", now)
         self._limit_at = min((run.limit_at() for run in runs if not run.termination), default=math.inf)
+
+    def enforce_memory(self) -> None:
+        greedy = over_their_limit(self.scheduler.runs)
+        self._end_runs(greedy, "MEMORY_LIMIT", "it used more memory than it had", time.time())
 
     def _update_reservations(self, now: float) -> None:
         for expired in self.scheduler.reservations.expire(now):

@@ -38,8 +38,8 @@ def next_attempt(run: Run, attempt: records.Attempt, row: Record, pool_memory: i
 def _reason(attempt: records.Attempt, row: Record) -> str:
     if attempt.failure:
         return attempt.failure
-    if row["reason"] == "TIME_LIMIT":
-        return "TIME_LIMIT"
+    if row["reason"] in _GROWS:
+        return str(row["reason"])
     if attempt.was_told_to_end:  # by someone else than the supervisor
         return "CANCELLED"
     return "SIGNALED" if attempt.was_killed else str(row["reason"])

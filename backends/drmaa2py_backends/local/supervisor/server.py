@@ -92,6 +92,7 @@ class Server:
 
     def _tick(self) -> None:
         pool = self._pool
+        pool.enforce_memory()
         self._clean_up()
         if not os.path.exists(self._address):  # Cleaners of /tmp remove sockets that are in use.
             self._selector.unregister(self._socket)
