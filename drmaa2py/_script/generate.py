@@ -20,7 +20,7 @@ from drmaa2py._script import (
     scheduler,
     watchdog,
 )
-from drmaa2py._script.text import assignments, command_of, function
+from drmaa2py._script.text import assignments, fill, function
 from drmaa2py._shell import exports, fragment, quote
 from drmaa2py.backend import Traits, batches
 from drmaa2py.backend import runs as neighbours
@@ -80,7 +80,7 @@ def script_files(
     settings["umask"] = "" if umask is None else f"{umask:04o}"
     functions = {
         "_d2_identify": scheduler.identify(traits.shell, template),
-        "_d2_is_ending": [command_of(traits.shell.is_ending, signal="first_caught")],
+        "_d2_is_ending": ["(", fill(traits.shell.is_ending, signal='"$_d2_first_caught"'), ")"],
         "_d2_is_suspending": [f"({traits.shell.is_suspending})"],
         "_d2_check_memory": scheduler.check_memory(traits.shell),
         "_d2_prepare_run": _prepare_run(template),

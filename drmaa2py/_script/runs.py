@@ -1,5 +1,6 @@
 """The generated lines that go with `runs.sh` and `verdicts.sh`, for a task that may be started more than once."""
 
+import math
 from collections.abc import Sequence
 
 from drmaa2py._jobs.rows import Submission
@@ -14,11 +15,12 @@ def functions(submission: Submission, words: ShellWords, prerequisites: Sequence
     """`prerequisites` is from `check_prerequisites`."""
     if not submission.intent.resubmittable:
         return function("_d2_begin_run", [])
-    template, grace = submission.template(), submission.table.scheduler.settings.grace_period
-    limit = time_limit(template) if prerequisites else None
+    template, given = submission.template(), submission.table.scheduler.settings
+    grace, limit = given.grace_period, time_limit(template) if prerequisites else None
     settings = {
         "retry_on": retry.rule(template)[1],
         "evidence_wait": int(min(grace, limit or grace) / 2),
+        "command_timeout": math.ceil(given.command_timeout),
         "waits_again": "yes" * bool(words.wait_again),
         "requeue_status": words.requeue_status or 1,
     }

@@ -1,6 +1,21 @@
 # A task that may be started more than once: a dependant, or a job with retries. Each start of the script is a run,
 # and has a claim of its own, so that only one of the native jobs that were submitted for it goes on.
 
+# Runs _d2_bounded_text, and kills it once it has taken as long as a caller allows a scheduler's command.
+# timeout(1) would pass on the TERM that a requeue brings.
+_d2_run_bounded() (
+    _d2_with_input() { _d2_bounded_text <&3 3<&-; }
+    _d2_kill_late() { command -p sleep "$_d2_command_timeout" && _d2_kill_tree "$_d2_bounded"; }
+    _d2_start_apart _d2_with_input 3<&0
+    _d2_bounded=$!
+    _d2_start_apart _d2_kill_late >/dev/null
+    _d2_timer=$!
+    wait "$_d2_bounded"
+    _d2_answer=$?
+    _d2_kill_tree "$_d2_timer"
+    exit "$_d2_answer"
+)
+
 # Sets $_d2_last_verdict and the like from this task's record.
 _d2_look_back() {
     _d2_words=

@@ -21,6 +21,6 @@ def fill(text: str, **meanings: object) -> str:
 
 
 def command_of(text: str, **variables: str) -> str:
-    """A backend's command in a subshell, with each `{name}` as one word: the value of a variable of the script's."""
+    """A backend's command for `runs.sh` to run. Each `{name}` is one word: a variable of the script's."""
     words = {name: f'"$_d2_{variable}"' for name, variable in variables.items()}
-    return f"(\n{fill(text, **words)}\n)" if text else ""
+    return f"{function('_d2_bounded_text', [fill(text, **words)])}\n_d2_run_bounded" if text else ""

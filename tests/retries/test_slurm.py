@@ -192,9 +192,10 @@ def test_a_node_that_failed_is_avoided_where_another_fits(private_cluster, unwat
     slurm.admin(["scontrol", "update", "NodeName=n1", "State=RESUME"], check=False)  # it may be back already
     unwatched.until_idle()
     assert lines("seen") == ["n1", second]
+    assert unwatched.outcomes("job") == ["DONE EXITED 2"]
     with unwatched.session() as session:
         reasons = [each.termination_reason.name for each in session.find_job("job").get_attempts()[:-1]]
-    assert (reasons, unwatched.outcomes("job")) == (["NODE_FAILURE"], ["DONE EXITED 2"])
+    assert reasons == ["NODE_FAILURE"]
 
 
 @pytest.mark.slow

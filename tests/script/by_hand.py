@@ -23,7 +23,9 @@ class Submitted:
     """`after` has the three lists of prerequisites, and `words` are the scheduler's."""
 
     def __init__(self, name, template, *, indices=None, after=(), environment=None, grace=0, **words):
-        scheduler = SimpleNamespace(name="any", settings=SimpleNamespace(grace_period=grace))
+        scheduler = SimpleNamespace(
+            name="any", settings=SimpleNamespace(grace_period=grace, command_timeout=120)
+        )
         table, count = JobTable(scheduler, os.getcwd()), len(indices or "1")
         intent = Intent(
             token=name,
