@@ -57,6 +57,12 @@ _d2_survey_tasks() {
     [ -z "$_d2_outage" ]
 }
 
+# For a task that was killed before it had noted what it had.
+_d2_assume_granted() {
+    [ "$_d2_last_had_memory" != - ] || _d2_last_had_memory=$_d2_last_memory
+    [ "$_d2_last_had_memory" != - ] || _d2_last_had_memory=$_d2_first_memory
+}
+
 # Only the scheduler's messages may tell of a kill for memory, so the task is judged again after them.
 _d2_help_task() {
     [ "$_d2_last_job" = "$_d2_part_id" ] && [ "$_d2_last_stopped" = 0 ] || return
@@ -71,6 +77,7 @@ _d2_help_task() {
         failed:*) _d2_release_environment ;;
         due:[!-]*)
             [ "$_d2_last_requeued" = 0 ] || _d2_note '# not requeued'
+            _d2_assume_granted
             if _d2_decide_retry; then _d2_submit_in_turn; elif _d2_last_note no; then _d2_release_environment; fi
             ;;
     esac

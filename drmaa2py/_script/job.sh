@@ -45,7 +45,8 @@ _d2_read_attempts() {
     while IFS= read -r _d2_line; do
         case $_d2_line in
             'start '*) _d2_starts=$((_d2_starts + 1)) _d2_result=begun ;;
-            'fail '* | '# judged FAILED'*) _d2_result=failed ;;
+            'fail '*) _d2_result=failed ;;
+            '# judged FAILED'*) [ "$_d2_result" != done ] || _d2_result=failed ;;
             'exit 0 - - '*) [ "$_d2_result" != begun ] || _d2_result=done ;;
         esac
     done <"$_d2_stem.rec"

@@ -108,6 +108,8 @@ _d2_decide_retry() {
         MEMORY_LIMIT) _d2_grow memory "$_d2_last_had_memory" $_d2_memory_growth "$_d2_last_max_memory" 1024 ;;
         TIME_LIMIT) _d2_grow seconds "$_d2_last_had_seconds" $_d2_time_growth "$_d2_last_max_seconds" "$_d2_limit_step" ;;
     esac || return
+    # A caller may have been quicker, and its run may have begun.
+    [ ! -L "$_d2_stem.claim.$((_d2_last_run + 1))" ] || return 0
     _d2_note "# retry $_d2_last_reason ${_d2_attempt_memory:--} ${_d2_attempt_seconds:--}"
 }
 

@@ -30,6 +30,10 @@ function take_note() {
     else if ($2 == "helper") { helper = $3; job_id = $4 }
     else if ($2 == "streams") { output = $3; error = $4 }
 }
+function take_exit() {
+    exited = 1; status = $2; signal = signaled ? $3 : ""; caught = $4 != "-"
+    judged = next_reason = ""; no_retry = 0 # what came before it was meant for the attempt before
+}
 function load(n,    record) {
     stem = total == 1 ? "" : "/" int(n / per_folder) "/" n; record = ENVIRON["_d2_of"] stem ".rec"
     job = first_job; tag = first_tag; run = starts = ahead = void = 0
@@ -39,7 +43,7 @@ function load(n,    record) {
         else if ($1 == "start") { new_attempt(); began = 1; starts++ }
         else if ($1 == "fail" && failure == "") failure = $2
         else if ($1 == "signaled" || $1 == "cause") signaled = $1 != "cause"
-        else if ($1 == "exit" && NF == 5) { exited = 1; status = $2; signal = signaled ? $3 : ""; caught = $4 != "-" }
+        else if ($1 == "exit" && NF == 5) take_exit()
     }
     close(record)
     if (caught && failure == "START_FAILURE") failure = ""

@@ -35,21 +35,21 @@ def strict(cluster):
     return cluster("slurm-strict")
 
 
-def submit(unwatched, template):
+def submit(unwatched, template, **fields):
     """The job `job`, and `next`, which waits for its success. Both are held until the session is closed."""
     with unwatched.session() as session:
         job = session.run_job(template.replace(submit_as_hold=True), key="job")
-        session.run_job(sh(AFTER, after_success=job), key="next")
+        session.run_job(sh(AFTER, after_success=job, **fields), key="next")
     run("scontrol", "release", job.job_id)
     return job.job_id
 
 
 def test_a_job_that_is_killed_for_memory_gets_more(strict, unwatched, monkeypatch):
     monkeypatch.setenv("KEPT", "a 'b'\n$c")
-    code = f'{NOTE}; echo "$DRMAA2PY_JOB_ID $KEPT$_d2_sbatch"; {needs(100)}'
-    job_id = submit(unwatched, sh(code, min_phys_memory="60M", retry=Retry(3)))
+    code = f'{NOTE}; echo "$DRMAA2PY_JOB_ID $KEPT$_d2_sbatch"; {needs(150)}'
+    job_id = submit(unwatched, sh(code, min_phys_memory="100M", retry=Retry(3)))
     unwatched.until_idle()
-    assert lines("seen") == ["1 60", "2 120"]
+    assert lines("seen") == ["1 100", "2 200"]
     assert unwatched.outcomes("job", "next") == ["DONE EXITED 2", "DONE EXITED 1"]
     with unwatched.session() as session:
         first, second = session.find_job("job").get_attempts()
@@ -61,14 +61,18 @@ def test_a_job_that_is_killed_for_memory_gets_more(strict, unwatched, monkeypatc
 
 
 def test_only_the_failed_tasks_of_an_array_run_again_and_then_its_dependant(strict, unwatched):
-    code = f"{NOTE}; case $DRMAA2PY_INDEX$DRMAA2PY_ATTEMPT in 3?) {needs(100)} ;; 71) exit 75 ;; esac"
+    code = f"{NOTE}; case $DRMAA2PY_INDEX$DRMAA2PY_ATTEMPT in 3?) {needs(150)} ;; 71) exit 75 ;; esac"
     with unwatched.session() as session:
-        template = sh(code, min_phys_memory="60M", retry=Retry(2), submit_as_hold=True)
+        template = sh(code, min_phys_memory="100M", retry=Retry(2), submit_as_hold=True)
         array = session.run_array(template, "0,3,7")
         session.run_job(sh(AFTER, after_success=array), key="next")
     run("scontrol", "release", array.jobs[0].job_id.partition("_")[0])
     unwatched.until_idle()
-    assert [lines(f"ran{index}") for index in (0, 3, 7)] == [["1 60"], ["1 60", "2 120"], ["1 60", "2 60"]]
+    assert [lines(f"ran{index}") for index in (0, 3, 7)] == [
+        ["1 100"],
+        ["1 100", "2 200"],
+        ["1 100", "2 100"],
+    ]
     assert len(lines("seen")) == 5
     assert unwatched.outcomes() == [f"DONE EXITED {attempt}" for attempt in (1, 2, 2, 1)]
 
@@ -87,21 +91,21 @@ def test_time_grows_up_to_the_maximum_given(strict, unwatched):
 )
 def test_a_plain_scancel_starts_no_attempt(strict, unwatched, on_term):
     job_id = submit(
-        unwatched, sh(f"{on_term}; {NOTE}; sleep 600 & wait", min_phys_memory="60M", retry=Retry(3))
+        unwatched, sh(f"{on_term}; {NOTE}; sleep 600 & wait", min_phys_memory="100M", retry=Retry(3))
     )
     unwatched.until(lambda: lines("ran"), "the job to start")
     run("scancel", job_id)
     unwatched.until_idle()
-    assert (lines("ran"), lines("seen")) == (["1 60"], [])
+    assert (lines("ran"), lines("seen")) == (["1 100"], [])
     assert unwatched.outcomes("job") == ["FAILED CANCELLED 1"]
 
 
 def test_a_job_that_is_cancelled_between_attempts_keeps_nothing_of_the_last(strict, unwatched):
-    job_id = submit(unwatched, sh(f"{NOTE}; exit 75", min_phys_memory="60M", retry=Retry(3)))
+    job_id = submit(unwatched, sh(f"{NOTE}; exit 75", min_phys_memory="100M", retry=Retry(3)))
     until(lambda: [job_id, "PENDING", "BeginTime"] in [row[:3] for row in unwatched.rows()], "the requeue")
     run("scancel", job_id)
     unwatched.until_idle()
-    assert (lines("ran"), lines("seen")) == (["1 60"], [])
+    assert (lines("ran"), lines("seen")) == (["1 100"], [])
     with unwatched.session() as session:
         assert ending(session.find_job("job")) == "FAILED CANCELLED None"
 
@@ -135,20 +139,20 @@ def test_slurms_own_time_limit_is_raised_up_to_the_partitions(cluster, unwatched
 @pytest.mark.parametrize("name", ["slurm-strict", "slurm-current-strict"])
 @pytest.mark.parametrize("clean", [False, True])
 def test_memory_grows_from_a_native_option_up_to_the_sites_maximum(private_cluster, unwatched, name, clean):
-    private_cluster(name, settings={"MaxMemPerNode": 150, "DefMemPerCPU": 20})
-    native = {"slurm": ["--mem-per-cpu=25", "--comment=mine"]}
+    private_cluster(name, settings={"MaxMemPerNode": 250})
+    native = {"slurm": ["--mem-per-cpu=50", "--comment=mine"]}
     template = sh(f"{NOTE}; {needs(300)}", native_options=native, retry=Retry(9), clean_environment=clean)
     submit(unwatched, template)
     unwatched.until_idle()
-    assert lines("ran") == ["1 ", "2 100", "3 150"]
+    assert lines("ran") == ["1 ", "2 200", "3 250"]
     assert unwatched.outcomes("job") == ["FAILED MEMORY_LIMIT 3"]
 
 
 @pytest.mark.slow
 def test_a_helper_that_waits_until_slurm_has_forgotten_the_job_still_retries_it(private_cluster, unwatched):
     private_cluster("slurm-bare-strict")
-    code = f"{NOTE}; until [ -e go ]; do sleep 0.2; done; {needs(100)}"
-    job_id = submit(unwatched, sh(code, min_phys_memory="60M", retry=Retry(2)))
+    code = f"{NOTE}; until [ -e go ]; do sleep 0.2; done; {needs(150)}"
+    job_id = submit(unwatched, sh(code, min_phys_memory="100M", retry=Retry(2)))
     unwatched.until(lambda: lines("ran"), "the job to start")
     [helper] = [row[0] for row in unwatched.rows() if row[-1].endswith(".retry")]
     run("scontrol", "hold", helper)
@@ -156,7 +160,7 @@ def test_a_helper_that_waits_until_slurm_has_forgotten_the_job_still_retries_it(
     unwatched.until(lambda: job_id not in [row[0] for row in unwatched.rows("--states=all")], "the purge")
     run("scontrol", "release", helper)
     unwatched.until_forgotten()
-    assert lines("seen") == ["1 60", "2 120"]
+    assert lines("seen") == ["1 100", "2 200"]
     assert unwatched.outcomes("job", "next") == ["DONE EXITED 2", "DONE EXITED 1"]
 
 
@@ -171,12 +175,12 @@ def test_a_helper_that_waits_until_slurm_has_forgotten_the_job_still_retries_it(
 )
 def test_a_preempted_job_runs_again_if_it_may(private_cluster, unwatched, mode, on, outcome):
     private_cluster("slurm-strict", extra_lines=[f"PartitionName=low Nodes=n1 PreemptMode={mode}"])
-    template = sh(f"{NOTE}; {FIRST_WAITS}", min_phys_memory="60M", min_slots=16, queue_name="low")
+    template = sh(f"{NOTE}; {FIRST_WAITS}", min_phys_memory="100M", min_slots=16, queue_name="low")
     submit(unwatched, template.replace(retry=Retry(2, on=on)))
     unwatched.until(lambda: lines("ran"), "the job to start")
     run("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
     unwatched.until_idle()
-    assert lines("seen") == (["1 60", "2 60"] if on == "PREEMPTED" else [])
+    assert lines("seen") == (["1 100", "2 100"] if on == "PREEMPTED" else [])
     assert unwatched.outcomes("job") == [outcome]
     assert len(lines("ran")) == int(outcome[-1])
 
@@ -213,11 +217,11 @@ def test_a_site_that_lets_nobody_change_a_job_gets_a_new_one(strict, unwatched, 
 @pytest.mark.slow
 def test_a_caller_and_a_helper_that_race_start_each_attempt_once(strict, unwatched):
     with unwatched.session() as session:
-        template = sh(f"{NOTE}; {needs(100)}", min_phys_memory="30M", retry=Retry(3))
+        template = sh(f"{NOTE}; {needs(250)}", min_phys_memory="100M", retry=Retry(3))
         array = session.run_array(template, "1-4", max_parallel=2)
         assert {ending(job) for job in array.jobs} == {"DONE EXITED 0"}
     unwatched.until_idle()
-    assert [lines(f"ran{index}") for index in range(1, 5)] == [["1 30", "2 60", "3 120"]] * 4
+    assert [lines(f"ran{index}") for index in range(1, 5)] == [["1 100", "2 200", "3 400"]] * 4
 
 
 @pytest.mark.slow
@@ -225,13 +229,24 @@ def test_a_caller_and_a_helper_that_race_start_each_attempt_once(strict, unwatch
 def test_a_qos_bounds_what_a_job_and_its_helper_ask_for(private_cluster, unwatched, name):
     """Slurm accepts a job that is past such limits, and never starts it."""
     slurm = private_cluster(name, settings={"AccountingStorageEnforce": "limits,qos"})
-    limits = ["MaxWall=3", "MaxTRESPerJob=mem=110", "MinTRESPerJob=cpu=4"]
+    limits = ["MaxWall=3", "MaxTRESPerJob=mem=170", "MinTRESPerJob=cpu=4"]
     slurm.admin(["sacctmgr", "--immediate", "modify", "qos", "normal", "set", *limits])
     until(lambda: "MaxWallPJ=3" in run("scontrol", "show", "assoc_mgr", "flags=qos"), "the limits")
     code = (
-        f"{NOTE_LIMIT}; echo $SLURM_MEM_PER_NODE >>ran; {needs(100)}; [ $DRMAA2PY_ATTEMPT = 3 ] || sleep 600"
+        f"{NOTE_LIMIT}; echo $SLURM_MEM_PER_NODE >>ran; {needs(150)}; [ $DRMAA2PY_ATTEMPT = 3 ] || sleep 600"
     )
     retry = Retry(3, memory_factor=9, time_factor=100)
-    submit(unwatched, sh(code, min_slots=4, min_phys_memory="60M", time_limit="15s", retry=retry))
+    size = {"min_slots": 4, "min_phys_memory": "100M", "time_limit": "15s"}
+    submit(unwatched, sh(code, retry=retry, **size), **size)
     unwatched.until_idle()
-    assert lines("seen") == ["1 1:00", "60", "2 1:00", "110", "3 3:00", "110"]
+    assert lines("seen") == ["1 1:00", "100", "2 1:00", "170", "3 3:00", "170"]
+
+
+@pytest.mark.slow
+def test_memory_grows_up_to_that_of_nodes_that_are_private(strict, unwatched):
+    """It would be too much to use, so the job notes the kill as its script would for a cgroup's."""
+    kill = 'echo "fail MEMORY_LIMIT injected" >>"${LOG%.out}.rec"'
+    code = f'{NOTE}; LOG=$(readlink /proc/$$/fd/1); [ "$DRMAA2PY_ATTEMPT" = 2 ] || {kill}'
+    submit(unwatched, sh(code, min_phys_memory="9000M", retry=Retry(2)))
+    unwatched.until_idle()
+    assert lines("seen") == ["1 9000", "2 16000"]

@@ -67,8 +67,8 @@ def test_the_schedulers_failure_beats_a_clean_exit_record(cluster, unwatched):
 def test_a_kill_that_slurm_has_forgotten_runs_no_dependant_on_a_guess(private_cluster, unwatched, name):
     """Accounting decides. Without it the dependant leaves, and a caller that reads the messages submits it again."""
     private_cluster(name, settings={"MinJobAge": 2})
-    hold = f"""{sys.executable} -c "import time; x = b'x' * (100 << 20); time.sleep(600)" """
-    first, _, second = submit(unwatched, sh(f"{GATED}; {hold}", min_phys_memory="50M"), submit_as_hold=True)
+    hold = f"""{sys.executable} -c "import time; x = b'x' * (150 << 20); time.sleep(600)" """
+    first, _, second = submit(unwatched, sh(f"{GATED}; {hold}", min_phys_memory="100M"), submit_as_hold=True)
     Path("go").touch()
     unwatched.until(lambda: first not in [row[0] for row in unwatched.rows("--states=all")], "the purge")
     run("scontrol", "release", second)

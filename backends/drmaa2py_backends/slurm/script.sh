@@ -170,7 +170,8 @@ _d2_slurm_resubmit() {
 
 # It is as small as the site allows: a partition may take only jobs that ask for what this one does.
 _d2_slurm_submit_helper() {
-    set -- --dependency="afternotok:$1" --kill-on-invalid-dep=yes --requeue --time=10 --time-min=1 \
+    _d2_minutes=$(_d2_slurm_granted | command -p awk '$1 == "max_seconds" && $2 < 600 { print int($2 / 60) }')
+    set -- --dependency="afternotok:$1" --kill-on-invalid-dep=yes --requeue --time="${_d2_minutes:-10}" --time-min=1 \
         --output=/dev/null --mail-type=NONE --job-name="${SLURM_JOB_NAME-}.retry"
     _d2_text=$(command -p cat)
     case $(_d2_slurm_limits) in
