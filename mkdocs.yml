@@ -12,6 +12,7 @@ nav:
   - First job: index.md
   - Run jobs:
       - Templates: templates.md
+      - Job scripts: scripts.md
       - Waiting and control: jobs.md
       - Outcomes: outcomes.md
       - Arrays and dependencies: arrays.md
@@ -22,6 +23,8 @@ nav:
       - Containers: containers.md
   - Use a cluster:
       - The command line: command-line.md
+      - Sample sheets: sample-sheets.md
+      - Reports: report.md
       - Configuration: configuration.md
       - SSH: ssh.md
       - Monitoring: monitoring.md

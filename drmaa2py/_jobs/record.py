@@ -100,6 +100,10 @@ def _next_attempt(earlier: Record | None, started: datetime, machine: str, run: 
 
 
 def _take_exit(record: Record, match: re.Match[str], *, signaled: bool) -> None:
+    record.next, record.is_last = (
+        None,
+        False,
+    )  # such a line before this one came late, and is of the attempt before
     record.status, record.finished = int(match[1]), _instant(match[4])
     record.caught = None if match[3] == "-" else f"SIG{match[3]}"
     # `exit 137` and a SIGKILL give the same status, so the signal has a line of its own.

@@ -8,7 +8,7 @@ from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py.backend import Report
 
 _LINE = re.compile(
-    r"^(?:start \d.*|# run (?P<run>\d{1,9}) (?P<id>\S+)|# (?P<unmet>ruled out|undecided) ?(?P<why>.*)"
+    r"^(?:start \d.*|(?P<exit>exit) \d.*|# run (?P<run>\d{1,9}) (?P<id>\S+)|# (?P<unmet>ruled out|undecided) ?(?P<why>.*)"
     r"|# judged (?P<state>DONE|FAILED) ?(?P<reason>\w*)|# (?P<requeued>(?:not )?requeued))\n",
     re.MULTILINE,
 )
@@ -41,6 +41,8 @@ def parse_run(data: bytes | None) -> Run:
             run = run._replace(unmet=line["why"] or line["unmet"], undecided=line["unmet"] == "undecided")
         elif line["state"]:
             run = run._replace(judged=_judged(JobState[line["state"]], line["reason"]))
+        elif line["exit"]:  # a word before this came late, and is about the attempt before
+            run = run._replace(judged=None)
         elif line["requeued"]:
             run = run._replace(requeued=line["requeued"] == "requeued")
         else:

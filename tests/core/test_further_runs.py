@@ -94,6 +94,14 @@ def test_a_cancel_or_a_scripts_word_stops_a_retry_that_was_due(session, scripted
     assert list(scripted.requests) == ["1"]
 
 
+def test_a_rivals_late_word_on_one_attempt_says_nothing_of_the_next(session, scripted):
+    retried = session.run_job(job())
+    late = ["# judged FAILED MEMORY_LIMIT", "# retry MEMORY_LIMIT 200 -"]
+    scripted.note("1", "start 1 n1", *late, "start 3 n1", *late, "exit 0 - - 4")
+    del scripted.queue["1"]
+    assert ending(retried) == (JobState.DONE, Reason.EXITED)
+
+
 def test_the_last_attempts_failure_is_the_outcome(session, scripted):
     retried = session.run_job(job(2))
     scripted.end("1", 75)
