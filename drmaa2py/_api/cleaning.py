@@ -1,6 +1,5 @@
 """What sessions take on disk, and freeing what their old jobs take."""
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -18,8 +17,6 @@ from drmaa2py._site.this_host import ThisHost
 from drmaa2py._store import cleanup, clusters
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Host
-
-log = logging.getLogger("drmaa2py")
 
 _TOKEN = re.compile(r"\./(?:outcomes/)?[0-9]+/(?:d2p)?([0-9a-f]{18})[^/]*")
 """Matches the start of each path that is one submission's, within the job folder or the session's folder."""
@@ -110,6 +107,7 @@ def clean_sessions(
 class _Cleaner:
     def __init__(self, tables: list[SessionTable], before: float, keys: bool, dry_run: bool) -> None:
         self._before, self._keys, self._dry_run = before, keys, dry_run
+        self._long_before = min(before, datetime.now().timestamp() - _DAY)
         waiting = (job.template for table in tables for job in table.live_jobs())
         named = {
             name for each in waiting for kind in dependencies.KINDS for name in getattr(each, kind) or ()
@@ -120,30 +118,46 @@ class _Cleaner:
         """An unfinished job may read the record of one that has been reaped."""
 
     def clean(self, table: SessionTable) -> Cleaned:
-        try:
-            return self._clean(table)
-        except (Drmaa2Exception, OSError) as error:
-            return Cleaned(table.session.name, problem=str(error))
-
-    def _clean(self, table: SessionTable) -> Cleaned:
+        """A session that is out of reach is a problem only if it has old jobs."""
         old, kept = self._old(table)
-        if not (old or table.removed or self._is_disposable(table, old)):
-            return Cleaned(table.session.name, kept_keys=_count(kept))
+        try:
+            return Cleaned(table.session.name, _count(old), *self._free(table, old), _count(kept))
+        except (Drmaa2Exception, OSError) as error:
+            return Cleaned(table.session.name, problem=str(error) if old else None)
+
+    def _free(self, table: SessionTable, old: list[Submission]) -> tuple[int, int]:
+        """Returns how many files and KiB that was."""
         clusters.check_unless_down(table.scheduler, table.session)
-        sizes, count = _all_sizes(table), _count(old)
+        sizes = _all_sizes(table)
         table.refresh()  # a submission is in the journal before it has files
-        tokens = {each.intent.token for each in old} | (set() if self._needs_reaped else set(table.removed))
+        tokens = {each.intent.token for each in old} | self._left_over(table, sizes[0])
         whole = self._is_disposable(table, old) and not any(path.startswith("./files/") for path in sizes[0])
         if self._dry_run:
-            files, size = _totals(sizes) if whole else _estimate(sizes, tokens)
-        else:
-            _remove(table, old, [path for path in sizes[0] if _token(_TOKEN.fullmatch(path)) in tokens])
-            if whole and self._is_disposable(table, []):
-                manager.destroy_session(table.session.name)
-            files, size = (
-                max(a - b, 0) for a, b in zip(_totals(sizes), _totals(_all_sizes(table)), strict=True)
-            )
-        return Cleaned(table.session.name, count, files, size, _count(kept))
+            return _totals(sizes) if whole else _estimate(sizes, tokens)
+        if not (tokens or whole):
+            return 0, 0
+        _remove(table, old, [path for path in sizes[0] if _token(_TOKEN.fullmatch(path)) in tokens])
+        if whole and self._is_disposable(table, []):
+            manager.destroy_session(table.session.name)
+        (files, size), (files_left, size_left) = _totals(sizes), _totals(_all_sizes(table))
+        return max(files - files_left, 0), max(size - size_left, 0)
+
+    def _left_over(self, table: SessionTable, paths: Iterable[str]) -> set[str]:
+        """The tokens of old submissions that are gone and still have files.
+
+        The journal forgets in time that one was reaped. Damage would look the same, so a script or a stream then
+        keeps its files. The claims of one that was rolled back stay for a day, to keep a late job from running.
+        """
+        endings: dict[str, set[str]] = {}
+        for path in () if self._needs_reaped else paths:
+            if (token := _token(_TOKEN.match(path))) and token not in table.submissions:
+                endings.setdefault(token, set()).add(os.path.splitext(path)[1])
+        return {
+            token
+            for token, found in endings.items()
+            if _time_of(token) < (self._before if table.removed.get(token) is False else self._long_before)
+            and (token in table.removed or found.isdisjoint((".sh", ".out", ".err")))
+        }
 
     def _old(self, table: SessionTable) -> tuple[list[Submission], list[Submission]]:
         """Those that go, and those that stay only since a pipeline that is run again would repeat their work."""
@@ -164,7 +178,7 @@ class _Cleaner:
         session = table.session
         if not session.generated or len(old) < len(table.submissions):
             return False
-        return _time_of(session.id) < min(self._before, datetime.now().timestamp() - _DAY)
+        return _time_of(session.id) < self._long_before
 
 
 def _remove(table: SessionTable, old: Sequence[Submission], leftovers: Sequence[str]) -> None:

@@ -89,7 +89,8 @@ def current_rows(
     """
     entries = [job._entry for job in jobs]
     if since:
-        recent = {entry.submission for entry in entries if ended_at(entry) >= since.timestamp()}
+        at = since.timestamp()
+        recent = {job.submission for job in entries if job.submission.intent.at >= at or ended_at(job) >= at}
         entries = [entry for entry in entries if entry.submission in recent]
     update(entries, with_usage=with_usage)
     rows = [_row(entry) for entry in entries]

@@ -178,8 +178,8 @@ def _groups(rows: Sequence[JobRow]) -> list[Group]:
 
 
 def _group(session: str, stem: str, members: list[JobRow]) -> Group:
-    rows = [row for row in members if not row.job.is_replaced]
-    earlier = [row for row in members if row.job.is_replaced]
+    by_replaced = _grouped(members, lambda row: row.job.is_replaced)
+    rows, earlier = by_replaced.get(False, []), by_replaced.get(True, [])
     for row in members:
         if (row.info.attempt or 1) > 1:
             earlier += _earlier_attempts(row)

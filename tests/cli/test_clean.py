@@ -1,13 +1,19 @@
 """`sessions` and `clean`."""
 
 import os
+import subprocess
+import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
-import drmaa2py as drmaa2
-from drmaa2py import JobState, JobTemplate, Retry
+import pytest
 
+import drmaa2py as drmaa2
+from drmaa2py import JobState, JobTemplate, Retry, tools
+
+from ..clusters.base import wait_until
 from .support import TIMEOUT, UNTIL_GO, drmaa2py, error_line, listed
 
 NOW = ("--older-than", "0s")
@@ -59,6 +65,39 @@ def test_what_reap_has_left_goes_too(session, state_dir):
     second.reap()
     drmaa2py("clean", *NOW)
     assert [path for path in (state_dir / "jobs").rglob("*") if not path.is_dir()] == []
+
+
+def test_of_jobs_that_the_journal_no_longer_knows_only_the_records_go(session):
+    folder = Path(session.get_files_folder()).parent / "0"
+    folder.mkdir()
+    reaped, damaged = "600000000000000001", "600000000000000002"
+    for name in (f"{reaped}.rec", f"{reaped}.ends", f"{damaged}.rec", f"{damaged}.out"):
+        (folder / name).touch()
+    drmaa2py("clean")
+    assert sorted(os.listdir(folder)) == [f"{damaged}.out", f"{damaged}.rec"]
+
+
+@pytest.mark.slow
+def test_a_key_that_is_cleaned_while_rivals_submit_it_has_one_job_at_a_time(session):
+    """A second job of the key would find the first one's folder."""
+    alone = shell("mkdir running || touch twice; sleep 0.05; rmdir running; echo >>ran")
+    rival = f"""
+import contextlib, os, drmaa2py as d
+with d.open_job_session("program") as session:
+    while not os.path.exists("go"):
+        with contextlib.suppress(d.InvalidArgumentException):  # it has been reaped
+            session.run_job(d.{alone!r}, key="k").wait_terminated()
+        os.system("sleep 0.02")
+"""
+    rivals = [subprocess.Popen([sys.executable, "-c", rival]) for _ in range(2)]
+
+    def has_run_often():
+        tools.clean_sessions(["program"], timedelta(0))
+        return os.path.exists("ran") and os.path.getsize("ran") >= 8
+
+    wait_until(has_run_often, "eight runs")
+    Path("go").touch()
+    assert [each.wait(TIMEOUT) for each in rivals] == [0, 0] and not os.path.exists("twice")
 
 
 def test_unfinished_jobs_and_their_prerequisites_stay(session):

@@ -301,6 +301,7 @@ def test_a_retry_that_waits_is_shown_and_only_a_wait_submits_it(cluster, monkeyp
     assert Path("ran").read_text() == "1\n2\n"
 
 
+@pytest.mark.slow
 def test_an_outage_hides_no_ended_job(slurm, monkeypatch):
     with drmaa2.create_job_session("night", slurm.contact) as session:
         session.run_job(shell("exit 1")).wait_terminated(TIMEOUT)
