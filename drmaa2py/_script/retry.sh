@@ -1,15 +1,18 @@
 # Retries, by the rule of _jobs/retries.py. As far as the scheduler lets it, a job arranges its next attempt itself.
 
 # Between attempts: the scheduler has started the job again, and unless a retry was asked for, by its own choice.
+# $1 is the run that this native job was submitted for.
 _d2_allow_attempt() {
     if [ "$_d2_last_next" = - ]; then
         _d2_attempt=$_d2_last_starts
         _d2_take_messages
         _d2_look_back
-        [ "$_d2_last_reason" != - ] || _d2_note_restart
+        [ "$_d2_last_reason" != - ] || [ "$_d2_this_run" = "$1" ] || _d2_note_restart
         if [ "$_d2_last_verdict" = due ]; then
             _d2_decide_retry || exit 1
             _d2_leave_failed_machine
+        elif [ "$_d2_last_reason" = - ]; then
+            : # Whoever submitted this job knew more than the record shows.
         elif [ -z "$_d2_rerunnable" ] || [ "$_d2_last_starts" -ge "$_d2_attempts" ]; then
             _d2_note '# no retry'
             exit 1

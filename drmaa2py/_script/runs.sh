@@ -32,7 +32,7 @@ _d2_begin_run() {
     [ ! -L "$_d2_run_claim" ] || _d2_claim "$_d2_run_claim" "1:$_d2_part_id"
     [ "$_d2_last_verdict" != done ] || exit 0
     [ "$_d2_last_stopped" = 0 ] && [ ! -L "$_d2_stem.claim.$((_d2_this_run + 1))" ] || exit 98
-    [ "$_d2_attempts" = 0 ] || [ "$_d2_last_starts" = 0 ] || _d2_allow_attempt
+    [ "$_d2_attempts" = 0 ] || [ "$_d2_last_starts" = 0 ] || _d2_allow_attempt "$1"
     [ "$_d2_this_run" = 1 ] || _d2_claim "$_d2_run_claim" "1:$_d2_part_id"
     _d2_note "# run $_d2_this_run $_d2_part_id" || exit "$_d2_no_folder"
     [ "$_d2_last_starts" != 0 ] || _d2_check_prerequisites

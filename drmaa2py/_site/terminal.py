@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import pty
 import struct
 import termios
 from collections.abc import Callable, Mapping, Sequence
@@ -15,29 +14,35 @@ from ptyprocess import PtyProcess  # type: ignore[import-untyped]
 class Terminal(pexpect.spawn):  # type: ignore[type-arg]
     """pexpect's own start waits for a pipe to close, which never happens under gevent 25.8 and later."""
 
-    def _spawnpty(self, args: Sequence[str], **options: Any) -> PtyProcess:
-        pid, descriptor = pty.fork()
-        if pid == pty.CHILD:
-            _become(args, **options)
-        return PtyProcess(pid, descriptor)
+    def _spawnpty(
+        self, args: Sequence[str], *, echo: bool, dimensions: tuple[int, int] = (24, 80), **options: Any
+    ) -> PtyProcess:
+        ours, theirs = os.openpty()
+        with open(theirs, "rb", buffering=0):
+            fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", *dimensions, 0, 0))
+            if not echo:
+                attributes = termios.tcgetattr(theirs)
+                attributes[3] &= ~termios.ECHO
+                termios.tcsetattr(theirs, termios.TCSANOW, attributes)
+            if not (pid := os.fork()):
+                _become(args, theirs, **options)
+        return PtyProcess(pid, ours)
 
 
 def _become(
     args: Sequence[str],
+    terminal: int,
     *,
     env: Mapping[str, str] | None,
     cwd: str | None,
-    echo: bool,
     preexec_fn: Callable[[], object] | None,
-    dimensions: tuple[int, int] = (24, 80),
 ) -> NoReturn:
     """A failure shows on the terminal, as in a shell."""
     try:
-        fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("HHHH", *dimensions, 0, 0))
-        if not echo:
-            attributes = termios.tcgetattr(0)
-            attributes[3] &= ~termios.ECHO
-            termios.tcsetattr(0, termios.TCSANOW, attributes)
+        os.setsid()
+        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+        for stream in range(3):
+            os.dup2(terminal, stream)
         os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 20))
         os.chdir(cwd or ".")
         if preexec_fn:

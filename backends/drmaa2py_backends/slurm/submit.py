@@ -325,8 +325,10 @@ def _for_sbatch(environment: Mapping[str, str], template: JobTemplate) -> dict[s
 
 def _export_file(environment: Mapping[str, str], srun: str | None) -> bytes:
     """The content for `--export-file`. Without a PATH, the job would find no srun, and srun no command."""
-    folders = ["/usr/local/bin", "/usr/bin", "/bin", *([posixpath.dirname(srun)] if srun else [])]
-    variables = {"PATH": ":".join(dict.fromkeys(folders)), **environment}
+    folders = ["/usr/local/bin", "/usr/bin", "/bin"]
+    if srun and posixpath.dirname(srun) not in folders:  # before any other release that is installed
+        folders.insert(0, posixpath.dirname(srun))
+    variables = {"PATH": ":".join(folders), **environment}
     return "".join(f"{name}={value}\0" for name, value in variables.items()).encode(errors="surrogateescape")
 
 
