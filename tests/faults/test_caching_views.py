@@ -174,3 +174,24 @@ def test_a_slow_submitter_on_another_login_node_is_waited_for(make_site, view, c
         assert in_view(view, site.folder, submit_by_key, site)[1] == first.result()[1] == DONE
     assert len(site.wrappers.calls(site.commands.submit)) == 1
     assert capfd.readouterr().err.count("waiting for the process that is submitting the key 'k'") == 1
+
+
+def id_by_key(site):
+    job = site.session().run_job(site.job(), key="k")
+    return job.job_id, ending(job)
+
+
+@pytest.mark.slow
+def test_a_submitter_that_was_stopped_gets_the_job_of_the_one_that_took_over(make_site, view):
+    site = make_site("slurm-strict")
+    gate = f"until ls {site.folder} | grep -qx go; do sleep 0.2; done"
+    site.wrappers.once(site.commands.submit, f'kill -STOP $PPID; {gate}; kill -CONT $PPID; real "$@"')
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(in_view, view, site.folder, id_by_key, site)
+        until(lambda: site.wrappers.calls(site.commands.submit) or first.done())
+        try:
+            second = in_view(view, site.folder, id_by_key, site)
+        finally:
+            site.open_gate()
+        assert first.result() == second
+    assert (second[1], site.final_runs()) == (DONE, {"job": 1})

@@ -63,7 +63,7 @@ def test_without_a_record_the_scheduler_has_the_last_word(make_site, scheduler):
 
 
 @pytest.mark.parametrize("scheduler", SILENCEABLE)
-def test_without_a_record_or_a_word_the_job_is_undetermined_and_stays_so(make_site, scheduler):
+def test_without_a_record_or_a_word_the_job_is_undetermined_until_one_shows(make_site, scheduler):
     site = make_site(scheduler, grace_period=2)
     silence_history(site)
     view = NodeView(site)
@@ -71,7 +71,7 @@ def test_without_a_record_or_a_word_the_job_is_undetermined_and_stays_so(make_si
     assert ending(job) == (JobState.UNDETERMINED, TerminationReason.LOST, None)
     assert "job_dir" in job.last_info.annotation
     view.show("*.rec")
-    assert job.get_state()[0] is JobState.UNDETERMINED
+    assert job.get_state()[0] is JobState.DONE
 
 
 @pytest.mark.parametrize("clock_ahead", [0, DAY, -DAY])

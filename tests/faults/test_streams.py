@@ -44,7 +44,7 @@ def test_a_job_that_never_began_has_no_text(site, setup):
     assert (list(job.tail()), job.read_output()) == ([], "")
 
 
-@pytest.mark.parametrize("setup", [["true"]])
+@both_ways
 @pytest.mark.parametrize("text", ["new", "a new text that is longer"])
 def test_a_command_may_begin_its_file_anew(site, setup, text):
     (site.folder / "err").write_text("earlier\n")
@@ -61,6 +61,7 @@ def test_a_killed_script_that_began_its_file_anew_loses_no_text(site):
     assert job.read_error() == "new\n"
 
 
+@pytest.mark.timeout(900)  # Slurm waits two minutes after each requeue.
 @pytest.mark.parametrize("output_path", [None, "out"])
 @pytest.mark.parametrize("name", ["local", pytest.param("slurm-strict", marks=pytest.mark.slow)])
 def test_reading_gives_the_last_attempt_and_following_gives_each(make_site, name, output_path):
