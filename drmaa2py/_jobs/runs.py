@@ -8,7 +8,8 @@ from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py.backend import Report
 
 _LINE = re.compile(
-    r"^(?:start \d.*|(?P<exit>exit) \d.*|# run (?P<run>\d{1,9}) (?P<id>\S+)|# (?P<unmet>ruled out|undecided) ?(?P<why>.*)"
+    r"^(?:start \d.*|(?P<exit>exit) \d.*|# run (?P<run>\d{1,9}) (?P<id>\S+)"
+    r"|# (?P<unmet>ruled out|undecided) ?(?P<why>.*)"
     r"|# judged (?P<state>DONE|FAILED) ?(?P<reason>\w*)|# (?P<requeued>(?:not )?requeued))\n",
     re.MULTILINE,
 )
