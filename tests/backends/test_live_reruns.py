@@ -102,6 +102,18 @@ class TestReruns(Topic):
         ]
         assert lines(lab, "order") == ["last"]
 
+    @pytest.mark.slow
+    def test_native_limits_that_the_scheduler_keeps_grow_for_a_later_caller(self, lab):
+        lab.patience = 240
+        short = {"pbs": ["-l", "walltime=20"], "lsf": ["-W", "1"]}
+        small = {"pbs": ["-l", "select=1:mem=60mb"], "lsf": ["-M", "60"]}
+        retry = Retry(attempts=2, time_factor=6, memory_factor=4)
+        late = lab.run("sleep 65" if lab.contact == "lsf" else "sleep 30", native_options=short, retry=retry)
+        large = lab.run(f"{AT_GATE}; {HOG}", native_options=small, retry=retry)
+        jobs, _ = self.let_go(lab, [late, large], watched=False)
+        assert lab.outcomes(*jobs) == ["DONE"] * 2
+        assert [attempts(job)[0] for job in jobs] == ["FAILED TIME_LIMIT", "FAILED MEMORY_LIMIT"]
+
     @WATCHED
     def test_only_the_failed_task_runs_again(self, lab, watched):
         script = f'{AT_GATE}; {COUNTED}; [ "$DRMAA2PY_INDEX$DRMAA2PY_ATTEMPT" != 21 ] || exit 75'

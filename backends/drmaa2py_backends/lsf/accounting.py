@@ -231,7 +231,7 @@ def _follow_events(report: LsfReport, body: str, now: datetime) -> str | None:
         lower = words.lower()
         if lower.startswith("submitted"):
             _submitted(report, words, when)
-        elif lower.startswith(("dispatched", "started")):
+        elif lower.startswith(("dispatched", "started", "the batch job command is started")):
             _started(report, words, when)
         elif lower.startswith("pending"):
             why = None

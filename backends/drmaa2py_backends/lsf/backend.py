@@ -1,5 +1,6 @@
 """The backend: its declarations, and each call of the core handed on to the module that does it."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 from attrs import evolve
@@ -36,6 +37,8 @@ from drmaa2py_backends.lsf.failed_starts import FailedStarts
 from drmaa2py_backends.lsf.script import LAUNCHER, SHELL
 from drmaa2py_backends.lsf.status import Status
 
+_SECONDS_BETWEEN_SEARCHES = 30
+
 
 class LsfBackend(CommandBackend):
     """IBM's LSF and its open descendants, through bsub, bjobs, bhist and their relatives."""
@@ -60,7 +63,7 @@ class LsfBackend(CommandBackend):
         super().__init__(site)
         self._status = Status(self.client)
         self._failed_starts = FailedStarts(self.client)
-        self._may_have_duplicates = False
+        self._may_have_duplicates, self._next_search = False, 0.0
         self._elastic = site.choice("elastic", "false", "true") == "true"
 
     @cached
@@ -151,7 +154,9 @@ class LsfBackend(CommandBackend):
     def query(self, handles: Sequence[Handle]) -> list[Report]:
         """A late duplicate leaves the queue by itself, unless it is held as the job was."""
         reports = self._status.query(handles)
-        if handles and (self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)):
+        is_possible = self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)
+        if handles and is_possible and time.monotonic() >= self._next_search:
+            self._next_search = time.monotonic() + _SECONDS_BETWEEN_SEARCHES
             reports += self._status.other_held(handles)
         return reports
 

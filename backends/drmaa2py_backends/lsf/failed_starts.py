@@ -1,6 +1,5 @@
 """Why LSF dispatches a job again and again. bjobs says so only in the moments between two tries, if at all."""
 
-import math
 import time
 from collections.abc import Sequence
 
@@ -10,31 +9,31 @@ from drmaa2py.backend import Handle, JobState, Report, Target
 from drmaa2py_backends.lsf import accounting
 from drmaa2py_backends.lsf.client import LsfClient
 
-_SECONDS_BETWEEN_QUESTIONS = 10
+_USUAL_START = 15
+"""Seconds that a start may take before bhist is asked about it, and between two such questions."""
 
 
 class FailedStarts:
-    """Asks bhist about the jobs that two polls in a row have found starting, and keeps what it says."""
+    """Asks bhist about the jobs that poll after poll finds starting, and keeps what it says."""
 
     def __init__(self, client: LsfClient) -> None:
         self._client = client
         self._reasons: dict[Target, str | None] = {}
-        self._asked_at = -math.inf
+        self._due: dict[Target, float] = {}
 
     def explain(self, reports: Sequence[Report]) -> list[Report]:
         """A blocked report on each such job, for both states in which the next poll may find it."""
         starting = {_target(r): r for r in reports if isinstance(r, accounting.LsfReport) and r.is_starting}
-        unexplained = [target for target in starting if self._reasons.get(target, "") is None]
-        reasons = {
+        now = time.monotonic()
+        self._due = {target: self._due.get(target, now + _USUAL_START) for target in starting}
+        self._reasons = reasons = {
             t: self._reasons.get(t) or (r.annotation if r.blocked else None) for t, r in starting.items()
         }
-        self._reasons = reasons
-        if unexplained and time.monotonic() - self._asked_at > _SECONDS_BETWEEN_QUESTIONS:
-            self._asked_at = time.monotonic()
-            told = {
-                _target(r): r.annotation for r in accounting.bhist(self._client, unexplained) if r.blocked
-            }
-            reasons |= {target: told[target] for target in unexplained if target in told}
+        unexplained = [target for target in starting if not reasons[target]]
+        if any(self._due[target] <= now for target in unexplained):
+            self._due = dict.fromkeys(starting, now + _USUAL_START)
+            told = accounting.bhist(self._client, unexplained)
+            reasons |= {_target(report): report.annotation for report in told if report.blocked}
         return [
             evolve(report, state=state, blocked=True, annotation=reasons[target])
             for target, report in starting.items()

@@ -20,7 +20,7 @@ function take(line, keyword) {{
     if (!sub(/^[A-Z][a-z][a-z] [A-Z][a-z][a-z] [ 0-9:.]+: (\[[0-9]+\] )?/, "", line)) return
     keyword = match(line, /TERM_[A-Z_]+/) ? substr(line, RSTART, RLENGTH) : ""
     if (line ~ /^Submitted/) ours = ours || index(line, tag)
-    else if (line ~ /^(Dispatched|Started|started)/) ran = 1
+    else if (line ~ /^(Dispatched|[Ss]tarted|Running|The batch job)/) ran = 1
     else if (line ~ /^Pending/) {{ word = "LIVE"; ran = killed = requeued = 0 }}
     else if (line ~ /^Signal <KILL>/) killed = 1
     else if (line ~ /^Signal <REQUEUE/) requeued = 1
@@ -63,7 +63,7 @@ SHELL = ShellWords(
     is_ending=(
         f"{_COMMANDS}; events=$(bhist -l {_ID}) || exit 0\n"
         "case {signal}:$events in INT:*MEMLIMIT*) exit 0 ;; esac\n"
-        "case ${events##*Dispatched} in *'Signal <'*) ;; *) false ;; esac"
+        "case ${events##*Pending:} in *'Signal <'*) ;; *) false ;; esac"
     ),
     in_array=(
         "export LSB_JOBINDEX={index} LSB_JOBINDEX_END={last} LSB_JOBINDEX_STEP={step}\n"

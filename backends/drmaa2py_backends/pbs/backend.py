@@ -1,6 +1,7 @@
 """The backend: its declarations, and each call of the core handed on to the module that does it."""
 
 import re
+import time
 from collections.abc import Iterable, Sequence
 
 from attrs import evolve
@@ -45,6 +46,8 @@ from drmaa2py_backends.pbs.client import (
 )
 from drmaa2py_backends.pbs.script import LAUNCHER, SHELL
 
+_SECONDS_BETWEEN_SEARCHES = 30
+
 
 class PbsBackend(CommandBackend):
     """OpenPBS and PBS Professional, from version 18."""
@@ -74,7 +77,7 @@ class PbsBackend(CommandBackend):
         self._repair = dependencies.Repair(self.client)
         self._tag_in_name = site.choice("tag", "software", "name") == "name"
         self._elastic = site.choice("elastic", "false", "true") == "true"
-        self._may_have_duplicates = False
+        self._may_have_duplicates, self._next_search = False, 0.0
         self.native = submit.native_options(self._cluster, tag_in_name=self._tag_in_name)
         named = {"gpu_type": self._cluster.gpus.type, "disk": self._cluster.disk}
         lacking = {"max_slots", "excluded_machines", *(field for field, name in named.items() if not name)}
@@ -174,7 +177,9 @@ class PbsBackend(CommandBackend):
     def query(self, handles: Sequence[Handle]) -> list[Report]:
         """A late duplicate leaves the queue by itself, unless it is held as the job was."""
         reports = status.query(self.client, handles)
-        if self._may_have_duplicates or any(report.state is JobState.QUEUED_HELD for report in reports):
+        is_possible = self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)
+        if handles and is_possible and time.monotonic() >= self._next_search:
+            self._next_search = time.monotonic() + _SECONDS_BETWEEN_SEARCHES
             reports += status.other_held(self.client, handles)
         return reports
 

@@ -35,6 +35,19 @@ case $said in *'not configured to maintain job history'*) said=$(qstat -f -w -t 
 case $said in *'Unknown Job Id'* | *'Job has finished'*) ;; *) [ "$status" = 0 ] || exit ;; esac
 printf '%s\\n\\n' "$said" | command -p awk '{_READ_RECORDS}'"""
 
+# Without history nothing else keeps a limit that came from a native option or from the site.
+_GRANTED = rf"""{_COMMANDS}
+{{ qstat -f "$PBS_JOBID"; qstat -Q -f "${{PBS_O_QUEUE:-$PBS_QUEUE}}"; }} | command -p awk '
+function seconds(parts) {{ split($3, parts, ":"); return parts[1] * 3600 + parts[2] * 60 + parts[3] }}
+$1 == "Resource_List.walltime" {{ print "seconds", seconds() }}
+$1 == "resources_max.walltime" {{ print "max_seconds", seconds() }}
+$1 == "Resource_List.nodect" {{ chunks = $3 }}
+$1 == "Resource_List.mem" {{
+    unit = tolower($3); sub(/^[0-9]+/, "", unit)
+    memory = $3 * 1024 ^ (index("kmgtp", substr(unit "b", 1, 1)) - 1) * (unit ~ /w/ ? 8 : 1)
+}}
+END {{ if (memory) printf "memory %.0f\n", memory / (chunks ? chunks : 1) }}'"""
+
 SHELL = ShellWords(
     job_id="$PBS_JOBID",
     array_id="$PBS_ARRAY_ID",
@@ -54,6 +67,7 @@ SHELL = ShellWords(
     time_message="job killed: (walltime|cput)",
     cgroup="/jobid/$(echo \"$PBS_JOBID\" | command -p sed 's/[][.]/./g')",
     ended=_ENDED,
+    granted=_GRANTED,
 )
 LAUNCHER = Launcher(
     machines='$(command -p cat "$PBS_NODEFILE")',

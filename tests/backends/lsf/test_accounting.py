@@ -135,6 +135,15 @@ def test_the_status_that_stands_for_a_lost_one_gives_way_to_the_exit_record():
     assert [report_of(each).only_if_unstarted for each in exits] == [True, False]
 
 
+def test_a_job_that_starts_after_a_pre_exec_command_has_run():
+    record = recorded("sites", "sbatchd was restarted", "bhist")
+    assert "Dispatched to" in record.stdout
+    report = report_of(
+        evolve(record, stdout=record.stdout.replace("Dispatched to", "The batch job command is started on"))
+    )
+    assert (report.reason, report.ended_waiting) == (TerminationReason.EXITED, False)
+
+
 def test_a_report_has_the_memory_and_whether_the_job_ended_in_the_queue():
     ran = report_of(recorded("requeue", "under a limit of 1 GB", "bjobs"))
     waited = report_of(recorded("endings", "while pending", "bjobs"))
