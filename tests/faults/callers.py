@@ -25,8 +25,8 @@ class Caller:
         with sender:
             self.process.start()
 
-    def has_finished(self):
-        return self._answers.poll(0.05)
+    def has_finished(self, seconds=0.05):
+        return self._answers.poll(seconds)
 
     def result(self):
         """What it returned, or None if it was killed."""
@@ -62,11 +62,16 @@ def elsewhere(function, *args):
 
 def killed_at(point):
     """Within the block, the process is killed after its system call number `point` with a lasting effect."""
+    return _at(point, _is_effect, lambda: os.kill(os.getpid(), signal.SIGKILL))
 
-    def is_effect(frame, event, function):
-        return event == "c_return" and function.__qualname__ in _EFFECTS
 
-    return _at(point, is_effect, lambda: os.kill(os.getpid(), signal.SIGKILL))
+def signalled_at(point, number):
+    """Likewise with any signal, and in any thread. The block may go on to its end."""
+    return _at(point, _is_effect, lambda: os.kill(os.getpid(), number), raises=False)
+
+
+def _is_effect(frame, event, function):
+    return event == "c_return" and function.__qualname__ in _EFFECTS
 
 
 def interrupted_at(point):
@@ -83,7 +88,7 @@ def interrupted_at(point):
 
 
 @contextlib.contextmanager
-def _at(point, counts, strike):
+def _at(point, counts, strike, *, raises=True):
     left = point
 
     def watch(*event):
@@ -98,4 +103,4 @@ def _at(point, counts, strike):
         yield
     finally:
         sys.setprofile(None)
-    assert left >= 0, "the interrupt was swallowed"
+    assert left >= 0 or not raises, "the interrupt was swallowed"
