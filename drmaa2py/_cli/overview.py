@@ -228,12 +228,17 @@ def _waiting(by_having_run: dict[bool, list[JobRow]]) -> list[Cause]:
     for has_run, rows in sorted(by_having_run.items(), reverse=True):
         alike = _grouped(rows, lambda row: (row.info.job_state, _without_numbers(row.info.annotation or "")))
         details = _by_frequency(Detail(same, _why_waiting(same[0].info)) for same in alike.values())
-        sessions = dict.fromkeys(str(row.job.session_name) for row in rows if has_run)
+        sessions = dict.fromkeys(str(row.job.session_name) for row in rows if _needs_caller(row.info))
         commands = [_command("wait", "--all", *_options("--session", [name])) for name in sessions]
         causes.append(
             Cause(f"{len(rows):,} waiting to {'run again' if has_run else 'start'}", details, commands)
         )
     return causes
+
+
+def _needs_caller(info: JobInfo) -> bool:
+    """The scheduler has no word for it, since it is no longer in the queue."""
+    return info.job_sub_state is None and (info.annotation or "").startswith("it waits to be ")
 
 
 def _why_waiting(info: JobInfo) -> str:

@@ -129,8 +129,8 @@ def _spans(row: JobRow, earlier: Sequence[JobRow], now: datetime) -> list[_Span]
     end = info.finish_time or ((info.dispatch_time or submitted) if is_over else now)
     spans = [_span(submitted, end, "queued")]
     for each in earlier:
-        if each.info.dispatch_time and each.info.finish_time:
-            spans.append(_span(each.info.dispatch_time, each.info.finish_time, "earlier"))
+        if began := each.info.dispatch_time:  # one that was killed outright has noted no end
+            spans.append(_span(began, each.info.finish_time or began, "earlier"))
     if info.dispatch_time and stage != "queued":
         spans.append(
             _span(
