@@ -97,6 +97,9 @@ class Faults:
         """Jobs and callers then race to submit the next attempt."""
         fault = f'case $1 in requeue) {wrappers.FAIL} ;; esac; real "$@"'
         self._break("scontrol", "requeue command", {"fails": fault}, longest=20)
+        if self._dice.random() < 0.7:  # That leaves it to callers. A job's is the only shell to run sbatch.
+            fault = f'case $(cat /proc/$PPID/comm) in *sh) {wrappers.FAIL} ;; esac; real "$@"'
+            self._break("sbatch", "submit command", {"fails inside jobs": fault}, longest=30)
 
     def _stop_controller(self):
         cluster, name = self._site.cluster, CONTROLLERS[self._site.kind]
