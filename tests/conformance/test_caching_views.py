@@ -23,4 +23,4 @@ def test_a_short_form_passes(cluster, tmp_path):
 @pytest.mark.parametrize("view", CACHING)
 @pytest.mark.parametrize("name", ["slurm-strict", "sge"])
 def test_the_whole_suite_passes(cluster, tmp_path, name, view):
-    run_suite(view, tmp_path, cluster(name).contact, "not reservations__")
+    run_suite(view, tmp_path, cluster(name).contact, "not reservations__ and not retries__")

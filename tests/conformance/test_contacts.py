@@ -9,6 +9,9 @@ from .support import PATIENCE, only, run_command, table
 # A reservation would take slots from the other tests of a shared cluster.
 WithoutReservations = only(lambda name: not name.startswith("reservations__"))
 
+# Slurm makes a requeued job wait for two minutes.
+WithoutWaits = only(lambda name: not name.startswith(("reservations__", "retries__")))
+
 # Accounting, the array cap and the controller's memory are all that set the two Slurm flavours apart.
 WhereBareSlurmDiffers = only(
     lambda name: name.startswith(
@@ -42,20 +45,29 @@ class TestLocal(Conformance):
 
 
 @pytest.mark.slow
-class TestSlurm(WithoutReservations):
+class TestSlurm(WithoutWaits):
     @pytest.fixture
     def contact(self, cluster):
         return cluster("slurm").contact
 
 
-class TestStrictSlurm(WithoutReservations):
+class TestStrictSlurm(WithoutWaits):
     @pytest.fixture
     def contact(self, cluster):
         return cluster("slurm-strict").contact
 
 
 @pytest.mark.slow
-class TestCurrentSlurm(WithoutReservations):
+class TestRetriesOnStrictSlurm(only(lambda name: name.startswith("retries__"))):
+    patience = 300
+
+    @pytest.fixture
+    def contact(self, cluster):
+        return cluster("slurm-strict").contact
+
+
+@pytest.mark.slow
+class TestCurrentSlurm(WithoutWaits):
     @pytest.fixture(params=["slurm-current", "slurm-current-strict"])
     def contact(self, cluster, request):
         return cluster(request.param).contact
@@ -87,7 +99,7 @@ class TestLsf(WithoutReservations):
         return cluster("lsf").contact
 
 
-class TestSlurmOverSsh(WithoutReservations):
+class TestSlurmOverSsh(WithoutWaits):
     @pytest.fixture
     def contact(self, sshd):
         sshd("slurm").confine_mpirun()
