@@ -71,7 +71,7 @@ def begin(template: JobTemplate, traits: Traits) -> Iterator[str]:
 def end(template: JobTemplate, traits: Traits) -> Iterator[str]:
     """After the exit line. It succeeds if the task may run again."""
     if not template.retry:
-        yield '[ -n "$_d2_rerunnable" ] && [ "$_d2_caught" != - ]'
+        yield '[ -n "$_d2_rerunnable" ] && [ -n "$_d2_inherits" ]'  # a site's epilog can still requeue it
         return
     if traits.shell.requeue and not traits.retries:
         yield f"{_IF_ATTEMPTS_REMAIN} _d2_retry_if_due"

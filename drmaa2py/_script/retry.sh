@@ -93,7 +93,7 @@ _d2_retry_if_due() {
 # Whether the task's inherited variables may yet be needed. A helper knows more of a failure, and comes later.
 _d2_may_be_retried() {
     _d2_look_back
-    case $_d2_last_verdict:$_d2_last_helper in done:* | failed:-) return 1 ;; esac
+    case $_d2_last_verdict:$_d2_last_helper in done:*) return 1 ;; failed:-) [ -n "$_d2_rerunnable" ] || return ;; esac
     [ "$_d2_last_starts" -lt "$_d2_attempts" ]
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from drmaa2py import JobTemplate, TerminationReason
+from drmaa2py import JobTemplate, Retry, TerminationReason
 
 from .by_hand import Submitted
 from .support import sh, until
@@ -74,7 +74,7 @@ def test_the_exit_is_recorded_once_the_folder_can_be_written_again(shell, end, s
     assert (process.wait(60), job.record.status, job.record.signal) == (status, status, killer)
 
 
-@pytest.mark.parametrize("fields", [{}, {"rerunnable": True}])
+@pytest.mark.parametrize("fields", [{}, {"retry": Retry(2)}, {"launch": "per_node"}])
 def test_an_arrays_variables_leave_the_disk_with_its_last_task(shell, fields):
     array = Submitted("a", sh("echo $SECRET", **fields), indices=(0, 3, 4), environment={"SECRET": "s"})
     for index in (4, 0, 3):
