@@ -1,15 +1,18 @@
 # Retries, by the rule of _jobs/retries.py. As far as the scheduler lets it, a job arranges its next attempt itself.
 
 # Between attempts: the scheduler has started the job again, and unless a retry was asked for, by its own choice.
+# $1 is the run that this native job was submitted for.
 _d2_allow_attempt() {
     if [ "$_d2_last_next" = - ]; then
         _d2_attempt=$_d2_last_starts
         _d2_take_messages
         _d2_look_back
-        [ "$_d2_last_reason" != - ] || _d2_note_restart
+        [ "$_d2_last_reason" != - ] || [ "$_d2_this_run" = "$1" ] || _d2_note_restart
         if [ "$_d2_last_verdict" = due ]; then
             _d2_decide_retry || exit 1
             _d2_leave_failed_machine
+        elif [ "$_d2_last_reason" = - ]; then
+            : # Whoever submitted this job knew more than the record shows.
         elif [ -z "$_d2_rerunnable" ] || [ "$_d2_last_starts" -ge "$_d2_attempts" ]; then
             _d2_note '# no retry'
             exit 1
@@ -90,7 +93,7 @@ _d2_retry_if_due() {
 # Whether the task's inherited variables may yet be needed. A helper knows more of a failure, and comes later.
 _d2_may_be_retried() {
     _d2_look_back
-    case $_d2_last_verdict:$_d2_last_helper in done:* | failed:-) return 1 ;; esac
+    case $_d2_last_verdict:$_d2_last_helper in done:*) return 1 ;; failed:-) [ -n "$_d2_rerunnable" ] || return ;; esac
     [ "$_d2_last_starts" -lt "$_d2_attempts" ]
 }
 
@@ -108,6 +111,8 @@ _d2_decide_retry() {
         MEMORY_LIMIT) _d2_grow memory "$_d2_last_had_memory" $_d2_memory_growth "$_d2_last_max_memory" 1024 ;;
         TIME_LIMIT) _d2_grow seconds "$_d2_last_had_seconds" $_d2_time_growth "$_d2_last_max_seconds" "$_d2_limit_step" ;;
     esac || return
+    # A caller may have been quicker, and its run may have begun.
+    [ ! -L "$_d2_stem.claim.$((_d2_last_run + 1))" ] || return 0
     _d2_note "# retry $_d2_last_reason ${_d2_attempt_memory:--} ${_d2_attempt_seconds:--}"
 }
 

@@ -1,6 +1,21 @@
 # A task that may be started more than once: a dependant, or a job with retries. Each start of the script is a run,
 # and has a claim of its own, so that only one of the native jobs that were submitted for it goes on.
 
+# Runs _d2_bounded_text, and kills it once it has taken as long as a caller allows a scheduler's command.
+# timeout(1) would pass on the TERM that a requeue brings.
+_d2_run_bounded() (
+    _d2_with_input() { _d2_bounded_text <&3 3<&-; }
+    _d2_kill_late() { command -p sleep "$_d2_command_timeout" && _d2_kill_tree "$_d2_bounded"; }
+    _d2_start_apart _d2_with_input 3<&0
+    _d2_bounded=$!
+    _d2_start_apart _d2_kill_late >/dev/null
+    _d2_timer=$!
+    wait "$_d2_bounded"
+    _d2_answer=$?
+    _d2_kill_tree "$_d2_timer"
+    exit "$_d2_answer"
+)
+
 # Sets $_d2_last_verdict and the like from this task's record.
 _d2_look_back() {
     _d2_words=
@@ -17,7 +32,7 @@ _d2_begin_run() {
     [ ! -L "$_d2_run_claim" ] || _d2_claim "$_d2_run_claim" "1:$_d2_part_id"
     [ "$_d2_last_verdict" != done ] || exit 0
     [ "$_d2_last_stopped" = 0 ] && [ ! -L "$_d2_stem.claim.$((_d2_this_run + 1))" ] || exit 98
-    [ "$_d2_attempts" = 0 ] || [ "$_d2_last_starts" = 0 ] || _d2_allow_attempt
+    [ "$_d2_attempts" = 0 ] || [ "$_d2_last_starts" = 0 ] || _d2_allow_attempt "$1"
     [ "$_d2_this_run" = 1 ] || _d2_claim "$_d2_run_claim" "1:$_d2_part_id"
     _d2_note "# run $_d2_this_run $_d2_part_id" || exit "$_d2_no_folder"
     [ "$_d2_last_starts" != 0 ] || _d2_check_prerequisites
