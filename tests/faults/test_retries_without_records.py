@@ -5,7 +5,9 @@ from drmaa2py import Retry
 from .site import DONE, ending
 
 #: The script's later lines go nowhere, and the record is put back once the job has left the queue.
-LOSES_ITS_END = 'r=$(readlink /proc/$$/fd/1); r=${r%.out}.rec; mv "$r" "$r.kept"; ln -s /dev/null "$r"; exit 75'
+LOSES_ITS_END = (
+    'r=$(readlink /proc/$$/fd/1); r=${r%.out}.rec; mv "$r" "$r.kept"; ln -s /dev/null "$r"; exit 75'
+)
 
 
 def test_a_job_that_was_submitted_for_the_next_attempt_runs_it(make_site):
