@@ -75,7 +75,7 @@ class Job:
     @property
     def is_replaced(self) -> bool:
         """Whether a later job has taken its place, through `resubmit` or `retry_failed`."""
-        return not self._entry.is_external and self._entry.replacement() is not None
+        return not self._entry.is_external and self._entry.is_replaced
 
     @property
     def job_template(self) -> JobTemplate:

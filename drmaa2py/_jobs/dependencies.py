@@ -159,12 +159,10 @@ def within(table: "JobTable", template: JobTemplate) -> Prerequisites:
     return Prerequisites(*(list(filter(None, kind)) for kind in known))
 
 
-def is_awaited(job: JobEntry) -> bool:
-    """Whether the fate of a dependant rests on its outcome."""
-    if job.submission.keeps_records:
-        return True
-    waiting = {native.submission for native in job.table.live_native_jobs()}
-    return any(job in within(job.table, each.template()).deciding() for each in waiting if each)
+def awaited(table: "JobTable") -> set[JobEntry]:
+    """The jobs on whose outcomes the fate of an unfinished dependant in their own table rests."""
+    waiting = {native.submission for native in table.live_native_jobs()}
+    return {job for each in waiting if each for job in within(table, each.template()).deciding()}
 
 
 def as_targets(prerequisites: Iterable[Prerequisite]) -> list[Target]:

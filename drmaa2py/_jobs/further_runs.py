@@ -45,7 +45,7 @@ def _may_yet_run(status: JobStatus, context: Context) -> bool:
 def _is_retried(status: JobStatus, decided: Outcome, retry: Retry) -> bool:
     """A native job that failed before its script began uses an attempt too, so that there is an end."""
     record = status.record
-    unbegun = max(status.run_number - (status.last_run.number if record else 0), 0)
+    unbegun = max(status.run_number - (record.run if record else 0), 0)
     if (record.attempt if record else 0) + unbegun >= retry.attempts:
         return False
     attempt = status.ended_attempt

@@ -119,6 +119,8 @@ class Submission:
     """Its writer has stopped working on it."""
     keeps_records: bool = False
     """A dependant's script reads its records."""
+    replaced: frozenset[int] = frozenset()
+    """The tasks whose places later jobs have taken, even if those are reaped by now."""
     tried_size: int | None = None
     _templates: dict[tuple[int, bool], JobTemplate] = Factory(dict)
 
@@ -347,6 +349,10 @@ class JobEntry:
         """An array's tasks share one."""
         intent = self.submission.intent
         return intent.keys[0 if intent.indices else self.n] if intent.keys else None
+
+    @property
+    def is_replaced(self) -> bool:
+        return self.n in self.submission.replaced or self.replacement() is not None
 
     def replacement(self) -> "JobEntry | None":
         """The later job that has taken its place, by `resubmit` or by its key."""

@@ -214,7 +214,7 @@ class JobTable(ForkSafe):
                 self._add_packs(native)
 
     def mark(self, submission: Submission, **progress: object) -> None:
-        """Set `released`, `abandoned`, `keeps_records` or `tried_size`."""
+        """Set `released`, `abandoned`, `keeps_records`, `replaced` or `tried_size`."""
         with self.lock:
             vars(submission).update(progress)
             self._sort(submission)

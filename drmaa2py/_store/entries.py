@@ -96,6 +96,10 @@ def uploaded(submission: Submission, versions: list[str]) -> Entry:
     return _entry("uploaded", submission, versions=versions)
 
 
+def replaced(jobs: Iterable[JobEntry]) -> list[Entry]:
+    return [*_ranges("replaced", jobs)]
+
+
 def trying(submission: Submission, count: int) -> Entry:
     return _entry("trying", submission, count=count)
 
@@ -217,13 +221,21 @@ def _update(submission: Submission, entry: Entry, line: str) -> bool:
             return False
         shown, native = float(entry["submitted"]), job.native.original or job.native
         table.identify(native, native.identity._replace(accepted=(shown, shown), timed_by_scheduler=True))
-    elif kind == "uploaded":
+    else:
+        _note_progress(submission, entry)
+    return True
+
+
+def _note_progress(submission: Submission, entry: Entry) -> None:
+    kind, table = entry["op"], submission.table
+    if kind == "uploaded":
         table.uploads.update(dict.fromkeys(entry["versions"], submission.intent.token))
+    elif kind == "replaced":
+        table.mark(submission, replaced=submission.replaced.union(*(range(*span) for span in entry["tasks"])))
     elif kind == "trying":
         table.mark(submission, tried_size=entry["count"])
     elif kind in _FLAGS:
         table.mark(submission, **{_FLAGS[kind]: True})
-    return True
 
 
 def _event(entry: Entry, line: str) -> Event | None:

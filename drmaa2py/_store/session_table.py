@@ -13,7 +13,7 @@ from drmaa2py._jobs import dependencies
 from drmaa2py._jobs.events import CancelRequested, Finished
 from drmaa2py._jobs.info import summary
 from drmaa2py._jobs.rows import JobEntry, Submission
-from drmaa2py._jobs.status import JobStatus, Outcome
+from drmaa2py._jobs.status import JobStatus, Outcome, Phase
 from drmaa2py._jobs.table import Change, JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import InvalidSessionException, OutOfResourceException
@@ -36,6 +36,14 @@ def _is_evident(job: JobEntry) -> bool:
     record = job.status.record
     is_told = job.native.shared is not None and job.status.report is not None
     return is_told and (record is None or bool(record.finished and not record.caught))
+
+
+def _is_plainly_done(job: JobEntry, state: JobState) -> bool:
+    """Whether any script comes to the same, by its record and the scheduler, and need not be told."""
+    record = job.status.last_attempt
+    return (
+        state is JobState.DONE and job.status.phase is Phase.LEFT_QUEUE and bool(record and record.finished)
+    )
 
 
 class SessionTable(JobTable):
@@ -98,18 +106,19 @@ class SessionTable(JobTable):
         for submission, count in (submissions := Counter(job.submission for job in jobs)).items():
             if submission.complete and submission.unfinished == count:
                 JobFolder(self.scheduler).remove_environment(submission)
-        linked = {
-            each
-            for each in submissions
-            if not each.intent.packed_in or os.path.isdir(self.outcome_link(each.stem))
-        }
-        agreed = [
-            (job, self._agree_on(job, outcome, only_read=_is_evident(job)))
-            if job.submission in linked or not _is_evident(job)
-            else (job, outcome)
-            for job in jobs
-        ]
-        self._store_outcomes({job: Finished(first.state, summary(job, first)) for job, first in agreed})
+        packed = [each for each in submissions if each.intent.packed_in]
+        unlinked = {each for each in packed if not os.path.isdir(self.outcome_link(each.stem))}
+        awaited = dependencies.awaited(self) if outcome.state is JobState.UNDETERMINED else set()
+        events = {}
+        for job in jobs:
+            first = outcome
+            if not ((is_evident := _is_evident(job)) and job.submission in unlinked):
+                is_open = outcome.state is JobState.UNDETERMINED and not (
+                    job in awaited or job.submission.keeps_records
+                )
+                first = self._agree_on(job, outcome, only_read=is_evident or is_open)
+            events[job] = Finished(first.state, summary(job, first))
+        self._store_outcomes(events)
 
     def overrule(self, job: JobEntry, outcome: Outcome, evidence: JobStatus) -> None:
         """Give an UNDETERMINED job the outcome that has come to light, unless it has been settled."""
@@ -120,7 +129,7 @@ class SessionTable(JobTable):
         """Let those that are UNDETERMINED stay so, whatever turns up."""
         for job in jobs:
             if job.status.state is JobState.UNDETERMINED:
-                self.overrule(job, self._agree_on(job, _LOST, settle=True), job.status)
+                self.overrule(job, self._agree_on(job, _LOST), job.status)
 
     def is_settled(self, job: JobEntry) -> bool:
         with _files.storing(link := self.outcome_link(job.stem), "read"):
@@ -129,30 +138,25 @@ class SessionTable(JobTable):
     def _store_outcomes(self, events: dict[JobEntry, Finished]) -> None:
         """Dependants' scripts hear of them first, since this process may end as soon as a wait returns."""
         results.refresh(list(events))
-        for state in {event.state for event in events.values()}:
-            JobFolder(self.scheduler).note_ends(
-                (job for job in events if events[job].state is state), state.name
-            )
+        told = {job: event.state for job, event in events.items() if not _is_plainly_done(job, event.state)}
+        for state in set(told.values()):
+            JobFolder(self.scheduler).note_ends((job for job in told if told[job] is state), state.name)
         self._append([entries.finished(job, event) for job, event in events.items()])
         self.apply(([job], event) for job, event in events.items())
 
-    def _agree_on(
-        self, job: JobEntry, outcome: Outcome, *, settle: bool = False, only_read: bool = False
-    ) -> Outcome:
+    def _agree_on(self, job: JobEntry, outcome: Outcome, *, only_read: bool = False) -> Outcome:
         """Of all processes that decide a job's outcome, the first one's holds for all.
 
-        UNDETERMINED counts as a decision only once something rests on it.
+        UNDETERMINED counts as a decision only once something rests on it, and until then is `only_read`.
         """
         if self.destroyed:
             return outcome
         mine, link = _link_text(outcome), self.outcome_link(job.stem)
-        is_open = outcome.state is JobState.UNDETERMINED and not (settle or dependencies.is_awaited(job))
         try:
-            first = (
-                _files.read_claim(link) or mine
-                if is_open or only_read
-                else _files.claim_like(link, mine, self.outcome_link(mine))
-            )
+            if only_read:
+                first = _files.read_claim(link) or mine
+            else:
+                first = _files.claim_like(link, mine, self.outcome_link(mine))
         except OSError as error:
             self.warn_once(error)
             return outcome

@@ -4,6 +4,7 @@ Each run has a claim, as a first submission has. Any process, and on some schedu
 """
 
 import contextlib
+import itertools
 import time
 
 from drmaa2py._jobs import dependencies, retries
@@ -13,6 +14,7 @@ from drmaa2py._jobs.retries import Resources
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Outcome, Phase
 from drmaa2py._jobs.table import Change
+from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
@@ -30,6 +32,7 @@ from drmaa2py._submit.requests import Requests
 from drmaa2py.backend import Estimates, Monitoring, QueueInfo, suitable_machines
 
 _CATCH_UP_SECONDS = 30
+_HELD = (JobState.QUEUED_HELD, JobState.REQUEUED_HELD)
 
 
 class _Refused(Exception):
@@ -107,8 +110,10 @@ def _has_turn(job: JobEntry) -> bool:
     submission = job.submission
     if not (limit := submission.intent.max_parallel):
         return True
-    natives = (each for each in (*submission.native_jobs, *submission.further_runs) if each.unfinished)
-    return sum(each.status.is_queued for native in natives for each in native.unfinished_jobs()) < limit
+    natives = (each for each in (*submission.further_runs, *submission.native_jobs) if each.unfinished)
+    statuses = (each.status for native in natives for each in native.jobs if each.native is native)
+    ahead = (status for status in statuses if status.is_queued and status.state not in _HELD)
+    return len(list(itertools.islice(ahead, limit))) < limit
 
 
 def _next_template(job: JobEntry, failure: Outcome) -> JobTemplate:

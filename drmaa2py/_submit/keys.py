@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from drmaa2py._backoff import LongWait, pauses
+from drmaa2py._backoff import LongWait, attempts, pauses
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import InvalidSessionException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
-from drmaa2py._store import bulk_keys, keys
+from drmaa2py._store import bulk_keys, entries, keys
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import recover, same_work, submit
 from drmaa2py._submit.claim import Overtaken
@@ -61,7 +61,7 @@ def submit_once(table: SessionTable, planner: Planner, call: Call) -> list[Found
     """A job for each template: the one that its key has, else a new one."""
     while True:
         bulk_links = bulk_keys.update(table) if any(key is not None for key in call.keys) else 0
-        found, free_keys = _look_up_all(table, call)
+        found, free_keys, failed = _look_up_all(table, call)
         plans = {
             at: planner.plan(template, is_array=bool(call.indices))
             for at, template in enumerate(call.templates)
@@ -76,6 +76,7 @@ def submit_once(table: SessionTable, planner: Planner, call: Call) -> list[Found
         except Overtaken:
             table.refresh()
             continue
+        table.write(entries.replaced(failed))
         for submission, group in zip(submissions, groups, strict=True):
             found.update((at, Found(submission, n)) for n, at in enumerate(group))
         return [found[at] for at in range(len(call.templates))]
@@ -101,8 +102,10 @@ def _order(call: Call, plans: Mapping[int, Plan], group: Sequence[int]) -> Order
     )
 
 
-def _look_up_all(table: SessionTable, call: Call) -> tuple[dict[int, Found], dict[str, keys.Holder]]:
-    """The jobs that keys have, by position in the call; and the keys that pass to new jobs."""
+def _look_up_all(
+    table: SessionTable, call: Call
+) -> tuple[dict[int, Found], dict[str, keys.Holder], list[JobEntry]]:
+    """The jobs that keys have, by position in the call; the keys that pass to new jobs; and whose those were."""
     named = {at: key for at, key in enumerate(call.keys) if key is not None}
     holders = keys.holders(table.session.folder, list(named.values()))
     looked_up = {at: (key, *_await_holder(table, key, holders[key])) for at, key in named.items()}
@@ -110,20 +113,34 @@ def _look_up_all(table: SessionTable, call: Call) -> tuple[dict[int, Found], dic
         held = [found for _, found, _ in looked_up.values() if found]
         wait.for_current_states([job for found in held for job in found.jobs()])
         late_evidence.settle(job for found in held if found.has_failed() for job in found.jobs())
-    kept, free_keys = {}, {}
+    kept, free_keys, failed = {}, {}, list[JobEntry]()
     for at, (key, found, holder) in looked_up.items():
         if found and not (call.retry_failed and found.has_failed()):
             same_work.check(key, found.jobs(), call.templates[at], call.indices)
             kept[at] = found
         else:
             free_keys[key] = holder
-    return kept, free_keys
+            failed += found.jobs() if found else ()
+    return kept, free_keys, failed
 
 
 def look_up(table: SessionTable, key: str) -> tuple[Found | None, keys.Holder]:
     """The key's job, once whoever is submitting it has finished or has been cleared up after."""
     bulk_keys.update(table)
     return _await_holder(table, key, keys.holder(table.session.folder, key))
+
+
+def await_turn(table: SessionTable, failed: Submission) -> keys.Holder:
+    """Those who resubmit jobs of one submission take turns by a key that no user's text can be."""
+    for _ in attempts(0.002, 1, waiting_for="another process that is resubmitting these jobs"):
+        holder = keys.holder(table.session.folder, f"\0{failed.intent.token}")
+        table.check(max_age=0)
+        if holder.token is None or holder.token in table.removed:
+            break
+        rival = table.submissions.get(holder.token)
+        if _is_settled(table, rival) if rival else bulk_keys.is_old(holder.token):
+            break
+    return holder
 
 
 def _await_holder(table: SessionTable, key: str, linked: keys.Holder) -> tuple[Found | None, keys.Holder]:

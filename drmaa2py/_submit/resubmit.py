@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -17,13 +18,15 @@ from drmaa2py._model.errors import InvalidArgumentException, InvalidStateExcepti
 from drmaa2py._model.struct import plain, set_fields
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
-from drmaa2py._store import bulk_keys
+from drmaa2py._store import bulk_keys, entries
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import keys, submit
 from drmaa2py._submit.claim import Overtaken
 from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.validate import Plan, Planner
+
+log = logging.getLogger("drmaa2py")
 
 _DEPENDANTS_PATIENCE = 120
 _STAGING = ("stage_in_files", "stage_out_files")
@@ -46,12 +49,24 @@ def resubmit(
     failed = [job for job in wanted if _reason(job) is not Reason.DEPENDENCY]
     changes = {job: retries.changed_fields(_given(job), _resources(job, more)) for job in failed}
     new = _submit(table, planner, changes)
-    ruled_out = (job for job in table.jobs() if _reason(job) is Reason.DEPENDENCY and not job.replacement())
+    ruled_out = (job for job in table.jobs() if _reason(job) is Reason.DEPENDENCY and not job.is_replaced)
     for _, group in itertools.groupby(sorted(ruled_out, key=_order), lambda job: job.submission):
-        jobs = [job for job in group if job in wanted or _waits_for(job, new)]
-        if jobs and not dependencies.within(table, _given(jobs[0]).replace(**_repointed(jobs[0]))).failure():
-            new |= _submit(table, planner, {job: {} for job in jobs})
+        jobs = list(group)
+        if jobs := jobs if _waits_for(jobs[0], new) else [job for job in jobs if job in wanted]:
+            new |= _submit_dependants(table, planner, jobs)
     return [new[job] for job in sorted(new, key=_order)]
+
+
+def _submit_dependants(
+    table: SessionTable, planner: Planner, jobs: list[JobEntry]
+) -> dict[JobEntry, JobEntry]:
+    """Unless they are still ruled out, or nothing shows any longer how a prerequisite ended."""
+    try:
+        why = submit.find_prerequisites(table, _given(jobs[0]).replace(**_repointed(jobs[0]))).failure()
+    except submit.UnknownPrerequisite as error:
+        log.warning("the job %s is not submitted again: %s", jobs[0].job_id, error)
+        return {}
+    return {} if why else _submit(table, planner, {job: {} for job in jobs})
 
 
 def failed_among(jobs: Sequence[JobEntry]) -> list[JobEntry]:
@@ -61,7 +76,7 @@ def failed_among(jobs: Sequence[JobEntry]) -> list[JobEntry]:
 
 def _failed(jobs: Sequence[JobEntry]) -> list[JobEntry]:
     failed = (job for job in jobs if _reason(job) not in (None, Reason.CANCELLED, Reason.LOST))
-    return [job for job in failed if not job.replacement()]
+    return [job for job in failed if not job.is_replaced]
 
 
 def _update(table: SessionTable) -> None:
@@ -130,9 +145,16 @@ def _waits_for(job: JobEntry, others: dict[JobEntry, JobEntry]) -> bool:
 
 
 def _repointed(job: JobEntry) -> dict[str, object]:
-    """Its prerequisites, each as the job or array that has since taken its place."""
-    named = {kind: getattr(_given(job), kind) for kind in dependencies.KINDS}
-    return {kind: [_latest_id(job, name) for name in names] for kind, names in named.items() if names}
+    """Its prerequisites, each as the job or array that has since taken its place.
+
+    If it has run they were met, and so those that the session no longer has are dropped.
+    """
+    named = {kind: names for kind in dependencies.KINDS if (names := getattr(_given(job), kind))}
+    if '"dispatch_time"' in job.status.summary and _reason(job) is not Reason.DEPENDENCY:
+        named = {
+            kind: [name for name in named[kind] if dependencies.find(name, [job.table])] for kind in named
+        }
+    return {kind: [_latest_id(job, name) for name in names] or None for kind, names in named.items()}
 
 
 def _latest_id(job: JobEntry, name: str) -> str:
@@ -150,41 +172,42 @@ def _latest_array(array: Submission) -> Submission:
 def _submit(
     table: SessionTable, planner: Planner, changes: dict[JobEntry, dict[str, object]]
 ) -> dict[JobEntry, JobEntry]:
-    """Those that were of one submission, and are still alike, go in together."""
-    groups: dict[tuple[Submission, str], list[JobEntry]] = {}
-    for job in sorted(changes, key=_order):
-        groups.setdefault((job.submission, repr(changes[job])), []).append(job)
-    for jobs in groups.values():
-        while jobs := [job for job in jobs if not job.replacement()]:
-            try:
-                _submit_alike(table, planner, jobs, changes[jobs[0]] | _repointed(jobs[0]))
-            except Overtaken:
-                table.refresh()
+    """Those that were of one submission go in together, so that its `max_parallel` holds over them all."""
+    for old, group in itertools.groupby(sorted(changes, key=_order), lambda job: job.submission):
+        jobs = list(group)
+        while True:
+            with contextlib.suppress(Overtaken):
+                _submit_in_turn(table, planner, old, {job: changes[job] for job in jobs})
+                break
     return {job: _latest(job) for job in changes}
 
 
-def _submit_alike(
-    table: SessionTable, planner: Planner, jobs: list[JobEntry], changes: dict[str, object]
+def _submit_in_turn(
+    table: SessionTable, planner: Planner, old: Submission, changes: dict[JobEntry, dict[str, object]]
 ) -> None:
+    turn, bulk_links = keys.await_turn(table, old), bulk_keys.update(table)
+    holders = {key: keys.look_up(table, key)[1] for key in {job.key for job in changes} if key is not None}
+    alike: dict[str, list[JobEntry]] = {}
+    for job in (job for job in changes if not job.replacement()):  # a rival may have been first
+        alike.setdefault(repr(changes[job]), []).append(job)
+    if orders := [_order_for(planner, jobs, changes[jobs[0]]) for jobs in alike.values()]:
+        submit.submit(table, orders, holders, bulk_links, turn)
+        table.write(entries.replaced(changes))
+
+
+def _order_for(planner: Planner, jobs: list[JobEntry], changes: dict[str, object]) -> Order:
+    """With more memory or time, packed commands get a job each."""
     is_array, intent = jobs[0].index is not None, jobs[0].submission.intent
-    planned = jobs[:1] if is_array else jobs
-    named = [job.key for job in planned]
-    bulk_links = bulk_keys.update(table)
-    holders = {key: keys.look_up(table, key)[1] for key in named if key is not None}
-    if any(job.replacement() for job in jobs):  # a rival has had the key meanwhile
-        return
-    order = Order(
-        [_plan(planner, job, changes) for job in planned],
-        named,
+    planned, prerequisites = jobs[:1] if is_array else jobs, _repointed(jobs[0])
+    return Order(
+        [_plan(planner, job, changes | prerequisites) for job in planned],
+        [job.key for job in planned],
         indices.parse(_indices(jobs)).ascending if is_array else None,
         intent.max_parallel,
         replaces=jobs,
-        packing=Packing(intent.per_job, intent.at_once)
-        if changes.keys() <= set(dependencies.KINDS)
-        else Packing(),
+        packing=Packing() if changes else Packing(intent.per_job, intent.at_once),
         continues=_latest_array(jobs[0].submission) if is_array else None,
     )
-    submit.submit(table, [order], holders, bulk_links)
 
 
 def _indices(jobs: Iterable[JobEntry]) -> list[int]:

@@ -1,6 +1,7 @@
 """Submitting the jobs of one call: all of them, or none."""
 
 import contextlib
+import itertools
 import math
 import os
 import shlex
@@ -33,6 +34,10 @@ from drmaa2py._submit.room import Room
 from drmaa2py.backend import Monitoring
 
 
+class UnknownPrerequisite(InvalidArgumentException):
+    """Neither a session nor the scheduler has a job with that id."""
+
+
 class Rendering(NamedTuple):
     """A dry run: the submit command, and the script that the job would run."""
 
@@ -52,9 +57,13 @@ def render(table: SessionTable, order: Order) -> Rendering:
 
 
 def submit(
-    table: SessionTable, orders: Sequence[Order], free_keys: dict[str, Holder], bulk_links: int
+    table: SessionTable,
+    orders: Sequence[Order],
+    free_keys: dict[str, Holder],
+    bulk_links: int,
+    turn: Holder | None = None,
 ) -> list[Submission]:
-    """Raises `Overtaken` if another process got one of the keys first. `bulk_links` were there before the look-up."""
+    """Raises `Overtaken` if another process got a key or the `turn` first. `bulk_links` preceded the look-up."""
     prepared = [_prepare(table, order, at, alone=len(orders) == 1) for at, order in enumerate(orders)]
     submissions = [requests.submission for requests in prepared]
     wanted = [
@@ -63,8 +72,12 @@ def submit(
     cluster = clusters.for_new_jobs(table)
     for submission in submissions:
         submission.intent.cluster = cluster
+    for before, after in itertools.pairwise(each.intent for each in wanted if each.intent.continues):
+        after.continues = before.token
     try:
         table.begin([*(each for each in wanted if each.intent.packed_in), *submissions])
+        if turn and not turn.pass_to(submissions[-1].intent.token, 0):
+            raise claim.Overtaken("another process is resubmitting these jobs")
         _take_keys(table, wanted, free_keys, bulk_links)
         earlier: list[NativeJob] = []
         for requests in prepared:
@@ -80,7 +93,7 @@ def submit(
 def submit_rest(table: SessionTable, submission: Submission) -> None:
     """Go on with a submission that was interrupted while it waited for room."""
     recover.close_claims(table, submission, search=True)
-    requests = Requests(table.scheduler, submission, _prerequisites(table, submission.template()))
+    requests = Requests(table.scheduler, submission, find_prerequisites(table, submission.template()))
     if commands := submission.commands:
         requests.commands = Requests(table.scheduler, commands, Prerequisites())
     _submit_all(table, requests, list(submission.native_jobs))
@@ -91,7 +104,7 @@ def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -
         packing.check(table.scheduler, order.plans[0].template, order.packing)
         if len(order.plans) > 1:
             return _prepare_packed(table, order, position, alone=alone)
-    prerequisites = _prerequisites(table, order.plans[0].template)
+    prerequisites = find_prerequisites(table, order.plans[0].template)
     draft = _draft(table, order, position, alone=alone)
     requests = Requests(table.scheduler, draft, prerequisites)
     draft.intent.resubmittable = bool(draft.template().retry or any(requests.checked_by_script))
@@ -123,7 +136,7 @@ def _prepare_packed(table: SessionTable, order: Order, position: int, *, alone: 
     return requests
 
 
-def _prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
+def find_prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
     if not (template.after_success or template.after_failure or template.after_any):
         return Prerequisites()
     table.refresh()
@@ -133,7 +146,7 @@ def _prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
     def find(kind: str, name: str) -> Prerequisite:
         found = dependencies.find(name, tables) or Prerequisite(name, external.find(poller, name))
         if not found.subject:
-            raise InvalidArgumentException(f"{kind}: no open session and no scheduler knows the job {name!r}")
+            raise UnknownPrerequisite(f"{kind}: no open session and no scheduler knows the job {name!r}")
         return found
 
     found = Prerequisites(
@@ -152,10 +165,9 @@ def _prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
 
 def _check_other_session(prerequisite: JobEntry) -> None:
     """A process that has only the dependant's session open could not tell when the last attempt has ended."""
-    if prerequisite.native.shared or (
-        prerequisite.template.retry and not prerequisite.table.scheduler.traits.retries
-    ):
-        kind = "shares a job" if prerequisite.native.shared else "has retry"
+    may_be_retried = prerequisite.template.retry or prerequisite.submission.intent.after_retry
+    if prerequisite.native.shared or (may_be_retried and not prerequisite.table.scheduler.traits.retries):
+        kind = "has retry" if prerequisite.template.retry else "shares a job or waits for one with retry"
         raise InvalidArgumentException(
             f"cannot wait for the job {prerequisite.job_id}, which {kind} and is in another session; use one session"
         )

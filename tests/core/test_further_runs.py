@@ -121,6 +121,16 @@ def test_a_job_that_never_begins_runs_out_of_attempts(session, scripted):
     assert len(scripted.requests) == 3
 
 
+def test_runs_that_are_killed_before_their_start_use_attempts(session, scripted):
+    retried = session.run_job(job(2))
+    scripted.end("1", 75)
+    scripted.submitted(2)
+    scripted.note("2")
+    scripted.show("2", state=JobState.FAILED, reason=Reason.NODE_FAILURE)
+    assert ending(retried) == (JobState.FAILED, Reason.NODE_FAILURE)
+    assert len(scripted.requests) == 2
+
+
 def test_a_job_that_fails_at_its_maximum_ends_with_that_failure(session, scripted):
     retried = session.run_job(job(9, {"max_memory": "3G"}, min_phys_memory="2G"))
     scripted.end("1", 137, reason=Reason.MEMORY_LIMIT)
@@ -271,6 +281,9 @@ def test_a_job_with_retry_cannot_be_waited_for_from_another_session(open_session
     first = open_session("one").run_job(job())
     with pytest.raises(InvalidArgumentException, match="has retry and is in another session"):
         open_session("two").run_job(plain(after_any=first))
+    second = open_session("one").run_job(plain(after_success=first))
+    with pytest.raises(InvalidArgumentException, match="waits for one with retry and is in another session"):
+        open_session("two").run_job(plain(after_any=second))
 
 
 def test_reaping_leaves_no_file_of_any_attempt(session, scripted):

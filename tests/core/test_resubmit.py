@@ -1,6 +1,7 @@
 """`resubmit`, and what a key compares. The jobs really run, on the local machine."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -133,3 +134,36 @@ def test_one_warning_says_that_unfinished_jobs_keep_their_resources(session, cap
 def test_bad_indices_are_refused(session, indices, message):
     with pytest.raises(InvalidArgumentException, match=f"indices: .*{message}"):
         session.run_array(sh("never"), indices)
+
+
+@pytest.mark.parametrize("by_key", [False, True])
+def test_a_job_stays_replaced_when_its_replacement_is_reaped(session, tmp_path, by_key):
+    template = sh("job", "test -e mended")
+    session.run_job(template, key="k").wait_terminated(PATIENCE)
+    (tmp_path / "mended").touch()
+    new = session.run_job(template, key="k", retry_failed=True) if by_key else session.resubmit()[0]
+    assert states(session, [new]) == [DONE]
+    new.reap()
+    session._table.close()
+    with drmaa2py.open_job_session("s", settings=drmaa2py.Settings(poll_interval=7)) as later:
+        assert later.resubmit() == []
+
+
+def test_rivals_resubmit_a_job_without_a_key_once(session, tmp_path):
+    session.run_job(sh("job", "test -e mended")).wait_terminated(PATIENCE)
+    (tmp_path / "mended").touch()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: session.resubmit(), range(4)))
+    assert states(session, session.get_jobs()) == [JobState.FAILED, DONE]
+
+
+def test_a_reaped_prerequisite_stops_only_the_job_that_it_had_ruled_out(session, tmp_path, caplog):
+    good, bad = session.run_job(sh("good")), session.run_job(sh("bad", "false"))
+    session.run_job(sh("ran", "test -e mended", after_success=good))
+    session.run_job(sh("never", after_success=bad))
+    states(session, session.get_jobs())
+    good.reap()
+    bad.reap()
+    (tmp_path / "mended").touch()
+    assert states(session, session.resubmit()) == [DONE]
+    assert runs(tmp_path) == ["bad", "good", "ran", "ran"]
