@@ -6,7 +6,19 @@ import os
 import sys
 import tempfile
 
-from . import command, executor, listing, noticing, over_ssh, report, scale, startup, steps, submitting
+from . import (
+    command,
+    executor,
+    listing,
+    noticing,
+    over_ssh,
+    report,
+    scale,
+    short_commands,
+    startup,
+    steps,
+    submitting,
+)
 
 GROUPS = {
     "local": submitting.local,
@@ -22,6 +34,9 @@ GROUPS = {
     "listing": listing.rows,
     "command": command.listing_jobs,
     "report": report.large_reports,
+    "packed": short_commands.on_slurm,
+    "packed-rate": short_commands.rate,
+    "packed-scale": short_commands.growth,
     "executor": executor.short_functions,
 }
 
