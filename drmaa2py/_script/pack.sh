@@ -3,10 +3,12 @@
 # This shell hands out the commands, keeps their clocks, passes on signals and notes how each has ended. It never
 # uses `wait`. The commands are started by the workers of workers.sh, which send it lines through descriptor 3:
 #
-#   next WORKER [STATUS [signaled]]   Its command has ended, or it has just begun. The answer goes to descriptor 5.
-#   pid WORKER PID                    Its command, or then the staging out, is this process and process group.
-#   tick SIGNALS                      Four times a second, with the signals that the workers' parent was sent.
-#   done WORKER, fail TEXT            It has been told that no command is left, or it cannot go on.
+#   next WORKER              It has begun. Descriptor 5 takes the answer: a command's number, a pause, or the end.
+#   next WORKER HOW STATUS   Its command has ended. HOW is `wrote` or `silent`, and `signaled` may follow.
+#   pid WORKER PID           Its command, or then the staging out, is this process and process group.
+#   done WORKER              It has been told the end.
+#   tick - SIGNALS           Four times a second, with the signals that the workers' parent was sent.
+#   fail - TEXT              A worker cannot go on.
 
 # From here on a command's record is its lines in the log of the shared job, whose stem is $1.
 _d2_enter_pack() {
@@ -75,33 +77,28 @@ _d2_become_parent() {
     exec $_d2_exec_prefix "$@"
 }
 
-# A worker's state: its command and that one's process, the run time and the tick at which it began, and how far
-# it has come: `late` if it may have missed the signal that ends the shared job, `warned`, or `ending`.
+# A worker's state: its command, the run time and the tick at which that began, and how far it has come: `late` if
+# it may have missed the signal that ends the shared job, `warned`, or `ending`. Its process is kept apart.
 _d2_load() {
-    eval "set -- \${_d2_worker_$_d2_worker-}"
-    _d2_n=${1-} _d2_child=${2-} _d2_since=${3-} _d2_first_tick=${4-} _d2_stage=${5-}
+    eval "set -- \${_d2_worker_$_d2_worker-}; _d2_child=\${_d2_child_$_d2_worker-}"
+    _d2_n=${1-} _d2_since=${2-} _d2_first_tick=${3-} _d2_stage=${4-}
     [ -n "$_d2_n" ]
 }
-_d2_save() { eval "_d2_worker_$_d2_worker='$_d2_n $_d2_child $_d2_since $_d2_first_tick $_d2_stage'"; }
+_d2_save() { eval "_d2_worker_$_d2_worker='$_d2_n $_d2_since $_d2_first_tick $_d2_stage'"; }
 
 # Calls $@ for each running command.
 _d2_for_running() {
     _d2_worker=-1
     while [ "$((_d2_worker += 1))" -lt "$_d2_at_once" ]; do
-        if _d2_load && [ "$_d2_child" != - ]; then "$@"; _d2_save; fi
+        if _d2_load && [ -n "$_d2_child" ]; then "$@"; _d2_save; fi
     done
 }
 
-_d2_take_pid() {
-    _d2_load
-    [ "$_d2_caught" = - ] || [ "$_d2_child" != - ] || _d2_stage=late
-    _d2_child=$1 _d2_news=yes
-    _d2_save
-}
+_d2_note_late() { _d2_load && [ -z "$_d2_child" ] && _d2_stage=late && _d2_save; }
 
 # A scheduler may signal a job's processes one by one, children first. So a command that the end of the shared job
 # may have ended is judged after a pause, which its worker makes. Short ones that exit by themselves are spared it.
-_d2_asks_for_pause() {
+_d2_ask_for_pause() {
     [ "$_d2_caught" = - ] && [ "$_d2_first_tick" != paused ] || return
     [ "$1" -gt 128 ] || [ "$((_d2_ticks - _d2_first_tick))" -gt 1 ] || return
     _d2_first_tick=paused
@@ -109,42 +106,43 @@ _d2_asks_for_pause() {
     if [ "$1" = 0 ]; then echo pause 0.02; else echo pause "${_d2_signal_lag:-0.1}"; fi >&5
 }
 
-# Without a status, the worker takes the place of one that was killed.
+# The first case is the common one, and is kept short. Without a status, the worker replaces one that was killed.
 _d2_take_request() {
-    if _d2_load; then
-        [ -n "$1" ] || { set -- 137 signaled; [ "$_d2_child" = - ] || _d2_kill_tree "$_d2_child"; }
-        ! _d2_asks_for_pause "$1" || return 0
-        _d2_note_end "$1" "$2"
-    fi
+    _d2_load
+    case $_d2_n:$*:$_d2_first_tick$_d2_stage$_d2_caught in
+        :*) ;;
+        *":silent 0:${_d2_ticks}running-")
+            _d2_name=$((_d2_n / _d2_per_folder))/$_d2_n
+            _d2_empty="$_d2_empty $_d2_name.out $_d2_name.err"
+            _d2_append "$_d2_n # wrote 0 0" "$_d2_n exit 0 - - ${EPOCHREALTIME:-$_d2_now}"
+            ;;
+        *::*) [ -z "$_d2_child" ] || _d2_kill_tree "$_d2_child"; _d2_note_end '' 137 signaled ;;
+        *) _d2_ask_for_pause "$2" && return; _d2_note_end "$1" "$2" "${3-}" ;;
+    esac
     while _d2_is_taken "$_d2_next"; do _d2_next=$((_d2_next + 1)); done
     if [ "$_d2_next" -lt "$_d2_stop" ] && [ "$_d2_caught" = - ]; then
-        eval "_d2_worker_$_d2_worker='$_d2_next - $_d2_run_time $_d2_ticks running'"
         echo "$_d2_next" $_d2_coarse_time >&5
-        _d2_next=$((_d2_next + 1))
+        eval "_d2_worker_$_d2_worker='$_d2_next $_d2_run_time $_d2_ticks running' _d2_child_$_d2_worker="
+        [ "$(((_d2_next += 1) % 200))" != 0 ] || _d2_remove_empty
     else
-        unset "_d2_worker_$_d2_worker"
         echo end >&5
+        unset "_d2_worker_$_d2_worker"
     fi
 }
 
 _d2_note_end() {
-    _d2_signal=- _d2_news=yes
+    _d2_signal=- _d2_name=$((_d2_n / _d2_per_folder))/$_d2_n
     [ "$_d2_stage" != ending ] || eval "kill -s KILL \$_d2_victims_$_d2_worker"
-    [ "$1" != 137 ] || [ "$_d2_stage" = ending ] || _d2_check_commands_memory
-    [ -z "$2" ] || _d2_signal=$(kill -l "$1")
-    _d2_list_empty
-    [ "$_d2_attempts" = 0 ] || [ "$1$_d2_stage$_d2_caught" = 0running- ] || _d2_remove_empty # before a retry opens them
-    _d2_append ${2:+"$_d2_n signaled"} "$_d2_n exit $1 ${_d2_signal:--} $_d2_caught ${EPOCHREALTIME:-$_d2_now}"
+    [ "$2" != 137 ] || [ "$_d2_stage" = ending ] || _d2_check_commands_memory
+    [ -z "$3" ] || _d2_signal=$(kill -l "$2")
+    [ "$1" != silent ] || _d2_note '# wrote 0 0'
+    [ -s "$_d2_base/$_d2_name.out" ] || _d2_empty="$_d2_empty $_d2_name.out"
+    [ -s "$_d2_base/$_d2_name.err" ] || _d2_empty="$_d2_empty $_d2_name.err"
+    [ "$_d2_attempts" = 0 ] || [ "$2$_d2_stage$_d2_caught" = 0running- ] || _d2_remove_empty # before a retry opens them
+    _d2_append ${3:+"$_d2_n signaled"} "$_d2_n exit $2 ${_d2_signal:--} $_d2_caught ${EPOCHREALTIME:-$_d2_now}"
 }
 
 # Default streams that are empty are removed, many at a time.
-_d2_list_empty() {
-    _d2_name=$((_d2_n / _d2_per_folder))/$_d2_n
-    [ -s "$_d2_base/$_d2_name.out" ] || _d2_empty="$_d2_empty $_d2_name.out"
-    [ -s "$_d2_base/$_d2_name.err" ] || _d2_empty="$_d2_empty $_d2_name.err"
-    [ "$((_d2_n % 100))" != 99 ] || _d2_remove_empty
-}
-
 _d2_remove_empty() {
     [ -z "$_d2_empty" ] || (command cd "$_d2_base" && PATH=/usr/bin:/bin:$PATH exec rm -f $_d2_empty)
     _d2_empty=
@@ -242,11 +240,10 @@ _d2_serve_workers() {
     _d2_read_clock
     while [ "$_d2_working" != 0 ]; do
         _d2_woken=
-        read -r _d2_kind _d2_rest <&3 || [ -n "$_d2_woken" ] || return
-        set -- $_d2_rest
+        read -r _d2_kind _d2_worker _d2_rest <&3 || [ -n "$_d2_woken" ] || return
         case $_d2_kind in
-            next) _d2_worker=$1 && _d2_take_request "${2-}" "${3-}" ;;
-            pid) _d2_worker=$1 && _d2_take_pid "$2" ;;
+            next) _d2_news=yes && _d2_take_request $_d2_rest ;;
+            pid) [ "$_d2_caught" = - ] || _d2_note_late; eval "_d2_child_$_d2_worker=$_d2_rest _d2_news=yes" ;;
             tick) _d2_take_tick "$_d2_rest" ;;
             done) _d2_working=$((_d2_working - 1)) ;;
             fail) _d2_give_up_pack "the job that it shared $_d2_rest" ;;

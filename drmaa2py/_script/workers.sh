@@ -21,7 +21,7 @@ _d2_run_workers() {
         command -p sleep 0.25
         _d2_told=$_d2_got
         [ -z "$_d2_stopped" ] || continue
-        echo "tick$_d2_told" >&4 || break
+        echo "tick -$_d2_told" >&4 || break
         _d2_got=${_d2_got#"$_d2_told"}
     done
     kill -s KILL $(_d2_processes "$$")
@@ -55,7 +55,7 @@ _d2_work_on() {
     trap '' $_d2_signals $_d2_end_signals PIPE
     _d2_share_gpus
     _d2_open_job_lines || _d2_stop_worker 'cannot make a file in TMPDIR or /tmp'
-    [ -z "${BASH_VERSION-}" ] || trap 'LC_ALL=C jobs -l >&7' CHLD
+    [ -z "${BASH_VERSION-}" ] || set -m
     _d2_ending=
     while _d2_ask_runner; [ "$_d2_n" != end ]; do
         if [ "$_d2_n" = pause ]; then command -p sleep "$_d2_now"; else _d2_run_packed; fi
@@ -65,7 +65,7 @@ _d2_work_on() {
 }
 
 _d2_stop_worker() {
-    echo "fail $1" >&4
+    echo "fail - $1" >&4
     exit 0
 }
 
@@ -77,7 +77,7 @@ _d2_ask_runner() {
     echo >&6
 }
 
-# What `jobs` writes to descriptor 7 is read from 8, but only after a status that may be a signal's.
+# What the shell says of its children on descriptor 7 is read from 8, but only after a status that may be a signal's.
 _d2_open_job_lines() {
     _d2_path=$(command -p mktemp || TMPDIR=/tmp command -p mktemp) && command exec 7>>"$_d2_path" 8<"$_d2_path" &&
         command -p rm "$_d2_path"
@@ -120,30 +120,41 @@ _d2_run_packed() {
         _d2_run_apart _d2_after
         [ "$_d2_status" = 0 ] || [ "$_d2_ending" != 0 ] || _d2_note_failure EXITED 'staging out was cut short'
     fi
-    _d2_measure_both wrote
-    _d2_note "# wrote $_d2_sizes"
+    if [ -z "$_d2_sizes" ] && [ ! -s "$_d2_output" ] && [ ! -s "$_d2_error" ]; then
+        _d2_ending="silent $_d2_ending"
+    else
+        _d2_measure_both wrote
+        _d2_note "# wrote $_d2_sizes"
+        _d2_ending="wrote $_d2_ending"
+    fi
 }
 
 _d2_become_packed() {
+    set +m
     trap - $_d2_signals $_d2_end_signals PIPE
-    exec 4>&- 5>&- 6>&- 7>&- 8<&-
+    exec 2>/dev/null 4>&- 5>&- 6>&- 7>&- 8<&-
     "$1"
 }
 
 # Runs function $1 in a process group, none of which outlives it. Sets $_d2_status and $_d2_signaled.
 _d2_run_apart() {
-    _d2_start_apart _d2_become_packed "$1"
-    _d2_child=$! _d2_signaled=
-    echo "pid $_d2_worker $_d2_child" >&4
-    [ -z "${BASH_VERSION-}" ] || { set -m; LC_ALL=C jobs -l >&7; } # as in _d2_wait_for_child
-    wait "$_d2_child"
-    _d2_status=$?
-    if [ "$_d2_status" -gt 128 ]; then
-        [ -n "${BASH_VERSION-}" ] || jobs -l >&7
-        _d2_last=
-        while read -r _d2_line; do case $_d2_line in '['*" $_d2_child "*) _d2_last=$_d2_line ;; esac; done <&8
-        _d2_read_job_line "$_d2_last"
-    fi
-    [ -z "${BASH_VERSION-}" ] || set +m
+    {
+        _d2_become_packed "$1" &
+        _d2_child=$! _d2_signaled=
+        echo "pid $_d2_worker $_d2_child" >&4
+        wait "$_d2_child"
+        _d2_status=$?
+    } 2>&7
+    [ "$_d2_status" -le 128 ] || _d2_find_signaled
     kill -s KILL -- "-$_d2_child"
+}
+
+# Under `set -m` bash remarks on each death by a signal. Asking `jobs` in a CHLD trap, again and again, corrupts its heap.
+_d2_find_signaled() {
+    [ -n "${BASH_VERSION-}" ] || jobs -l >&7
+    _d2_last=' Done'
+    while read -r _d2_line; do
+        case $_d2_line in *_d2_become_packed* | '['*" $_d2_child "*) _d2_last=$_d2_line ;; esac
+    done <&8
+    _d2_read_job_line "$_d2_last"
 }

@@ -149,6 +149,14 @@ def test_each_command_has_its_own_arguments_variables_directory_and_streams(pack
     assert {"2 # wrote 20 20", f"3 # wrote {len(odd.encode())} 2"} <= {*made.read("s.pack").splitlines()}
 
 
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_the_sizes_of_streams_are_counted_in_bytes(pack, locale):
+    texts = {r"é\377\n\n": 5, r"\1\177 ": 3, r"a\0b": 3, "%4096s": 4096, "%5000s": 5000}
+    made = pack(*(f"printf '{text}'" for text in texts)).run(LC_ALL=locale)
+    noted = [line.split()[3:] for line in made.read("s.pack").splitlines() if "# wrote" in line]
+    assert noted == [[str(size), "0"] for size in texts.values()]
+
+
 def test_setup_lasts_for_one_command(pack, shell):
     made = pack(sh("echo $X", setup=["export X=1"]), sh("echo $X", setup=["false"]), "echo $X").run()
     first = ("1\n", "0") if shell.endswith("bash") else ("", "START_FAILURE 1")
