@@ -58,7 +58,9 @@ class Prerequisite(NamedTuple):
         )
 
     def may_run_again(self) -> bool:
-        return any(each.intent.resubmittable or each.intent.packed_in for each in self._submissions())
+        """Also one that waits for others counts, since PBS deletes the dependants of such a job with it."""
+        each_may = (each.intent.resubmittable or each.template().after_any for each in self._submissions())
+        return self.is_packed() or any(each_may)
 
     def _submissions(self) -> set[Submission]:
         if isinstance(self.subject, Submission):

@@ -4,12 +4,11 @@ Each line of the log is a command's number and a line of that command's record; 
 """
 
 import re
-from collections.abc import Container
 from typing import NamedTuple
 
 from drmaa2py._jobs.events import CommandRead
 from drmaa2py._jobs.record import Record, parse_record
-from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.rows import JobEntry, NativeJob
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py.backend import Report
@@ -38,19 +37,24 @@ class Log:
         self.attempts: dict[int, int] = {}
         """For each command, the shared job's attempt in which it began."""
 
-    def add(self, data: bytes, wanted: Container[int]) -> set[int]:
-        """Takes the whole lines, and returns the commands that they are about. NFS may show zeros for a while."""
+    def add(self, data: bytes) -> None:
+        """Takes the whole lines. NFS may show zeros in place of the last ones for a while."""
         *lines, _ = data.partition(b"\0")[0].split(b"\n")
         self.offset += sum(map(len, lines)) + len(lines)
-        self.records, changed = {n: kept for n, kept in self.records.items() if n in wanted}, set()
         for number, _, line in (each.partition(b" ") for each in lines):
             if number == b"attempt" and line.isdigit():
                 self._attempt = int(line)
-            elif number.isdigit() and (n := int(number)) in wanted:
+            elif number.isdigit():
+                n = int(number)
                 self.records[n] = b"%s%s\n" % (self.records.get(n, b""), line)
                 self.attempts.setdefault(n, self._attempt)
-                changed.add(n)
-        return changed
+
+    def commands(self, pack: NativeJob) -> list[JobEntry]:
+        """The pack's unfinished ones that it has lines about. It forgets the others."""
+        named = (pack.jobs[n - pack.first] for n in self.records if 0 <= n - pack.first < len(pack.jobs))
+        jobs = [job for job in named if job.native is pack and not job.status.finished]
+        self.records = {job.n: self.records[job.n] for job in jobs}
+        return jobs
 
 
 class Shared(NamedTuple):

@@ -132,6 +132,7 @@ class JobTable(ForkSafe):
         self.active += (after.phase is Phase.ACTIVE) - (before.phase is Phase.ACTIVE)
         self.unfinished -= ended
         native.unfinished -= ended
+        native.has_cancels |= after.last_cancel is not None
         if ended and not native.unfinished:
             del (self.live_packs if native.shared else self.live)[native]
         if submission:

@@ -10,7 +10,6 @@ from drmaa2py._forks import ForkSafe
 from drmaa2py._jobs import packs
 from drmaa2py._jobs.record import parse_record
 from drmaa2py._jobs.rows import JobEntry, NativeJob
-from drmaa2py._jobs.status import Phase
 from drmaa2py._jobs.table import Change
 from drmaa2py._model.enums import QUEUED_STATES, REQUEUED_STATES, JobState
 from drmaa2py._site.scheduler import Scheduler
@@ -31,38 +30,29 @@ class PackReader(ForkSafe):
         """What has become of a shared job's commands. Raises in an outage of the host."""
         if not (pack := shared.pack):
             return []
-        if not (commands := pack.unfinished_jobs()):
+        if not pack.unfinished:
             self._logs.pop(pack, None)
             return []
         status, read_at = shared.status, time.monotonic()
         is_idle = status.state in (None, *QUEUED_STATES) and not (status.record or status.finished)
         with self._lock:
-            log = self._logs.setdefault(pack, packs.Log())
-            if is_idle and not any(job.status.cancel for job in commands):
-                state, changed = packs.Shared(None, None, False), set[int]()
-            else:
-                state, changed = self._read(shared, log, {job.n for job in commands})
-            is_steady = status.state is not None and not state.end
-            due = (job for job in commands if not is_steady or job.n in changed or _is_unsettled(job))
+            is_new, log = pack not in self._logs, self._logs.setdefault(pack, packs.Log())
+            is_unread = is_idle and not pack.has_cancels
+            state = packs.Shared(None, None, False) if is_unread else self._read(shared, log)
+            due = pack.unfinished_jobs() if is_new or state.end or pack.has_cancels else log.commands(pack)
             return [([job], packs.event_for(job, log, state, read_at)) for job in due]
 
-    def _read(self, shared: JobEntry, log: packs.Log, wanted: set[int]) -> tuple[packs.Shared, set[int]]:
+    def _read(self, shared: JobEntry, log: packs.Log) -> packs.Shared:
         """The log comes last: a command that it lacks had not begun when the record was read."""
         host, end = self._scheduler.host, packs.outcome_of(shared)
         age = abs(time.time() - shared.status.parsed_summary().get("at", 0))
         (record,) = host.read([f"{shared.path}.rec"])
         data, _ = host.read_from(packs.log_path(shared), log.offset, sys.maxsize) or (b"", 0)
-        patient = bool(end and record) and age < self._scheduler.settings.grace_period / 4
-        is_clean = bool(end and end.state is not JobState.FAILED)
-        return packs.Shared(parse_record(record), end, patient and is_clean), log.add(data, wanted)
-
-
-def _is_unsettled(command: JobEntry) -> bool:
-    """Whether its state may change although the log says nothing new of it."""
-    status = command.status
-    return (
-        status.state is not JobState.QUEUED or status.phase is not Phase.ACTIVE or status.cancel is not None
-    )
+        log.add(data)
+        is_clean = bool(end and record and end.state is not JobState.FAILED)
+        return packs.Shared(
+            parse_record(record), end, is_clean and age < self._scheduler.settings.grace_period / 4
+        )
 
 
 def shared_jobs(jobs: Iterable[JobEntry]) -> list[JobEntry]:
@@ -75,12 +65,12 @@ def needless(shared: Iterable[JobEntry]) -> Iterator[JobEntry]:
     for job in shared:
         if job.status.finished or job.status.cancel or job.status.state is None:
             continue
-        commands = job.pack.unfinished_jobs() if job.pack else []
-        is_waiting = job.status.state in REQUEUED_STATES or not (job.status.record or _has_begun(job))
-        if all(each.status.cancel for each in commands) and (commands or is_waiting):
+        if (pack := job.pack) and pack.unfinished:
+            is_needless = pack.has_cancels and all(each.status.cancel for each in pack.unfinished_jobs())
+        else:
+            has_not_begun = job.status.state in QUEUED_STATES and not job.status.record
+            is_needless = job.status.state in REQUEUED_STATES or bool(
+                has_not_begun and pack and pack.has_cancels
+            )
+        if is_needless:
             yield job
-
-
-def _has_begun(shared: JobEntry) -> bool:
-    is_started = shared.status.state not in QUEUED_STATES
-    return is_started or bool(shared.pack and not any(job.status.cancel for job in shared.pack.jobs))
