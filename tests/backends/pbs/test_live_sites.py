@@ -305,12 +305,14 @@ def test_dependants_that_pbs_deletes_with_a_waiting_job_have_their_own_fates(clu
     with session() as jobs:
         first = jobs.run_job(sh("true", submit_as_hold=True))
         second = jobs.run_job(sh("true", after_any=first))
-        last = [jobs.run_job(sh("true", **{f"after_{kind}": second})) for kind in ("success", "failure")]
+        last = [
+            jobs.run_job(sh("true", **{f"after_{kind}": second})) for kind in ("success", "failure", "any")
+        ]
         run("qdel", second.job_id)
         ends = [end(job) for job in (second, *last)]
         first.terminate()
     if flavour == "pbs":
-        assert ends == ["FAILED CANCELLED", "FAILED DEPENDENCY", "DONE"]
+        assert ends == ["FAILED CANCELLED", "FAILED DEPENDENCY", "DONE", "DONE"]
     else:  # Nothing tells the dependant that was deleted with it from one that was deleted itself.
         assert ends[0] == "UNDETERMINED LOST"
         assert "DONE" not in ends
