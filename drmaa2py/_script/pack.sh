@@ -17,8 +17,8 @@ _d2_enter_pack() {
     _d2_shared=$1 _d2_pack_log=$1.pack _d2_caught=- _d2_attempt=1 _d2_inherits= _d2_read_once= _d2_exec_prefix=
     _d2_finds_groups=${_d2_tracking#group} _d2_tracking=job
     [ -n "${BASH_VERSION-}" ] || _d2_find_exec_prefix
-    # A longer line might be written in pieces, between which another's could come.
-    _d2_note() { printf '%s %.900s\n' "$_d2_n" "$*" >>"$_d2_pack_log"; }
+    _d2_note() { _d2_append "$_d2_n $*"; }
+    _d2_flush() { :; }
     _d2_command_ran() { ! command -p grep -q "^$_d2_n fail START_FAILURE " "$_d2_pack_log"; }
 }
 
@@ -29,9 +29,10 @@ _d2_give_up_pack() {
     exit 1
 }
 
-# Opening the log for each line has NFS store it. A line that a full disk has cut off is ended first.
-_d2_append() { printf '%s\n' "$@" >>"$_d2_pack_log" || _d2_insist _d2_append_again "$@"; }
-_d2_append_again() { printf '%s\n' '' "$@" >>"$_d2_pack_log"; }
+# Opening the log for each line has NFS store it. A longer line might be written in pieces, with another's between.
+# One that a full disk has cut off is ended first.
+_d2_append() { printf '%.900s\n' "$@" >>"$_d2_pack_log" || _d2_insist _d2_append_again "$@"; }
+_d2_append_again() { printf '%.900s\n' '' "$@" >>"$_d2_pack_log"; }
 
 # Sets $_d2_taken_N for each command N that an earlier attempt has begun, or that has an outcome.
 _d2_find_taken() {

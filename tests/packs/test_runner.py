@@ -69,6 +69,10 @@ class Pack:
         """Such as "3", "SIGINT" or "TIME_LIMIT SIGTERM"; "caught" if the shared job was being ended."""
         return [record and _ending(record) for record in map(self.record, range(self.count))]
 
+    def edit(self, old, new):
+        assert old in self.read("c.sh")
+        (self.folder / "c.sh").write_text(self.read("c.sh").replace(old, new))
+
     def tell(self, *lines):
         with (self.folder / "c.ends").open("a") as file:
             file.writelines(f"{line}\n" for line in lines)
@@ -269,9 +273,19 @@ def test_commands_stop_and_die_with_the_process_group_of_the_shared_job(pack):
     assert (made.endings(), made.outputs()) == (["None", "0"], [f"{pid} ready\n", "ran\n"])
 
 
+def test_a_kill_for_memory_is_laid_to_one_command(pack, tmp_path):
+    """The cgroup is a stand-in, in which the command counts its own kill."""
+    (tmp_path / "job_7").mkdir()
+    (tmp_path / "cgroups").write_text("0::/job_7\n")
+    counted = "echo oom_kill 1 >job_7/memory.events; kill -KILL $$"
+    made = pack("kill -KILL $$", counted, "kill -KILL $$", "true", words={"cgroup": "/job_7"})
+    made.edit("/proc/self/cgroup /sys/fs/cgroup", f"{tmp_path}/cgroups {tmp_path}")
+    assert made.run().endings() == ["SIGKILL", "MEMORY_LIMIT SIGKILL", "SIGKILL", "0"]
+
+
 def test_no_command_starts_if_the_log_cannot_be_written(pack, tmp_path):
     made = pack("chmod a-w 0/s.pack", "touch ran")
-    (tmp_path / "0/c.sh").write_text(made.read("c.sh").replace("_d2_patience='60'", "_d2_patience=0"))
+    made.edit("_d2_patience='60'", "_d2_patience=0")
     assert made.start().wait() == 1
     assert not (tmp_path / "ran").exists()
     assert made.read("s.rec").startswith("fail START_FAILURE the job that it shared cannot write to its log")

@@ -162,6 +162,10 @@ class Judge:
         reason = self._said(task)[-1].outcome[1]
         if reason in (Reason.LOST, Reason.START_FAILURE, Reason.CANCELLED):
             yield f"jobs rightly ended as {reason.name}"
+        if batch.per_job > 1 and self._lines[task.name]:
+            yield "packed commands ran"
+            if (batch.at_once, task.attempts[0]) == (1, IS_KILLED):
+                yield "shared jobs were killed"
         if batch.prerequisites:
             yield "dependants ran" if self._lines[task.name] else "dependants did not run"
         yield from ("further attempts ran" for line in self._lines[task.name][1:] if line.endswith("begins"))

@@ -24,6 +24,8 @@ STYLES = {
     "cancelled between attempts": 2,
 }
 _NAP = "sleep 0.5"
+#: The runner's process is the last but one argument of the worker, which is a packed command's parent.
+_KILLS_ITS_SHARED_JOB = "kill -KILL $(ps -ww -o args= -p $PPID | awk '{ print $(NF - 1) }'); await never"
 
 
 class Task(NamedTuple):
@@ -53,6 +55,8 @@ class Batch(NamedTuple):
     prerequisites: list
     gate: str | None
     """A file that its jobs wait for, so that they are still there when their dependants are submitted."""
+    per_job: int = 1
+    at_once: int = 1
 
     def submit(self, site, session, ids):
         """Returns the ids of its jobs by their names, and that of an array by its key."""
@@ -63,10 +67,11 @@ class Batch(NamedTuple):
             jobs, whole = array.jobs, {self.key: array.job_array_id}
         else:
             templates = [
-                self._template(site, [task], fields).replace(priority=-(n % 2) or None)
+                self._template(site, [task], fields).replace(priority=-(n % 2 * (self.per_job == 1)) or None)
                 for n, task in enumerate(self.tasks)
             ]
-            jobs, whole = session.run_jobs(templates, keys=[task.name for task in self.tasks]), {}
+            keys, whole = [task.name for task in self.tasks], {}
+            jobs = session.run_jobs(templates, keys=keys, per_job=self.per_job, at_once=self.at_once)
         return whole | {task.name: job.job_id for task, job in zip(self.tasks, jobs, strict=True)}
 
     def _settings(self, ids):
@@ -89,7 +94,7 @@ class Batch(NamedTuple):
             "note begins",
             "case $n:$DRMAA2PY_ATTEMPT in",
             *(
-                f"{self.tasks.index(task)}:{number}) {self._attempt(ending)} ;;"
+                f"{self.tasks.index(task)}:{number}) {self._attempt(ending, number)} ;;"
                 for task in tasks
                 for number, ending in enumerate(task.attempts, 1)
             ),
@@ -103,7 +108,9 @@ class Batch(NamedTuple):
             **fields,
         )
 
-    def _attempt(self, ending):
+    def _attempt(self, ending, number):
+        if (ending, number, self.at_once) == (IS_KILLED, 1, 1) and self.per_job > 1:
+            ending = _KILLS_ITS_SHARED_JOB
         if ending in (OVERRUNS, LINGERS):
             return "await never"
         return f"await {self.gate or RUN_LOG}; note ends; {ending}"
@@ -135,7 +142,19 @@ def _batch(key, size, earlier, gate, dice):
         Prerequisite(dice.choice(KINDS), batch, dice.choice([None, dice.randrange(len(batch.tasks))]))
         for batch in chosen.values()
     ]
-    return Batch(key, style, size > 1 and dice.random() < 0.7, tasks, prerequisites, gate)
+    batch = Batch(key, style, size > 1 and dice.random() < 0.7, tasks, prerequisites, gate)
+    return _perhaps_packed(batch, random.Random(repr(tasks)))
+
+
+def _perhaps_packed(batch, dice):
+    """In some, the first command takes its shared job with it."""
+    if len(batch.tasks) == 1 or batch.style == "cancelled while held" or dice.random() < 0.5:
+        return batch
+    batch = batch._replace(is_array=False, per_job=dice.randint(2, 8), at_once=dice.choice([1, 1, 2]))
+    if batch.style in ("plain", "retried") and dice.random() < 0.6:
+        attempts = (IS_KILLED,) if batch.style == "plain" else (IS_KILLED, SUCCEEDS)
+        batch.tasks[0] = batch.tasks[0]._replace(attempts=attempts)
+    return batch
 
 
 def _attempts(style, failure_rate, dice):
