@@ -17,6 +17,7 @@ nav:
       - Outcomes: outcomes.md
       - Arrays and dependencies: arrays.md
       - Retries and checkpoints: retries.md
+      - Many short tasks: short-tasks.md
       - Sessions and restarts: sessions.md
       - Parallel jobs: parallel.md
       - Allocations: allocations.md
