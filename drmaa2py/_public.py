@@ -24,6 +24,7 @@ from drmaa2py._api.reservation import Reservation
 from drmaa2py._api.reservation_session import ReservationSession
 from drmaa2py._api.step import Step
 from drmaa2py._model.constants import (
+    CAUSE_FILE,
     CORE_FILE_SIZE,
     CPU_TIME,
     DATA_SIZE,
@@ -101,6 +102,7 @@ drmaa_version: Version = Version(major="2", minor="2")
 """The version of the standard that it follows."""
 
 __all__ = [
+    "CAUSE_FILE",
     "CORE_FILE_SIZE",
     "CPU_TIME",
     "DATA_SIZE",

@@ -28,7 +28,7 @@ from drmaa2py._site.scheduler import choose_contact
 from drmaa2py._site.script_files import script_dialects
 from drmaa2py._site.settings import resolve
 from drmaa2py._site.this_host import ThisHost
-from drmaa2py.backend import Backend
+from drmaa2py.backend import Backend, Host
 
 __all__ = [
     "Cleaned",
@@ -39,8 +39,10 @@ __all__ = [
     "config_files",
     "current_rows",
     "detect_schedulers",
+    "effective_template",
     "explain_failure",
     "get_contact",
+    "get_host",
     "get_settings",
     "last_error_line",
     "needs_extra",
@@ -104,6 +106,16 @@ def worker_template(template: JobTemplate | None, job_name: str) -> JobTemplate:
         if getattr(template, field):
             raise InvalidArgumentException(f"{field}: leave it unset, since the worker is the job's command")
     return template.replace(job_name=template.job_name or job_name)
+
+
+def get_host(session: JobSession) -> Host:
+    """The machine that has the session's job folder, for reading and writing `get_files_folder()` over SSH too."""
+    return session._scheduler.host
+
+
+def effective_template(session: JobSession, template: JobTemplate) -> JobTemplate:
+    """The template as the session would submit it, with the contact's defaults and the category's fields."""
+    return session._planner().plan(template).template
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from drmaa2py._model.constants import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
+from drmaa2py._model.constants import CAUSE_FILE, HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend import LogName
 
@@ -19,7 +19,7 @@ PADDED = {
     for width in range(2, 11)
 }
 _OF_A_LOG = (LogName.NUMBER, LogName.DOT_INDEX, LogName.UNDERSCORE_INDEX, LogName.MACHINE, *PADDED)
-_OF_A_TASK = (PARAMETRIC_INDEX, JOB_ID, *_OF_A_LOG)
+_OF_A_TASK = (PARAMETRIC_INDEX, JOB_ID, CAUSE_FILE, *_OF_A_LOG)
 _PLACEHOLDER = re.compile(
     f"(^(?:{'|'.join(map(re.escape, _LEADING))})|{'|'.join(map(re.escape, _OF_A_TASK))})"
 )

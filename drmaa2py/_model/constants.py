@@ -1,4 +1,4 @@
-"""The standard's constants, and our JOB_ID placeholder."""
+"""The standard's constants, and our own placeholders."""
 
 from typing import Final
 
@@ -17,6 +17,8 @@ PARAMETRIC_INDEX: Final = "$DRMAA2_INDEX$"
 """In a path, an argument or a variable's value: the job's index in its array, else 0."""
 JOB_ID: Final = "$DRMAA2_JOB_ID$"
 """In a path, an argument or a variable's value: the job's id."""
+CAUSE_FILE: Final = "$DRMAA2_CAUSE_FILE$"
+"""In an argument or a variable's value: a file whose first line is the `annotation` if the command then fails."""
 
 CORE_FILE_SIZE: Final = "CORE_FILE_SIZE"
 """A key of `resource_limits`: the largest core dump, in KiB."""

@@ -18,6 +18,7 @@ _MEANINGS = {
     c.WORKING_DIR: '"$_d2_work"',
     c.PARAMETRIC_INDEX: '"$_d2_index"',
     c.JOB_ID: '"$_d2_id"',
+    c.CAUSE_FILE: '"$_d2_stem.cause"',
     places.STEM: '"$_d2_stem"',
     LogName.NUMBER: '"$_d2_number"',
     LogName.DOT_INDEX: '"${_d2_in_array:+.$_d2_index}"',

@@ -86,8 +86,18 @@ _d2_initialize() {
     _d2_top=$_d2_pid _d2_status=1 _d2_signaled= _d2_times= _d2_timers= _d2_undone= _d2_attempt_memory=
 }
 
+# What the command has written to CAUSE_FILE counts only if it has then failed by itself.
+_d2_take_cause() {
+    [ -e "$_d2_stem.cause" ] || return 0
+    _d2_line=
+    IFS= read -r _d2_line <"$_d2_stem.cause"
+    command -p rm -f "$_d2_stem.cause"
+    [ "$_d2_status" = 0 ] || [ -n "$_d2_signaled" ] || [ -z "$_d2_line" ] || _d2_note "cause $(printf %.800s "$_d2_line")"
+}
+
 _d2_run_job() {
     _d2_run_child _d2_launch
+    _d2_take_cause
     [ -z "$_d2_signaled" ] || _d2_note signaled
     [ -z "$_d2_signal_lag" ] || [ "$_d2_caught" != - ] || command -p sleep "$_d2_signal_lag"
     _d2_end

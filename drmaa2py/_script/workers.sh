@@ -115,6 +115,7 @@ _d2_run_packed() {
     _d2_append ${_d2_sizes:+"$_d2_n # streams $_d2_sizes"} "$_d2_n start ${EPOCHREALTIME:-$_d2_now} $_d2_machine" ||
         _d2_stop_worker "cannot write to its log $_d2_pack_log"
     _d2_run_apart _d2_start_command
+    _d2_take_cause
     _d2_ending="$_d2_status${_d2_signaled:+ signaled}"
     if [ -n "$_d2_stages_out" ]; then
         _d2_run_apart _d2_after

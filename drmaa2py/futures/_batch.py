@@ -1,118 +1,99 @@
-"""The files of one `submit` or `map`, on the caller's side. `_worker.py` describes them."""
+"""The folder of one `submit`, `submit_many` or `map`, on the caller's side. `_call.py` describes its files."""
 
 import contextlib
-import hashlib
-import os
-import pickle
-import shutil
+import io
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import threading
+from collections.abc import Iterable, Mapping
 
-from drmaa2py import Job, JobTemplate, OutOfResourceException
-from drmaa2py.futures import _fingerprint, _worker
-from drmaa2py.tools import needs_extra
+from drmaa2py import Drmaa2Exception, Job
+from drmaa2py.backend import Host
+from drmaa2py.futures import _call
 
-with needs_extra("futures"):
-    import cloudpickle
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]
-Chunks = Mapping[int, Sequence[Call]]
-"""By number, from 1."""
+_CANCELLED_CLAIM = re.compile(rf"(\d+)\.claim\W* -> \W*{_call.CANCELLED}")
+_SHARED_RESULT = re.compile(rb"^(\d+) ((?:[0-9a-f]{2})+)\.$", re.MULTILINE)
 
 
 class Batch:
-    """A keyed one has the same folder in every run, and keeps its results for as long as the session lasts."""
+    """A keyed one is `kept`: its results stay for as long as the session lasts."""
 
-    def __init__(self, job_folder: str, key: str | None = None, shape: str = "") -> None:
-        self.key = key
-        name = os.urandom(12).hex() if key is None else f"{_digest(key)}-{shape}"
-        self.folder = f"{job_folder}/calls-{name}"
+    def __init__(self, host: Host, folder: str, *, kept: bool) -> None:
+        self._host, self.folder, self._kept = host, folder, kept
         self.unfinished = 0
-        self._file = _worker.CALLS
-        self._work: dict[int | str, list[str]] = {}
+        self.has_run = False
+        """A job's Python has got as far as a call."""
+        self.unfit: Exception | None = None
+        """Why a job's Python could not."""
+        self._reading = threading.RLock()
+        self._offsets: dict[str, int] = {}
+        self._shared: dict[tuple[str, int], bytes] = {}
 
-    def identify(self, function: Callable[..., object], chunks: Chunks) -> None:
-        """Note what each chunk's work is. Other work gets another file, which no earlier job reads."""
-        of_function = _fingerprint.of_function(function)
-        self._work = {n: [of_function, _fingerprint.of_value(chunk)] for n, chunk in chunks.items()}
-        self._file = f"{_worker.CALLS}-{_digest(repr(self._work))}"
+    def write(self, name: str, pickles: Iterable[bytes]) -> None:
+        file, offsets = io.BytesIO(), [0]
+        for data in pickles:
+            offsets.append(offsets[-1] + file.write(data))
+        file.writelines(offset.to_bytes(_call.OFFSET_BYTES, "big") for offset in reversed(offsets))
+        self._host.write({f"{self.folder}/{name}": file.getvalue()})
 
-    def difference(self, n: int, job: Job) -> str | None:
-        """In words, how the work of an earlier job is not this chunk's."""
-        theirs, ours = (job.job_template.args or [])[4:], self._work[n]
-        if theirs == ours:
-            return None
-        if not theirs:
-            return "calls that an earlier release submitted, which cannot be compared"
-        return "calls with other arguments" if theirs[0] == ours[0] else "calls of another function"
+    def reset(self, numbers: Iterable[int], checkpoints: Mapping[int, bytes]) -> None:
+        """Before these chunks are submitted, whose numbers earlier jobs may have had."""
+        if self._kept:
+            self._host.remove(f"{self.folder}/{n}.{ending}" for n in numbers for ending in ("claim", "saved"))
+            self._host.write({f"{self.folder}/{n}.saved": data for n, data in checkpoints.items()})
 
-    def template(self, resources: JobTemplate, n: int | str) -> JobTemplate:
-        args = [_worker.__file__, self.folder, n, self._file, *self._work.get(n, ())]
-        return resources.replace(remote_command=sys.executable, args=args)
-
-    def write(self, function: Callable[..., object], chunks: Chunks) -> dict[int, Exception]:
-        """Store the calls. Returns the chunks that cannot be pickled, with the cause."""
-        try:
-            head = pickle.dumps(([os.path.abspath(entry) for entry in sys.path], cloudpickle.dumps(function)))
-        except Exception as error:
-            return dict.fromkeys(chunks, error)
-        failures: dict[int, Exception] = {}
-        draft = f"{self.folder}/calls.{os.urandom(6).hex()}"
-        with self._storing():
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(self.folder, 0o700)
-            with open(draft, "wb", opener=_worker.private) as file:
-                offsets = [0, file.write(head)]
-                for n, chunk in chunks.items():
-                    try:
-                        data = cloudpickle.dumps(chunk)
-                    except Exception as error:
-                        data, failures[n] = b"", error
-                    offsets.append(offsets[-1] + file.write(data))
-                file.writelines(offset.to_bytes(_worker.OFFSET_BYTES, "big") for offset in reversed(offsets))
-            os.replace(draft, f"{self.folder}/{self._file}")
-        return failures
-
-    def claim_cancel(self, n: int) -> bool:
+    def claim_cancel(self, n: int, job: Job) -> bool:
         """False if the chunk has started, or if its start cannot be ruled out."""
         try:
-            return _worker.claim(f"{self.folder}/{n}", _worker.CANCELLED)
-        except OSError:
+            if self._host.claim(claim := f"{self.folder}/{n}.claim", _call.CANCELLED) != _call.CANCELLED:
+                return False
+            if self._shared_key(n, job) is None:
+                return True
+            self._host.remove([claim])
+        except (OSError, Drmaa2Exception):
+            pass
+        return False
+
+    def has_started(self, n: int, job: Job) -> bool:
+        try:
+            claim = self._host.claim(f"{self.folder}/{n}.claim", None)
+            return claim == _call.STARTED or self._shared_key(n, job) is not None
+        except (OSError, Drmaa2Exception):
             return False
 
-    def claimed(self, n: int) -> str | None:
-        try:
-            return os.readlink(f"{self.folder}/{n}.claim")
-        except OSError:
-            return None
-
-    def unclaim(self, n: int) -> None:
-        with self._storing(), contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{self.folder}/{n}.claim")
+    def cancelled(self) -> set[int]:
+        """In one round trip, however many there are."""
+        return set(
+            map(int, _CANCELLED_CLAIM.findall(self._host.run(["ls", "-ln", f"{self.folder}/"]).stdout))
+        )
 
     def read(self, n: int, ending: str) -> bytes | None:
-        try:
-            with open(f"{self.folder}/{n}.{ending}", "rb") as file:
-                return file.read()
-        except FileNotFoundError:
-            os.close(os.open(self.folder, os.O_RDONLY))  # makes NFS forget that the file was absent
+        return self._host.read([f"{self.folder}/{n}.{ending}"])[0]
+
+    def read_result(self, n: int, job: Job) -> bytes | None:
+        key = self._shared_key(n, job)
+        return self.read(n, "result") if key is None else self._shared[key]
+
+    def forget(self, n: int, job: Job) -> None:
+        """Once its future is done."""
+        self._shared.pop((_call.shared_results(self.folder, job.job_id) or "", n), None)
+
+    def _shared_key(self, n: int, job: Job) -> tuple[str, int] | None:
+        """None unless the file of the job that it shares has its result. Each line is read once."""
+        if not (path := _call.shared_results(self.folder, job.job_id)):
             return None
+        with self._reading:
+            if (path, n) not in self._shared:
+                offset = self._offsets.get(path, 0)
+                data, _ = self._host.read_from(path, offset, sys.maxsize) or (b"", 0)
+                lines = data[: data.partition(b"\0")[0].rfind(b"\n") + 1]  # NFS may show zeros for a while
+                self._offsets[path] = offset + len(lines)
+                for number, text in _SHARED_RESULT.findall(lines):
+                    self._shared[path, int(number)] = bytes.fromhex(text.decode())
+        return (path, n) if (path, n) in self._shared else None
 
     def discard(self) -> None:
-        if self.key is None:
-            with contextlib.suppress(OSError):
-                # Before the claims, or a cancelled call could still start.
-                os.unlink(f"{self.folder}/{self._file}")
-            shutil.rmtree(self.folder, ignore_errors=True)
-
-    @contextlib.contextmanager
-    def _storing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OutOfResourceException(f"cannot store the calls in {self.folder}: {error}") from error
-
-
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:24]
+        if not self._kept:
+            with contextlib.suppress(OSError, Drmaa2Exception):  # it then goes with the session
+                # The calls go before the claims, or a cancelled call could still start.
+                self._host.remove([f"{self.folder}/{_call.CALLS}", self.folder])

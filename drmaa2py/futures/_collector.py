@@ -10,11 +10,21 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from drmaa2py import Drmaa2Exception, InvalidSessionException, Job, JobInfo, JobSession
+from drmaa2py import (
+    Drmaa2Exception,
+    DrmCommunicationException,
+    InvalidSessionException,
+    Job,
+    JobInfo,
+    JobSession,
+    JobState,
+)
 from drmaa2py.futures._batch import Batch
 from drmaa2py.futures._future import CallFuture
 
 log = logging.getLogger("drmaa2py")
+_OUTAGE_PAUSE = 2
+_WAITING = (None, JobState.QUEUED, JobState.QUEUED_HELD)
 
 
 class Collector:
@@ -32,6 +42,7 @@ class Collector:
         self._unfinished: dict[CallFuture[Any], Future[JobInfo]] = {}
         self._cancelled: list[Job] = []
         self._cancels_in_progress = 0
+        self._postponed: list[tuple[CallFuture[Any], Future[JobInfo]]] = []
         self._results = ThreadPoolExecutor(1, "drmaa2py-results")
         self._cleanup = ThreadPoolExecutor(1, "drmaa2py-cleanup")
         self._closed = threading.Event()
@@ -51,11 +62,12 @@ class Collector:
                 raise InvalidSessionException("cannot schedule new futures after shutdown")
             yield
 
-    def follow(self, batch: Batch, futures: Iterable[CallFuture[Any]]) -> None:
-        ends = {future: future.job.as_future() for future in futures if future.job}
+    def follow(self, futures: Iterable[CallFuture[Any]]) -> None:
+        ends = {future: future.job.as_future() for future in futures if future.job and not future.done()}
         with self._lock:
             self._unfinished.update(ends)
-            batch.unfinished += len(ends)
+            for future in ends:
+                future._batch.unfinished += 1
         for future, ended in ends.items():
             future.add_done_callback(functools.partial(self._future_done, future))
             ended.add_done_callback(functools.partial(self._job_ended, future))
@@ -84,13 +96,53 @@ class Collector:
         self._results.shutdown()  # the last future's callbacks may still be running
 
     def _job_ended(self, future: CallFuture[Any], ended: Future[JobInfo]) -> None:
-        _send(self._results, future._take_outcome, ended)
+        _send(self._results, self._settle, future, ended)
+
+    def _settle(self, future: CallFuture[Any], ended: Future[JobInfo]) -> None:
+        if future.done():
+            return
+        batch, was_fit = future._batch, future._batch.unfit is None
+        try:
+            future._take_outcome(ended.result())
+        except DrmCommunicationException:
+            self._postpone(future, ended)
+        except Exception as error:
+            future._fail(error)
+        if was_fit and batch.unfit and not batch.has_run:
+            self._give_up(batch, batch.unfit)
+
+    def _postpone(self, future: CallFuture[Any], ended: Future[JobInfo]) -> None:
+        """Its result is beyond a connection that is down. The timer does not keep the interpreter from exiting."""
+        with self._lock:
+            self._postponed.append((future, ended))
+            if len(self._postponed) == 1:
+                timer = threading.Timer(_OUTAGE_PAUSE, self._try_again)
+                timer.name, timer.daemon = "drmaa2py-results-later", True
+                timer.start()
+
+    def _try_again(self) -> None:
+        with self._lock:
+            postponed, self._postponed = self._postponed, []
+        for future, ended in postponed:
+            self._job_ended(future, ended)
+
+    def _give_up(self, batch: Batch, error: Exception) -> None:
+        """The Python cannot run the function, so the calls that still wait get the same error, and do not start."""
+        with self._lock:
+            own = {each: each.job for each in self._unfinished if each._batch is batch and each.job}
+            waiting = {each: job for each, job in own.items() if job.last_info.job_state in _WAITING}
+            self._cancelled += waiting.values()
+        _send(self._cleanup, self._clean_up)
+        for future in waiting:
+            future._fail(error)
 
     def _future_done(self, future: CallFuture[Any], _: object) -> None:
         with self._lock:
             ended = self._unfinished.pop(future)
             if future.cancelled() and future.job:
                 self._cancelled.append(future.job)
+            if future.job:
+                future._batch.forget(future._n, future.job)
             future._batch.unfinished -= 1
             if not future._batch.unfinished:
                 _send(self._cleanup, future._batch.discard)

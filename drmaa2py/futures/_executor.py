@@ -1,29 +1,42 @@
-"""Turning calls into jobs."""
+"""The executor's own calls, and the checks of their arguments."""
 
 import itertools
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from typing import Any, ParamSpec, TypeVar
 
-import drmaa2py
-from drmaa2py import InvalidArgumentException, Job, JobState, JobTemplate
-from drmaa2py.futures import _worker
-from drmaa2py.futures._batch import Batch, Call, Chunks
+from drmaa2py import (
+    InvalidArgumentException,
+    JobSession,
+    JobTemplate,
+    UnsupportedOperationException,
+    create_job_session,
+)
 from drmaa2py.futures._collector import Collector
 from drmaa2py.futures._future import CallFuture
-from drmaa2py.tools import open_worker_session, worker_template
+from drmaa2py.futures._interpreter import Interpreter, OtherInterpreter
+from drmaa2py.futures._lanes import Lanes
+from drmaa2py.futures._submitter import Packing, Submitter
+from drmaa2py.futures._work import KeyedJobs, Stored, Work, chunked, digest, has_ended
+from drmaa2py.tools import current_rows, open_worker_session, worker_template
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_MOST_JOBS = 1_000_000
+_UNPACKED = Packing()
 
 
 class JobExecutor(Executor):
-    """Runs each call as a job with the resources of `template`, in this Python and with this `sys.path`.
+    """Runs each call as a job with the resources of `template`.
 
-    With a `session_name` the session is opened if it exists, and `map` takes a key. A forked child can
-    submit calls of its own; those that were unfinished at the fork raise there, and go on in the parent.
+    With a `session_name` the session is opened if it exists, and calls can have keys. At most `max_workers` calls
+    run at once. `python` is the interpreter on the execution hosts, which an SSH contact needs; by default it is
+    this one, with this `sys.path`.
+
+    A forked child can submit calls of its own; those that were unfinished at the fork raise there, and go on in
+    the parent.
     """
 
     def __init__(
@@ -32,17 +45,59 @@ class JobExecutor(Executor):
         *,
         contact: str | None = None,
         session_name: str | None = None,
+        max_workers: int | None = None,
+        python: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._template = worker_template(template, "python-call")
+        resources = worker_template(template, "call").replace(job_name=template and template.job_name)
+        self._lanes = None if max_workers is None else Lanes(_whole("max_workers", max_workers))
+        command = None if python is None else _path("python", python)
         self._named = session_name is not None
-        self._session = open_worker_session(session_name, contact)
-        self._collector = Collector(self._session)
+        self._session = session = _open(session_name, contact, command)
+        if self._lanes and not session.supports("max_parallel"):
+            session.close()
+            raise UnsupportedOperationException(
+                f"max_workers: the {session.backend_name} backend cannot keep it"
+            )
+        if command and (command != sys.executable or session.is_remote):
+            interpreter: Interpreter = OtherInterpreter(command, session, resources)
+        else:
+            interpreter = Interpreter()
+        self._submitter = Submitter(session, resources, interpreter, self._lanes)
+        self._collector = Collector(session)
+
+    @property
+    def session(self) -> JobSession:
+        """The session that has its jobs. It closes with the executor."""
+        return self._session
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> CallFuture[T]:
         """Submit one job. The future's `job` attribute is its `Job`."""
         with self._collector.accepting():
-            batch = Batch(self._session.get_files_folder())
-            return self._start(batch, fn, {1: [(args, kwargs)]}, {}, single=True)[0]
+            return self._start(Work(fn, {1: [(args, kwargs)]}))[0]
+
+    def submit_many(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        keys: Iterable[str] | None = None,
+        per_job: int = 1,
+        at_once: int = 1,
+        reuse_results: bool = False,
+    ) -> list[CallFuture[T]]:
+        """Submit one array, with a future for each call. No call's exception touches another.
+
+        A call whose key is done, queued or running in the session is picked up, and only the others are submitted.
+        If it had other arguments, or a function of another name or code, that raises, unless `reuse_results` says
+        that it counts all the same. With `per_job`, so many calls share one job, `at_once` of them at a time.
+        """
+        packing = Packing(_whole("per_job", per_job), _whole("at_once", at_once))
+        if at_once > per_job:
+            raise InvalidArgumentException("at_once: must be at most per_job, the calls that share a job")
+        chunks = chunked(iterables, 1)
+        work = Work(fn, chunks, () if keys is None else self._keys(keys, len(chunks)))
+        with self._collector.accepting():
+            keyed = KeyedJobs(self._session) if work.keys else None
+            return self._start(work, keyed, packing, reuse_results=reuse_results)
 
     def map(
         self,
@@ -55,21 +110,43 @@ class JobExecutor(Executor):
     ) -> Iterator[T]:
         """Submit one array, with a job for every `chunksize` calls, and give the results in order.
 
-        With the `key` of an earlier map in the session, chunks that are done, queued or running are picked up,
-        and only the others are submitted. If one of those had other arguments, or a function of another name or
-        code, it raises, unless `reuse_results` says that they count all the same.
+        As in the standard library, the first exception ends it, and cancels the calls that have not started.
+        With the `key` of an earlier map in the session, chunks are picked up as `submit_many` picks up calls.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
-        self._check_map(chunksize, key)
-        chunks = _chunks(zip(*iterables, strict=False), chunksize)
-        with self._collector.accepting():
+        chunks = chunked(iterables, _whole("chunksize", chunksize))
+        if key is None:
+            work = Work(fn, chunks)
+        else:
+            self._check_key("key", key)
             shape = f"{sum(map(len, chunks.values()))}-by-{chunksize}"
-            batch, earlier = Batch(self._session.get_files_folder(), key, shape), {}
-            if key is not None:
-                batch.identify(fn, chunks)
-                earlier = self._earlier_jobs(batch, chunks, reuse_results)
-            futures = self._start(batch, fn, chunks, earlier, single=False) if chunks else []
+            work = Work(fn, chunks, [f"{key}#{n}" for n in chunks], f"{digest(key)}-{shape}")
+        with self._collector.accepting():
+            if keyed := KeyedJobs(self._session) if work.keys else None:
+                _check_shape(keyed, work, key)
+            futures = self._start(work, keyed, reuse_results=reuse_results, single=False)
         return _results(futures[::-1], deadline, self._collector)
+
+    def futures(self) -> dict[str, CallFuture[Any]]:
+        """The session's keyed calls by their keys, whichever process has submitted them. It submits no call.
+
+        Those that have ended are done already. Chunk N of a keyed `map` is `KEY#N`, and gives a list unless
+        the `chunksize` was 1.
+        """
+        if not self._named:
+            raise InvalidArgumentException("futures: give the executor the session_name to look in")
+        with self._collector.accepting():
+            keyed = KeyedJobs(self._session)
+            found = {key: stored for key, job in keyed.by_key.items() if (stored := keyed.stored(job))}
+            futures = {key: _future(stored, single=stored.is_single) for key, stored in found.items()}
+            for future, row in zip(
+                futures.values(), current_rows(each.job for each in found.values()), strict=True
+            ):
+                if has_ended(row.info):
+                    future._take_outcome(row.info)
+            self._count_in(futures.values())
+            self._collector.follow(futures.values())
+        return futures
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Without `wait` the interpreter may exit, and the jobs go on without it."""
@@ -77,76 +154,83 @@ class JobExecutor(Executor):
         if wait:
             self._collector.wait()
 
-    def _check_map(self, chunksize: int, key: str | None) -> None:
-        if not isinstance(chunksize, int) or chunksize < 1:
-            raise InvalidArgumentException(f"chunksize: must be a whole number from 1 up, got {chunksize!r}")
-        if not isinstance(key, str | None):
-            raise InvalidArgumentException(f"key: expected text, got {key!r}")
-        if key is not None and not self._named:
-            raise InvalidArgumentException("key: give the executor a session_name, for a rerun to look in")
+    def _check_key(self, label: str, key: object) -> None:
+        if not isinstance(key, str):
+            raise InvalidArgumentException(f"{label}: expected text, got {key!r}")
+        if not self._named:
+            raise InvalidArgumentException(
+                f"{label}: give the executor a session_name, for a rerun to look in"
+            )
+
+    def _keys(self, keys: Iterable[str], count: int) -> list[str]:
+        if isinstance(keys, str | bytes | set | frozenset) or not isinstance(keys, Iterable):
+            raise InvalidArgumentException(f"keys: expected one for each call, in their order, got {keys!r}")
+        if len(listed := list(itertools.islice(keys, count + 1))) != count:
+            raise InvalidArgumentException(
+                f"keys: there are {'more' if len(listed) > count else len(listed)} for {count} calls"
+            )
+        seen = set()
+        for key in listed:
+            self._check_key("keys", key)
+            if key in seen:
+                raise InvalidArgumentException(f"keys: each may appear only once, and {key!r} is repeated")
+            seen.add(key)
+        return listed
 
     def _start(
-        self, batch: Batch, fn: Callable[..., Any], chunks: Chunks, jobs: dict[int, Job], *, single: bool
+        self,
+        work: Work,
+        keyed: KeyedJobs | None = None,
+        packing: Packing = _UNPACKED,
+        *,
+        reuse_results: bool = False,
+        single: bool = True,
     ) -> list[CallFuture[Any]]:
-        """`jobs` has those of an earlier run."""
-        failures: dict[int, Exception] = {}
-        try:
-            if len(jobs) < len(chunks):
-                failures = batch.write(fn, chunks)
-                missing = [n for n in chunks if n not in jobs and n not in failures]
-                jobs.update(zip(missing, self._run(batch, missing), strict=True))
-        finally:
-            if not jobs:
-                batch.discard()
-        futures = {n: CallFuture[Any](batch, n, jobs.get(n), single=single) for n in chunks}
-        for n in failures.keys() - jobs.keys():
-            futures[n].set_exception(failures[n])
-        self._collector.follow(batch, futures.values())
-        return list(futures.values())
+        earlier, checkpoints = keyed.match(work, reuse_results=reuse_results) if keyed else ({}, {})
+        futures = {n: _future(stored, single=single) for n, stored in earlier.items()}
+        self._count_in(futures.values())
+        if missing := [n for n in work.chunks if n not in earlier]:
+            futures |= self._submitter.start(work, missing, checkpoints, packing, single=single)
+        self._collector.follow(futures.values())
+        return [futures[n] for n in work.chunks]
 
-    def _run(self, batch: Batch, numbers: list[int]) -> list[Job]:
-        if batch.key is None and len(numbers) > 1 and numbers[-1] == len(numbers):
-            template = batch.template(self._template, drmaa2py.PARAMETRIC_INDEX)
-            return self._session.run_bulk_jobs(template, 1, len(numbers), wait_for_room=True).jobs
-        return self._session.run_jobs(
-            [batch.template(self._template, n) for n in numbers],
-            keys=None if batch.key is None else [_chunk_key(batch, n) for n in numbers],
-            retry_failed=True,
-            wait_for_room=True,
+    def _count_in(self, futures: Iterable[CallFuture[Any]]) -> None:
+        """Calls that another run has submitted count towards `max_workers` too."""
+        if self._lanes:
+            self._lanes.adopt([each for each in futures if each.job and not has_ended(each.job.last_info)])
+
+
+def _open(session_name: str | None, contact: str | None, python: str | None) -> JobSession:
+    if python:
+        return create_job_session(session_name, contact, exist_ok=True)
+    try:
+        return open_worker_session(session_name, contact)
+    except UnsupportedOperationException as error:
+        raise UnsupportedOperationException(f"{error}, or name an interpreter there with python=") from None
+
+
+def _whole(label: str, value: object) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise InvalidArgumentException(f"{label}: must be a whole number from 1 up, got {value!r}")
+    return value
+
+
+def _path(label: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not (path := os.fsdecode(value)) or "\0" in path:
+        raise InvalidArgumentException(f"{label}: expected the path or the name of a program, got {value!r}")
+    return path
+
+
+def _future(stored: Stored, *, single: bool) -> CallFuture[Any]:
+    return CallFuture(stored.batch, stored.n, stored.job, single=single)
+
+
+def _check_shape(keyed: KeyedJobs, work: Work, key: str | None) -> None:
+    first = next((keyed.by_key[each] for each in work.keys.values() if each in keyed.by_key), None)
+    if first and (stored := keyed.stored(first)) and os.path.basename(stored.batch.folder) != work.folder:
+        raise InvalidArgumentException(
+            f"key: {key!r} belongs to a map with another number of calls or another chunksize"
         )
-
-    def _earlier_jobs(self, batch: Batch, numbers: Iterable[int], reuse_results: bool) -> dict[int, Job]:
-        """The earlier jobs that have given a result or still may."""
-        found = {n: job for n in numbers if (job := self._session.find_job(_chunk_key(batch, n)))}
-        if found and batch.folder not in (found[min(found)].job_template.args or ()):
-            raise InvalidArgumentException(
-                f"key: {batch.key!r} belongs to a map with another number of calls or another chunksize"
-            )
-        # The earlier run may have died between cancelling a future and ending its job.
-        self._session.terminate_all(job for n, job in found.items() if batch.claimed(n) == _worker.CANCELLED)
-        for n, job in list(found.items()):
-            if job.get_state()[0] in (JobState.FAILED, JobState.UNDETERMINED):
-                batch.unclaim(n)
-                del found[n]
-            elif not reuse_results and (difference := batch.difference(n, job)):
-                raise InvalidArgumentException(
-                    f"key: {batch.key!r} belongs to {difference}; "
-                    "use a new key, or pass reuse_results=True to take their results"
-                )
-        return found
-
-
-def _chunks(arguments: Iterator[tuple[Any, ...]], size: int) -> Chunks:
-    chunks: dict[int, list[Call]] = {}
-    while chunk := list(itertools.islice(arguments, size)):
-        if len(chunks) == _MOST_JOBS:  # the arguments may have no end
-            raise InvalidArgumentException(f"one map can submit at most {_MOST_JOBS:,} jobs; raise chunksize")
-        chunks[len(chunks) + 1] = [(args, {}) for args in chunk]
-    return chunks
-
-
-def _chunk_key(batch: Batch, n: int) -> str:
-    return f"{batch.key}#{n}"
 
 
 def _results(backwards: list[CallFuture[Any]], deadline: float | None, collector: Collector) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """The future of one job's calls, and how it gets its outcome."""
 
 import contextlib
+import functools
 import logging
 import pickle
 import threading
@@ -8,9 +9,18 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
-from drmaa2py import Drmaa2Exception, InvalidSessionException, Job, JobInfo, JobState
-from drmaa2py.futures import _worker
+from drmaa2py import (
+    Drmaa2Exception,
+    DrmCommunicationException,
+    InvalidSessionException,
+    Job,
+    JobInfo,
+    JobState,
+    TerminationReason,
+)
+from drmaa2py.futures import _call
 from drmaa2py.futures._batch import Batch
+from drmaa2py.futures._interpreter import ADVICE
 from drmaa2py.tools import explain_failure, get_settings
 
 T = TypeVar("T")
@@ -20,7 +30,7 @@ _QUIET_TRIES = 11
 
 
 class JobFailedError(Drmaa2Exception, RuntimeError):
-    """The job ended without a result or an exception: it was killed, or its Python did not start."""
+    """The call gave no result or exception: it was killed, it ran `sys.exit`, or its Python could not run it."""
 
     def __init__(self, message: str, info: JobInfo | None = None) -> None:
         super().__init__(message)
@@ -42,10 +52,15 @@ class CallFuture(Future[T]):
         """Taken for good by the first cancel that succeeds."""
 
     def running(self) -> bool:
-        return not self.done() and self._batch.claimed(self._n) == _worker.STARTED
+        return bool(self.job and not self.done() and self._batch.has_started(self._n, self.job))
 
     def cancel(self) -> bool:
-        if self.done() or not self._batch.claim_cancel(self._n) or not super().cancel():
+        if (
+            self.done()
+            or not self.job
+            or not self._batch.claim_cancel(self._n, self.job)
+            or not super().cancel()
+        ):
             return self.cancelled()
         if self._cancelling.acquire(blocking=False):
             self.set_running_or_notify_cancel()  # only this wakes `concurrent.futures.wait`
@@ -59,31 +74,68 @@ class CallFuture(Future[T]):
                 InvalidSessionException("this call belongs to the process that forked this one")
             )
 
-    def _take_outcome(self, ended: Future[JobInfo]) -> None:
-        """`ended` is the future of its job."""
+    def _fail(self, error: BaseException) -> None:
+        with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+            self.set_exception(error)
+
+    def _take_outcome(self, info: JobInfo) -> None:
+        """`info` is its job's last. In an outage of the host it raises, and can be repeated."""
         if self.done():
             return
-        with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
-            try:
-                values = self._load(ended.result())
-            except BaseException as error:
-                self.set_exception(error)
-            else:
+        try:
+            data = self._read(info)
+        except DrmCommunicationException:
+            raise
+        except Exception as error:
+            self._fail(error)
+            return
+        try:
+            values = self._load(info, data)
+        except BaseException as error:
+            self._fail(error)
+        else:
+            with contextlib.suppress(InvalidStateError):
                 self.set_result(values[0] if self._single else values)
 
-    def _load(self, info: JobInfo) -> Any:
-        assert self.job
-        if info.exit_status == _worker.RAISED and (data := self._read("error", info)):
-            text, pickled = pickle.loads(data)
-            raise _rebuilt(pickled) from RemoteTraceback(f"in job {info.job_id}\n\n{text.rstrip()}")
-        if info.job_state is JobState.DONE and (data := self._read("result", info)):
+    def _load(self, info: JobInfo, data: bytes | None) -> Any:
+        if data is None:
+            raise self._failure(info)
+        self._batch.has_run = True
+        if info.job_state is JobState.DONE:
             return pickle.loads(data)
-        raise JobFailedError(f"no result, since {explain_failure(self.job)}", info)
+        text, pickled = pickle.loads(data)
+        if not isinstance(error := _rebuilt(pickled), Exception):  # it would end the caller's own program
+            error = JobFailedError(f"no result, since job {info.job_id} was left by {error!r}", info)
+        raise error from RemoteTraceback(f"in job {info.job_id}\n\n{text.rstrip()}")
 
-    def _read(self, ending: str, info: JobInfo) -> bytes | None:
+    def _failure(self, info: JobInfo) -> Exception:
+        assert self.job
+        status = info.exit_status if info.termination_reason is TerminationReason.EXITED else None
+        if status == _call.UNFIT and info.annotation:
+            self._batch.unfit = self._batch.unfit or JobFailedError(
+                f"python: {info.annotation}; {ADVICE}", info
+            )
+            return self._batch.unfit
+        if status == _call.CONTINUES and info.annotation:
+            self._batch.has_run = True
+            return JobFailedError(
+                f"no result, since job {info.job_id} raised Continue in attempt {info.attempt}, and no other "
+                f"followed; the template needs a retry with more attempts, and with {status} in on_exit",
+                info,
+            )
+        return JobFailedError(f"no result, since {explain_failure(self.job)}", info)
+
+    def _read(self, info: JobInfo) -> bytes | None:
         """A shared file system may show the file later than the scheduler shows the end."""
+        assert self.job
+        if info.job_state is JobState.DONE:
+            read = functools.partial(self._batch.read_result, self._n, self.job)
+        elif info.exit_status == _call.RAISED:
+            read = functools.partial(self._batch.read, self._n, "error")
+        else:
+            return None
         tries = 0
-        while (data := self._batch.read(self._n, ending)) is None and _is_recent(info):
+        while (data := read()) is None and _is_recent(info):
             if (tries := tries + 1) == _QUIET_TRIES:
                 log.warning("waiting for the result of job %s to show in %s", info.job_id, self._batch.folder)
             time.sleep(0.01 * 2**tries if tries < 7 else 1)

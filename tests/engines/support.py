@@ -1,5 +1,6 @@
 """Templates and programs for the tests of events, futures and engines."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -26,3 +27,8 @@ def run_program(folder, text, *arguments, status=0):
 def jobs_of(session_name):
     with drmaa2py.open_job_session(session_name) as session:
         return session.get_jobs()
+
+
+def python_for_anyone():
+    """This Python outside its virtual environment, which the user behind the test sshd can run."""
+    return os.path.realpath(sys.executable)

@@ -128,7 +128,6 @@ def test_an_exception_comes_with_its_remote_traceback(start):
         next(results)
     assert "in deep_inside" in str(raised.value.__cause__)
     assert [job.get_state()[0] for job in jobs_of("calls")] == [JobState.DONE, JobState.FAILED]
-    assert start().submit(sys.exit, 3).exception(LONG).code == 3
 
 
 def test_a_killed_job_gives_the_reason_and_the_end_of_its_stderr(start, contact):

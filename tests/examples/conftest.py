@@ -37,11 +37,10 @@ class Program:
 
 
 @pytest.fixture
-def start(tmp_path, tmp_path_factory, monkeypatch):
+def start(tmp_path, monkeypatch):
     """`start(name, *args)` runs an example in `tmp_path`. A job that waits for the file `go` ends with the test."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DRMAA2PY_CONTACT", "local?slots=2")
-    monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path_factory.getbasetemp() / "matplotlib"))
     programs = []
 
     def start(name, *args):

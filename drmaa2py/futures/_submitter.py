@@ -1,0 +1,142 @@
+"""Turning calls into jobs."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from drmaa2py import CAUSE_FILE, PARAMETRIC_INDEX, Job, JobSession, JobTemplate
+from drmaa2py.futures import _call
+from drmaa2py.futures._batch import Batch
+from drmaa2py.futures._future import CallFuture
+from drmaa2py.futures._interpreter import Interpreter
+from drmaa2py.futures._lanes import Lanes, Turn
+from drmaa2py.futures._pickling import pickled
+from drmaa2py.futures._work import Work, digest
+from drmaa2py.tools import effective_template, get_host
+
+_MOST_PREREQUISITES = 10_000
+"""Over all the templates of a submission, each of which is stored with its own list."""
+_PLACE_IN_QUEUE = (
+    "queue_name",
+    "accounting_id",
+    "reservation_id",
+    "job_category",
+    "native_options",
+    "time_limit",
+)
+
+
+class Packing(NamedTuple):
+    per_job: int = 1
+    at_once: int = 1
+
+    def most_at_once(self, count: int) -> int:
+        return min(count, -(-count // self.per_job) * self.at_once)
+
+
+class Submitter:
+    """One thread at a time may use it."""
+
+    def __init__(
+        self, session: JobSession, template: JobTemplate, interpreter: Interpreter, lanes: Lanes | None
+    ) -> None:
+        self._session, self._interpreter, self._lanes = session, interpreter, lanes
+        variables = {"PYTHONUNBUFFERED": "1", **(template.job_environment or {})}
+        self._template = template.replace(job_environment=variables)
+
+    def start(
+        self,
+        work: Work,
+        numbers: Sequence[int],
+        checkpoints: Mapping[int, bytes],
+        packing: Packing,
+        *,
+        single: bool,
+    ) -> dict[int, CallFuture[Any]]:
+        """Submit these chunks. One that cannot be pickled gets no job, and its future has the cause."""
+        folder = f"{self._session.get_files_folder()}/{work.folder}"
+        batch = Batch(get_host(self._session), folder, kept=bool(work.keys))
+        pickles, modules, failures = self._pickle(work)
+        jobs: dict[int, Job] = {}
+        try:
+            if wanted := [n for n in numbers if n not in failures]:
+                command = [self._interpreter.prepare(modules), folder]
+                # Other work gets another file, which no earlier job reads.
+                name = f"calls-{digest(repr([command, work.fingerprints]))}" if work.keys else _call.CALLS
+                batch.write(name, _drained(pickles))
+                batch.reset(wanted, checkpoints)
+                turn = (
+                    self._lanes.next_turn(packing.most_at_once(len(wanted))) if self._lanes else Turn([], [])
+                )
+                jobs.update(
+                    zip(wanted, self._run(work, wanted, [*command, name], turn, packing), strict=True)
+                )
+        finally:
+            if not jobs:
+                batch.discard()
+        futures = {n: CallFuture[Any](batch, n, jobs.get(n), single=single) for n in numbers}
+        for n in futures.keys() - jobs.keys():
+            futures[n].set_exception(failures[n])
+        if self._lanes and jobs:
+            self._lanes.take(turn.lanes, list(futures.values()))
+        return futures
+
+    def _pickle(self, work: Work) -> tuple[list[bytes], set[str], dict[int, Exception]]:
+        """The pickles, the modules that they need, and the chunks that have none, with the cause."""
+        try:
+            function = pickled(work.function)
+        except Exception as error:
+            return [], set(), dict.fromkeys(work.chunks, error)
+        template = effective_template(self._session, self._template.replace(remote_command="python"))
+        warning = (template.warning_signal or "SIGUSR1") if template.warning_time else None
+        head = self._interpreter.path(), function.data, warning, self._interpreter.is_callers
+        pickles, modules, failures = [pickle.dumps(head, 4)], function.modules, {}
+        for n, chunk in work.chunks.items():
+            try:
+                data, _, needed = pickled(chunk, function.of_script)
+            except Exception as error:
+                data, needed, failures[n] = b"", set(), error
+            pickles.append(data)
+            modules |= needed
+        return pickles, modules, failures
+
+    def _run(
+        self, work: Work, numbers: list[int], files: list[str], turn: Turn, packing: Packing
+    ) -> list[Job]:
+        (worker, folder, calls), base = files, self._waiting_for(turn.after, len(numbers))
+        python, last = self._interpreter.command, [CAUSE_FILE, *self._interpreter.last_arguments]
+        limit = len(turn.lanes) if 0 < len(turn.lanes) < len(numbers) else None
+
+        def template(n: Any) -> JobTemplate:
+            args = [worker, folder, n, calls, *work.fingerprints.get(n, ("-", "-")), *last]
+            return base.replace(remote_command=python, args=args, job_name=base.job_name or work.job_name(n))
+
+        if not work.keys and packing.per_job == 1 and 1 < len(numbers) == numbers[-1]:
+            array = template(PARAMETRIC_INDEX)
+            return self._session.run_bulk_jobs(array, 1, len(numbers), 1, limit, wait_for_room=True).jobs
+        return self._session.run_jobs(
+            map(template, numbers),
+            keys=[work.keys.get(n) for n in numbers],
+            max_parallel=limit,
+            per_job=packing.per_job,
+            at_once=packing.at_once,
+            retry_failed=True,
+            wait_for_room=True,
+        )
+
+    def _waiting_for(self, jobs: list[Job], count: int) -> JobTemplate:
+        """Many calls that follow many others wait for one small job that does."""
+        if not jobs:
+            return self._template
+        if min(len(jobs), count) > 1 and len(jobs) * count > _MOST_PREREQUISITES:
+            fields = {name: getattr(self._template, name) for name in _PLACE_IN_QUEUE}
+            between = JobTemplate(remote_command="true", job_name="max_workers", after_any=jobs, **fields)
+            jobs = [self._session.run_job(between, wait_for_room=True)]
+        return self._template.replace(after_any=[*(self._template.after_any or ()), *jobs])
+
+
+def _drained(pickles: list[bytes]) -> Iterator[bytes]:
+    """So that large arguments are not in memory twice."""
+    pickles.reverse()
+    while pickles:
+        yield pickles.pop()
