@@ -18,6 +18,7 @@ nav:
       - Arrays and dependencies: arrays.md
       - Retries and checkpoints: retries.md
       - Many short tasks: short-tasks.md
+      - Python functions: functions.md
       - Sessions and restarts: sessions.md
       - Parallel jobs: parallel.md
       - Allocations: allocations.md

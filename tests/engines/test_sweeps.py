@@ -428,3 +428,21 @@ def test_packed_calls_are_one_array_on_slurm(start, cluster, caplog):
     assert outcomes(calls) == list(range(20, 0, -1))
     programs = [Path(record.result.argv[0]).name for record in caplog.records if hasattr(record, "result")]
     assert programs.count("sbatch") == 1
+
+
+def test_a_sweep_that_was_killed_while_it_waited_for_room_is_completed(start, tmp_path):
+    program = """
+        import os, sys
+        from drmaa2py._submit.room import Room
+        from drmaa2py.futures import JobExecutor
+
+        if sys.argv[1] == "first":  # as at a site's cap of two jobs
+            Room.next_count = lambda _, first: os._exit(9) if first else 2
+        with JobExecutor(contact="local?slots=8", session_name="calls") as executor:
+            numbers = range(int(sys.argv[2]))
+            print(*(call.result() for call in executor.submit_many(abs, numbers, keys=map(str, numbers))))
+    """
+    run_program(tmp_path, program, "first", 4, status=9)
+    assert len(jobs_of("calls")) == 2
+    assert run_program(tmp_path, program, "second", 4).stdout == "0 1 2 3\n"
+    assert len(jobs_of("calls")) == 4
