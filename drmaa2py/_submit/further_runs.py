@@ -89,7 +89,9 @@ def _submit(job: JobEntry, number: int, failure: Outcome) -> None:
     if not (table.may_submit and _has_turn(job)) or any(_is_between_runs(each) for each in waiting):
         return
     folder = JobFolder(scheduler)
-    folder.note_outcomes([each for each in prerequisites.deciding() if each.status.finished])
+    folder.note_outcomes(
+        [it for kind in prerequisites for each in kind for it in each.jobs() if it.status.finished]
+    )
     if (environment := folder.read_environment(job.submission)) is None:
         raise _Refused("it was not submitted again, since the variables that it inherited are gone")
     request = Requests(scheduler, job.submission, prerequisites, environment).further_run(

@@ -147,6 +147,21 @@ def test_a_dependant_waits_for_the_shared_job_and_follows_the_command(session, s
     assert endings(session, [dependant]) == [(JobState.FAILED, Reason.DEPENDENCY)]
 
 
+def test_an_outcome_that_could_not_be_noted_is_noted_before_a_dependant_runs_again(session, scripted):
+    jobs = session.run_jobs(commands(2), per_job=2)
+    session.run_job(JobTemplate(remote_command="true", after_any=jobs[0]))
+    begin(scripted, "1")
+    log(scripted, "1", *ran(0, 1))
+    endings(session, jobs[:1])
+    ends = Path(f"{jobs[0]._entry.submission.path}.ends")
+    wait_until(lambda: ends.exists() and ends.read_text(), "the outcome to be noted")
+    ends.unlink()
+    scripted.note("2", "# run 1 2", "# undecided a prerequisite may run again")
+    scripted.show("2", state=JobState.FAILED, exit_status=1)
+    scripted.submitted(3)
+    assert ends.read_text() == "0 0 FAILED\n"
+
+
 def test_keys_and_outcomes_take_no_file_each_and_reaping_leaves_none(session, scripted, new_process):
     keys = [f"k{n}" for n in range(600)]
     jobs = session.run_jobs(commands(600), keys=keys, per_job=600)
