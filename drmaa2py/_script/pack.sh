@@ -253,6 +253,25 @@ _d2_serve_workers() {
     _d2_remove_empty
 }
 
+# The commands' file of inherited variables serves only their retries. A shared job whose commands need none says so
+# in its log, and the last to do that removes the file. As in _d2_release_environment, the search begins at the end.
+_d2_release_packs_environment() {
+    [ -e "$_d2_environment" ] || return
+    LC_ALL=C command -p awk -v count="$((_d2_stop - _d2_first))" -v on=",$_d2_retry_on," '
+        $2 == "fail" && $3 != "CANCELLED" || $2 == "signaled" { unsure[$1] }
+        $2 == "exit" && $5 == "-" && !($1 in unsure) && ($3 == 0 || !index(on, "," $3 ",") && on !~ /EXITED/) { over[$1] }
+        $2 $3 == "failCANCELLED" || $2 $3 == "#cancelled" { over[$1] }
+        END { for (n in over) count--; exit count != 0 }' <"$_d2_pack_log" && _d2_append released || return
+    [ "$_d2_total" -le "$_d2_per_job" ] || _d2_of=${_d2_base%/*}/$_d2_shared_token LC_ALL=C command -p awk '
+        BEGIN {
+            for (n = int((ARGV[1] - 1) / ARGV[2]); n >= 0; n--) {
+                file = ENVIRON["_d2_of"] "/" int(n / ARGV[3]) "/" n ".pack"
+                do { if ((getline <file) <= 0) exit 1 } while ($0 != "released")
+                close(file)
+            }
+        }' "$_d2_total" "$_d2_per_job" "$_d2_per_folder" && command -p rm -f "$_d2_environment"
+}
+
 # The arguments: the shared job's stem, and its number from 1.
 _d2_run_pack() {
     _d2_enter_pack "$1"
@@ -270,5 +289,6 @@ _d2_run_pack() {
     _d2_serve_workers || [ "$_d2_caught" != - ] || kill -s KILL "$$" # as its workers were, so that it runs again
     kill -s KILL -- "-$_d2_parent" || kill -s KILL "$_d2_parent"
     [ "$_d2_caught" = - ] || exit 143
+    _d2_release_packs_environment
     exit 0
 }

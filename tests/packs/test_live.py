@@ -104,6 +104,22 @@ def test_a_dependant_waits_for_a_commands_retry(connect, name):
     until(lambda: not list(Path(os.environ["DRMAA2PY_STATE_DIR"]).rglob("*.env")), "the variables to go")
 
 
+@pytest.mark.parametrize(("last", "per_job", "left"), [("exit 3", 2, 0), ("true", 3, 0), ("exit 75", 2, 1)])
+def test_inherited_variables_leave_the_disk_unless_a_retry_is_due(open_session, last, per_job, left):
+    with drmaa2py.create_job_session("night", "local?slots=8") as session:
+        session.run_jobs(
+            [sh(code, retry=Retry(2)) for code in (WAITS, "true", f"{WAITS}; {last}")], per_job=per_job
+        )
+    Path("go").touch()
+    state = Path(os.environ["DRMAA2PY_STATE_DIR"])
+
+    def ended():
+        return sum("\nexit 0" in path.read_text() for path in state.rglob("*.rec"))
+
+    until(lambda: ended() == 4 - per_job, "the shared jobs to end")
+    assert len(list(state.rglob("*.env"))) == left
+
+
 @pytest.mark.parametrize("count", [1000, *slow(100_000)])
 def test_keyed_commands_leave_few_files(connect, count):
     session = connect("local")
