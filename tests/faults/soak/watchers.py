@@ -4,6 +4,7 @@ import collections
 import contextlib
 import multiprocessing
 import os
+import random
 import signal
 import time
 from unittest import mock
@@ -16,13 +17,15 @@ from .judge import Answer
 
 #: What may strike one while it submits a further run.
 TROUBLES = {"is killed": signal.SIGKILL, "gets Ctrl-C": signal.SIGINT}
+#: More than a submission has lasting effects, so that some get through.
+_POINTS = 8
 
 
 class Watchers:
     def __init__(self, site, dice, faults):
         self._site, self._dice, self._faults = site, dice, faults
         self._callers = {}
-        self.wanted, self.are_troubled = 1, True
+        self.wanted = 1
         self.answers = collections.defaultdict(list)
 
     def tend(self):
@@ -40,10 +43,10 @@ class Watchers:
             self._start()
 
     def _start(self):
-        trouble = self._dice.choice([None, *TROUBLES, *TROUBLES]) if self.are_troubled else None
+        trouble = self._dice.choice(list(TROUBLES))
         receiver, sender = multiprocessing.Pipe(duplex=False)
         with sender:
-            caller = Caller(_watch, self._site, sender, TROUBLES.get(trouble), self._dice.randrange(6))
+            caller = Caller(_watch, self._site, sender, TROUBLES[trouble], self._dice.random())
         self._callers[caller] = trouble, receiver
 
     def _remove(self, caller):
@@ -60,16 +63,17 @@ class Watchers:
                     self.answers[job_id].append(answer)
 
 
-def _watch(site, pipe, signal_number, point):
-    real, parent, reported = claim.submit_run, os.getppid(), set()
+def _watch(site, pipe, signal_number, seed):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
+    real, parent, reported, dice = claim.submit_run, os.getppid(), set(), random.Random(seed)
 
     def submit_run(*args, **options):
-        with signalled_at(point, signal_number):
+        with signalled_at(dice.randrange(_POINTS), signal_number):
             return real(*args, **options)
 
     with (
         contextlib.suppress(KeyboardInterrupt),
-        mock.patch.object(claim, "submit_run", submit_run if signal_number else real),
+        mock.patch.object(claim, "submit_run", submit_run),
         site.session() as session,
     ):
         while os.getppid() == parent:
