@@ -7,7 +7,7 @@ import pytest
 
 from drmaa2py._jobs.dependencies import Prerequisites
 
-from .flavours import BARE, LOCAL, case
+from .flavours import LOCAL, case
 from .hostile_shell import HOSTILE_SHELL
 from .in_view import in_view
 from .soak.faults import MAKES_TWO_JOBS
@@ -18,6 +18,10 @@ from .soak.run import SETTINGS, Soak
 JOBS = 20
 #: A lost record is waited for as long as this says.
 SHORT_SETTINGS = {**SETTINGS, "grace_period": 30}
+SLOW_SOAKS = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in ("slurm-bare-strict", "slurm-bare", "pbs-bare", "lsf")
+]
 SLOW_SGE = pytest.param("sge", marks=pytest.mark.slow)
 #: The same soak with the safeguard in place must pass.
 SAFEGUARD = [pytest.param(False, id="disabled"), pytest.param(True, id="kept", marks=pytest.mark.slow)]
@@ -27,7 +31,7 @@ def short_soak(site):
     return Soak(site, seed=6).run(plan(JOBS, seed=6))
 
 
-@pytest.mark.parametrize("backend", [*BARE, LOCAL])
+@pytest.mark.parametrize("backend", [case("slurm-strict"), case("sge"), LOCAL, *SLOW_SOAKS])
 def test_a_short_soak_loses_nothing_and_runs_nothing_twice(make_site, backend, monkeypatch):
     site = make_site(backend, None if backend == "local" else {}, **SHORT_SETTINGS)
     for variable, value in HOSTILE_SHELL.items():

@@ -32,8 +32,10 @@ class Excuses(NamedTuple):
 
     may_not_start: bool
     """The job folder was read-only for a while."""
-    without_evidence: set
-    """The records that lost their exit line, on a scheduler that forgets its jobs."""
+    is_forgetful: bool
+    """The scheduler keeps no history, so a job's record is all the evidence that lasts."""
+    lost_records: set
+    """Those that lost their exit line."""
 
 
 class Result(NamedTuple):
@@ -136,7 +138,8 @@ class Judge:
             return "did not run its attempts in order"
         if state is JobState.UNDETERMINED:
             record = answer.output_path.removesuffix(".out") + ".rec"
-            return None if record in self._excuses.without_evidence else "is UNDETERMINED despite evidence"
+            has_no_end = record in self._excuses.lost_records or self._could_not_start(lines, planned)
+            return None if has_no_end and self._excuses.is_forgetful else "is UNDETERMINED despite evidence"
         if self._has_cause_to_stop(batch, reason, lines, planned):
             return None
         if not self._is_allowed(batch):
@@ -155,8 +158,11 @@ class Judge:
             return (
                 not lines if batch.style == "cancelled while held" else "1:ends" in lines and _lingers(batch)
             )
+        return reason is Reason.START_FAILURE and self._could_not_start(lines, planned)
+
+    def _could_not_start(self, lines, planned):
         is_between_attempts = lines != planned and not planned[len(lines)].endswith("ends")
-        return reason is Reason.START_FAILURE and self._excuses.may_not_start and is_between_attempts
+        return self._excuses.may_not_start and is_between_attempts
 
     def _fates(self, batch, task):
         reason = self._said(task)[-1].outcome[1]

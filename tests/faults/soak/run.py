@@ -158,7 +158,7 @@ class Soak:
         lost = self.records.lost()
         self.counts.update({"exit record is lost": len(lost), "exit record is late": self.records.late()})
         is_forgetful = self.site.cluster and "bare" in self.site.cluster.name
-        excuses = Excuses("job folder is read-only" in self.counts, set(lost if is_forgetful else ()))
+        excuses = Excuses("job folder is read-only" in self.counts, bool(is_forgetful), set(lost))
         return Judge(self._ids, answers, self._run_log(), excuses).result(batches, self.counts)
 
     def drain(self):
