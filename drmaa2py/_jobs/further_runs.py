@@ -51,6 +51,8 @@ def _is_retried(status: JobStatus, decided: Outcome, retry: Retry) -> bool:
     attempt = status.ended_attempt
     if decided.reason is Reason.CANCELLED or (attempt and attempt.is_last) or _was_cancelled_too(status):
         return False
+    if decided.reason is Reason.START_FAILURE and record and record.next and record.run >= status.run_number:
+        return True  # its requeue came to nothing, and a job may be submitting the next run already
     return (decided.state is JobState.FAILED and bool(attempt and attempt.next)) or retries.is_retried(
         retry, decided
     )

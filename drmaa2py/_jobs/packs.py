@@ -101,13 +101,11 @@ def outcome_of(shared: JobEntry) -> Report | None:
     return Report(job_id="", state=shared.status.state, reason=reason, annotation=annotation, signal=signal)
 
 
-def event_for(command: JobEntry, log: Log, shared: Shared, read_at: float) -> CommandRead:
+def event_for(command: JobEntry, log: Log, shared: Shared, read_at: float, is_cancelled: bool) -> CommandRead:
     lines = log.records.get(command.n, b"")
     if (record := parse_record(lines) if lines else None) and record.finished and not record.caught:
         return CommandRead(record, _ENDED, read_at)
-    if not record and (
-        _SKIPPED in lines or (command.status.cancel and not (shared.is_running or shared.patient))
-    ):
+    if not record and (_SKIPPED in lines or (is_cancelled and not (shared.is_running or shared.patient))):
         return CommandRead(None, _CANCELLED, read_at)
     end = shared.end_of(log.attempts[command.n]) if record else shared.end
     if end is None or (end.state is not JobState.FAILED and shared.patient):

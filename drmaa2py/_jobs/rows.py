@@ -255,8 +255,8 @@ class NativeJob:
     """False for a further run that was submitted when all its prerequisites had their outcomes."""
     shared: "JobEntry | None" = None
     """Makes it a pack: commands that the scheduler does not know, and that run inside this job."""
-    has_cancels: bool = False
-    """One of its jobs has been asked to end."""
+    cancelled: set["JobEntry"] | None = None
+    """Of a pack, the unfinished commands that have been asked to end. None until one has."""
 
     def unfinished_jobs(self) -> list["JobEntry"]:
         """Less those that have moved to a further run."""

@@ -132,7 +132,6 @@ class JobTable(ForkSafe):
         self.active += (after.phase is Phase.ACTIVE) - (before.phase is Phase.ACTIVE)
         self.unfinished -= ended
         native.unfinished -= ended
-        native.has_cancels |= after.last_cancel is not None
         if ended and not native.unfinished:
             del (self.live_packs if native.shared else self.live)[native]
         if submission:
@@ -140,6 +139,8 @@ class JobTable(ForkSafe):
             submission.succeeded += (after.state is JobState.DONE) - (before.state is JobState.DONE)
             submission.failed += (after.state is JobState.FAILED) - (before.state is JobState.FAILED)
             submission.reaped += after.reaped - before.reaped
+        if native.shared and after.last_cancel:
+            _note_cancel(native, job)
         if after.state is not before.state:
             self.state_changes += 1
             self._notify(job)
@@ -280,6 +281,7 @@ class JobTable(ForkSafe):
             is_live = not job.status.finished
             job.native, native.unfinished = native, int(is_live)
             old.unfinished -= is_live
+            (old.cancelled or set()).discard(job)
             if is_live:
                 self.live[native] = None
                 if not old.unfinished:
@@ -307,6 +309,14 @@ class JobTable(ForkSafe):
             for native in natives:
                 if others := [each for each in self.by_id.pop(native.handle.job_id) if each is not native]:
                     self.by_id[native.handle.job_id] = others
+
+
+def _note_cancel(pack: NativeJob, command: JobEntry) -> None:
+    pack.cancelled = pack.cancelled or set()
+    if command.status.cancel and not command.status.finished:
+        pack.cancelled.add(command)
+    else:
+        pack.cancelled.discard(command)
 
 
 def _note_latest(

@@ -35,12 +35,13 @@ class PackReader(ForkSafe):
             return []
         status, read_at = shared.status, time.monotonic()
         is_idle = status.state in (None, *QUEUED_STATES) and not (status.record or status.finished)
+        with pack.table.lock:  # a later cancel may have come too late for what is read now
+            cancelled = set(pack.cancelled or ())
         with self._lock:
             is_new, log = pack not in self._logs, self._logs.setdefault(pack, packs.Log())
-            is_unread = is_idle and not pack.has_cancels
-            state = packs.Shared(None, None, False) if is_unread else self._read(shared, log)
-            due = pack.unfinished_jobs() if is_new or state.end or pack.has_cancels else log.commands(pack)
-            return [([job], packs.event_for(job, log, state, read_at)) for job in due]
+            state = packs.Shared(None, None, False) if is_idle and not cancelled else self._read(shared, log)
+            due = pack.unfinished_jobs() if is_new or state.end else {*log.commands(pack), *cancelled}
+            return [([job], packs.event_for(job, log, state, read_at, job in cancelled)) for job in due]
 
     def _read(self, shared: JobEntry, log: packs.Log) -> packs.Shared:
         """The log comes last: a command that it lacks had not begun when the record was read."""
@@ -66,11 +67,11 @@ def needless(shared: Iterable[JobEntry]) -> Iterator[JobEntry]:
         if job.status.finished or job.status.cancel or job.status.state is None:
             continue
         if (pack := job.pack) and pack.unfinished:
-            is_needless = pack.has_cancels and all(each.status.cancel for each in pack.unfinished_jobs())
+            is_needless = len(pack.cancelled or ()) >= pack.unfinished
         else:
             has_not_begun = job.status.state in QUEUED_STATES and not job.status.record
             is_needless = job.status.state in REQUEUED_STATES or bool(
-                has_not_begun and pack and pack.has_cancels
+                has_not_begun and pack and pack.cancelled is not None
             )
         if is_needless:
             yield job

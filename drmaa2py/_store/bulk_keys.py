@@ -38,9 +38,10 @@ def update(table: SessionTable) -> int:
     chain = known(table)
     while token := _read(table, links := chain.links):
         for _ in attempts(0.002, 1, waiting_for="the journal of a process that has taken keys"):
-            if token in table.submissions or token in table.removed or is_old(token):
-                break
+            was_old = is_old(token)  # before the journal is read
             table.check(max_age=0)
+            if token in table.submissions or token in table.removed or was_old:
+                break
         with table.lock:
             if chain.links == links:
                 keys = submission.intent.keys if (submission := table.submissions.get(token)) else None

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from drmaa2py import _files
-from drmaa2py._jobs import dependencies
+from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.events import CancelRequested, Finished
 from drmaa2py._jobs.info import summary
 from drmaa2py._jobs.rows import JobEntry, Submission
@@ -35,6 +35,8 @@ def _is_evident(job: JobEntry) -> bool:
     """Whether all processes will decide alike, so that a packed command needs no outcome link."""
     record = job.status.record
     is_told = job.native.shared is not None and job.status.report is not None
+    if job.table.scheduler.host.is_remote and places.sends_back(job.template):  # each downloads for itself
+        return False
     return is_told and (record is None or bool(record.finished and not record.caught))
 
 

@@ -48,7 +48,7 @@ class Found(NamedTuple):
     def is_reaped(self) -> bool:
         if self.submission.intent.indices and not self.submission.intent.continues:
             return self.submission.reaped == self.submission.intent.count
-        return all(job.status.reaped for job in self.jobs())
+        return bool(jobs := self.jobs()) and all(job.status.reaped for job in jobs)
 
     def has_failed(self) -> bool:
         """An array has failed once all of it has ended, and not all DONE."""
@@ -116,7 +116,7 @@ def _look_up_all(
     kept, free_keys, failed = {}, {}, list[JobEntry]()
     for at, (key, found, holder) in looked_up.items():
         if found and not (call.retry_failed and found.has_failed()):
-            same_work.check(key, found.jobs(), call.templates[at], call.indices)
+            same_work.check(key, found.submission, found.n, call.templates[at], call.indices)
             kept[at] = found
         else:
             free_keys[key] = holder
@@ -170,7 +170,7 @@ def _in_bulk(table: SessionTable, key: str, linked: keys.Holder) -> keys.Holder:
     """A free link over such a holder is from a rival that gave way, unless the key had passed on after a failure."""
     token, n = bulk_keys.known(table).holders.get(key, (None, 0))
     if not (submission := table.submissions.get(token or "")) or (
-        linked.links and Found(submission, n).has_failed()
+        linked.links and any(job.is_replaced for job in Found(submission, n).jobs())
     ):
         return linked
     return linked._replace(token=token, n=n)

@@ -7,7 +7,7 @@ from weakref import WeakSet
 import attrs
 
 from drmaa2py._jobs import dependencies
-from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.rows import Submission
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.errors import InvalidArgumentException
@@ -21,10 +21,12 @@ _AMOUNTS = ("min_phys_memory", "memory_per_slot", "time_limit")
 _warned: WeakSet[JobTable] = WeakSet()
 
 
-def check(key: str, jobs: Sequence[JobEntry], template: JobTemplate, indices: Sequence[int] | None) -> None:
-    """`jobs` are all that the key has: one, or the tasks of an array that have gone in."""
-    submission, table = jobs[0].submission, jobs[0].table
-    stored = submission.template(jobs[0].n, as_given=True)
+def check(
+    key: str, submission: Submission, n: int, template: JobTemplate, indices: Sequence[int] | None
+) -> None:
+    """The key has task `n` of the submission, which may not have gone in yet, or all of it if it is an array."""
+    table, stored = submission.table, submission.template(n, as_given=True)
+    jobs = submission.members() if submission.indices else list(filter(None, [submission.job(n)]))
     names = () if stored == template else attrs.fields_dict(JobTemplate)
     differing = [name for name in names if _compared(table, stored, name) != _compared(table, template, name)]
     had = (

@@ -190,7 +190,7 @@ def _take_keys(
             each.links for each in keys.holders(table.session.folder, [*in_bulk]).values()
         )
     else:
-        is_first = not (unused and bulk_keys.has_grown(table, bulk_links))
+        is_first = not (wanted and bulk_keys.has_grown(table, bulk_links))
     if not is_first:
         raise claim.Overtaken("another process is submitting keys")
 

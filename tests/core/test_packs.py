@@ -9,6 +9,7 @@ import pytest
 
 from drmaa2py import InvalidArgumentException, JobState, JobTemplate, Retry, UnsupportedOperationException
 from drmaa2py import TerminationReason as Reason
+from drmaa2py._store import bulk_keys, keys
 
 from ..clusters import wait_until
 
@@ -163,14 +164,14 @@ def test_an_outcome_that_could_not_be_noted_is_noted_before_a_dependant_runs_aga
 
 
 def test_keys_and_outcomes_take_no_file_each_and_reaping_leaves_none(session, scripted, new_process):
-    keys = [f"k{n}" for n in range(600)]
-    jobs = session.run_jobs(commands(600), keys=keys, per_job=600)
+    names = [f"k{n}" for n in range(600)]
+    jobs = session.run_jobs(commands(600), keys=names, per_job=600)
     begin(scripted, "1")
     log(scripted, "1", *(line for n in range(600) for line in ran(n, int(n == 7))))
     endings(session, jobs)
     state = Path(session._stored.state_dir)
     assert len(list(state.rglob("*"))) < 40
-    again = new_process().run_jobs(commands(600), keys=keys, per_job=600, retry_failed=True)
+    again = new_process().run_jobs(commands(600), keys=names, per_job=600, retry_failed=True)
     assert [n for n in range(600) if again[n].job_id != jobs[n].job_id] == [7]
     for job in jobs:
         job.reap()
@@ -210,3 +211,37 @@ def test_a_sites_refusal_names_per_job_and_frees_the_keys(session, scripted):
         session.run_jobs(commands(9, time_limit=100), keys=list("abcdefghi"), per_job=9)
     assert session.get_jobs() == []
     assert len(session.run_jobs(commands(9, time_limit=100), keys=list("abcdefghi"), per_job=3)) == 9
+
+
+def test_a_process_that_was_idle_learns_of_keys_that_were_taken_long_ago(new_process, scripted, monkeypatch):
+    idle, other = new_process(), new_process()
+    idle.run_jobs([])
+    first = other.run_jobs(commands(2), keys=["a", "b"], per_job=2)
+    monkeypatch.setattr(bulk_keys, "VISIBLE_WITHIN", -1)
+    assert idle.run_job(commands(1)[0], key="a").job_id == first[0].job_id
+
+
+@pytest.mark.parametrize("per_job", [1, 2])
+def test_a_call_that_waited_for_room_goes_on_without_repeating_a_command(session, scripted, per_job):
+    def refuse_the_second(request):
+        if scripted.requests:
+            raise KeyboardInterrupt
+
+    def run():
+        return session.run_jobs(commands(4), keys=list("abcd"), per_job=per_job, wait_for_room=True)
+
+    scripted.refuses = refuse_the_second
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    scripted.refuses = lambda request: False
+    assert run() == session.get_jobs()
+    assert len(scripted.requests) == 4 // per_job
+
+
+def test_a_rival_that_gave_way_does_not_free_the_key_of_a_failed_command(session, scripted):
+    jobs = session.run_jobs(commands(2), keys=["a", "b"], per_job=2)
+    keys.holder(session._stored.folder, "a").release()
+    begin(scripted, "1")
+    log(scripted, "1", *ran(0, 1))
+    endings(session, jobs[:1])
+    assert session.find_job("a") == jobs[0]

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from drmaa2py import JobTemplate, Retry, TerminationReason
+from drmaa2py_backends.slurm.script import SHELL
 
 from .by_hand import Submitted
 from .support import sh, until
@@ -47,7 +48,7 @@ def write_cgroup(folder, kills):
     ],
 )
 def test_a_kill_for_memory_counts_only_in_the_jobs_own_cgroup(here, shell, listing, kills, status, is_killed):
-    job = Submitted("12", sh(f"exit {status}"), cgroup="/job_$ID")
+    job = Submitted("12", sh(f"exit {status}"), cgroup=SHELL.cgroup.replace("SLURM_JOB_ID", "ID"))
     Path("listing").write_text(listing)
     for folder, count in kills.items():
         write_cgroup(folder, count)
