@@ -44,9 +44,12 @@ def gnu_parallel(count, slots, command):
 def dask(count, slots, command):
     from distributed import Client
 
-    with Client(
-        processes=False, n_workers=1, threads_per_worker=slots, host="127.0.0.1", dashboard_address=None
-    ) as client:
+    here = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with Client(n_workers=1, threads_per_worker=slots, **here) as client:
         return _timed(lambda: client.gather(client.map(subprocess.check_call, [command] * count, pure=False)))
 
 
