@@ -119,6 +119,8 @@ def cause(info: JobInfo) -> str:
 
 
 def end_reason(info: JobInfo) -> str:
+    if info.annotation and info.exit_status and info.termination_reason is TerminationReason.EXITED:
+        return f"{cause(info)}: {info.annotation}"  # the command's own words, which name no options
     return f"{cause(info)}: {in_options(info.annotation, Arguments())}" if info.annotation else cause(info)
 
 

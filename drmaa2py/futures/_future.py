@@ -105,7 +105,7 @@ class CallFuture(Future[T]):
             return pickle.loads(data)
         text, pickled = pickle.loads(data)
         if not isinstance(error := _rebuilt(pickled), Exception):  # it would end the caller's own program
-            error = JobFailedError(f"no result, since job {info.job_id} was left by {error!r}", info)
+            error = JobFailedError(f"no result, since the call in job {info.job_id} raised {error!r}", info)
         raise error from RemoteTraceback(f"in job {info.job_id}\n\n{text.rstrip()}")
 
     def _failure(self, info: JobInfo) -> Exception:

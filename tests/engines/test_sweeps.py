@@ -318,13 +318,13 @@ def test_jobs_and_report_name_the_function_the_key_and_the_exception(start, per_
     def fit(text, scale):
         raise LookupError(text)
 
-    texts = ["no column\n'time_limit'", "é \udcff \x1b[2J"]
+    texts = ["no column\ntime_limit", "é \udcff \x1b[2J"]
     calls = start().submit_many(functools.partial(fit, scale=2), texts, keys=["lr=1", "b\n"], per_job=per_job)
     assert outcomes(calls) == [LookupError] * 2
     assert calls[1].job.last_info.job_name == "fit:b\\n"
     listing, report = command("jobs", "--session", "calls"), command("report", "--session", "calls")
-    assert re.search(r"fit:lr=1 .*FAILED.*LookupError: no column 'time_limit'", listing)
-    assert "LookupError: no column 'time_limit'" in report and "fit:" in report
+    assert re.search(r"fit:lr=1 .*FAILED.*LookupError: no column time_limit", listing)
+    assert "LookupError: no column time_limit" in report and "fit:" in report
     assert "\x1b" not in listing + report
     assert start(JobTemplate(job_name="mine")).submit(abs, 1).job.last_info.job_name == "mine"
 
@@ -446,3 +446,24 @@ def test_a_sweep_that_was_killed_while_it_waited_for_room_is_completed(start, tm
     assert len(jobs_of("calls")) == 2
     assert run_program(tmp_path, program, "second", 4).stdout == "0 1 2 3\n"
     assert len(jobs_of("calls")) == 4
+
+
+def test_a_module_of_the_users_can_import_warned_and_continue(start, tmp_path, monkeypatch):
+    (tmp_path / "trainer.py").write_text(
+        "import signal\nfrom drmaa2py.futures import Continue, warned\n"
+        "def train(saw=None):\n"
+        "    if saw: return saw\n"
+        "    before = warned(); signal.raise_signal(signal.SIGUSR1); raise Continue([before, warned()])\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    executor = start(JobTemplate(time_limit="1h", warning_time="1m", retry=Retry(attempts=2)))
+    assert executor.submit(__import__("trainer").train).result(LONG) == [False, True]
+
+
+def test_max_workers_counts_packed_calls(start):
+    executor = start(max_workers=2)
+    calls = [*executor.submit_many(gated, "abcdef", per_job=3, at_once=2), executor.submit(gated, "g")]
+    wait_until(lambda: len(started()) >= 2, "two calls")
+    assert started() == {"a", "b"}
+    Path("all.go").touch()
+    assert outcomes(calls) == list("abcdefg")
