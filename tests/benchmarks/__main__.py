@@ -37,7 +37,8 @@ GROUPS = {
     "packed": short_commands.on_slurm,
     "packed-rate": short_commands.rate,
     "packed-scale": short_commands.growth,
-    "executor": executor.short_functions,
+    "executor": executor.local,
+    "executor-slurm": executor.slurm,
 }
 
 

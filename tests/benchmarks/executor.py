@@ -36,6 +36,7 @@ def _packed(contact):
 
 def _races(name, folder, factor):
     """A lambda goes by value, which is the dearer way for our workers."""
+    py_compile.compile(_call.__file__)  # as pip does, and has done for submitit
     function, peer = (lambda n: n * n), submitit_executor(name, folder)
     theirs = timed(lambda: _submitit(peer, function))
     yield _race_in_packs(name, theirs)
@@ -66,8 +67,11 @@ def _race(name, ours, theirs, factor):
     )
 
 
-def short_functions(folder):
-    py_compile.compile(_call.__file__)  # as pip does, and has done for submitit
+def local(folder):
+    """submitit starts all its calls at once here, so nothing else should be running."""
     yield from _races("local", folder, 5)
+
+
+def slurm(folder):
     with running("slurm"):
         yield from _races("slurm", folder, 1)
