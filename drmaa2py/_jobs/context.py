@@ -56,10 +56,9 @@ class Context:
 
     @property
     def knows_all_prerequisites(self) -> bool:
-        """Whether its own table has all that can rule it out."""
-        known, template = self._prerequisites, self.template
-        named = len(template.after_success or ()) + len(template.after_failure or ())
-        return len(known.after_success) + len(known.after_failure) == named
+        """Whether its own table has them all."""
+        named = sum(len(getattr(self.template, kind) or ()) for kind in dependencies.KINDS)
+        return sum(map(len, self._prerequisites)) == named
 
     @property
     def template(self) -> JobTemplate:
