@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from drmaa2py._jobs.ids import default_name
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._model.templates import JobTemplate, memory_per_machine
+from drmaa2py._script.job_id_variables import with_shell_variables
 from drmaa2py._shell import quote
 from drmaa2py._site import directives
 from drmaa2py.backend import Dialect, Startup, filled
@@ -32,7 +33,8 @@ def files(submission: Submission) -> dict[str, str]:
     if (template := submission.template()).script is None:
         return {}
     programs = dialect.programs if (dialect := _foreign(template, submission)) else {}
-    texts = {"job": template.script, **{f"bin/{name}": text for name, text in programs.items()}}
+    script = with_shell_variables(template.script, dialect.proof if dialect else ())
+    texts = {"job": script, **{f"bin/{name}": text for name, text in programs.items()}}
     return {f"{_folder(submission)}/{name}": text for name, text in texts.items()}
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from drmaa2py._jobs import places
@@ -11,6 +11,7 @@ from drmaa2py._model.constants import HOME_DIR, WORKING_DIR
 from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedAttributeException
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py._script import job_id_variables
 from drmaa2py._site import directives
 from drmaa2py._site.directives import Reading
 from drmaa2py._site.host import SiteHost
@@ -47,10 +48,21 @@ def for_another_scheduler(
             raise _cannot_carry(template, reading, directive, scheduler, "")
         aside.append(directive)
     remarks = [f"these are set aside: {reading.cite(aside)}"] if aside else []
-    used = [name for name in reading.dialect.proof if re.search(rf"\$\{{?{name}\b", template.script or "")]
-    remarks += [f"{name} is not set (DRMAA2PY_JOB_ID is)" for name in used]
+    remarks += _about_job_id(template, reading.dialect.proof, scheduler)
     start = f"{template.remote_command} was written for {template.script_dialect}, so on {scheduler} "
     return kept, start + "; and ".join(remarks) if remarks else ""
+
+
+def _about_job_id(template: JobTemplate, names: Collection[str], scheduler: str) -> list[str]:
+    script = template.script or ""
+    for line, name in job_id_variables.empty_in_paths(script, names):
+        raise UnsupportedAttributeException(
+            f"{template.remote_command}, line {line}: on {scheduler} {name} would be empty in this path, "
+            f"since it is never exported there; write ${{{name}:-$DRMAA2PY_JOB_ID}}"
+        )
+    where = " for the programs that it starts" if job_id_variables.is_for_a_shell(script) else ""
+    used = [name for name in names if any(job_id_variables.uses(script, name))]
+    return [f"{name} is not set{where} (DRMAA2PY_JOB_ID is)" for name in used]
 
 
 def _cannot_carry(

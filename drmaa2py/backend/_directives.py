@@ -144,7 +144,7 @@ class Dialect(NamedTuple):
     outside_array: Mapping[str, str] = {}
     """The values that some of them then have."""
     proof: Collection[str] = ()
-    """The variables by which programs recognise the scheduler, and which are therefore unset on others."""
+    """The variables with the job's id by which programs recognise the scheduler. Others never export them."""
     programs: Mapping[str, str] = {}
     """Shell scripts, by name, that stand in for its launchers on other schedulers."""
     stops_at: str = ""

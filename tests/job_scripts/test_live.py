@@ -163,7 +163,7 @@ def test_a_script_for_another_scheduler_runs(session, name, script, folder):
             "#PBS -J 0-1 -l select=1:ncpus=2 -q far", "echo $PBS_ARRAY_INDEX $NCPUS $PBS_O_WORKDIR"
         )
     else:
-        says = "echo $SLURM_ARRAY_TASK_ID$SLURM_JOB_ID $SLURM_CPUS_PER_TASK $SLURM_SUBMIT_DIR"
+        says = "echo $SLURM_ARRAY_TASK_ID$(printenv SLURM_JOB_ID) $SLURM_CPUS_PER_TASK $SLURM_SUBMIT_DIR"
         template = script("#SBATCH -a 0-1 -c 2 -p far -t 5", says)
     assert outputs(session, template) == [f"0 2 {folder}", f"1 2 {folder}"]
 

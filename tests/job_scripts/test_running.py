@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shutil
 import socket
 import sys
@@ -223,7 +224,39 @@ def test_a_queue_that_the_caller_chose_is_not_set_aside(local, script):
 
 def test_a_script_that_reads_slurms_job_id_is_warned(local, script, caplog):
     local.render(script("#SBATCH -c 1", "echo ${SLURM_JOB_ID}"))
-    assert "SLURM_JOB_ID is not set" in caplog.text
+    assert "SLURM_JOB_ID is not set for the programs that it starts" in caplog.text
+
+
+@pytest.mark.parametrize("first", ["#!/bin/bash", "#!/bin/sh -a", "#!/usr/bin/env bash"])
+def test_slurms_job_id_is_a_shell_variable_that_is_not_exported(local, folder, first):
+    (folder / "scratch/other").mkdir(parents=True)
+    lines = [
+        *(first, "#SBATCH -c 1", "", "# it's removed at the end", "mkdir -p scratch/$SLURM_JOB_ID"),
+        "trap 'rm -rf scratch/${SLURM_JOB_ID}' EXIT",
+        """echo "it's $SLURM_JOB_ID/$SLURM_JOBID" $(env | grep -c '^SLURM_JOB_*ID=')""",
+    ]
+    (folder / "job.sh").write_text("\n".join(lines))
+    [job] = finished(local, JobTemplate.from_script(folder / "job.sh"))
+    assert job.read_output() == f"it's {job.job_id}/{job.job_id} 0\n"
+    assert os.listdir(folder / "scratch") == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("first", "text"),
+    [
+        ("#!/bin/bash", "\nsrun bash -c 'ls scratch/$SLURM_JOB_ID'"),
+        ("#!/bin/bash", '\nsh -c "ls scratch/\\${SLURM_JOB_ID}"'),
+        ("#!/bin/bash", "sh <<'END'\nls $SLURM_JOB_ID/*\nEND"),
+        ("#!/bin/tcsh", "\nls scratch/$SLURM_JOB_ID"),
+        ("#!/usr/bin/env python3", 'import os\nos.system("ls scratch/$SLURM_JOB_ID")'),
+    ],
+)
+def test_a_path_in_which_slurms_job_id_would_be_empty_is_refused(local, folder, first, text):
+    (path := folder / "job.sh").write_text(f"{first}\n#SBATCH -c 1\n{text}\n")
+    with pytest.raises(UnsupportedAttributeException, match="line 4: on local SLURM_JOB_ID would be empty"):
+        local.render(JobTemplate.from_script(path))
+    path.write_text(re.sub(r"\{?SLURM_JOB_ID\}?", "{SLURM_JOB_ID:-$DRMAA2PY_JOB_ID}", path.read_text()))
+    local.render(JobTemplate.from_script(path))
 
 
 @pytest.mark.parametrize(
