@@ -1,6 +1,7 @@
 """From the attributes of a v1 template to a `drmaa2py.JobTemplate`."""
 
-import getpass
+import functools
+import logging
 import os
 import re
 import shlex
@@ -16,6 +17,7 @@ from drmaa2py.v1._dialects import JOB_NAME, USER, Dialect, Fields, dialect_of, t
 from drmaa2py.v1._error_mapping import v1_error
 
 T = TypeVar("T")
+log = logging.getLogger("drmaa2py")
 
 _PLACEHOLDERS = {
     const.PLACEHOLDER_HD.decode(): HOME_DIR,
@@ -34,8 +36,10 @@ _STREAMS = {"inputPath": "input_path", "outputPath": "output_path", "errorPath":
 _TIMES = {"startTime": "start_time", "deadlineTime": "deadline_time"}
 
 
-def translate(attributes: Mapping[str, Any], backend: str, first_index: int | None) -> drmaa2py.JobTemplate:
-    """`first_index` is None for a single job."""
+def translate(
+    attributes: Mapping[str, Any], backend: str, first_index: int | None, user: str
+) -> drmaa2py.JobTemplate:
+    """`first_index` is None for a single job. `user` is whom the job will belong to."""
     given = {name: value for name, value in attributes.items() if value not in ("", [])}
     dialect = dialect_of(backend)
     if "remoteCommand" not in given:
@@ -57,7 +61,7 @@ def translate(attributes: Mapping[str, Any], backend: str, first_index: int | No
     fields |= _environment(given.get("jobEnvironment", {}), dialect, bulk=first_index is not None)
     if not fields.pop("is_binary", True):
         fields = _over_script(fields, dialect, backend)
-    fields |= _paths(fields, dialect, first_index)
+    fields |= _paths(fields, dialect, first_index, user)
     if "script" not in fields:
         _resolve_command(fields)
         fields |= dialect.finish(fields)
@@ -100,8 +104,15 @@ def _without_host(name: str, value: str) -> str:
     return path
 
 
+@functools.cache
+def _warn_once(soft: str) -> None:
+    log.warning("%s is only an estimate, and ends no job; %s does", soft, soft.replace("soft", "hard"))
+
+
 def _scheduling(given: Mapping[str, Any]) -> Fields:
-    """The soft limits are left out: they are hints, which no scheduler needs."""
+    """The standard makes the soft limits hints, so they are no reason to refuse a job or to signal it."""
+    for name in filter(given.get, ("softWallclockTimeLimit", "softRunDurationLimit")):
+        _warn_once(name)
     now = datetime.now().astimezone()
     fields: Fields = {
         field: _read(given, name, lambda text: _values.instant(text, now)) for name, field in _TIMES.items()
@@ -124,7 +135,7 @@ def _environment(variables: Mapping[str, str], dialect: Dialect, *, bulk: bool) 
     return {"job_environment": own or None, "clean_environment": False if inherits else None}
 
 
-def _paths(fields: Fields, dialect: Dialect, first_index: int | None) -> Fields:
+def _paths(fields: Fields, dialect: Dialect, first_index: int | None, user: str) -> Fields:
     """A stream that is unset or names a folder gets a file: drmaa2py's default would go when `wait` reaps."""
     name = (fields.get("job_name") or os.path.basename(fields["remote_command"])).replace("/", "_")
     if first_index is None:
@@ -135,8 +146,7 @@ def _paths(fields: Fields, dialect: Dialect, first_index: int | None) -> Fields:
     paths = {"working_directory": directory}
     for field, letter in (("input_path", ""), ("output_path", "o"), ("error_path", "e")):
         path = _expand(fields.get(field, ""), {**_PLACEHOLDERS, **dialect.patterns}).replace(JOB_NAME, name)
-        if USER in path:
-            path = path.replace(USER, getpass.getuser())
+        path = path.replace(USER, user)
         if letter and (
             not os.path.basename(path) or os.path.isdir(_local_path(path, directory, first_index))
         ):

@@ -100,7 +100,9 @@ class Session:
         """Submit a job, and return its id. At a site's cap this waits for room."""
         table = _active.current()
         with translated(invalid=errors.DeniedByDrmException, denied=errors.DeniedByDrmException):
-            template = translate(values_of(jobTemplate), table.session.backend_name, None)
+            template = translate(
+                values_of(jobTemplate), table.session.backend_name, None, table.session.user_name
+            )
             return table.add([table.session.run_job(template, wait_for_room=True)])[0]
 
     @staticmethod
@@ -109,7 +111,9 @@ class Session:
         table = _active.current()
         first, last, step = _indices(beginIndex, endIndex, step)
         with translated(invalid=errors.DeniedByDrmException, denied=errors.DeniedByDrmException):
-            template = translate(values_of(jobTemplate), table.session.backend_name, first)
+            template = translate(
+                values_of(jobTemplate), table.session.backend_name, first, table.session.user_name
+            )
             return table.add(
                 table.session.run_bulk_jobs(template, first, last, step, wait_for_room=True).jobs
             )

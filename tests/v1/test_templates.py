@@ -1,5 +1,7 @@
 """What a template's attributes become, with no scheduler involved."""
 
+import getpass
+import os
 import time
 from datetime import datetime, timedelta, timezone
 
@@ -8,7 +10,7 @@ import pytest
 import drmaa2py
 from drmaa2py import HOME_DIR, JOB_ID, WORKING_DIR
 from drmaa2py import v1 as drmaa
-from drmaa2py.v1._translate import translate
+from drmaa2py.v1._translate import _warn_once, translate
 from drmaa2py.v1._values import instant
 
 NOW = datetime(2025, 12, 31, 10, 30, 20, tzinfo=timezone.utc)
@@ -45,7 +47,7 @@ def test_times(given, expected, berlin):
 @pytest.mark.parametrize("given", ["soon", "24:00", "10:60", "02/30 10:00", "13/01 10:00", "10:00 +25:00"])
 def test_a_bad_time_is_refused_by_name(given):
     with pytest.raises(drmaa.DeniedByDrmException, match=r"^code 17: deadlineTime: "):
-        translate({"remoteCommand": "x", "deadlineTime": given}, "slurm", None)
+        translate({"remoteCommand": "x", "deadlineTime": given}, "slurm", None, "me")
 
 
 def test_limits_take_every_form(use):
@@ -106,7 +108,7 @@ def test_what_cannot_be_submitted_says_why(use, shell):
     ],
 )
 def test_fields(backend, attributes, expected):
-    template = translate({"remoteCommand": "/bin/x", **attributes}, backend, None)
+    template = translate({"remoteCommand": "/bin/x", **attributes}, backend, None, "me")
     wanted = drmaa2py.JobTemplate(**expected)
     assert [getattr(template, name) for name in expected] == [getattr(wanted, name) for name in expected]
 
@@ -118,4 +120,26 @@ def test_a_bad_configuration_of_slurm_drmaa_is_named(text, tmp_path, monkeypatch
     (tmp_path / "site.conf").write_text(text)
     monkeypatch.setenv("SLURM_DRMAA_CONF", str(tmp_path / "site.conf"))
     with pytest.raises(drmaa.DeniedByDrmException, match=r"jobCategory: .*site\.conf: "):
-        translate({"remoteCommand": "x"}, "slurm", None)
+        translate({"remoteCommand": "x"}, "slurm", None, "me")
+
+
+@pytest.mark.parametrize(("backend", "path"), [("slurm", "%u.log"), ("sge", "$USER.log")])
+def test_the_user_in_a_path_is_the_sessions(use, monkeypatch, backend, path):
+    use("local")
+    drmaa.Session.initialize()
+    monkeypatch.setattr(drmaa2py.JobSession, "backend_name", backend)
+    monkeypatch.setattr(drmaa2py.JobSession, "user_name", f"remote-{getpass.getuser()}")
+    job_id = drmaa.Session.runJob(
+        drmaa.JobTemplate(remoteCommand="true", outputPath=f":{path}", workingDirectory=os.getcwd())
+    )
+    assert drmaa.Session.wait(job_id, 60).hasExited
+    assert os.path.exists(f"remote-{getpass.getuser()}.log")
+
+
+def test_a_soft_limit_is_warned_of_once(caplog):
+    _warn_once.cache_clear()
+    for _ in range(2):
+        translate({"remoteCommand": "x", "softRunDurationLimit": 5}, "sge", None, "me")
+    assert caplog.messages == [
+        "softRunDurationLimit is only an estimate, and ends no job; hardRunDurationLimit does"
+    ]
