@@ -9,6 +9,7 @@ from typing import Literal
 
 import attrs
 
+from drmaa2py._api import later_jobs
 from drmaa2py._backoff import LongWait, pauses
 from drmaa2py._jobs import info, places
 from drmaa2py._jobs.rows import JobEntry
@@ -135,9 +136,10 @@ class StreamFile:
         if not each:
             return [Span(self.path)] if is_default or (has_begun and MACHINE not in self.path) else []
         spans = each[0] if len(each) == 1 else [joined([spans[-1] for spans in each])]
-        spans[-1].stop = (
-            None if is_default else spans[-1].stop
-        )  # only what the job left running can add to it
+        if is_default:  # only what the job left running can add to it
+            spans[-1].stop = None
+        elif spans[-1].stop is None and job.status.finished:
+            spans[-1].stop = later_jobs.first_offset(job, spans[-1].path)
         return spans
 
 

@@ -1,6 +1,7 @@
 """Reading gives all of a job's own text, and nothing else, or it raises."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -59,6 +60,33 @@ def test_a_killed_script_that_began_its_file_anew_loses_no_text(site):
     [record] = site.files("*.rec")
     record.write_text(record.read_text().partition("# wrote")[0])
     assert job.read_error() == "new\n"
+
+
+@both_ways
+def test_a_killed_job_has_the_text_of_no_later_job_and_all_of_its_own(site, setup):
+    session, fields = site.session(), {"output_path": "out", "join_files": True}
+    script = "echo one; until [ -e go ]; do sleep 0.1; done; echo two"
+    killed = session.run_job(site.job(then=script, setup=["true"], **fields))
+    until(lambda: killed.read_output() == "one\n", "its first line")
+    [record] = site.files("*.rec")
+    assert ending(session.run_job(site.job(then="echo beside", setup=setup, **fields))) == DONE
+    dependant = session.run_job(site.job(then="echo later", setup=setup, after_any=[killed], **fields))
+    site.open_gate()
+    assert ending(killed) == ending(dependant) == DONE
+    record.write_text(record.read_text().partition("# wrote")[0])
+    assert killed.read_output() == "".join(killed.tail()) == "one\nbeside\ntwo\n"
+
+
+def test_a_rerun_ends_the_text_of_a_killed_job(site):
+    session, fields = site.session(), {"output_path": "out", "setup": ["true"]}
+    killed = session.run_job(site.job(then="echo half", **fields))
+    assert ending(killed) == DONE
+    second = time.time() + 1  # the time of an end is known no better
+    [record] = site.files("*.rec")
+    record.write_text(record.read_text().partition("# wrote")[0])
+    until(lambda: time.time() > second, "the next second")
+    assert ending(session.run_job(site.job(then="echo whole", **fields))) == DONE
+    assert killed.read_output() == "half\n"
 
 
 @pytest.mark.timeout(900)  # Slurm waits two minutes after each requeue.
