@@ -100,6 +100,10 @@ def functions(template: JobTemplate) -> str:
     return fragment(__package__, "container") if template.container else ""
 
 
+def check_memory(template: JobTemplate) -> list[str]:
+    return ["_d2_container_check_memory"] if template.container else []
+
+
 def before(template: JobTemplate) -> list[str]:
     """Remember what `job_environment` is about to replace for the container's sake, as the runtime needs it."""
     return [f"_d2_host_{name}=${{{name}-}}" for name in _replaced(template)]

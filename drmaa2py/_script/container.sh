@@ -219,8 +219,18 @@ _d2_container_run() {
             set -- /bin/sh -c "umask $(umask); $_d2_lifeline"'; exec "$@" 3<&-' sh "$@"
         fi
         _d2_container_guard "$_d2_name"
+        [ "$_d2_kind" != docker ] || _d2_note "# docker $_d2_name $_d2_runtime"
     fi
     _d2_container_exec "$@"
+}
+
+# Docker's kill for memory is in no cgroup of the job's, and the container is gone. The daemon still has the event.
+_d2_container_check_memory() {
+    [ "$_d2_status" = 137 ] && _d2_last_note docker || return 0
+    _d2_clock
+    [ -n "$(command -p timeout 20 "${_d2_noted#* }" events --since=1 "--until=$((${_d2_now%[.,]*} + 1))" \
+        "--filter=container=${_d2_noted%% *}" --filter=event=oom </dev/null)" ] || return 0
+    _d2_note_failure MEMORY_LIMIT 'Docker killed a process of the container for lack of memory'
 }
 
 # Podman's and Docker's containers are no children of their client, and outlive it when it is killed. So a

@@ -88,7 +88,7 @@ def script_files(
         "_d2_identify": scheduler.identify(traits.shell, template),
         "_d2_is_ending": ["(", fill(traits.shell.is_ending, signal='"$_d2_first_caught"'), ")"],
         "_d2_is_suspending": [f"({traits.shell.is_suspending})"],
-        "_d2_check_memory": scheduler.check_memory(traits.shell),
+        "_d2_check_memory": [*scheduler.check_memory(traits.shell), *container.check_memory(template)],
         "_d2_prepare_run": _prepare_run(template),
         "_d2_scheduler_terms_steps": [f"({traits.shell.term_steps or ':'})"],
         "_d2_scheduler_variables": scheduler.variables(traits.shell, submission),

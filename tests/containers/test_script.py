@@ -17,6 +17,10 @@ from tests.core.test_job_script import Script
 STAND_IN = """#!/bin/sh
 printf '%s\\n' "${{0##*/}}" "$@" > {folder}/"$1.new" && /bin/mv {folder}/"$1.new" {folder}/"$1.called"
 [ "$1" != run ] || /bin/cat /dev/fd/4 > {folder}/names
+case "$*" in
+    run*--name=*) [ ! -e {folder}/killed ] || exit 137 ;;
+    events*) /bin/cat {folder}/killed ;;
+esac
 """
 
 
@@ -76,6 +80,17 @@ def test_no_fitting_runtime_is_a_start_failure(run, installed, box, words):
     record = run(installed, box)
     assert record.failure is TerminationReason.START_FAILURE
     assert words in record.annotation
+
+
+@pytest.mark.parametrize(
+    ("events", "failure"), [("container oom 5f2c\n", TerminationReason.MEMORY_LIMIT), ("", None)]
+)
+def test_docker_is_asked_whether_it_killed_for_memory(run, tmp_path, events, failure):
+    (tmp_path / "killed").write_text(events)
+    record = run("docker", Container(image="tools"), min_phys_memory="1G")
+    assert (record.status, record.failure) == (137, failure)
+    [name] = [word.removeprefix("--name=") for word in called(tmp_path, "run") if word.startswith("--name=")]
+    assert called(tmp_path, "events")[-2:] == [f"--filter=container={name}", "--filter=event=oom"]
 
 
 def test_dockers_command_line(run, tmp_path):
