@@ -20,13 +20,13 @@ from drmaa2py._model.errors import (
     InvalidStateException,
     TimeoutException,
 )
-from drmaa2py._model.info import SlotInfo
+from drmaa2py._model.info import MachineInfo, SlotInfo
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate, memory_per_machine
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.wait import Timeout
 from drmaa2py._submit.validate import check_template
-from drmaa2py.backend import Action, Allocations, Target
+from drmaa2py.backend import Action, Allocations, Monitoring, Target
 
 if TYPE_CHECKING:
     import pexpect
@@ -150,12 +150,20 @@ def _granted(job: Job, timeout: Timeout) -> dict[str, resources.Size]:
         raise InvalidStateException(f"the allocation {job.job_id} was not granted: {why}{details}")
     template = job._entry.template
     asked = (template.min_slots or 1) // (template.nodes or 1)
-    return {
-        each.machine_name or "": resources.Size(
-            each.slots or asked, memory_per_machine(template) or 0, template.gpus or 0
-        )
-        for each in info.allocated_machines
-    }
+    slots = {each.machine_name or "": each.slots or asked for each in info.allocated_machines}
+    backend = job._scheduler.backend
+    if template.exclusive and len(slots) > 1 and isinstance(backend, Monitoring):
+        slots |= _of_unlike_machines(backend.machines(list(slots)), info.slots, asked)
+    memory, gpus = memory_per_machine(template) or 0, template.gpus or 0
+    return {name: resources.Size(count, memory, gpus) for name, count in slots.items()}
+
+
+def _of_unlike_machines(machines: Iterable[MachineInfo], granted: int | None, asked: int) -> dict[str, int]:
+    """A scheduler may list only the sum. If the site keeps some slots back, only those asked for are certain."""
+    sizes = {machine.name or "": machine.total_slots or 0 for machine in machines}
+    if len({*sizes.values()}) < 2:
+        return {}
+    return sizes if sum(sizes.values()) == granted else dict.fromkeys(sizes, asked)
 
 
 def give_back(job: Job) -> None:

@@ -75,12 +75,14 @@ class BareSlurm(Cluster):
         cgroup_settings=None,
         submit_filter=None,
         prolog=None,
+        cores=None,
     ):
         super().__init__()
         self._name = cluster_name
         self._cgroup_settings = cgroup_settings or {}
         self._submit_filter = submit_filter or self.default_submit_filter
         self._prolog = prolog
+        self._cores = dict.fromkeys(NODES, 8) | (cores or {})
         self._settings = {**self.flavour_settings, **(settings or {})}
         self._extra_lines = list(extra_lines)
         self._host = socket.gethostname().partition(".")[0]
@@ -168,8 +170,8 @@ class BareSlurm(Cluster):
         threads = self.threads_per_core
         nodes = [
             f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={node_ports[node]} "
-            f"CPUs={8 * threads} Sockets=1 CoresPerSocket=8 ThreadsPerCore={threads} RealMemory=16000 "
-            f"TmpDisk=1000 {extra}"
+            f"CPUs={self._cores[node] * threads} Sockets=1 CoresPerSocket={self._cores[node]} "
+            f"ThreadsPerCore={threads} RealMemory=16000 TmpDisk=1000 {extra}"
             for node, extra in NODES.items()
         ]
         partitions = [f"PartitionName={name} {extra}" for name, extra in self.partitions.items()]

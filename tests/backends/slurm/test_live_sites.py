@@ -102,6 +102,14 @@ def test_launchers_and_steps_work_where_slurm_adds_cpus_to_cover_memory(own_slur
             assert outcome(allocation.run(sh("true", **size)).wait_terminated(PATIENCE)) == "DONE"
 
 
+def test_an_exclusive_allocation_has_each_machines_own_slots(own_slurm):
+    own_slurm(cores={"n1": 4})
+    template = drmaa2.JobTemplate(nodes=2, exclusive=True, queue_name="short", time_limit="5m")
+    with open_session() as session, session.allocate(template, PATIENCE) as allocation:
+        assert {each.machine_name: each.slots for each in allocation.machines} == {"n1": 4, "n2": 8}
+        assert outcome(allocation.run(sh("true", min_slots=8)).wait_terminated(PATIENCE)) == "DONE"
+
+
 CLI_FILTER = """
 function slurm_cli_setup_defaults(options, early) return slurm.SUCCESS end
 function slurm_cli_post_submit(offset, job, step) return slurm.SUCCESS end
