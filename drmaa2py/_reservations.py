@@ -1,7 +1,7 @@
 """Turning a reservation template into exact intervals, booking one, and checking what was granted."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
@@ -197,6 +197,14 @@ def find(scheduler: Scheduler, reservation_id: str) -> ReservationInfo | None:
             end = info.reserved_end_time
             return info if end is None or end > datetime.now(timezone.utc) else None
     return None
+
+
+def made_for(scheduler: Scheduler, tokens: Collection[str]) -> Iterator[tuple[str, ReservationInfo]]:
+    """The reservations that `book` made with these tokens."""
+    for info in backend_of(scheduler).reservations():
+        yield from (
+            (token, info) for token in tokens if (info.reservation_name or "").endswith(f"_{token[8:]}")
+        )
 
 
 def give_back(scheduler: Scheduler, reservation_id: str) -> None:

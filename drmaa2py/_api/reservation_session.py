@@ -1,12 +1,18 @@
 """Booking capacity ahead."""
 
+import contextlib
 from datetime import datetime, timezone
 
 from drmaa2py import _reservations
 from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.reservation import Reservation
 from drmaa2py._api.session import Session
-from drmaa2py._model.errors import InvalidArgumentException
+from drmaa2py._model.errors import (
+    DeniedByDrmsException,
+    DrmCommunicationException,
+    InvalidArgumentException,
+    UnsupportedOperationException,
+)
 from drmaa2py._model.templates import ReservationTemplate
 from drmaa2py._site.config import Config
 from drmaa2py._site.scheduler import Scheduler
@@ -49,7 +55,12 @@ class ReservationSession(Session):
             clusters.adopt(self._scheduler, self._stored)
         clusters.check(self._scheduler, self._stored)
         token = new_token()
-        granted = _reservations.book(self._scheduler, reservation_template, self._categories, token)
+        self._journal.ask(token, reservation_template)
+        try:
+            granted = _reservations.book(self._scheduler, reservation_template, self._categories, token)
+        except (InvalidArgumentException, DeniedByDrmsException, UnsupportedOperationException):
+            self._journal.refuse(token)
+            raise
         try:
             self._journal.add(token, reserved := Reserved(reservation_template, granted))
         except BaseException:
@@ -60,7 +71,14 @@ class ReservationSession(Session):
     def get_reservations(self) -> list[Reservation]:
         """All that were made in this session, past ones too."""
         self._check()
+        if unanswered := self._journal.unanswered():
+            with contextlib.suppress(DrmCommunicationException):  # the next call looks again
+                self._recover(unanswered)
         return [self._reservation(reserved) for reserved in self._journal.read()]
+
+    def _recover(self, unanswered: dict[str, ReservationTemplate]) -> None:
+        for token, granted in _reservations.made_for(self._scheduler, unanswered):
+            self._journal.add(token, Reserved(unanswered[token], granted), by_caller=False)
 
     def get_reservation(self, reservation_id: str) -> Reservation:
         """The session's reservation with that id."""
