@@ -44,6 +44,7 @@ from drmaa2py_backends.pbs.client import (
     refusal,
     torque_version,
 )
+from drmaa2py_backends.pbs.deletions import Deletions
 from drmaa2py_backends.pbs.script import LAUNCHER, SHELL
 
 _SECONDS_BETWEEN_SEARCHES = 30
@@ -75,6 +76,7 @@ class PbsBackend(CommandBackend):
             self._cluster, select=site.choice("select", "true", "false") == "true"
         )
         self._repair = dependencies.Repair(self.client)
+        self._deletions = Deletions()
         self._tag_in_name = site.choice("tag", "software", "name") == "name"
         self._elastic = site.choice("elastic", "false", "true") == "true"
         self._may_have_duplicates, self._next_search = False, 0.0
@@ -146,7 +148,9 @@ class PbsBackend(CommandBackend):
         def qsub(after: Sequence[str]) -> Handle:
             return CommandBackend.submit(self, evolve(request, after_any=[Target(Handle(i)) for i in after]))
 
-        return dependencies.submit_after(self.client, qsub, submit.prerequisites(request))
+        handle = dependencies.submit_after(self.client, qsub, after := submit.prerequisites(request))
+        self._deletions.note(handle.job_id, after)
+        return handle
 
     def send(self, request: Request, command: Command) -> Result:
         """Nothing but a refusal tells that `-l select` will not do."""
@@ -177,6 +181,7 @@ class PbsBackend(CommandBackend):
     def query(self, handles: Sequence[Handle]) -> list[Report]:
         """A late duplicate leaves the queue by itself, unless it is held as the job was."""
         reports = status.query(self.client, handles)
+        reports += self._deletions.reports(handles, reports)
         is_possible = self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)
         if handles and is_possible and time.monotonic() >= self._next_search:
             self._next_search = time.monotonic() + _SECONDS_BETWEEN_SEARCHES

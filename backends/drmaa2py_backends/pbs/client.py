@@ -115,7 +115,7 @@ _IDS_PER_QUERY = 2000
 _ATTRIBUTE = re.compile(r"^ *([\w.-]+) = (.*)", re.MULTILINE)
 _JOB_ATTRIBUTE = re.compile(
     r"\n    (Job_Name|Job_Owner|job_state|substate|queue|Hold_Types|depend|comment|run_count|Exit_status"
-    r"|ctime|stime|mtime|obittime|history_timestamp|exec_host|Account_Name|estimated\.start_time"
+    r"|ctime|stime|mtime|obittime|history_timestamp|exec_host|Account_Name|Priority|estimated\.start_time"
     r"|Submit_arguments|Variable_List|array_indices_(?:remaining|submitted)|array_state_count"
     r"|resources_used\.(?:walltime|cput|mem)|Resource_List\.(?:ncpus|mem|nodect|walltime|software)) = (.*)"
 )

@@ -41,6 +41,7 @@ def control(
     elif action in (Action.HOLD, Action.RELEASE):
         _check_whole(client, action, targets)
         client.change_each(COMMANDS[action], job_ids, size=suspension.IDS_PER_CALL)
+        _save_holds(client, job_ids)
     else:
         records = client.stat(job_ids, subjobs=True)
         act = suspension.suspend if action is Action.SUSPEND else suspension.resume
@@ -55,6 +56,27 @@ def _check_whole(client: PbsClient, action: Action, targets: Sequence[Target]) -
             raise UnsupportedOperationException(
                 f"PBS cannot {action.value} single jobs of an array: {action.value} all of {array_id}"
             )
+
+
+def _save_holds(client: PbsClient, job_ids: Sequence[str]) -> None:
+    """The server saves a change of holds only if the state changes, which a dependant's does not (23.06).
+
+    A restart would undo it. Any qalter saves the job, so each is given the priority that it has.
+    """
+    try:
+        held = client.stat(sorted({*job_ids} & {*client.select("-s", "H")}) if job_ids else ())
+        dependants = {i: job.get("Priority", "0") for i, job in held.items() if dependencies.awaited(job)}
+        for priority in set(dependants.values()):
+            alike = [job_id for job_id in dependants if dependants[job_id] == priority]
+            client.change_each(
+                ["qalter", "-p", priority],
+                alike,
+                *GONE,
+                *dependencies.NOT_WAITING,
+                size=suspension.IDS_PER_CALL,
+            )
+    except Drmaa2Exception as error:
+        log.warning("a restart of the PBS server may undo the hold or release of a dependant: %s", error)
 
 
 def _own(client: PbsClient, targets: Sequence[Target], records: dict[str, Record]) -> list[Target]:

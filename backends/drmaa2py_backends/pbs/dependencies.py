@@ -34,7 +34,7 @@ log = logging.getLogger("drmaa2py")
 
 _HELPER_NAME = "drmaa2py-latch"
 _PAST_RELEASE = ("51", "52", "53")  # the substates of E in which files are copied and cleared away
-_NOT_WAITING = ("Cannot modify attribute while job running", WRONG_STATE)
+NOT_WAITING = ("Cannot modify attribute while job running", WRONG_STATE)
 _SIZE = (*CHUNK_RESOURCES, "select", "place", "nodes")
 _BUFFER = 2040
 _SECONDS_AFTER_REFUSAL = 60
@@ -210,7 +210,7 @@ class Repair:
         # Given several jobs, qalter 23.06 finds the list illegal from the second on. Another process may have
         # freed a job meanwhile.
         for job in group:
-            self._client.change(["qalter", *option(prerequisites), job["id"]], *GONE, *_NOT_WAITING)
+            self._client.change(["qalter", *option(prerequisites), job["id"]], *GONE, *NOT_WAITING)
 
     def _submit_helper(self, dependant: Record, after: Sequence[str]) -> Handle:
         """A small one if the site takes it, and else one that asks for all that the dependant did, from there."""

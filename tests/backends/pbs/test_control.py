@@ -143,7 +143,7 @@ def test_a_job_that_has_come_by_our_id_is_left_alone(record, ours, acts, action)
 
 @pytest.mark.parametrize(("action", "command"), [(Action.HOLD, "qhold"), (Action.RELEASE, "qrls")])
 def test_a_hold_is_for_all_waiting_subjobs_or_none(action, command):
-    made = backend(ARRAY, says(command))
+    made = backend(ARRAY, says(command), says("qselect"))
     with pytest.raises(UnsupportedOperationException, match=f"cannot {action.value} single jobs"):
         made.control(action, [Target(JOB), Target(TASKS, (7,))])
     made.control(action, [Target(TASKS, (7, 9))])

@@ -314,8 +314,8 @@ def test_dependants_that_pbs_deletes_with_a_waiting_job_have_their_own_fates(clu
     if flavour == "pbs":
         assert ends == ["FAILED CANCELLED", "FAILED DEPENDENCY", "DONE", "DONE"]
     else:  # Nothing tells the dependant that was deleted with it from one that was deleted itself.
-        assert ends[0] == "UNDETERMINED LOST"
-        assert "DONE" not in ends
+        assert ends[1] in ("FAILED CANCELLED", "FAILED DEPENDENCY")
+        assert [ends[0], *ends[2:]] == ["FAILED CANCELLED"] * 3
 
 
 def test_disk_and_memory_for_each_slot_are_granted(private_cluster):
@@ -390,3 +390,23 @@ def test_jobs_outlive_a_restart_of_the_server(private_cluster, flavour):
         Path("go").touch()
         cluster.start_daemon("server")
         assert [end(running), end(waiting)] == ["FAILED EXITED", "DONE"]
+
+
+def test_the_hold_and_the_release_of_a_dependant_outlive_a_restart_of_the_server(private_cluster):
+    cluster = private_cluster("pbs")
+    with session() as jobs:
+        first = jobs.run_job(sh("true", submit_as_hold=True))
+        waits = sh("true", after_any=first, submit_as_hold=True, priority=-7)
+        plain, array = jobs.run_job(waits), jobs.run_bulk_jobs(waits, 1, 2)
+        held = jobs.run_job(sh("true", after_any=first))
+        plain.release()
+        array.release()
+        held.hold()
+        cluster.stop_daemon("server")
+        cluster.start_daemon("server")
+        job_ids = (plain.job_id, array.job_array_id, held.job_id)
+        assert [attribute(job_id, "Hold_Types") for job_id in job_ids] == ["s", "s", "su"]
+        assert [attribute(job_id, "Priority") for job_id in job_ids] == ["-7", "-7", "0"]
+        first.release()
+        assert [end(job) for job in (plain, *array.jobs)] == ["DONE"] * 3
+        held.terminate()
