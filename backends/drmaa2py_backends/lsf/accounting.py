@@ -173,6 +173,13 @@ def jobs_in_reservation(output: str, reservation_id: str) -> Iterator[str]:
             yield match[1]
 
 
+def requests(output: str) -> dict[str, str]:
+    """Each job's resource requirement, by its id."""
+    blocks = ((_HEADING.match(block), block.partition("\n")[2]) for block in _blocks(output))
+    asked = re.compile(r"Requested ?Resources ?<(.*?)>[,;]")
+    return {job[1]: found[1] if (found := asked.search(body)) else "" for job, body in blocks if job}
+
+
 def count_machines(entries: Iterable[str]) -> list[SlotInfo] | None:
     """From one entry a slot, or entries such as `4*hostA`."""
     parts = (entry.strip().rpartition("*") for entry in entries)

@@ -36,6 +36,7 @@ from drmaa2py_backends.lsf.client import IDS, LsfClient, read_configuration, utc
 from drmaa2py_backends.lsf.failed_starts import FailedStarts
 from drmaa2py_backends.lsf.script import LAUNCHER, SHELL
 from drmaa2py_backends.lsf.status import Status
+from drmaa2py_backends.lsf.unfit_jobs import UnfitJobs, note_long_wait
 
 _SECONDS_BETWEEN_SEARCHES = 30
 
@@ -63,6 +64,7 @@ class LsfBackend(CommandBackend):
         super().__init__(site)
         self._status = Status(self.client)
         self._failed_starts = FailedStarts(self.client)
+        self._unfit_jobs = UnfitJobs(self.client)
         self._may_have_duplicates, self._next_search = False, 0.0
         self._elastic = site.choice("elastic", "false", "true") == "true"
 
@@ -153,7 +155,8 @@ class LsfBackend(CommandBackend):
 
     def query(self, handles: Sequence[Handle]) -> list[Report]:
         """A late duplicate leaves the queue by itself, unless it is held as the job was."""
-        reports = self._status.query(handles)
+        now = utc_now()
+        reports = [note_long_wait(report, now) for report in self._status.query(handles)]
         is_possible = self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)
         if handles and is_possible and time.monotonic() >= self._next_search:
             self._next_search = time.monotonic() + _SECONDS_BETWEEN_SEARCHES
@@ -165,7 +168,8 @@ class LsfBackend(CommandBackend):
         return super().find(tag)
 
     def maintain(self, reports: Sequence[Report]) -> list[Report]:
-        return self._failed_starts.explain(reports)
+        unfit = [] if self._elastic or self.facts.grows else self._unfit_jobs.explain(reports, self.facts)
+        return [*self._failed_starts.explain(reports), *unfit]
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
         return accounting.history(self.client, targets)

@@ -111,12 +111,32 @@ class TestStrictSite(Topic):
 
     def test_disk_and_memory_for_each_slot_are_reserved(self, lab):
         job = lab.run(min_slots=2, memory_per_slot="512M", disk="1G")
-        too_large = lab.run(disk="900T")
         lab.outputs(job)
         assert re.search(r"rusage\[mem=1[.\d]*:tmp=1[.\d]*]", lab.shell('bjobs -UF "$1"', job.job_id))
-        assert state(too_large) == "QUEUED"
         with pytest.raises(drmaa2.InvalidArgumentException, match="no machine has"):
             lab.run(min_slots=2, memory_per_slot="9T")
+
+    def test_a_job_that_no_machine_can_ever_hold_says_so_and_one_that_waits_for_room_does_not(
+        self, lab, warnings
+    ):
+        gigabytes = int(re.search(r"(\d+)M", lab.shell("lshosts -w"))[1]) // 1000
+        first = lab.running(AT_GATE, min_slots=20, min_phys_memory="2G")
+        waiting = [lab.run(min_slots=20), lab.run(native_options={"lsf": ["-R", f"select[mem>{gigabytes}]"]})]
+
+        def says(job, words):
+            return bool(re.search(words, job.get_info().annotation or ""))
+
+        lab.until(lambda: all(says(job, "enough|requirement") for job in waiting), "LSF's reasons")
+        natives = [f"select[mem>{gigabytes + 1}]", "rusage[tmp=900000]", "select[!cs]"]
+        unfit = [lab.run(disk="900T"), *(lab.run(native_options={"lsf": ["-R", text]}) for text in natives)]
+        unfit.append(lab.run(native_options={"lsf": ["-n", "2", "-R", "span[ptile=1]"]}))
+        lab.until(lambda: all(says(job, "when they are empty") for job in unfit), "the explanations")
+        assert not any(says(job, "when they are empty") for job in waiting)
+        assert says(unfit[0], "Job's resource requirements not satisfied")
+        lab.open_gate()
+        assert lab.outcomes(first, waiting[0]) == ["DONE"] * 2
+        assert [state(job) for job in unfit] == ["QUEUED"] * 5
+        assert [text.count("when they are empty") for text in warnings()] == [1] * 3  # one for each reason
 
     def test_bkill_ignores_every_filter_beside_an_id(self, lab):
         """So a cancel names its jobs by id alone: without ids, a name would match other jobs too."""

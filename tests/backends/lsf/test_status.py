@@ -8,6 +8,7 @@ from attrs import evolve
 from drmaa2py.backend import DrmCommunicationException, Handle, JobInfo, JobState, SlotInfo
 from drmaa2py_backends.lsf import accounting, status
 from drmaa2py_backends.lsf.client import read_table
+from drmaa2py_backends.lsf.unfit_jobs import note_long_wait
 
 from ..transcripts import load
 from .support import (
@@ -257,3 +258,17 @@ def test_bjobs_with_no_jobs():
     text = sample("bjobs-none.txt")
     for result in (answer("bjobs", text), answer("bjobs", stderr=text, status=255)):
         assert status.read_json(result, (), NOW) == accounting.read_long(result, (), NOW) == []
+
+
+@pytest.mark.parametrize(
+    ("why", "minutes", "blocked"),
+    [
+        ("Job's resource requirements not satisfied", 61, True),
+        ("Job's resource requirements not satisfied", 59, False),
+        ("Job dependency condition not satisfied", 61, False),
+    ],
+)
+def test_a_job_that_has_lacked_resources_for_an_hour_is_blocked(why, minutes, blocked):
+    report = ibm_report(STAT="PEND", PEND_REASON=f"{why}: 3 hosts;", SUBMIT_TIME="Jan  1 00:00:00 2026")
+    noted = note_long_wait(report, report.submitted + timedelta(minutes=minutes))
+    assert (noted.blocked, noted.annotation) == (blocked, why if blocked else f"{why}: 3 hosts")
