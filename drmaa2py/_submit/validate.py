@@ -95,9 +95,8 @@ class Planner:
             return scripts.with_places(template, None, self._layered(fields), scheduler.host)
         if template.script_dialect == scheduler.name:
             layered = self._layered(fields)
-            merged = scripts.for_its_own_scheduler(
-                template, reading, layered, self._defaults, scheduler.backend
-            )
+            own = scripts.for_its_own_scheduler(template, reading, layered, self._defaults, scheduler.backend)
+            merged = {**scheduler.backend.script_defaults(), **own}
         else:
             fields, warning = scripts.for_another_scheduler(template, reading, fields, scheduler.name)
             merged = self._layered(fields)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from attrs import frozen
 
@@ -192,6 +192,10 @@ class Backend(ABC):
     def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
         """The caller's variables, less those that describe a parent job or that the scheduler sets."""
         return environment
+
+    def script_defaults(self) -> Mapping[str, Any]:
+        """The template fields that the site gives a job script of this scheduler which does not set them."""
+        return {}
 
 
 @runtime_checkable

@@ -157,6 +157,28 @@ def test_the_logs_are_those_that_the_scheduler_writes(session, name, script, fol
         shell("rm -r ./*")
 
 
+@pytest.mark.parametrize("name", ["sge"])
+@pytest.mark.parametrize(
+    ("defaults", "directives", "log", "start"),
+    [
+        ("-cwd", "-j y", "job.sh.oID", "."),
+        ("-cwd -j y -o logs", "-N qc -e errors", "logs/qc.oID", "."),
+        ("-cwd -j n -o logs", "-wd {}/logs -j y -o own", "logs/own", "logs"),
+    ],
+)
+def test_the_directory_and_the_logs_may_come_from_sge_request(
+    session, name, script, folder, defaults, directives, log, start
+):
+    Path(".sge_request").write_text(defaults)
+    Path("logs").mkdir()
+    template = script(f"#$ {directives.format(folder)}", "echo said $PWD >&2")
+    job_id = finished(session, template)[0].job_id
+    assert Path(log.replace("ID", job_id)).read_text() == f"said {folder / start}\n"
+    Path(log.replace("ID", job_id)).unlink()
+    theirs = Path(log.replace("ID", submit_natively(name)))
+    wait_until(lambda: theirs.exists() and f"said {folder / start}\n" in theirs.read_text(), "qsub's own log")
+
+
 def test_a_script_for_another_scheduler_runs(session, name, script, folder):
     if name == "slurm":
         template = script(

@@ -2,8 +2,9 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timezone
+from typing import Any
 
 from attrs import evolve
 
@@ -194,6 +195,11 @@ class SgeBackend(CommandBackend):
     def query(self, handles: Sequence[Handle]) -> list[Report]:
         return status.query(self.client, handles)
 
+    def script_defaults(self) -> Mapping[str, Any]:
+        from drmaa2py_backends.sge.directives import default_places  # Only job scripts need that module.
+
+        return default_places(submit.default_options(self.client))
+
     def history(self, targets: Sequence[Target]) -> list[Report]:
         return self._accounting.history(targets, self.cell.config)
 
@@ -206,12 +212,12 @@ class SgeBackend(CommandBackend):
     def jobs(self, filter: JobInfo) -> list[Report]:
         # Not by queue: qstat -q also lists every waiting job that could run there.
         owner = filter.job_owner if re.fullmatch(r"\w[\w.-]*", filter.job_owner or "") else None
-        reports = status.listing(self.client, owner or "*")
+        reports = status.whole_listing(self.client, owner or "*")
         status.mark_held(self.client, reports, owner or "*")
         return reports
 
     def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
-        return self.cell.queues(status.listing(self.client, "*"))
+        return self.cell.queues(status.whole_listing(self.client, "*"))
 
     def machines(self, names: Sequence[str] | None) -> list[MachineInfo]:
         return self.cell.machines(names)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from drmaa2py.backend import (
@@ -11,6 +11,7 @@ from drmaa2py.backend import (
     Directive,
     Given,
     LogName,
+    Option,
     Rule,
     assigned,
     clock_time,
@@ -173,6 +174,22 @@ def _directory(given: Given) -> dict[str, Any]:
     return {
         "working_directory": WORKING_DIR if given.directives[-1].name == "-cwd" else given.get("-wd", _path)
     }
+
+
+def default_places(options: Iterable[Option]) -> dict[str, Any]:
+    """The directory and the logs that these options of sge_request files give a script."""
+    paths = {"-wd": "working_directory", "-o": "output_path", "-e": "error_path"}
+    fields: dict[str, Any] = {}
+    for name, *values in options:
+        if name == "-clear":
+            fields.clear()
+        elif name == "-cwd":
+            fields["working_directory"] = WORKING_DIR
+        elif name == "-j" and values:
+            fields["join_files"] = values[0].lower().startswith("y")
+        elif name in paths and values:
+            fields[paths[name]] = _path(values[0])
+    return fields
 
 
 def _prerequisites(given: Given) -> dict[str, Any]:

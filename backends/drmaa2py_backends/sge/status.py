@@ -75,6 +75,15 @@ def listing(client: SgeClient, owner: str, states: str = "prs") -> list[Report]:
     return parse_listing(client.ask(["qstat", "-xml", "-u", owner, "-s", states, "-r", *unfiltered]))
 
 
+def whole_listing(client: SgeClient, owner: str) -> list[Report]:
+    """For a caller that does not know which jobs to expect. A poll asks after those that it misses."""
+    if "-qs" in words_of(client.defaults("sge_qstat")):
+        raise DrmCommunicationException(
+            "qstat would hide jobs, and no option undoes that: remove -qs from ~/.sge_qstat or the cell's sge_qstat"
+        )
+    return listing(client, owner)
+
+
 def details(client: SgeClient, ids: Sequence[str]) -> list[Report]:
     """A pattern of names may stand for an id."""
     answers = [client.ask(["qstat", "-xml", "-j", ",".join(some)]) for some in batches(ids, _IDS_IN_ONE_WORD)]

@@ -143,10 +143,14 @@ def options(request: Request, config: Config, environment: str | None) -> Iterat
     yield from _placement(template, config, environment)
 
 
+def default_options(client: SgeClient) -> list[Option]:
+    """Those of the sge_request files, the weakest first."""
+    return [option for words in client.defaults("sge_request", client.directory()) for option in split(words)]
+
+
 def command(client: SgeClient, request: Request, options: Sequence[Option], config: Config) -> Command:
     """qsub runs in the caller's directory, which becomes SGE_O_WORKDIR and may have defaults of its own."""
-    directory = client.directory()
-    defaults = [option for words in client.defaults("sge_request", directory) for option in split(words)]
+    directory, defaults = client.directory(), default_options(client)
     argv = ["qsub", *arguments(request, options, config, defaults)]
     if would_wait(defaults):
         argv = ["sh", "-c", _WITHOUT_WAITING, "sh", client.host.which("qsub") or "qsub", *argv[1:]]

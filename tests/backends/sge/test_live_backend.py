@@ -159,6 +159,9 @@ def test_defaults_files_hide_no_job_and_block_no_call(private_cluster):
         assert {report.job_id: report.state for report in backend_on().jobs(JobInfo())} == expected, text
     write_defaults(cell, "sge_qstat", "-qs d\n")  # Nothing undoes this one.
     assert states(backend_on().history([Target(running)])) == {None: S.RUNNING}
+    for listing in (lambda: backend_on().jobs(JobInfo()), lambda: backend_on().queues(None)):
+        with pytest.raises(DrmCommunicationException, match="remove -qs from"):
+            listing()
 
 
 def test_a_sites_own_resources(private_cluster):
