@@ -25,6 +25,8 @@ class Deletions:
             self.note(report.job_id, report.prerequisites if isinstance(report, PbsReport) else ())
         shown = {report.job_id for report in answer}
         live = {report.job_id for report in answer if report.state not in (JobState.DONE, JobState.FAILED)}
+        # A job that depends on some of an array's tasks is let go before the array has ended.
+        live = {job_id for job_id in live if "[" not in job_id}
         absent = [handle for handle in handles if handle.job_id not in shown]
         gone = {handle.job_id: self._awaited.pop(handle.job_id, ()) for handle in absent}
         while found := [i for i, others in gone.items() if not live.isdisjoint(others)]:
