@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import resource
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -161,6 +162,30 @@ def test_a_job_that_overran_while_nobody_could_end_it_keeps_its_own_status(pool)
     until(lambda: process_state(pid) is None)
     end = pool.wait(job)
     assert (end.reason, end.exit_status) == (TerminationReason.EXITED, 4)
+
+
+def test_a_killed_supervisor_comes_back_with_no_call_unless_it_was_to_stop(connect):
+    running, idle, stopped, removed = (connect(slots=1, memory=f"{n}G") for n in range(1, 5))
+    reapers = [parent_of(each.supervisor()) for each in (stopped, removed)]
+    running.submit(NAP, time_limit=10)
+    [pid] = running.pids(1)
+    running.submit("echo running >> ran")
+    for each, name in zip((stopped, removed, idle), ("stopped", "removed", "idle"), strict=True):
+        each.block()
+        each.submit(f"echo {name} >> ran")
+    os.kill(asked := stopped.supervisor(), signal.SIGTERM)
+    until(lambda: process_state(asked) is None)
+    for each in (removed, idle, running):
+        each.kill_supervisor()
+    [folder] = removed.folder.glob("state/local/*memory=4194304*")
+    shutil.rmtree(folder)
+    idle.open()
+    until(lambda: len(running.lines("ran")) >= 2 and not any(map(process_state, reapers)))
+    assert (sorted(running.lines("ran")), process_state(pid), folder.exists()) == (
+        ["idle", "running"],
+        None,
+        False,
+    )
 
 
 def test_an_adopted_job_can_be_resumed_and_terminated(pool):

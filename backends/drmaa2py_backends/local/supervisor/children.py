@@ -6,13 +6,16 @@ import resource
 import select
 import signal
 import sys
+import time
 
 from . import processes
 from .exits import TOUCH_EVERY, Exits
 from .protocol import Record
+from .restart import Restart
 
 _RSS_UNIT = 1024 if sys.platform == "darwin" else 1
 _RSS_SLACK = 1024
+_LOOK_EVERY = 0.5
 _PR_SET_CHILD_SUBREAPER = 36
 _REAPER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "reaper.py")
 
@@ -59,7 +62,7 @@ def _result(status: int, usage: resource.struct_rusage) -> Record:
     return result
 
 
-def leave_reaper_behind(exits: Exits) -> None:
+def leave_reaper_behind(exits: Exits, variables: dict[str, str]) -> None:
     """Go on in a child, and leave this process to inherit that one's children. Only Linux can."""
     try:
         import ctypes
@@ -77,7 +80,8 @@ def leave_reaper_behind(exits: Exits) -> None:
     close_streams()
     os.set_inheritable(exits.fd, True)
     try:
-        os.execv(sys.executable, [sys.executable, "-I", "-S", _REAPER, str(child), str(exits.fd)])
+        argv = [sys.executable, "-I", "-S", _REAPER, str(child), str(exits.fd)]
+        os.execve(sys.executable, argv, os.environ | variables)
     finally:
         os._exit(1)
 
@@ -90,12 +94,20 @@ def close_streams() -> None:
 
 def outlast(child: int, fd: int) -> None:
     """The reaper's work. It is over when `child` exits with 0, which says that no job runs, or no child is left."""
-    exits, signals = Exits(fd), signal_pipe()
+    exits, signals, restart = Exits(fd), signal_pipe(), None
+    os.set_inheritable(fd, False)
     with contextlib.suppress(ChildProcessError):
         while True:
-            if dict(reap(exits)).get(child, {}).get("exit_status") == 0:
-                return
+            if end := dict(reap(exits)).get(child):
+                if end.get("exit_status") == 0:
+                    return
+                restart = Restart.after(end.get("signal"))
+            if restart and restart.is_settled():
+                restart = None
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # It raises if there is no child.
             exits.touch()
-            if select.select([signals], [], [], TOUCH_EVERY)[0]:
+            if select.select([signals], [], [], _LOOK_EVERY if restart else TOUCH_EVERY)[0]:
                 os.read(signals, 4096)
+    os.close(fd)  # With no job left to it, it must not keep another machine from taking the pool for gone.
+    while restart and not restart.is_settled():
+        time.sleep(_LOOK_EVERY)

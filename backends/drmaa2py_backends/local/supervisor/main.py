@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from . import attributes, children, exits, gone_pools, launcher, processes, protocol, recovery
+from . import attributes, children, exits, gone_pools, launcher, processes, protocol, recovery, restart
 from .exits import Exits
 from .pool import Pool
 from .protocol import Refusal
@@ -37,7 +37,7 @@ def main_of_launcher(folder: str, address: str) -> None:
     with _detaching(), _reporting(folder), contextlib.suppress(ConnectionError):
         held = Exits.hold(folder)
         if connection := launcher.join(address):
-            children.leave_reaper_behind(held)
+            children.leave_reaper_behind(held, {})
     if connection:
         with contextlib.suppress(ConnectionError):
             launcher.serve(connection, held)
@@ -121,7 +121,7 @@ def _become_supervisor(folder: str, address: str, slots: int, memory: int) -> Se
             time.sleep(0.01)
         locks.append(lock)
     pool = Pool(folder, slots, memory, Exits.hold(folder))
-    children.leave_reaper_behind(pool.exits)
+    children.leave_reaper_behind(pool.exits, restart.variables(folder))
     recovery.recover(pool)
     return Server(pool, address, locks)
 
