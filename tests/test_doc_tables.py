@@ -102,7 +102,11 @@ def test_each_field_becomes_what_the_table_says(scheduler):
     [
         (TEMPLATES, "Fields", attrs.fields_dict(drmaa2py.JobTemplate)),
         ("docs/outcomes.md", "Reasons", drmaa2py.TerminationReason.__members__),
-        ("docs/outcomes.md", "Exceptions", [e.__name__ for e in drmaa2py.Drmaa2Exception.__subclasses__()]),
+        (
+            "docs/outcomes.md",
+            "Exceptions",
+            {e.__name__ for e in drmaa2py.Drmaa2Exception.__subclasses__()} & {*drmaa2py.__all__},
+        ),
         (
             "docs/conformance.md",
             "Topics",

@@ -144,7 +144,7 @@ class StreamFile:
 
 
 class _Reader:
-    """A position in a stream. It begins in the job's latest attempt, and goes on through any later ones."""
+    """A position in a stream. With `retry` it begins in the latest attempt. It goes on through any later ones."""
 
     def __init__(self, file: StreamFile, start: int | None, limit: int) -> None:
         self._file, self._job, self._limit = file, file.job, limit
@@ -182,7 +182,8 @@ class _Reader:
     def _look_at_record(self) -> bool:
         """Returns whether it has news."""
         before, self._spans = self._spans, max(self._file.spans(), self._spans, key=len)
-        self._attempt = self._attempt if before else max(len(self._spans) - 1, 0)
+        if self._job.template.retry and not before:
+            self._attempt = max(len(self._spans) - 1, 0)
         return self._spans != before
 
     def _read_piece(self, span: Span, *, ended: bool) -> tuple[bytes, bool]:

@@ -191,7 +191,8 @@ class Poller(ForkSafe):
             while jobs and (self._polled_at < needed or any(job.status.awaits_worker for job in jobs)):
                 if time.monotonic() > now + patience:
                     break
-                long_wait.note(f"an answer from {self.scheduler.url}")
+                if not self._failure:  # an outage has its own warning
+                    long_wait.note(f"an answer from {self.scheduler.url}")
                 self._lock.wait(0.25)
                 jobs = _unfinished(jobs)
             if self._failure and jobs:

@@ -66,12 +66,12 @@ def test_late_accounting_is_waited_for(make_site, scheduler):
     assert ending(job) == exited(3)
 
 
-def test_with_no_evidence_at_all_a_job_is_undetermined_for_good(make_site, scheduler):
+def test_with_no_evidence_at_all_a_job_is_undetermined_until_accounting_answers(make_site, scheduler):
     site = forgetful_site(make_site, scheduler, grace_period=3)
     with site.wrappers.broken(site.commands.accounting, FAIL):
         job = without_its_record(site, "exit 0")
         assert ending(job) == (JobState.UNDETERMINED, TerminationReason.LOST, None)
-    assert job.get_info().job_state is JobState.UNDETERMINED
+    assert job.get_info().job_state is (JobState.DONE if site.commands.accounting else JobState.UNDETERMINED)
 
 
 @pytest.mark.parametrize("recorded", [True, False])

@@ -87,8 +87,7 @@ def test_a_job_that_an_administrator_cancels_is_no_success(make_site, name):
     job = site.session().run_job(site.job(then=EXITS_0_ON_TERM))
     await_ready(site)
     site.cluster.admin([site.commands.cancel, job.job_id])
-    # Grid Engine 8.1.9 records only the SIGKILL.
-    assert failed(job) is (TerminationReason.SIGNALED if name == "sge" else TerminationReason.CANCELLED)
+    assert failed(job) is TerminationReason.CANCELLED
 
 
 def test_a_cancel_that_nobody_watched_and_slurm_has_forgotten_is_no_success(make_site):

@@ -1,6 +1,7 @@
 """A row with our job's id is ours only by its tag, or by its owner and submission time."""
 
 import json
+import re
 import time
 
 import pytest
@@ -135,7 +136,8 @@ def test_another_jobs_row_in_accounting_is_not_ours(make_site, age):
     until(lambda: other or time.time() > began + 4, "a later submission time")
     other = other or fail_plainly()
     for file in site.journal():
-        file.write_text(file.read_text().replace(f'"id":{json.dumps(own)}', f'"id":{json.dumps(other)}'))
+        unchecked = re.sub(r',"crc":"\w+"', "", file.read_text())
+        file.write_text(unchecked.replace(f'"id":{json.dumps(own)}', f'"id":{json.dumps(other)}'))
     site.wrappers.always("squeue", 'real "$@" | head -n 1')
     info = site.session().find_job("k").wait_terminated(PATIENCE)
     assert (info.job_id, info.job_state, info.exit_status) == (other, JobState.UNDETERMINED, None)

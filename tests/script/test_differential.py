@@ -50,8 +50,8 @@ class PlainGridEngine:
 
 def our_end(job, scheduler):
     info = job.wait_terminated(PATIENCE)
-    if info.termination_reason is TerminationReason.CANCELLED and scheduler == "slurm":
-        return "CANCELLED"
+    if info.termination_reason is TerminationReason.CANCELLED:
+        return "CANCELLED" if scheduler == "slurm" else info.terminating_signal  # all that `qacct` shows
     if info.termination_reason is TerminationReason.TIME_LIMIT:
         return "TIMEOUT"
     if info.termination_reason in (TerminationReason.EXITED, TerminationReason.SIGNALED):
