@@ -143,6 +143,10 @@ class Allocations(Topic):
         assert "no sign of life for 8 seconds" in job.read_error()
         lab.until(lab.heartbeat_has_stopped, "the step to end")
 
+    def test_allocations__are_not_retried(self, lab: Lab) -> None:
+        with pytest.raises(drmaa2.Drmaa2Exception, match=r"retry|cannot allocate"):
+            lab.session.allocate(JobTemplate(retry=drmaa2.Retry(2)))
+
     def test_allocations__are_refused_where_undeclared(self, lab: Lab) -> None:
         if not lab.session.supports("allocate"):
             with pytest.raises(drmaa2.UnsupportedOperationException, match="allocate"):
