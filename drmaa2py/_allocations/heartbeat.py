@@ -37,7 +37,9 @@ class Heartbeat:
     def holder(self, template: JobTemplate) -> JobTemplate:
         """The job that has the template's resources, and ends once the beats have stopped."""
         if template.retry:
-            raise InvalidArgumentException("retry: an allocation is not retried, since its steps could not be")
+            raise InvalidArgumentException(
+                "retry: an allocation is not retried, since its steps could not be"
+            )
         for name in sorted(set_fields(template).keys() & _NOT_FOR_ALLOCATIONS):
             raise InvalidArgumentException(f"{name}: an allocation runs no command; set it on a step")
         return template.replace(

@@ -9,6 +9,7 @@ import pytest
 
 import drmaa2py
 from drmaa2py import JobState, Retry
+from tests.faults.callers import elsewhere
 from tests.script.support import COUNT_TERMS, EVERYWHERE, await_ready, ending, run, sh, slow, until
 from tests.script.unwatched import lines
 
@@ -106,10 +107,11 @@ def test_a_dependant_waits_for_a_commands_retry(connect, name):
 
 @pytest.mark.parametrize(("last", "per_job", "left"), [("exit 3", 2, 0), ("true", 3, 0), ("exit 75", 2, 1)])
 def test_inherited_variables_leave_the_disk_unless_a_retry_is_due(open_session, last, per_job, left):
-    with drmaa2py.create_job_session("night", "local?slots=8") as session:
-        session.run_jobs(
-            [sh(code, retry=Retry(2)) for code in (WAITS, "true", f"{WAITS}; {last}")], per_job=per_job
-        )
+    def submit():
+        templates = [sh(code, retry=Retry(2)) for code in (WAITS, "true", f"{WAITS}; {last}")]
+        drmaa2py.create_job_session("night", "local?slots=8").run_jobs(templates, per_job=per_job)
+
+    elsewhere(submit)  # this process would go on to submit the retry
     Path("go").touch()
     state = Path(os.environ["DRMAA2PY_STATE_DIR"])
 

@@ -22,6 +22,7 @@ log = logging.getLogger("drmaa2py.ssh")
 _MOST_SHELLS = 4
 _MOST_IDLE = 2
 _MOST_LANES = 64
+_PATIENT_TRIES = 10
 _GIVING_WAY = 1.0
 """For how many seconds a transfer waits for other requests to get their shells."""
 _NO_MORE_SESSIONS = re.compile("Session open refused|session request failed")
@@ -49,6 +50,8 @@ class Connection(ForkSafe):
         self._users: list[int] = []
         """The threads that have a shell or want one."""
         self._waiting: list[int] = []
+        self._overdue: list[int] = []
+        """Those that have waited long, and go first."""
         self._most = _MOST_SHELLS
         self._pause = _Pause()
         self._barren = 0
@@ -105,9 +108,14 @@ class Connection(ForkSafe):
                     self._discard(shell)
 
     def _borrow(self, timeout: float, nested: bool) -> Shell:
-        for _ in attempts(0.001, 0.02, timeout=timeout, waiting_for=f"a free shell on {self.name}"):
-            if shell := self._idle_shell() or self._new_shell(timeout, nested):
-                return shell
+        """Threads that ask again at once would keep every shell from one that pauses between its tries."""
+        with contextlib.ExitStack() as stack:
+            for tries in attempts(0.001, 0.02, timeout=timeout, waiting_for=f"a free shell on {self.name}"):
+                if tries == _PATIENT_TRIES:
+                    stack.enter_context(_listed_in(self._overdue))
+                gives_way = self._overdue and tries < _PATIENT_TRIES and not nested
+                if not gives_way and (shell := self._idle_shell() or self._new_shell(timeout, nested)):
+                    return shell
         raise HostUnreachable(f"the connection to {self.name} is busy")
 
     def _idle_shell(self) -> Shell | None:

@@ -229,8 +229,8 @@ def test_the_plain_answer_names_the_job_that_submit_returns():
     server = next(record for record in recorded if record.argv[:2] == ["qstat", "-B"])
     name = server.stdout.split()[1]
     plain = backend(described=server).describe().plain_answer
-    real = [record.stdout for record in recorded if record.argv[0] == "qsub"]
-    accepted = [*filter(None, real), f"7.{name}.example.org\n"]
+    real = [record.stdout for record in recorded if record.argv[0] == "qsub" and name in record.stdout]
+    accepted = [*real, f"7.{name}.example.org\n"]
     assert any("[]" in printed for printed in accepted)
     for printed in accepted:
         assert (
