@@ -116,8 +116,8 @@ class JobStatus(NamedTuple):
     @property
     def ended_attempt(self) -> Record | None:
         """The last attempt of its present native job, even if that has asked to be requeued."""
-        record = self.record
-        if not record or record.attempt <= self.requeued_attempts or record.run < self.run_number:
+        record, latest_run = self.record, max(self.run_number, self.last_run.number)
+        if not record or record.attempt <= self.requeued_attempts or record.run < latest_run:
             return None
         return None if self.report and self.report.ended_waiting else record
 

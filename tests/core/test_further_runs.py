@@ -131,6 +131,14 @@ def test_runs_that_are_killed_before_their_start_use_attempts(session, scripted)
     assert len(scripted.requests) == 2
 
 
+def test_a_requeued_run_that_cannot_note_its_start_does_not_end_as_the_attempt_before(open_session, scripted):
+    retried = open_session(grace_period=1).run_job(job(2))
+    scripted.refuses = lambda request: True
+    scripted.note("1", "start 1 n1", "exit 75 - - 2", "# retry EXITED - -", "# requeued", "# run 2 1")
+    scripted.show("1", state=JobState.FAILED, reason=Reason.EXITED, exit_status=97)
+    assert ending(retried) == (JobState.FAILED, Reason.START_FAILURE)
+
+
 def test_a_job_that_fails_at_its_maximum_ends_with_that_failure(session, scripted):
     retried = session.run_job(job(9, {"max_memory": "3G"}, min_phys_memory="2G"))
     scripted.end("1", 137, reason=Reason.MEMORY_LIMIT)

@@ -122,6 +122,7 @@ def test_inherited_variables_leave_the_disk_unless_a_retry_is_due(open_session, 
     assert len(list(state.rglob("*.env"))) == left
 
 
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("count", [1000, *slow(100_000)])
 def test_keyed_commands_leave_few_files(connect, count):
     session = connect("local")
