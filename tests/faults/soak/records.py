@@ -10,11 +10,13 @@ from unittest import mock
 from drmaa2py._script import generate
 
 #: Only statuses that the scheduler sees unchanged. A late end must not land behind a later attempt's start.
+#: Without the line that says so, a command that could not start would rightly read as one that exited 1.
 _WITHHOLD = """
 _d2_soak=%s
 if [ "$_d2_caught" = - ] && [ "$_d2_status" -lt 97 ] && read -r _d2_how <"$_d2_soak/how"; then (
     [ "$_d2_attempts" = 0 ] || _d2_how=lost
     record=$_d2_stem.rec kept=$_d2_soak/$_d2_token.$_d2_n.$_d2_attempt
+    ! grep -q '^fail START_FAILURE' "$record" || exit
     length=$(LC_ALL=C awk '{ at += length($0) + 1 } /^(start|# messages) / { cut = at } END { print cut }' "$record")
     { echo "$record"; tail -c "+$((length + 1))" "$record"; } >"$kept" &&
         truncate -s "$length" "$record" && mv "$kept" "$kept.$_d2_how"
