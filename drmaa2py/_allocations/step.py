@@ -15,6 +15,7 @@ from drmaa2py._jobs import outcome
 from drmaa2py._jobs.events import Event, Polled, RecordRead
 from drmaa2py._jobs.ids import default_name, reduced_name
 from drmaa2py._jobs.record import Record, parse_record
+from drmaa2py._jobs.reports import OWN_ENDS
 from drmaa2py._jobs.rows import Intent, Submission
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
@@ -129,7 +130,7 @@ class StepRun:
 
     def ended_by_itself(self) -> bool:
         """Whether nothing suggests that the allocation's end was the cause."""
-        own_end = self.end is not None and self.end.reason in outcome.OWN_ENDS
+        own_end = self.end is not None and self.end.reason in OWN_ENDS
         return own_end and outcome.exited_undisturbed(self._deciding_record())
 
     def end_events(self, end: Report) -> list[Event]:

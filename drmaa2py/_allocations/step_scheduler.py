@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from drmaa2py._allocations.resources import Need, Size
 from drmaa2py._allocations.step import StepRun
-from drmaa2py._jobs import outcome
 from drmaa2py._jobs.events import Accounted, CancelRequested, Event, Fetch, ReadAccounting, StoreOutcome
 from drmaa2py._jobs.info import job_info
+from drmaa2py._jobs.reports import OWN_ENDS
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Cancel, Outcome, Phase
 from drmaa2py._jobs.table import JobTable
@@ -82,7 +82,7 @@ class StepScheduler:
             if not self._end and self._job.status.finished:
                 reason = job_info(self._job).termination_reason
                 words = f"its allocation ended: {reason.name if reason else 'no reason is known'}"
-                own = reason in (*outcome.OWN_ENDS, Reason.LOST)
+                own = reason in (*OWN_ENDS, Reason.LOST)
                 self._end = Cancel(time.time(), Reason.CANCELLED if own else reason, words)
             elif not self._end and self._job.table.destroyed:
                 self._end = Cancel(time.time(), Reason.CANCELLED, "its allocation's session was destroyed")

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from drmaa2py._jobs import retries
 from drmaa2py._jobs.record import NO_JOB_FOLDER, Record
-from drmaa2py._jobs.reports import OWN_ENDS as OWN_ENDS
-from drmaa2py._jobs.reports import has_ended
+from drmaa2py._jobs.reports import OWN_ENDS, has_ended
 from drmaa2py._jobs.runs import FIRST_RUN, Run
 from drmaa2py._jobs.status import Cancel, JobStatus, Outcome
 from drmaa2py._model.constants import CPU_TIME

@@ -237,9 +237,9 @@ class JobTable(ForkSafe):
 
     def _add_packs(self, native: NativeJob) -> None:
         """The commands of these shared jobs, whichever of the two submissions the journal has told of first."""
-        commands = native.submission and native.submission.commands
-        for shared in native.jobs if commands else ():
-            assert commands
+        if not (native.submission and (commands := native.submission.commands)):
+            return
+        for shared in native.jobs:
             if not commands.job(first := shared.n * commands.intent.per_job):
                 count = min(commands.intent.per_job, commands.intent.count - first)
                 handle = Handle(f"pack-{shared.job_id}")

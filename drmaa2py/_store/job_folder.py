@@ -114,9 +114,8 @@ class JobFolder:
         paths = [
             packs.log_path(job.native.shared) if job.native.shared else f"{job.path}.rec" for job in jobs
         ]
-        files = dict(
-            zip(named := list(dict.fromkeys(paths)), self._host.read(named) if named else (), strict=True)
-        )
+        named = list(dict.fromkeys(paths))
+        files = dict(zip(named, self._host.read(named), strict=True)) if named else {}
         return [
             packs.record_in(files[path] or b"", job.n) or None if job.native.shared else files[path]
             for job, path in zip(jobs, paths, strict=True)
@@ -186,19 +185,11 @@ class JobFolder:
             paths += [] if submission.keeps_records else [base, f"{base}.ends"]
             paths += [] if table.live else [f"{table.job_folder}/{_CHANGE_LOG}"]
         with contextlib.suppress(DrmCommunicationException):  # they then go with the session
-            self._host.remove(
-                [
-                    *self._files_of_runs(
-                        [job for job in jobs if submission.intent.resubmittable and not job.native.shared]
-                    ),
-                    *paths,
-                ]
-            )
+            self._host.remove([*self._files_of_runs(jobs), *paths])
 
     def _files_of_runs(self, jobs: Sequence[JobEntry]) -> Iterator[str]:
-        for job, data in zip(
-            jobs, self._host.read([f"{job.path}.rec" for job in jobs]) if jobs else (), strict=True
-        ):
+        jobs = [job for job in jobs if job.submission.intent.resubmittable and not job.native.shared]
+        for job, data in zip(jobs, self.records(jobs), strict=True):
             for number in range(2, max(parse_run(data).number, job.native.run_number) + 2):
                 yield from (
                     run_claim_path(job, number),
