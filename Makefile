@@ -40,7 +40,7 @@ installs: $(VENV)/.extra-dev
 
 # Started by root, the tests go on as a user who cannot write the bytecode.
 compiled: $(VENV)/.extra-dev
-	$(BIN)/python -m compileall -q drmaa2py backends
+	$(BIN)/python -m compileall -q drmaa2py backends adapters
 
 $(CURRENT_SLURM):
 	.ci/unpack-slurm $@

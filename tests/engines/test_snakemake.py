@@ -17,7 +17,7 @@ from ..v1.support import THROUGH_V1, require_module
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="Snakemake needs Python 3.11")
 
-PLUGIN = Path(__file__).parents[2] / "examples" / "snakemake-executor-plugin-drmaa2py"
+PLUGIN = Path(__file__).parents[2] / "adapters"
 SNAKEMAKE = [sys.executable, "-m", "snakemake"]
 OPTIONS = ["--jobs=4", "--scheduler=greedy", "--keep-going"]
 
