@@ -13,6 +13,8 @@ from drmaa2py.backend._directives import Dialect, Directive, DirectiveError, Giv
 _OPTION = r"[ \t\xa0]*[-\u2010-\u2015]{1,2}[A-Za-z@]"  # also as a word processor spells it
 _ANY_DIRECTIVE = re.compile(rf"^[ \t]*#(?:\$|[ \t]*[A-Z]{{2,}}){_OPTION}", re.MULTILINE)
 _MAX_CHARACTERS = 64 * 1024
+OF_THE_SITE = {"queue_name", "accounting_id", "features", "email", "email_on_started", "email_on_terminated"}
+"""The fields that other schedulers go without."""
 
 
 class Reading(NamedTuple):
@@ -63,11 +65,15 @@ def read(text: str, name: str, path: str) -> Reading:
     """`name` is the backend's, and `path` is for messages."""
     dialect, lines = dialect_named(name), text.split("\n")
     try:
-        directives = _that_hold(dialect, _directives(dialect, lines))
-        fields: dict[str, Any] = {}
-        parts = [part for rule in dialect.rules if (part := _apply(rule, directives, fields))]
+        return interpret(dialect, _directives(dialect, lines), lines)
     except DirectiveError as error:
         raise InvalidArgumentException(f"{path}, {cited(lines, error.line)}: {error}") from None
+
+
+def interpret(dialect: Dialect, given: Iterable[Directive], lines: Sequence[str] = ()) -> Reading:
+    """Apply the dialect's rules. Raises DirectiveError."""
+    directives, fields = _that_hold(dialect, given), dict[str, Any]()
+    parts = [part for rule in dialect.rules if (part := _apply(rule, directives, fields))]
     startup = dialect.startup._replace(**{key: fields.pop(key) for key in Startup._fields if key in fields})
     taken = {directive.name for part in parts for directive in part.directives}
     natives = [directive for directive in directives if directive.name not in taken]
