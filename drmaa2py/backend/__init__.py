@@ -49,6 +49,7 @@ from drmaa2py.backend._ids import JobIds
 from drmaa2py.backend._interface import (
     SCHEDULER_FIELDS,
     Backend,
+    Copying,
     Dependencies,
     Estimates,
     History,
@@ -61,7 +62,7 @@ from drmaa2py.backend._interface import (
     Unblocking,
 )
 from drmaa2py.backend._machines import ResourceCheck, slots_per_machine, suitable_machines
-from drmaa2py.backend._messages import Action, Booking, Direct, Handle, Report, Request, Target
+from drmaa2py.backend._messages import Action, Booking, Direct, Handle, Report, Request, Target, Transfer
 from drmaa2py.backend._options import (
     NativeOptions,
     Option,
@@ -113,6 +114,7 @@ __all__ = [
     "Client",
     "Command",
     "CommandBackend",
+    "Copying",
     "CpuArchitecture",
     "DeniedByDrmsException",
     "Dependencies",
@@ -166,6 +168,7 @@ __all__ = [
     "Target",
     "TerminationReason",
     "Traits",
+    "Transfer",
     "TryLaterException",
     "Unblocking",
     "UnsupportedOperationException",

@@ -92,6 +92,11 @@ class CommandBackend(Backend):
         """The argv of what `prepare` gives."""
         return list(self.prepare(request).argv)
 
+    def description(self, request: Request) -> str:
+        """The standard input of what `prepare` gives, unless that ends as the script does."""
+        stdin = self.prepare(request).stdin or ""
+        return "" if stdin.endswith(request.script.partition("\n")[2]) else stdin
+
     def submit(self, request: Request) -> Handle:
         """An override must submit through `send`, which writes the job's files."""
         return self.read_answer(request, self.send(request, self.prepare(request)))

@@ -59,6 +59,8 @@ class Traits:
     """It ends a job at `deadline_time` in any state, and reports DEADLINE."""
     carries_environment: bool = False
     """It passes `Request.environment` to the job unseen by other users. Otherwise a private file does."""
+    transfers_files: bool = False
+    """Its jobs cannot see the job folder, so it moves what `Request.transfer` names."""
     starts_directly: bool = False
     """It wants `Request.direct` where there can be one. Its `environment` then includes the job's own."""
     history_overrules: bool = False
@@ -158,6 +160,10 @@ class Backend(ABC):
     def command(self, request: Request) -> list[str]:
         """The argv that submits a request. Raises for one that is known to be unmeetable."""
 
+    def description(self, request: Request) -> str:
+        """What that command reads on its standard input, for `render`. Empty if that is only the script."""
+        return ""
+
     @abstractmethod
     def submit(self, request: Request) -> Handle:
         """Run `command` once."""
@@ -224,6 +230,17 @@ class Unblocking(Protocol):
 
     def stop_waiting(self, dependant: Handle, arrays: Sequence[Handle]) -> None:
         """Let a queued job wait no longer for these arrays, whose tasks that matter to it have ended."""
+
+
+@runtime_checkable
+class Copying(Protocol):
+    """A scheduler with `Traits.transfers_files` that cannot reach the job folder either, so its backend copies."""
+
+    def send_permit(self, handle: Handle, permit: str) -> None:
+        """`Transfer.permit` is now in this file: pass it to the job, which waits for it. It may be called again."""
+
+    def fetch(self, task: Target, log: str, results: str | None) -> None:
+        """Bring one task's `Transfer.log` up to date, and once it has ended its `results`, as far as they exist."""
 
 
 @runtime_checkable

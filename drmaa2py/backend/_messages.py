@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import Enum
+from typing import ClassVar
 
 from attrs import define, field, frozen
 
@@ -76,6 +77,42 @@ class Direct:
 
 
 @frozen(kw_only=True)
+class Transfer:
+    """The files that travel with a job which cannot see the job folder; see `Traits.transfers_files`.
+
+    All paths are in the job folder. In them `{job}` stands for the new job's `Handle.job_id`, and `{task}` for
+    `first` plus a task's position in its array, from 0. The script must start in a scratch folder of its own.
+    """
+
+    RESULTS: ClassVar[str] = "results.tar"
+    """The file of the scratch folder that goes to `results`. The script creates it as it starts."""
+
+    inputs: Sequence[str]
+    """Files to put in the scratch folder under their own names. One that ends in `/` stands for a folder's files.
+
+    Links are followed. They are read as the job starts, since they may change until then.
+    """
+    permit: str
+    """The one of the `inputs` that names the rightful job. It is written after `submit`, and the job must await it."""
+    log: str
+    """Takes the script's standard output, which is lines of ASCII, if possible while it runs. A restart empties it."""
+    results: str
+    """It must be there, if it comes at all, by the time that the job is reported as ended."""
+    first: int = 0
+    may_restart: bool = False
+    """Without this the scheduler must never start the script a second time, since the job could not tell."""
+    events: str = "/dev/null"
+    """If the scheduler appends anything to this file when a job changes, a poll follows soon."""
+
+    @staticmethod
+    def filled(path: str, *, job: object, task: object) -> str:
+        """One of the paths, with the scheduler's words for `{job}` and `{task}`."""
+        folder, slash, name = path.rstrip("/").rpartition("/")
+        name = name.replace("{job}", str(job)).replace("{task}", str(task))
+        return folder + slash + name + "/" * path.endswith("/")
+
+
+@frozen(kw_only=True)
 class Request:
     """One native submission: a job or an array.
 
@@ -117,6 +154,7 @@ class Request:
     raised: frozenset[str] = frozenset()
     """Which of "memory" and "time" a retry has raised. They then win over native options of their families."""
     direct: Direct | None = None
+    transfer: Transfer | None = None
     claim: Claim | None = None
     """For `Host.submit`."""
 
