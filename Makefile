@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CURRENT_SLURM := /opt/drmaa2py-slurm
+HTCONDOR := /opt/drmaa2py-htcondor
 PYTEST := $(BIN)/python -m pytest -p tests.selection --dist worksteal
 
 .PHONY: example lint test test-all quick live docs benchmark installs compiled
@@ -18,7 +19,7 @@ lint: $(VENV)/.extra-dev
 test: compiled
 	$(PYTEST) -n 8 -m 'not slow'
 
-test-all: compiled $(CURRENT_SLURM)
+test-all: compiled $(CURRENT_SLURM) $(HTCONDOR)
 	$(PYTEST) -n 8
 
 live: compiled
@@ -44,6 +45,9 @@ compiled: $(VENV)/.extra-dev
 
 $(CURRENT_SLURM):
 	.ci/unpack-slurm $@
+
+$(HTCONDOR):
+	.ci/unpack-htcondor $@
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -13,6 +13,7 @@ from .clusters.slurm_strict import BareStrictSlurm
 
 CURRENT = [pytest.param(name, marks=pytest.mark.slow) for name in ("slurm-current", "slurm-current-strict")]
 FLAVOURS = ["slurm", "slurm-bare", "slurm-strict", "sge", *CURRENT]
+POOLS = ["htcondor", "htcondor-unshared"]
 SUBMIT = {"slurm": ["sbatch", "--output=/dev/null"], "sge": ["qsub", "-cwd", "-j", "y", "-o", "/dev/null"]}
 LIST_JOBS = {"slurm": ["squeue"], "sge": ["qstat"]}
 CONTROLLER = {"slurm": "slurmctld", "sge": "qmaster"}
@@ -61,7 +62,7 @@ def test_the_user_is_no_administrator(cluster, name):
     assert any(text in words for text in ("Invalid user id", "permission denied", "must be manager")), words
 
 
-@pytest.mark.parametrize("name", FLAVOURS)
+@pytest.mark.parametrize("name", [*FLAVOURS, *POOLS])
 def test_nothing_listens_beyond_loopback(cluster, name):
     shared = cluster(name)
     folders = [f"/proc/{pid}/fd" for pid in shared.pids().values()]
@@ -73,6 +74,17 @@ def test_nothing_listens_beyond_loopback(cluster, name):
         if row[3] == "0A" and f"socket:[{row[9]}]" in files
     }
     assert addresses == {"0100007F"}
+
+
+@pytest.mark.parametrize(("name", "shared"), [("htcondor", True), ("htcondor-unshared", False)])
+def test_only_jobs_of_the_shared_pool_can_open_the_callers_folders(cluster, name, shared, tmp_path):
+    cluster(name)
+    folders = [str(tmp_path), os.environ["DRMAA2PY_STATE_DIR"], str(Path.home())]
+    (tmp_path / "job").write_text('#!/bin/sh\nid -u\nfor folder; do cd "$folder" && pwd; done\nexit 0\n')
+    description = f"executable=job\narguments={' '.join(folders)}\noutput=out\nlog=log\n"
+    run("condor_submit", input=f"{description}should_transfer_files=YES\nqueue\n", cwd=tmp_path, check=True)
+    wait_until(lambda: "Job terminated" in (tmp_path / "log").read_text(), "the job to end")
+    assert (tmp_path / "out").read_text().splitlines() == [str(os.getuid()), *(folders if shared else [])]
 
 
 def test_accounting_lists_the_users_jobs(cluster, tmp_path):

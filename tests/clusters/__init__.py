@@ -1,6 +1,7 @@
 """Private scheduler clusters on loopback, for the live tests. `python -m tests.clusters` starts one."""
 
 from .base import Cluster, ClusterError, MissingPackages, wait_until
+from .htcondor import HTCondor, UnsharedHTCondor
 from .lsf import Lsf
 from .pbs import BarePbs, Pbs
 from .sge import GridEngine
@@ -23,5 +24,7 @@ FLAVOURS: dict[str, type[Cluster]] = {
     "pbs": Pbs,
     "pbs-bare": BarePbs,
     "lsf": Lsf,
+    "htcondor": HTCondor,
+    "htcondor-unshared": UnsharedHTCondor,
 }
 SERVERS: dict[str, type[Cluster]] = {**FLAVOURS, "slurm-federated": FederatedSlurm, "sshd": Sshd}

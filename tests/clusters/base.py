@@ -184,7 +184,7 @@ class Cluster(abc.ABC):
         """The end of each daemon's log."""
         return "\n".join(
             "\n".join([f"--- {log.name}", *log.read_text(errors="replace").splitlines()[-lines:]])
-            for log in sorted(self.folder.glob("*.log"))
+            for log in sorted([*self.folder.glob("*.log"), *self.folder.glob("log/*Log")])
         )
 
     def _check_packages(self):
