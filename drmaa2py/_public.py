@@ -23,6 +23,7 @@ from drmaa2py._api.ranking import Placement, rank_contacts
 from drmaa2py._api.reservation import Reservation
 from drmaa2py._api.reservation_session import ReservationSession
 from drmaa2py._api.step import Step
+from drmaa2py._api.subscription import Subscription
 from drmaa2py._model.constants import (
     CAUSE_FILE,
     CORE_FILE_SIZE,
@@ -157,6 +158,7 @@ __all__ = [
     "Settings",
     "SlotInfo",
     "Step",
+    "Subscription",
     "TerminationReason",
     "TimeoutException",
     "TryLaterException",

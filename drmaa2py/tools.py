@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
@@ -24,6 +25,7 @@ from drmaa2py._api.tails import last_error_line, tail_bytes
 from drmaa2py._model import values
 from drmaa2py._model.struct import checked
 from drmaa2py._site import config, documents, plugins
+from drmaa2py._site.options import Options, explain_options, template_of
 from drmaa2py._site.scheduler import choose_contact
 from drmaa2py._site.script_files import script_dialects
 from drmaa2py._site.settings import resolve
@@ -34,6 +36,7 @@ __all__ = [
     "Cleaned",
     "Contact",
     "JobRow",
+    "Options",
     "SessionSize",
     "clean_sessions",
     "config_files",
@@ -41,6 +44,7 @@ __all__ = [
     "detect_schedulers",
     "effective_template",
     "explain_failure",
+    "explain_options",
     "get_contact",
     "get_host",
     "get_settings",
@@ -48,6 +52,7 @@ __all__ = [
     "needs_extra",
     "open_worker_session",
     "parse_duration",
+    "read_options",
     "read_template",
     "script_dialects",
     "select_jobs",
@@ -133,6 +138,19 @@ def read_template(path: str | os.PathLike[str]) -> JobTemplate:
     """The template whose fields are in a TOML or JSON file. An error names the file and the place in it."""
     with documents.within(name := checked("path", values.path, path)):
         return documents.read_template(documents.read_document(name))
+
+
+def read_options(
+    options: str | Iterable[str], dialect: str, session: JobSession | None = None
+) -> JobTemplate:
+    """A template with what a submit command's options ask for, such as `"--mem=4G --qos=high"` in "slurm".
+
+    On the scheduler of that name, an option with no field is a native option. If the `session` is on another,
+    those that name a partition, account, QOS, constraint or mail are set aside, with one warning, and any other
+    raises `UnsupportedAttributeException`.
+    """
+    words = checked("options", shlex.split if isinstance(options, str) else values.words, options)
+    return template_of(words, dialect, session.backend_name if session else dialect)
 
 
 def parse_duration(text: str) -> timedelta:

@@ -1,8 +1,9 @@
 """A job, as users hold it."""
 
 import functools
+import importlib
 from collections.abc import Generator, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from drmaa2py._api import streams
 from drmaa2py._api.public_errors import public_call, public_calls
@@ -23,17 +24,28 @@ from drmaa2py._poll import control, late_evidence, usage, wait
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._poll.wait import Timeout
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._site.settings import Settings
 from drmaa2py._store import cleanup, clusters
 from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Action, Allocations, Target
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 
+class Reference(NamedTuple):
+    job_id: str
+    session_name: str | None
+    task: tuple[str, str, int] | None
+    """The session's id, the submission's token and the task's number. Unlike an id, they are never reused."""
+    url: str
+    settings: Settings
+
+
 @public_calls
 class Job:
-    """One job, or one task of an array. It stays usable after its session is closed."""
+    """One job, or one task of an array. It stays usable after its session is closed, and can be pickled."""
 
     __slots__ = ("_own_entry",)
 
@@ -48,12 +60,13 @@ class Job:
     def _scheduler(self) -> Scheduler:
         return self._entry.table.scheduler
 
-    def _usable_entry(self) -> JobEntry:
+    def _awaitable_entry(self) -> JobEntry:
+        """Any process may reap the job at any time, which takes nothing from a wait."""
         self._entry.table.check(max_age=1)
-        return self._unreaped_entry()
+        return self._entry
 
-    def _unreaped_entry(self) -> JobEntry:
-        if (entry := self._entry).status.reaped:
+    def _usable_entry(self) -> JobEntry:
+        if (entry := self._awaitable_entry()).status.reaped:
             raise InvalidArgumentException(f"the job {self.job_id} has been reaped")
         return entry
 
@@ -125,7 +138,7 @@ class Job:
         return self._wait(wait.ended, timeout)
 
     def _wait(self, condition: wait.Condition, timeout: Timeout) -> JobInfo:
-        entry = wait.for_any([self._usable_entry()], condition, timeout)
+        entry = wait.for_any([self._awaitable_entry()], condition, timeout)
         return info.job_info(entry)
 
     def hold(self) -> None:
@@ -203,7 +216,7 @@ class Job:
 
     def as_future(self) -> "Future[JobInfo]":
         """A future of the final `JobInfo`. Cancelling the future leaves the job alone."""
-        late_evidence.look([entry := self._usable_entry()])
+        late_evidence.look([entry := self._awaitable_entry()])
         return _future(entry)
 
     def __await__(self) -> Generator[Any, None, JobInfo]:
@@ -211,7 +224,7 @@ class Job:
         import asyncio
 
         # Not `as_future`, whose checks read files: nothing here may block the event loop.
-        return asyncio.wrap_future(_future(self._unreaped_entry())).__await__()
+        return asyncio.wrap_future(_future(self._entry)).__await__()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and self._identity() == other._identity()
@@ -220,7 +233,23 @@ class Job:
         return hash(self.job_id)
 
     def _identity(self) -> object:
-        return self._entry
+        return _task(self._entry) or self._entry
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled job is a reference, by which any process that sees the session's folder can use it."""
+        return _unpickled, (self._refer(),)
+
+    def _refer(self) -> Reference:
+        entry, scheduler = self._entry if self.session_name else None, self._scheduler
+        state_dir = scheduler.settings.state_dir or None
+        if entry and isinstance(entry.table, SessionTable):
+            state_dir = entry.table.session.state_dir
+        settings = Settings.from_dict(
+            scheduler.settings._asdict() | {"state_dir": state_dir, "job_dir": None}
+        )
+        return Reference(
+            self.job_id, self.session_name, _task(entry) if entry else None, scheduler.url, settings
+        )
 
     def __repr__(self) -> str:
         return f"<Job {self.job_id}>"
@@ -239,6 +268,22 @@ def control_jobs(action: str, jobs: Iterable[Job]) -> bool:
             raise InvalidArgumentException(f"jobs: expected a Job, got {job!r}")
         groups.setdefault(job._scheduler, []).append(job._usable_entry())
     return sum(control.control(scheduler, chosen, entries) for scheduler, entries in groups.items()) > 0
+
+
+def _task(entry: JobEntry) -> tuple[str, str, int] | None:
+    table = entry.table
+    return (
+        (table.session.id, entry.submission.intent.token, entry.n)
+        if isinstance(table, SessionTable)
+        else None
+    )
+
+
+def _unpickled(reference: Reference) -> Job:
+    job: Job = importlib.import_module("drmaa2py._api.job_reference").ReferredJob(
+        reference
+    )  # it opens sessions
+    return job
 
 
 def _future(entry: JobEntry) -> "Future[JobInfo]":

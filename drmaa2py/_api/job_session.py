@@ -2,21 +2,25 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from drmaa2py._allocations.heartbeat import Heartbeat
 from drmaa2py._api.allocation import Allocation, give_back
 from drmaa2py._api.job import Job
 from drmaa2py._api.job_array import JobArray
-from drmaa2py._api.public_errors import public_calls
+from drmaa2py._api.public_errors import public_call, public_calls
 from drmaa2py._api.session import Session
+from drmaa2py._api.subscription import Subscription
+from drmaa2py._forks import cached
 from drmaa2py._jobs import ids, info
 from drmaa2py._jobs.retries import Resources
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model import indices as array_indices
 from drmaa2py._model import retry, values
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedOperationException
-from drmaa2py._model.info import JobInfo
+from drmaa2py._model.info import JobInfo, Notification
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
@@ -29,7 +33,7 @@ from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import clusters
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
-from drmaa2py._submit import further_runs, recover, resubmit, submit
+from drmaa2py._submit import further_runs, recover, resubmit, submit, withheld
 from drmaa2py._submit.keys import Call, Found, look_up, submit_once
 from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
@@ -37,7 +41,13 @@ from drmaa2py._submit.submit import Rendering
 from drmaa2py._submit.validate import MAX_TASKS, Planner, check_template
 from drmaa2py.backend import Action, Allocations
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from drmaa2py._submit.soon import Sender
+
 Jobs = Iterable[Job] | JobArray
+Room = bool | values.Duration
 
 
 @public_calls
@@ -48,7 +58,8 @@ class JobSession(Session):
         super().__init__(scheduler, stored.contact)
         self._stored, self._defaults, self._categories = stored, contact.template, config.categories
         self._table = table_for(scheduler, stored)
-        self._table.resubmit = further_runs.resubmit
+        self._table.resubmit, self._table.release_due = further_runs.resubmit, withheld.release_due
+        self._subscriptions: list[Subscription] = []
         self._poller = poller_for(scheduler)
         self._refreshed()
         self._table.compact()
@@ -81,17 +92,54 @@ class JobSession(Session):
         *,
         key: str | None = None,
         retry_failed: bool = False,
-        wait_for_room: bool = False,
+        wait_for_room: Room = False,
     ) -> Job:
         """Submit a job.
 
         Within the session the same `key` gives the same job, from any process, until it is reaped. With
         `retry_failed`, a key whose job ended other than DONE passes to a new job. With `wait_for_room`, the
-        call waits at a site's cap where it would raise `TryLaterException`.
+        call waits at a site's cap where it would raise `TryLaterException`: for ever, or for that duration.
         """
         return self.run_jobs(
             [job_template], keys=[key], retry_failed=retry_failed, wait_for_room=wait_for_room
         )[0]
+
+    def run_job_soon(
+        self,
+        template: JobTemplate,
+        *,
+        key: str | None = None,
+        retry_failed: bool = False,
+        wait_for_room: Room = False,
+    ) -> "Future[Job]":
+        """Like `run_job`, but it never blocks. The future gives the job, or raises that job's own refusal.
+
+        Calls that come close together go out as one array. Each job gets the variables and the directory that the
+        caller had at its call. Cancelling the future withdraws a job that has not gone out. `close` and a normal
+        exit first send what waits.
+        """
+        Session._check(self)
+        check_template(template)
+        key = None if key is None else checked("key", values.text, key)
+        retry_failed = checked("retry_failed", values.flag, retry_failed)
+        return self._sender.add(template, key, retry_failed, _until(wait_for_room))
+
+    @cached
+    def _sender(self) -> "Sender[Job]":
+        from drmaa2py._submit.soon import Sender  # it loads concurrent.futures
+
+        send = public_call(self._submit_even_if_closed)
+        return Sender(self._table, self._planner, send, lambda entry: Job(entry=entry))
+
+    def subscribe(self, callback: Callable[[Notification], object]) -> Subscription:
+        """Call `callback` with each job's present state, and then with each change, until either of them closes.
+
+        Any number may subscribe. Each gets its calls one at a time, on a thread of its own. A passing state may
+        be skipped, but no final one.
+        """
+        subscription = Subscription(table=self._refreshed(), callback=callback)
+        self._subscriptions = [*(each for each in self._subscriptions if each._is_open), subscription]
+        return subscription
 
     def run_jobs(
         self,
@@ -102,7 +150,7 @@ class JobSession(Session):
         per_job: int = 1,
         at_once: int = 1,
         retry_failed: bool = False,
-        wait_for_room: bool = False,
+        wait_for_room: Room = False,
     ) -> list[Job]:
         """Submit different commands; those with equal resources go as one native array. See `run_job`.
 
@@ -118,7 +166,9 @@ class JobSession(Session):
         named = [None] * len(listed) if keys is None else checked("keys", values.items, keys)
         if len(named) != len(listed):
             raise InvalidArgumentException(f"keys: there are {len(named)} for {len(listed)} templates")
-        found = self._submit(Call(listed, named, None, max_parallel, retry_failed, wait_for_room, packing))
+        found = self._submit(
+            Call(listed, named, None, max_parallel, retry_failed, _until(wait_for_room), packing)
+        )
         return [Job(entry=entry) for each in found for entry in each.jobs()]
 
     def run_bulk_jobs(
@@ -131,7 +181,7 @@ class JobSession(Session):
         *,
         key: str | None = None,
         retry_failed: bool = False,
-        wait_for_room: bool = False,
+        wait_for_room: Room = False,
     ) -> JobArray:
         """Submit a job for each index up to and including `end_index`. See `run_job`."""
         first = checked("begin_index", values.positive, begin_index)
@@ -140,7 +190,9 @@ class JobSession(Session):
         if last >= 2**62:
             raise InvalidArgumentException("end_index: must be below 2**62")
         indices = range(first, last + 1, min(checked("step", values.positive, step), last))
-        found = self._submit(Call([job_template], [key], indices, max_parallel, retry_failed, wait_for_room))
+        found = self._submit(
+            Call([job_template], [key], indices, max_parallel, retry_failed, _until(wait_for_room))
+        )
         return JobArray(submission=found[0].submission)
 
     def run_array(
@@ -151,7 +203,7 @@ class JobSession(Session):
         max_parallel: int | None = None,
         key: str | None = None,
         retry_failed: bool = False,
-        wait_for_room: bool = False,
+        wait_for_room: Room = False,
     ) -> JobArray:
         """Submit a job for each index. See `run_job`.
 
@@ -162,7 +214,7 @@ class JobSession(Session):
             raise InvalidArgumentException("indices: give some, since the template has none")
         ascending, throttle = checked("indices", array_indices.parse, given)
         limit = throttle if max_parallel is None else max_parallel
-        found = self._submit(Call([template], [key], ascending, limit, retry_failed, wait_for_room))
+        found = self._submit(Call([template], [key], ascending, limit, retry_failed, _until(wait_for_room)))
         return JobArray(submission=found[0].submission)
 
     def resubmit(
@@ -193,17 +245,20 @@ class JobSession(Session):
         table = self._refreshed()
         clusters.check_if_known(self._scheduler, self._stored)
         further_runs.catch_up(table)
-        chosen = None if jobs is None else [job._entry for job in self._own(jobs)]
+        chosen = None if jobs is None else [job._usable_entry() for job in self._own(jobs)]
         if chosen and isinstance(jobs, JobArray):
             chosen = resubmit.failed_among(chosen)
         return [Job(entry=entry) for entry in resubmit.resubmit(table, self._planner(), chosen, more)]
 
     def _submit(self, call: Call) -> list[Found]:
-        self._check()
+        Session._check(self)
+        return self._submit_even_if_closed(call)
+
+    def _submit_even_if_closed(self, call: Call) -> list[Found]:
+        self._table.check()
         if len(call.indices or call.templates) > MAX_TASKS:
             raise InvalidArgumentException(f"one call can submit at most {MAX_TASKS:,} jobs")
         checked("retry_failed", values.flag, call.retry_failed)
-        checked("wait_for_room", values.flag, call.wait_for_room)
         if call.max_parallel is not None:
             call = call._replace(max_parallel=checked("max_parallel", values.positive, call.max_parallel))
         named = [checked("key", values.text, key) for key in call.keys if key is not None]
@@ -309,7 +364,12 @@ class JobSession(Session):
         return (by_entry[entry] for entry in wait.for_each(list(by_entry), wait.ended, timeout))
 
     def terminate_all(self, jobs: Jobs | None = None) -> None:
-        """End these jobs, or all of the session's, in as few commands as can be. Ended ones are skipped."""
+        """End these jobs, or all of the session's, in as few commands as can be. Ended ones are skipped.
+
+        All of the session's include those that `run_job_soon` has yet to send.
+        """
+        if jobs is None and "_sender" in vars(self):
+            self._sender.withdraw()
         entries: list[JobEntry] = (
             self._refreshed().jobs() if jobs is None else [job._entry for job in self._own(jobs)]
         )
@@ -325,8 +385,6 @@ class JobSession(Session):
                 raise InvalidArgumentException(
                     f"jobs: {job!r} is no job of the session {self.session_name!r}"
                 )
-            if job._entry.status.reaped:
-                raise InvalidArgumentException(f"jobs: {job!r} has been reaped")
         return listed
 
     def _planner(self) -> Planner:
@@ -345,10 +403,22 @@ class JobSession(Session):
         super()._check()
         self._table.check()
 
-    def _close(self) -> None:
+    def _close(self, *, after_error: bool) -> None:
+        if "_sender" in vars(self):
+            self._sender.flush(wait_for_room=not after_error)
+        for subscription in self._subscriptions:
+            subscription._finish()
         self._poller.add_user([self._table], -1)
         self._stored.check()
         self._table.close()
 
     def __repr__(self) -> str:
         return f"<JobSession {self.session_name!r} on {self.contact}>"
+
+
+def _until(wait_for_room: Room) -> float:
+    """See `Call.room_until`."""
+    if isinstance(wait_for_room, bool):
+        return math.inf if wait_for_room else 0
+    seconds: float = checked("wait_for_room", values.duration, wait_for_room).total_seconds()
+    return time.monotonic() + seconds

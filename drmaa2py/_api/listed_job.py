@@ -171,4 +171,4 @@ class ListedJob(Job):
         return Report(job_id=last.job_id, state=state, reason=reason, name=last.name, owner=last.owner)
 
     def _identity(self) -> object:
-        return self._known if self.session_name else (self._scheduler, self.job_id)
+        return super()._identity() if self.session_name else (self._scheduler, self.job_id)

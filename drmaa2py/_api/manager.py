@@ -9,10 +9,11 @@ from drmaa2py._api.job_session import JobSession
 from drmaa2py._api.monitoring_session import MonitoringSession
 from drmaa2py._api.public_errors import public_call
 from drmaa2py._api.reservation_session import ReservationSession
+from drmaa2py._api.subscription import check_callback, notifying
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException
 from drmaa2py._model.info import Notification, SessionInfo
-from drmaa2py._poll.callbacks import subscription
+from drmaa2py._poll.callbacks import all_sessions
 from drmaa2py._poll.sessions import tell_destroyed, watch_all
 from drmaa2py._site import prompt
 from drmaa2py._site.address import parse_url
@@ -156,10 +157,10 @@ def supports(capability: Capability | str) -> bool:
 def register_event_notification(callback: Callable[[Notification], object] | None) -> None:
     """Call `callback` when a job of an open session changes state. It replaces the last; None removes it.
 
-    Calls come one at a time on a thread of their own. A passing state may be skipped, but no final one.
+    Calls come one at a time on a thread of their own. A passing state may be skipped, but no final one. A library
+    should use `JobSession.subscribe`, which takes no events from others.
     """
-    _check_callback(callback)
-    subscription.register(callback)
+    all_sessions.register(None if callback is None else notifying(callback))
     watch_all()
 
 
@@ -169,13 +170,9 @@ def register_ssh_prompt(callback: Callable[[str], str | None] | None) -> None:
     It gets the text of a prompt, as for a password, a one-time code or an unknown host key, and returns the
     answer, or None to give up. Any thread may call it, but only one at a time. No answer is kept.
     """
-    _check_callback(callback)
+    if callback is not None:
+        check_callback(callback)
     prompt.callback = callback
-
-
-def _check_callback(callback: object) -> None:
-    if callback is not None and not callable(callback):
-        raise InvalidArgumentException(f"callback: expected a function, got {callback!r}")
 
 
 def _scheduler(contact: Contact, settings: Settings | None, config: Config) -> Scheduler:

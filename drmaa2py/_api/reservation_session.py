@@ -103,7 +103,7 @@ class ReservationSession(Session):
         super()._check()
         self._stored.check()
 
-    def _close(self) -> None:
+    def _close(self, *, after_error: bool) -> None:
         self._stored.check()
         self._journal.close()
 

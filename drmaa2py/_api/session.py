@@ -62,13 +62,16 @@ class Session:
 
     def close(self) -> None:
         """Leave jobs and reservations as they are, with all that is known of them on stable storage."""
+        self._close_once(after_error=False)
+
+    def _close_once(self, *, after_error: bool) -> None:
         try:
             self._open.pop()
         except IndexError:
             raise InvalidSessionException("the session is closed") from None
-        self._close()
+        self._close(after_error=after_error)
 
-    def _close(self) -> None:
+    def _close(self, *, after_error: bool) -> None:
         pass
 
     def _check(self) -> None:
@@ -81,7 +84,7 @@ class Session:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            self.close()
+            self._close_once(after_error=kind is not None)
         except InvalidSessionException:
             pass  # the block has closed or destroyed it
         except Drmaa2Exception:

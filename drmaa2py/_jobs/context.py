@@ -42,6 +42,11 @@ class Context:
         return bool(self._native.submission and self._native.submission.intent.resubmittable)
 
     @property
+    def is_withheld(self) -> bool:
+        """Whether it was submitted so."""
+        return bool(self._native.submission and self._native.submission.intent.withheld)
+
+    @property
     def is_packed(self) -> bool:
         return self._native.shared is not None
 

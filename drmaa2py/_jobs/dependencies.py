@@ -37,6 +37,8 @@ class Prerequisite(NamedTuple):
         if isinstance(subject := self.subject, Submission):
             lost = subject.accepted - subject.unfinished - subject.succeeded - subject.failed
             return Ends(subject.unfinished + subject.intent.count - subject.accepted, subject.failed, lost)
+        if not subject:  # nobody knows it any longer
+            return Ends(0, 0, 1)
         states = [job.status.state for job in subject if job.status.finished]
         return Ends(
             len(subject) - len(states), states.count(JobState.FAILED), states.count(JobState.UNDETERMINED)
@@ -94,11 +96,16 @@ class Prerequisites(NamedTuple):
         """The jobs whose outcomes decide the dependant's fate."""
         return [job for each in (*self.after_success, *self.after_failure) for job in each.jobs()]
 
+    def submissions(self) -> set[Submission]:
+        return {submission for kind in self for each in kind for submission in each._submissions()}
+
     def may_be_retried(self) -> bool:
         return any(each.may_be_retried() for kind in self for each in kind)
 
     def for_scheduler(self, native: Dependencies) -> "Prerequisites":
         """Of those that it cannot judge, it only waits for the end."""
+        if native is Dependencies.NONE:
+            return Prerequisites()
         success, failure, ended = self._remaining()
         if (native := self._judging(native)) is Dependencies.ALL:
             return Prerequisites(success, failure, ended)
@@ -113,7 +120,7 @@ class Prerequisites(NamedTuple):
         The check backs up even a native `after_success`: Slurm 22.05 and OpenPBS start the dependant of a job
         that they have forgotten.
         """
-        if (native := self._judging(native)) is Dependencies.ALL:
+        if (native := self._judging(native)) in (Dependencies.NONE, Dependencies.ALL):
             return [], [], []
         remaining = self._remaining()
         success, failure = map(_unfinished, remaining[:2])
@@ -165,6 +172,20 @@ def awaited(table: "JobTable") -> set[JobEntry]:
     """The jobs on whose outcomes the fate of an unfinished dependant in their own table rests."""
     waiting = {native.submission for native in table.live_native_jobs()}
     return {job for each in waiting if each for job in within(table, each.template()).deciding()}
+
+
+def withheld(table: "JobTable") -> list[Submission]:
+    """The unfinished submissions whose jobs the core releases."""
+    live = (
+        dict.fromkeys(native.submission for native in table.live_native_jobs()) if table.has_withheld else ()
+    )
+    return [each for each in live if each and each.intent.withheld]
+
+
+def withholds(submission: Submission) -> bool:
+    """Whether one of those waits for a job of this submission."""
+    table = submission.table
+    return any(submission in within(table, each.template()).submissions() for each in withheld(table))
 
 
 def as_targets(prerequisites: Iterable[Prerequisite]) -> list[Target]:

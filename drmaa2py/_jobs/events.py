@@ -85,6 +85,17 @@ class CancelRequested(NamedTuple):
     cancel: Cancel
 
 
+class HoldRequested(NamedTuple):
+    """The user has held or released a withheld job, at a Unix time. The scheduler hears nothing of it."""
+
+    at: float
+    held: bool
+
+
+class LetGo(NamedTuple):
+    """A withheld job has been released at the scheduler."""
+
+
 class Finished(NamedTuple):
     """The outcome that holds for all processes. Only UNDETERMINED gives way to another."""
 
@@ -115,6 +126,8 @@ Event = (
     | RunRefused
     | ControlSent
     | CancelRequested
+    | HoldRequested
+    | LetGo
     | Finished
     | UsageRead
     | Reaped

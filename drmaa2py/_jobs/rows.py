@@ -72,6 +72,12 @@ class Intent:
     """The most tasks in one native job."""
     own_indices: bool = False
     """It is one native array, which has the user's indices."""
+    first_number: int = 1
+    """Otherwise each native array counts from this."""
+    withheld: bool = False
+    """The scheduler has no dependencies, so its jobs go in held, and a caller releases each in its turn."""
+    secrets: list[str] | None = None
+    """The names in its `secret_environment`."""
     hold_until_complete: bool = False
     """Its native jobs go in held, and are released together."""
     wait_for_room: bool = False
@@ -142,6 +148,12 @@ class Submission:
     def awaits_release(self) -> bool:
         return self.intent.hold_until_complete and not self.released
 
+    @property
+    def sources_environment(self) -> bool:
+        """Whether its script brings the inherited variables. A shared job passes its own on to its commands."""
+        is_carried = self.table.scheduler.traits.carries_environment and not self.template().clean_environment
+        return not (is_carried or self.intent.packed_in)
+
     @cached
     def submitted(self) -> datetime:
         return datetime.fromtimestamp(self.intent.at, timezone.utc)
@@ -179,7 +191,9 @@ class Submission:
         """One task goes as a plain job, since not every scheduler has arrays of one."""
         if count == 1:
             return None
-        return self.indices if self.intent.own_indices and count == self.intent.count else range(1, count + 1)
+        if self.intent.own_indices and count == self.intent.count:
+            return self.indices
+        return range(self.intent.first_number, self.intent.first_number + count)
 
     def jobs(self) -> list["JobEntry"]:
         return [job for native in self.native_jobs for job in native.jobs]
@@ -201,6 +215,8 @@ class Submission:
     def remember(self, templates: list[JobTemplate]) -> None:
         """Save `template` from building again what the submitter has at hand."""
         as_given = self.intent.site_fields is None
+        if self.intent.secrets:
+            templates = [template.replace(secret_environment=None) for template in templates]
         self._templates = {(n, as_given): template for n, template in enumerate(templates)}
 
     def templates(self) -> list[JobTemplate]:
@@ -351,6 +367,17 @@ class JobEntry:
         """An array's tasks share one."""
         intent = self.submission.intent
         return intent.keys[0 if intent.indices else self.n] if intent.keys else None
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether the core still keeps it held at the scheduler."""
+        submission = self.native.submission
+        return bool(submission and submission.intent.withheld and not self.status.let_go)
+
+    @property
+    def is_held_by_user(self) -> bool:
+        """Of a withheld job."""
+        return self.status.is_held_by_user(self.submission.template())
 
     @property
     def is_replaced(self) -> bool:

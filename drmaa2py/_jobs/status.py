@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from drmaa2py._jobs.record import Record
 from drmaa2py._jobs.runs import FIRST_RUN, Run
 from drmaa2py._model.enums import JobState, TerminationReason
+from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend import Report
 
 
@@ -72,6 +73,10 @@ class JobStatus(NamedTuple):
     reaped: bool = False
     last_cancel: Cancel | None = None
     # The rest is evidence about an unfinished job.
+    let_go: bool = False
+    """It was withheld, and has been released."""
+    hold: tuple[float, bool] | None = None
+    """When the user last held or released it while it was withheld, as a Unix time, and which."""
     since: float = 0.0
     """When it entered its phase."""
     exiting_since: float | None = None
@@ -138,6 +143,9 @@ class JobStatus(NamedTuple):
     @property
     def awaits_worker(self) -> bool:
         return self.accounting is Accounting.ASKING or self.is_with_worker
+
+    def is_held_by_user(self, template: JobTemplate) -> bool:
+        return self.hold[1] if self.hold else bool(template.submit_as_hold)
 
     def parsed_summary(self) -> dict[str, Any]:
         parsed: dict[str, Any] = json.loads(self.summary or '{"info": {}}')

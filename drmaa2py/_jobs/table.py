@@ -7,6 +7,7 @@ import operator
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 from drmaa2py._forks import ForkSafe
 from drmaa2py._jobs.context import Context
@@ -27,6 +28,10 @@ Effects = dict[Effect, list[JobEntry]]
 
 _NEW = JobStatus()
 _NATIVE = operator.attrgetter("native")
+
+
+class Subscriber(Protocol):
+    def publish(self, job: JobEntry) -> None: ...
 
 
 class JobTable(ForkSafe):
@@ -66,6 +71,9 @@ class JobTable(ForkSafe):
         self.on_change: Listener | None = None
         self.resubmit: Callable[[JobEntry, Resubmit], list[Change]] | None = None
         """Carries out that effect of a session's job, and returns what has come of it."""
+        self.release_due: Callable[[Submission], None] | None = None
+        """Releases the withheld jobs whose turn has come."""
+        self.has_withheld = False
         self.may_submit = False
         """This process has waited on the session or submitted to it. One that only looks submits no further run."""
         super().__init__()
@@ -73,6 +81,7 @@ class JobTable(ForkSafe):
     def _reset(self) -> None:
         self.lock = threading.RLock()
         """Never held during I/O. A signal handler may take it again in the thread that it interrupts."""
+        self.subscriptions: tuple[Subscriber, ...] = ()
 
     # Looking things up.
 
@@ -211,6 +220,7 @@ class JobTable(ForkSafe):
                 self.removed[submission.intent.token] = True
                 return
             self.submissions[submission.intent.token] = submission
+            self.has_withheld |= submission.intent.withheld
             self._sort(submission)
             for native in shared.native_jobs if (shared := submission.shared) else ():
                 self._add_packs(native)

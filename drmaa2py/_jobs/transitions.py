@@ -15,6 +15,8 @@ from drmaa2py._jobs.events import (
     Event,
     Fetch,
     Finished,
+    HoldRequested,
+    LetGo,
     PollAt,
     Polled,
     PollFailed,
@@ -70,9 +72,24 @@ def _concerns_finished(status: JobStatus, event: Event) -> bool:
 
 
 def _submitted(status: JobStatus, event: Submitted, context: Context) -> Step:
-    return status._replace(
-        state=status.state or (JobState.QUEUED_HELD if event.held else JobState.QUEUED)
-    ), ()
+    state = status.state or (JobState.QUEUED_HELD if event.held else JobState.QUEUED)
+    return _as_users_see_it(status._replace(state=state), context), ()
+
+
+def _as_users_see_it(status: JobStatus, context: Context) -> JobStatus:
+    """A withheld job is QUEUED like any dependant, unless the user holds it too."""
+    if status.let_go or status.state not in QUEUED_STATES or not context.is_withheld:
+        return status
+    return status._replace(state=QUEUED_STATES[status.is_held_by_user(context.template)])
+
+
+def _hold_requested(status: JobStatus, event: HoldRequested, context: Context) -> Step:
+    return _as_users_see_it(status._replace(hold=max(status.hold or event, event)), context), ()
+
+
+def _let_go(status: JobStatus, event: LetGo, context: Context) -> Step:
+    control = None if status.let_go else Control(JobState.QUEUED_HELD, context.now)
+    return status._replace(let_go=True, control=control or status.control), ()
 
 
 def _control_sent(status: JobStatus, event: ControlSent, context: Context) -> Step:
@@ -98,7 +115,7 @@ def _polled(status: JobStatus, event: Polled, context: Context) -> Step:
     if event.report is None or has_ended(event.report):
         return _left_queue(status, event, context)
     if not _is_outdated(status, event.report, event, context):
-        status = _with_live_state(status, event.report, context)
+        status = _as_users_see_it(_with_live_state(status, event.report, context), context)
     status = status._replace(
         report=event.report, polled_at=event.started, accounting=Accounting.NOT_ASKED, awaits_run=None
     )
@@ -385,6 +402,7 @@ def _run_claimed(status: JobStatus, event: RunClaimed, context: Context) -> Step
     fresh = JobStatus(
         state=state,
         last_cancel=status.last_cancel,
+        let_go=True,
         since=context.now,
         polled_at=context.now,
         record=status.record,
@@ -422,6 +440,8 @@ _TRANSITIONS: dict[type[Event], Callable[[JobStatus, Any, Context], Step]] = {
     Submitted: _submitted,
     ControlSent: _control_sent,
     CancelRequested: _cancel_requested,
+    HoldRequested: _hold_requested,
+    LetGo: _let_go,
     Polled: _polled,
     Unmatched: _unmatched,
     PollFailed: _poll_failed,

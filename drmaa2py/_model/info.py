@@ -1,15 +1,19 @@
 """The structs that describe jobs, queues, machines and reservations. Memory is in KiB; unknown is None."""
 
+import signal
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from attrs import field, frozen
 from attrs.converters import optional
 
 from drmaa2py._model import values as v
 from drmaa2py._model.enums import CpuArchitecture, Event, JobState, OperatingSystem, TerminationReason
-from drmaa2py._model.struct import Struct, named_errors, nested
+from drmaa2py._model.struct import OrUnset, Replace, Struct, named_errors, nested
+
+if TYPE_CHECKING:
+    from drmaa2py._api.job import Job
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
@@ -76,6 +80,10 @@ def _event(value: Event | str) -> Event:
     return v.member(Event, value)
 
 
+def _job(value: "Job | None") -> "Job | None":
+    return value
+
+
 def _version(value: Version | Mapping[str, Any]) -> Version:
     return nested(Version, value)
 
@@ -128,7 +136,7 @@ class JobInfo(Struct):
     exit_status: int | None = field(default=None, converter=optional(v.integer))
     terminating_signal: str | None = None
     annotation: str | None = None
-    job_state: JobState | None = field(default=None, converter=optional(_state))
+    job_state: JobState | OrUnset = field(default=None, converter=optional(_state))
     job_sub_state: str | None = None
     allocated_machines: list[SlotInfo] | None = field(default=None, converter=optional(_slots))
     submission_machine: str | None = None
@@ -152,6 +160,23 @@ class JobInfo(Struct):
     native_id: str | None = None
     granted_memory: int | None = field(default=None, converter=optional(v.memory))
     granted_time: timedelta | None = field(default=None, converter=optional(v.duration))
+
+    if TYPE_CHECKING:
+        replace: ClassVar[Replace]
+        """A copy with some fields changed."""
+
+    @property
+    def returncode(self) -> int | OrUnset:
+        """As in `subprocess`: None until the end, 0 only for DONE, and negative for a signal.
+
+        It is 1 for any other end that has no status of its own.
+        """
+        if not (self.job_state and self.job_state.is_final):
+            return None
+        if self.job_state is JobState.DONE:
+            return 0
+        number = signal.Signals.__members__.get(self.terminating_signal or "")
+        return -number if number else self.exit_status or 1
 
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
@@ -274,16 +299,25 @@ class SessionInfo(Struct):
 
 @frozen(kw_only=True, repr=False, field_transformer=named_errors)
 class Notification(Struct):
-    """An event, as given to the callback of `register_event_notification`.
+    """An event, as given to the callback of `subscribe` or `register_event_notification`.
 
     Attributes:
         event: What happened.
         job_id: The job that it happened to.
         session_name: The job's session.
         job_state: The job's state at that moment.
+        job: The job itself.
     """
 
     event: Event | None = field(default=None, converter=optional(_event))
     job_id: str | None = None
     session_name: str | None = None
-    job_state: JobState | None = field(default=None, converter=optional(_state))
+    job_state: JobState | OrUnset = field(default=None, converter=optional(_state))
+    # Additions to the standard start here.
+    job: "Job | OrUnset" = field(default=None, converter=_job, eq=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field but `job`, ready for JSON."""
+        fields = Struct.to_dict(self.replace(job=None))
+        del fields["job"]
+        return fields

@@ -28,7 +28,7 @@ reservation_template_impl_spec: list[str] = []
 """The fields of `ReservationTemplate` that the standard lacks."""
 reservation_info_impl_spec: list[str] = []
 """The fields of `ReservationInfo` that the standard lacks."""
-notification_impl_spec: list[str] = []
+notification_impl_spec: list[str] = ["job"]
 """The fields of `Notification` that the standard lacks."""
 
 

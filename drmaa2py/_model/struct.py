@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar
 
 import attrs
 
@@ -16,6 +16,20 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 S = TypeVar("S", bound="Struct")
+P = ParamSpec("P")
+
+SECRETS = "secret_environment"
+"""The field whose values are never shown or stored."""
+OrUnset = Any
+"""In a field's type: it may be None, but is not where most programs read it, so checkers demand no test."""
+
+
+class Replace:
+    """For type checkers alone: `replace` takes the same keywords as the class."""
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: Callable[P, S]) -> Callable[P, S]: ...
 
 
 class Struct:
@@ -48,7 +62,10 @@ class Struct:
             raise InvalidArgumentException(str(error)) from None
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={value!r}" for name, value in set_fields(self).items())
+        fields = set_fields(self)
+        if SECRETS in fields:
+            fields[SECRETS] = dict.fromkeys(fields[SECRETS], "***")
+        shown = ", ".join(f"{name}={value!r}" for name, value in fields.items())
         return f"{type(self).__name__}({shown})"
 
 

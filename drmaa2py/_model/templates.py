@@ -4,7 +4,7 @@ import importlib
 import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -17,7 +17,7 @@ from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.indices import parse as parse_indices
 from drmaa2py._model.info import architecture, operating_system
 from drmaa2py._model.retry import Retry
-from drmaa2py._model.struct import Struct, checked, named_errors, nested
+from drmaa2py._model.struct import Replace, Struct, checked, named_errors, nested
 
 
 class _Job(Protocol):
@@ -44,6 +44,21 @@ def _environment(value: Mapping[str, v.Word]) -> dict[str, str]:
         if not v.word(v.text(name)) or "=" in name:
             raise ValueError(f"{name!r} cannot be a variable's name")
     return {name: checked(name, v.word, item) for name, item in value.items()}
+
+
+def _secrets(value: Mapping[str, v.Word]) -> dict[str, str]:
+    """No message repeats a value."""
+    if not isinstance(value, Mapping):
+        raise ValueError("expected a mapping of names to values")
+    secrets = {}
+    for name, item in value.items():
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+            raise ValueError("a name can have only letters, digits and underscores")
+        try:
+            secrets[name] = v.word(item)
+        except ValueError:
+            raise ValueError(f"{name}: expected text without a NUL character") from None
+    return secrets
 
 
 def _job_name(value: str) -> str:
@@ -165,6 +180,8 @@ class JobTemplate(Struct):
         script: The text that `from_script` read. The job runs a copy of it, in place of `remote_command`.
         script_dialect: The scheduler that the script was written for. With "none", directives in
             `remote_command` are ignored.
+        secret_environment: Variables that are treated as inherited ones are: never stored in the session, shown
+            in a log or put on a command line.
     """
 
     remote_command: str | None = field(default=None, converter=optional(v.path))
@@ -222,6 +239,7 @@ class JobTemplate(Struct):
     indices: str | None = field(default=None, converter=optional(_indices))
     script: str | None = field(default=None, converter=optional(v.word), repr=False)
     script_dialect: str | None = field(default=None, converter=optional(v.name))
+    secret_environment: dict[str, str] | None = field(default=None, converter=optional(_secrets))
 
     @classmethod
     def from_script(
@@ -237,17 +255,22 @@ class JobTemplate(Struct):
         fields = reader.fields_of(checked("path", v.path, path), name)
         return cls.from_dict({**fields, "args": checked("args", v.words, args) or None})
 
-    def replace(self, **changes: Any) -> "JobTemplate":
-        """A copy with some fields changed. Another `remote_command` takes the place of a `script`."""
-        if (
-            self.script is not None
-            and changes.get("remote_command", self.remote_command) != self.remote_command
-        ):
-            changes = {"script": None, **changes}
-        return Struct.replace(self, **changes)
+    if TYPE_CHECKING:
+        replace: ClassVar[Replace]
+        """A copy with some fields changed."""
+    else:
+
+        def replace(self, **changes: Any) -> "JobTemplate":
+            """A copy with some fields changed. Another `remote_command` takes the place of a `script`."""
+            command = changes.get("remote_command", self.remote_command)
+            if self.script is not None and command != self.remote_command:
+                changes = {"script": None, **changes}
+            return Struct.replace(self, **changes)
 
     def __attrs_post_init__(self) -> None:
         _check_slots(self)
+        for name in (self.secret_environment or {}).keys() & (self.job_environment or {}):
+            raise InvalidArgumentException(f"secret_environment: {name} is also in job_environment")
         if self.memory_per_slot and self.min_phys_memory:
             raise InvalidArgumentException("memory_per_slot: set it or min_phys_memory, not both")
         if self.time_limit and c.WALLCLOCK_TIME in (self.resource_limits or ()):
@@ -294,6 +317,10 @@ class ReservationTemplate(Struct):
     min_phys_memory: int | None = field(default=None, converter=optional(v.memory))
     machine_os: OperatingSystem | None = field(default=None, converter=optional(operating_system))
     machine_arch: CpuArchitecture | None = field(default=None, converter=optional(architecture))
+
+    if TYPE_CHECKING:
+        replace: ClassVar[Replace]
+        """A copy with some fields changed."""
 
     def __attrs_post_init__(self) -> None:
         _check_slots(self)

@@ -71,7 +71,7 @@ def release(table: SessionTable, submission: Submission, *, only_held: bool = Fa
     """Release what went in held. A failure is not raised, since some may run by then. The poller tries again."""
     if not submission.awaits_release:
         return
-    jobs = [] if submission.template().submit_as_hold else submission.jobs()
+    jobs = [] if submission.intent.withheld or submission.template().submit_as_hold else submission.jobs()
     held = [
         job
         for job in jobs

@@ -1,12 +1,14 @@
 """A user's control calls."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 
+from drmaa2py._jobs.events import HoldRequested
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.table import by_table
 from drmaa2py._jobs.transitions import CONTROLLED_STATES
-from drmaa2py._model.enums import TerminationReason
+from drmaa2py._model.enums import QUEUED_STATES, TerminationReason
 from drmaa2py._model.errors import (
     DrmCommunicationException,
     InvalidStateException,
@@ -41,10 +43,24 @@ def control(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> b
         if action is Action.TERMINATE:
             _cancel(poller, allowed)
         else:
-            poller.actions.apply([commands.send(scheduler, action, allowed)])
+            _send(poller, action, allowed)
     for job in (job for job in jobs if job.native in doubts and not job.status.finished):
         raise InvalidStateException(f"cannot {action.value} the job {job.job_id}: {doubts[job.native]}")
     return bool(allowed)
+
+
+def _send(poller: Poller, action: Action, jobs: Sequence[JobEntry]) -> None:
+    """Of a withheld job, only the journal hears. Its release may just have been sent, by any process."""
+    withheld = by_table(job for job in jobs if job.is_withheld and job.status.state in QUEUED_STATES)
+    for table, own in withheld.items():
+        table.store([(own, HoldRequested(time.time(), action is Action.HOLD))])
+        table.refresh()
+    if others := [job for job in jobs if not (job.is_withheld and job.status.state in QUEUED_STATES)]:
+        poller.actions.apply([commands.send(poller.scheduler, action, others)])
+    for table, own in withheld.items() if action is Action.RELEASE else ():
+        for submission in {job.submission for job in own}:
+            if table.release_due:
+                table.release_due(submission)
 
 
 def _cancel(poller: Poller, jobs: Sequence[JobEntry]) -> None:

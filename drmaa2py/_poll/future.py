@@ -15,7 +15,7 @@ from drmaa2py._poll.work_queue import WorkQueue
 
 
 @functools.cache
-def _callbacks() -> WorkQueue:
+def callback_queue() -> WorkQueue:
     return WorkQueue("futures")
 
 
@@ -51,7 +51,7 @@ class JobFuture(Future[JobInfo]):
 
     def _on_change(self, job: JobEntry) -> None:
         if job.status.finished or job.table.unusable:
-            _callbacks().put(self._resolve)
+            callback_queue().put(self._resolve)
 
     def _resolve(self) -> None:
         with contextlib.suppress(InvalidStateError):  # it was cancelled, or is resolved already

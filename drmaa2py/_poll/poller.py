@@ -19,7 +19,7 @@ from drmaa2py._jobs.transitions import END_DELAY
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, InvalidSessionException
 from drmaa2py._poll import packs, poll
 from drmaa2py._poll.actions import Actions
-from drmaa2py._poll.callbacks import subscription
+from drmaa2py._poll.callbacks import all_sessions
 from drmaa2py._poll.interval import PollInterval
 from drmaa2py._poll.repairs import Repairs
 from drmaa2py._poll.stream import Stream
@@ -224,7 +224,7 @@ class Poller(ForkSafe):
         return bool(
             table.live
             or table.live_packs
-            or (subscription.callback and table.session_name and self.is_used(table))
+            or ((all_sessions.callback or table.subscriptions) and table.session_name and self.is_used(table))
         )
 
     # What the thread does.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
-from drmaa2py._jobs import reports
+from drmaa2py._jobs import dependencies, reports
 from drmaa2py._jobs.ownership import is_ours
 from drmaa2py._jobs.rows import NativeJob, Submission, run_in, token_in
 from drmaa2py._jobs.status import JobStatus
@@ -49,10 +49,7 @@ class Repairs:
             return
         sessions = [table for table in tables if isinstance(table, SessionTable)]
         for table in sessions:
-            for submission in list(table.pending.values()):
-                known = submission.complete and all(_is_polled(job.status) for job in submission.jobs())
-                if known and table.is_abandoned(submission):
-                    self._queue.put(functools.partial(commands.release, table, submission, only_held=True))
+            self._release(table)
         if orphans := set(_orphans(sessions, answer)):
             self._queue.put(functools.partial(commands.discard, self._scheduler, orphans))
         if isinstance(backend := self._scheduler.backend, Unblocking):
@@ -60,6 +57,15 @@ class Repairs:
                 self._queue.put(functools.partial(self._unblock, backend, dependant, arrays))
         if self._maintenance:
             self._queue.put(functools.partial(self._maintain, self._maintenance, natives, answer))
+
+    def _release(self, table: SessionTable) -> None:
+        for submission in list(table.pending.values()):
+            known = submission.complete and all(_is_polled(job.status) for job in submission.jobs())
+            if known and table.is_abandoned(submission):
+                self._queue.put(functools.partial(commands.release, table, submission, only_held=True))
+        for submission in dependencies.withheld(table):
+            if table.release_due:
+                self._queue.put(functools.partial(table.release_due, submission))
 
     def wait(self) -> None:
         """For those of the last poll."""

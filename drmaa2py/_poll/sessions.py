@@ -3,9 +3,7 @@
 from weakref import WeakValueDictionary
 
 from drmaa2py._jobs.rows import JobEntry
-from drmaa2py._model.enums import Event
-from drmaa2py._model.info import Notification
-from drmaa2py._poll.callbacks import subscription
+from drmaa2py._poll.callbacks import all_sessions
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.session_table import SessionTable
@@ -39,9 +37,8 @@ def tell_destroyed(session: StoredSession) -> None:
 
 def _announce(job: JobEntry) -> None:
     table = job.table
-    if subscription.callback and poller_for(table.scheduler).is_used(table):
+    for events in table.subscriptions:
+        events.publish(job)
+    if all_sessions.callback and poller_for(table.scheduler).is_used(table):
         table.may_submit = True  # a callback is a way of waiting
-        state, name = job.status.state, table.session_name
-        subscription.publish(
-            Notification(event=Event.NEW_STATE, job_id=job.job_id, session_name=name, job_state=state)
-        )
+        all_sessions.publish(job)

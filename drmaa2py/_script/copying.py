@@ -12,6 +12,7 @@ from drmaa2py._jobs.rows import Submission
 from drmaa2py._model.constants import HOME_DIR, WORKING_DIR
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._shell import fragment
+from drmaa2py._site import caller
 
 
 def anchored(path: str, folder: str = WORKING_DIR) -> str:
@@ -23,9 +24,13 @@ def for_remote_caller(fields: Mapping[str, Any]) -> dict[str, dict[str, str]]:
     """The staging fields with the caller's paths made absolute, since a job's directory is the remote host's."""
     changed = {}
     if copies := fields.get("stage_in_files"):
-        changed["stage_in_files"] = {anchored(source, os.getcwd()): to for source, to in copies.items()}
+        changed["stage_in_files"] = {
+            anchored(source, caller.directory()): to for source, to in copies.items()
+        }
     if copies := fields.get("stage_out_files"):
-        changed["stage_out_files"] = {source: anchored(to, os.getcwd()) for source, to in copies.items()}
+        changed["stage_out_files"] = {
+            source: anchored(to, caller.directory()) for source, to in copies.items()
+        }
     return changed
 
 

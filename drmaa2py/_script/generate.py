@@ -147,7 +147,9 @@ def _settings(submission: Submission, traits: Traits, *, has_environment: bool) 
         "per_folder": TASKS_PER_FOLDER,
         "no_folder": NO_JOB_FOLDER,
         "environment": f"{submission.path}.env" if has_environment else "",
-        "inherits": "yes" if has_environment and not traits.carries_environment else "",
+        "inherits": "yes"
+        if has_environment and (template.clean_environment or not traits.carries_environment)
+        else "",
         "read_once": "yes" if has_environment and reads_once else "",
         "attempts": retry.rule(template)[0],
         "patience": _PATIENCE,

@@ -1,10 +1,15 @@
 """Reading the options of a submit command, by the same tables as the directives of its job scripts."""
 
+import functools
+import logging
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from drmaa2py._model.errors import InvalidArgumentException
+from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException
+from drmaa2py._model.templates import JobTemplate
 from drmaa2py._site import directives
+from drmaa2py.backend import without
 from drmaa2py.backend._directives import Dialect, Directive, DirectiveError, Startup
 
 # Each scheduler has its own comments and quotes in directives, so its reader is never shown these characters.
@@ -19,6 +24,8 @@ class Options(NamedTuple):
     """Of a `JobTemplate`. One that the options concern but leave unset is None."""
     portable: dict[str, Any]
     """Those that are set and that hold on other schedulers too."""
+    exact: dict[str, Any]
+    """Those for their own scheduler, with `native_options` for whatever the others would say only roughly."""
     startup: dict[str, Any]
     """What they say of a script's start, as fields of `drmaa2py.backend.Startup`."""
     set_aside: list[str]
@@ -47,6 +54,7 @@ def explain_options(words: Sequence[str], dialect: str) -> Options:
     return Options(
         fields={name: reading.fields.get(name) for name in concerned if name not in Startup._fields},
         portable={k: v for k, v in reading.fields.items() if k not in directives.OF_THE_SITE},
+        exact=_exact(reading, dialect),
         startup={name: getattr(reading.startup, name) for name in concerned if name in Startup._fields},
         set_aside=[_text(each) for each in _in_order(aside)],
         obstacles=[
@@ -54,6 +62,39 @@ def explain_options(words: Sequence[str], dialect: str) -> Options:
         ],
         unknown=[_text(each) for each in unknown],
     )
+
+
+def template_of(words: Sequence[str], dialect: str, scheduler: str) -> JobTemplate:
+    """By the same rules as a script's directives."""
+    options = explain_options(words, dialect)
+    if options.startup.get("shell") or options.startup.get("login"):
+        raise UnsupportedAttributeException(f"{shlex.join(words)}: only a job script has a shell to choose")
+    fields = options.exact
+    if scheduler != dialect:
+        for option in [*options.obstacles, *options.unknown]:
+            raise UnsupportedAttributeException(
+                f"{option} cannot be carried over from {dialect} to {scheduler}"
+            )
+        if options.set_aside:
+            _warn_once(
+                f"these options are for {dialect}, and set aside on {scheduler}: {', '.join(options.set_aside)}"
+            )
+        fields = options.portable
+    has_logs = "output_path" in fields or "error_path" in fields  # the dialect fills in its names for them
+    return JobTemplate.from_dict(fields | {"script_dialect": dialect if has_logs else None})
+
+
+@functools.lru_cache(maxsize=64)
+def _warn_once(message: str) -> None:
+    logging.getLogger("drmaa2py").warning("%s", message)
+
+
+def _exact(reading: directives.Reading, dialect: str) -> dict[str, Any]:
+    kept = [part for part in reading.parts if part.replaced is not None]
+    native = _in_order([*reading.natives, *(each for part in kept for each in part.directives)])
+    fields = without(reading.fields, [name for part in kept for name in part.replaced or ()])
+    words = [word for each in native for word in each.words]
+    return fields | {"native_options": {dialect: words} if words else None}
 
 
 def _split(words: Sequence[str], dialect: Dialect) -> list[Directive]:

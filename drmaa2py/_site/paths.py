@@ -1,11 +1,11 @@
 """`~` and variables in the paths that people write, which are expanded on the side where the path is used."""
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from drmaa2py._model.errors import InvalidArgumentException
+from drmaa2py._site import caller
 
 Environment = Mapping[str, str]
 
@@ -41,7 +41,7 @@ def with_values(fields: Mapping[str, Any], environment: Callable[[], Environment
     return _changed(
         marked,
         lambda label, path: _filled(label, path, of_job),
-        lambda label, path: _filled(label, path, os.environ),
+        lambda label, path: _filled(label, path, caller.environment()),
     )
 
 

@@ -36,7 +36,7 @@ _CORE_FIELDS = frozenset(
         *("input_path", "output_path", "error_path", "join_files", "job_name", "job_category", "rerunnable"),
         *("resource_limits", "time_limit", "deadline_time", "machine_os", "machine_arch"),
         *("container", "stage_in_files", "stage_out_files", "launch", "warning_time", "warning_signal"),
-        *("retry", "indices", "script", "script_dialect"),
+        *("retry", "indices", "script", "script_dialect", "secret_environment"),
     }
 )
 _DEPENDENCY_FIELDS = ("after_success", "after_failure", "after_any")
@@ -44,6 +44,8 @@ _CORE_CALLS = (
     *(
         "run_job",
         "run_jobs",
+        "run_job_soon",
+        "subscribe",
         "run_bulk_jobs",
         "run_array",
         "resubmit",
@@ -141,6 +143,8 @@ def features_of(backend: Backend, traits: Traits) -> frozenset[str]:
     if "min_slots" in features:
         features.add("tasks_per_node")
     if traits.dependencies >= Dependencies.ENDED:
+        features.add("dependencies_unattended")
+    if "dependencies_unattended" in features or {"submit_as_hold", "hold", "release"} <= features:
         features.update(_DEPENDENCY_FIELDS, ["max_parallel"])
     if traits.retries or traits.requeues_with_more:
         features.add("retry_unattended")

@@ -1,14 +1,14 @@
 """Where state is kept, and how patient the library is."""
 
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from attrs import field, frozen
 from attrs.converters import optional
 
 from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException
-from drmaa2py._model.struct import Struct, checked, named_errors
+from drmaa2py._model.struct import Replace, Struct, checked, named_errors
 from drmaa2py._site import paths
 from drmaa2py._site.config import Config, xdg_folder
 
@@ -49,6 +49,10 @@ class Settings(Struct):
     poll_interval: float | None = field(default=None, converter=optional(_some_seconds))
     command_timeout: float | None = field(default=None, converter=optional(_some_seconds))
     grace_period: float | None = field(default=None, converter=optional(_seconds))
+
+    if TYPE_CHECKING:
+        replace: ClassVar[Replace]
+        """A copy with some fields changed."""
 
 
 class Resolved(NamedTuple):

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pwd
-import re
 import shutil
 import subprocess
 import tempfile
@@ -11,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from drmaa2py import _files
-from drmaa2py._model.errors import InvalidArgumentException, OutcomeUnknown
-from drmaa2py._site import paths, processes
+from drmaa2py._model.errors import OutcomeUnknown
+from drmaa2py._site import caller, paths, processes
 from drmaa2py._site.host import SiteHost, logged, on_terminal
 from drmaa2py.backend import Process, Result
 
@@ -40,7 +39,7 @@ class ThisHost(SiteHost):
             self.user, self.home = str(os.geteuid()), os.path.expanduser("~")
 
     def environment(self) -> dict[str, str]:
-        variables = os.environ.copy()
+        variables = caller.environment()
         for name, value in self._pinned.items():
             if value is None:
                 variables.pop(name, None)
@@ -49,20 +48,13 @@ class ThisHost(SiteHost):
         return variables
 
     def directory(self) -> str:
-        try:
-            return os.getcwd()
-        except OSError:
-            raise InvalidArgumentException("working_directory: the caller's own no longer exists") from None
+        return caller.directory()
 
     def umask(self) -> int:
-        """`os.umask` can read it only by changing it, which other threads would feel."""
-        with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
-            if found := re.search(rb"^Umask:\s*([0-7]+)", status.read(), re.MULTILINE):
-                return int(found[1], 8)
-        return int(self.run(["/bin/sh", "-c", "umask"]).stdout, 8)  # macOS, and Linux before 4.7
+        return caller.umask()
 
     def home_of_jobs(self) -> str:
-        return os.environ.get("HOME") or self.home
+        return caller.variable("HOME") or self.home
 
     def job_dir(self, given: str | None, state_dir: str) -> str:
         if not given:

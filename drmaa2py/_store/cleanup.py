@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from drmaa2py import _files
-from drmaa2py._jobs import outcome
+from drmaa2py._jobs import dependencies, outcome
 from drmaa2py._jobs.events import Reaped
 from drmaa2py._jobs.ownership import Match, match
 from drmaa2py._jobs.reports import has_ended
@@ -35,13 +35,24 @@ def reap(jobs: Sequence[JobEntry]) -> None:
     if not isinstance(table := jobs[0].table, SessionTable):
         table.apply([([job], Reaped(job.status.state)) for job in jobs if job.status.state])
         return
-    submission = jobs[0].submission
+    _reap(table, submission := jobs[0].submission, jobs)
+    if submission.intent.withheld:
+        for kept in dependencies.within(table, submission.template()).submissions():
+            _reap(table, kept, [])
+
+
+def _reap(table: SessionTable, submission: Submission, jobs: Sequence[JobEntry]) -> None:
+    """A submission stays, with the states of its jobs, for as long as a withheld job waits for one of them."""
     with table.reap_lock:
         jobs = [job for job in jobs if not job.status.reaped]
-        last = bool(jobs) and submission.reaped + len(jobs) == submission.intent.count
+        last = submission.intent.token in table.submissions and (
+            submission.reaped + len(jobs) == submission.intent.count
+            and not dependencies.withholds(submission)
+        )
         try:
             _release_keys(table, submission, jobs, last=last)
-            table.write(_reaping(submission, jobs, last=last), essential=True)
+            new = _reaping(submission, jobs, last=last)
+            table.write([entries.with_outcomes(new[0], submission)] if last else new, essential=True)
         except OutOfResourceException:
             _reap_without_room(table, submission, jobs, last=last)
     _remove_files(table, submission, jobs, last=last)

@@ -1,5 +1,6 @@
 """The journal's entries: the only module that knows their stored words. See docs/stored-format.md."""
 
+import json
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,17 +8,17 @@ from typing import Any
 
 import attrs
 
-from drmaa2py._jobs.events import CancelRequested, Event, Finished, Reaped, UsageRead
+from drmaa2py._jobs.events import CancelRequested, Event, Finished, HoldRequested, LetGo, Reaped, UsageRead
 from drmaa2py._jobs.ids import default_name, reduced_name
 from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission, tag_of_run
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.info import JobInfo
-from drmaa2py._model.struct import known_fields
+from drmaa2py._model.struct import known_fields, to_json
 from drmaa2py._store.job_folder import run_notes_path
 from drmaa2py._store.journal import Entry, encode
-from drmaa2py.backend import Handle, runs
+from drmaa2py.backend import Handle, runs, without
 
 log = logging.getLogger("drmaa2py")
 
@@ -32,6 +33,8 @@ _FLAGS = {"released": "released", "left": "abandoned", "pinned": "keeps_records"
 # Long enough for every process that has the session open to learn that a submission is gone.
 _KEEP_REMOVALS_SECONDS = 7 * 86400
 _LONGEST_NOTICE = 1000
+_OUTCOME = ("job_state", "termination_reason", "exit_status", "terminating_signal")
+_DONE: dict[str, Any] = {"job_state": "DONE", "termination_reason": "EXITED", "exit_status": 0}
 
 
 # Writing.
@@ -50,7 +53,9 @@ def intent(submission: Submission) -> Entry:
 
 
 def needs_new_format(submission: Submission) -> bool:
-    return bool(submission.intent.index_list or submission.intent.packed_in or submission.template().retry)
+    intent = submission.intent
+    is_special = intent.index_list or intent.packed_in or intent.withheld or intent.first_number != 1
+    return bool(is_special or submission.template().retry)
 
 
 def accepted(
@@ -120,6 +125,15 @@ def removed(submission: Submission, *, rolled_back: bool) -> Entry:
     return _entry("gone", submission, at=time.time(), abandoned=rolled_back)
 
 
+def with_outcomes(removal: Entry, submission: Submission) -> Entry:
+    """For a process that waits for its jobs, and reads the journal only after their entries have been dropped."""
+    failed: dict[str, list[int]] = {}
+    for job in (job for job in submission.jobs() if job.status.state is not JobState.DONE):
+        info = job.status.parsed_summary()["info"] | {"job_state": job.status.state}
+        failed.setdefault(to_json({name: info[name] for name in _OUTCOME if name in info}), []).append(job.n)
+    return removal | {"failed": [[json.loads(info), _spans(numbers)] for info, numbers in failed.items()]}
+
+
 def finished(job: JobEntry, event: Finished) -> str:
     """The line itself, which is the summary with some more keys in front."""
     head = encode(_entry("ended", job.submission, n=job.n, state=event.state.name))
@@ -130,6 +144,10 @@ def of_event(jobs: Sequence[JobEntry], event: Event) -> list[Entry]:
     match event:
         case CancelRequested(Cancel(at, reason, annotation)):
             return [*_ranges("cancel", jobs, at=at, reason=reason and reason.name, annotation=annotation)]
+        case HoldRequested(at, held):
+            return [*_ranges("hold", jobs, at=at, held=held)]
+        case LetGo():
+            return [*_ranges("let_go", jobs)]
         case Reaped(state):
             return [*_ranges("reaped", jobs, state=state.name)]
         case UsageRead(usage):
@@ -142,7 +160,11 @@ def _ranges(kind: str, jobs: Iterable[JobEntry], **details: object) -> Iterator[
     for job in jobs:
         numbers.setdefault(job.submission, []).append(job.n)
     for submission, listed in numbers.items():
-        yield _entry(kind, submission, tasks=[[run.start, run.stop] for run in runs(listed)], **details)
+        yield _entry(kind, submission, tasks=_spans(listed), **details)
+
+
+def _spans(numbers: Iterable[int]) -> list[list[int]]:
+    return [[run.start, run.stop] for run in runs(numbers)]
 
 
 def is_needed(table: JobTable, entry: Entry, horizon: float) -> bool:
@@ -194,12 +216,21 @@ class Reader:
         if kind == "gone":
             self._early.pop(token, None)
             self.needless += 1 + submission.accepted // 4 if submission else 0
+            if submission and submission.unfinished and "failed" in entry:
+                _finish_as_reaped(submission, entry["failed"])
             table.remove_submission(token, rolled_back=entry["abandoned"])
         elif kind == "intent":
             fields = {_INTENT_FIELDS.get(key, key): value for key, value in entry.items()}
             table.add_submission(submission or Submission(table, Intent(**known_fields(Intent, fields))))
         elif not (submission and _update(submission, entry, line)):
             self._early.setdefault(token, []).append((entry, line))
+
+
+def _finish_as_reaped(submission: Submission, failed: Sequence[Any]) -> None:
+    for info, spans in [*failed, (_DONE, [(0, submission.intent.count)])]:
+        jobs = [job for span in spans for n in range(*span) if (job := submission.job(n))]
+        event = Finished(JobState[info["job_state"]], encode({"info": without(info, ["job_state"])}))
+        submission.table.apply([([job for job in jobs if not job.status.finished], event)])
 
 
 def _update(submission: Submission, entry: Entry, line: str) -> bool:
@@ -249,6 +280,10 @@ def _event(entry: Entry, line: str) -> Event | None:
         case "cancel":
             reason = TerminationReason[entry["reason"]] if entry["reason"] else None
             return CancelRequested(Cancel(float(entry["at"]), reason, entry.get("annotation")))
+        case "hold":
+            return HoldRequested(float(entry["at"]), bool(entry["held"]))
+        case "let_go":
+            return LetGo()
         case "reaped":
             return Reaped(JobState[entry["state"]])
     return None

@@ -104,7 +104,7 @@ class JobFolder:
 
     def read_environment(self, submission: Submission) -> dict[str, str] | None:
         """What its jobs inherit; None if that is gone."""
-        if submission.template().clean_environment:
+        if submission.template().clean_environment and not submission.intent.secrets:
             return {}
         (data,) = self._host.read([f"{submission.path}.env"])
         return None if data is None else exported(os.fsdecode(data))
@@ -155,9 +155,7 @@ class JobFolder:
     def remove_environment(self, submission: Submission) -> None:
         """The inherited variables, once no job needs them."""
         intent = submission.intent
-        if intent.resubmittable or (
-            intent.has_record and not intent.packed_in and not self._scheduler.traits.carries_environment
-        ):
+        if intent.resubmittable or (intent.has_record and submission.sources_environment):
             with contextlib.suppress(OutOfResourceException):
                 self._host.remove([f"{submission.path}.env"])
 

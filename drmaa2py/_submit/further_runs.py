@@ -113,7 +113,8 @@ def _has_turn(job: JobEntry) -> bool:
     if not (limit := submission.intent.max_parallel):
         return True
     natives = (each for each in (*submission.further_runs, *submission.native_jobs) if each.unfinished)
-    statuses = (each.status for native in natives for each in native.jobs if each.native is native)
+    jobs = (each for native in natives for each in native.jobs if each.native is native)
+    statuses = (each.status for each in jobs if not each.is_withheld)
     ahead = (status for status in statuses if status.is_queued and status.state not in _HELD)
     return len(list(itertools.islice(ahead, limit))) < limit
 

@@ -1,5 +1,6 @@
 """Submitting under keys: within a session the same key gives the same job, from any process."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -27,7 +28,8 @@ class Call(NamedTuple):
     indices: Sequence[int] | None
     max_parallel: int | None
     retry_failed: bool
-    wait_for_room: bool
+    room_until: float
+    """The monotonic time until which it waits at a site's cap; 0 if it does not."""
     packing: Packing = Packing()
 
 
@@ -70,9 +72,12 @@ def submit_once(table: SessionTable, planner: Planner, call: Call) -> list[Found
         groups = _by_resources(plans)
         orders = [_order(call, plans, group) for group in groups]
         try:
-            for submission in {each.submission for each in found.values() if not each.submission.complete}:
-                submit.submit_rest(table, submission.shared or submission)
-            submissions = submit.submit(table, orders, free_keys, bulk_links) if orders else []
+            until = call.room_until or math.inf
+            for at, (each, _) in found.items():
+                if not each.complete:
+                    plan = planner.plan(call.templates[at], is_array=bool(call.indices))
+                    submit.submit_rest(table, each.shared or each, plan, until)
+            submissions = submit.submit(table, orders, free_keys, bulk_links, None, until) if orders else []
         except Overtaken:
             table.refresh()
             continue
@@ -97,7 +102,7 @@ def _order(call: Call, plans: Mapping[int, Plan], group: Sequence[int]) -> Order
         named,
         call.indices,
         call.max_parallel,
-        call.wait_for_room,
+        bool(call.room_until),
         packing=call.packing,
     )
 

@@ -49,7 +49,7 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
     count = len(indices or plans)
     limit = order.max_parallel if "max_parallel" in scheduler.features else None
     size = min(count, traits.max_array_size, traits.max_array_index or count)
-    if limit and not traits.throttles_arrays:
+    if limit and not traits.throttles_arrays and traits.dependencies:
         size = min(size, limit)
     earlier = order.replaces[0].submission.intent if order.replaces else None
     return Intent(
@@ -70,6 +70,8 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
         max_parallel=limit,
         native_size=size,
         own_indices=size == count and indices is not None and _takes(traits, indices),
+        first_number=1 if traits.first_task_number is None else traits.first_task_number,
+        secrets=sorted(plans[0].template.secret_environment or ()) or None,
         hold_until_complete=not (order.wait_for_room or (alone and size == count))
         and {"submit_as_hold", "release"} <= scheduler.features,
         wait_for_room=order.wait_for_room,
@@ -79,7 +81,7 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
 
 
 def _takes(traits: Traits, indices: Sequence[int]) -> bool:
-    if indices[-1] > (traits.max_array_index or indices[-1]):
+    if traits.first_task_number is not None or indices[-1] > (traits.max_array_index or indices[-1]):
         return False
     return traits.takes_any_indices or (isinstance(indices, range) and indices[0] > 0)
 
@@ -144,8 +146,7 @@ class Requests:
         is_read_back = intent.resubmittable and (
             intent.packed_in or any(self.checked_by_script) or not traits.retries
         )
-        is_sourced = not (traits.carries_environment or intent.packed_in)  # a shared job passes on its own
-        environment = self._environment if is_read_back or is_sourced else {}
+        environment = self._environment if is_read_back or self.submission.sources_environment else {}
         check, remote = check_prerequisites(*self.checked_by_script), self.scheduler.host.is_remote
         umask = self.scheduler.host.umask()
         files = generate.script_files(self.submission, traits, environment, check, remote=remote, umask=umask)
@@ -155,13 +156,14 @@ class Requests:
         """For `count` tasks from the `first` on. `earlier` are the native jobs that share its `max_parallel`."""
         scheduler, submission = self.scheduler, self.submission
         intent, template = submission.intent, submission.template()
-        environment = self._environment if scheduler.traits.carries_environment else {}
         direct = None if intent.has_record else self._direct(template)
+        is_carried = scheduler.traits.carries_environment and (direct or not submission.sources_environment)
+        environment = self._environment if is_carried else {}
         if direct:
             standard = {"DRMAA_JOB_ID": "DRMAA2PY_JOB_ID", "DRMAA2PY_ATTEMPT": "1", "PWD": direct.directory}
             environment = environment | standard | (template.job_environment or {})
         native = self.prerequisites.for_scheduler(scheduler.traits.dependencies)
-        throttled = intent.max_parallel is not None and intent.max_parallel < count
+        throttled = intent.max_parallel is not None and intent.max_parallel < count and not intent.withheld
         return Request(
             template=template,
             script="" if direct else generate.stub(submission, first, count, scheduler.shell),
@@ -171,13 +173,14 @@ class Requests:
             notes=f"{submission.task_path(first)}.notes",
             directory=direct.directory if direct else self._directory,
             messages=messages.path(submission, first, count),
-            hold=intent.hold_until_complete or bool(template.submit_as_hold),
+            hold=intent.hold_until_complete or intent.withheld or bool(template.submit_as_hold),
+            withheld=intent.withheld,
             time_limit=time_limit(template),
             indices=submission.native_indices(count),
             max_parallel=intent.max_parallel if throttled else None,
             after_any=[
                 *dependencies.as_targets(native.after_any),
-                *_turn(intent.max_parallel, count, earlier),
+                *_turn(None if intent.withheld else intent.max_parallel, count, earlier),
             ],
             after_success=dependencies.as_targets(native.after_success),
             after_failure=dependencies.as_targets(native.after_failure),
@@ -195,6 +198,7 @@ class Requests:
             notes=run_notes_path(job, number),
             messages=messages_path(job, number),
             hold=False,
+            withheld=False,
             raised=frozenset(
                 name for name, amount in _AMOUNTS.items() if amount(template) != amount(job.template)
             ),

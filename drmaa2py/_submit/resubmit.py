@@ -18,9 +18,10 @@ from drmaa2py._model.errors import InvalidArgumentException, InvalidStateExcepti
 from drmaa2py._model.struct import plain, set_fields
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
+from drmaa2py._site import caller
 from drmaa2py._store import bulk_keys, entries
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import keys, submit
+from drmaa2py._submit import keys, prerequisites, submit
 from drmaa2py._submit.claim import Overtaken
 from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
@@ -62,8 +63,8 @@ def _submit_dependants(
 ) -> dict[JobEntry, JobEntry]:
     """Unless they are still ruled out, or nothing shows any longer how a prerequisite ended."""
     try:
-        why = submit.find_prerequisites(table, _given(jobs[0]).replace(**_repointed(jobs[0]))).failure()
-    except submit.UnknownPrerequisite as error:
+        why = prerequisites.for_new_job(table, _given(jobs[0]).replace(**_repointed(jobs[0]))).failure()
+    except prerequisites.UnknownPrerequisite as error:
         log.warning("the job %s is not submitted again: %s", jobs[0].job_id, error)
         return {}
     return {} if why else _submit(table, planner, {job: {} for job in jobs})
@@ -198,9 +199,9 @@ def _submit_in_turn(
 def _order_for(planner: Planner, jobs: list[JobEntry], changes: dict[str, object]) -> Order:
     """With more memory or time, packed commands get a job each."""
     is_array, intent = jobs[0].index is not None, jobs[0].submission.intent
-    planned, prerequisites = jobs[:1] if is_array else jobs, _repointed(jobs[0])
+    planned, repointed = jobs[:1] if is_array else jobs, _repointed(jobs[0])
     return Order(
-        [_plan(planner, job, changes | prerequisites) for job in planned],
+        [_plan(planner, job, changes | repointed) for job in planned],
         [job.key for job in planned],
         indices.parse(_indices(jobs)).ascending if is_array else None,
         intent.max_parallel,
@@ -221,4 +222,21 @@ def _plan(planner: Planner, job: JobEntry, changes: dict[str, object]) -> Plan:
         name: value for name in _STAGING if (value := getattr(job.template, name)) != getattr(given, name)
     }
     plan = planner.plan(given.replace(**staged), is_array=job.index is not None)
+    if secrets := _lost_secrets(job, plan.template):
+        plan = planner.plan(
+            given.replace(**staged, secret_environment=secrets), is_array=job.index is not None
+        )
     return plan._replace(given=plain(set_fields(given)), site_fields=plain(staged) | plan.site_fields)
+
+
+def _lost_secrets(job: JobEntry, template: JobTemplate) -> dict[str, str]:
+    """They were never stored. Like inherited variables, they now come from the caller."""
+    secrets = {}
+    for name in {*(job.submission.intent.secrets or ())} - {*(template.secret_environment or ())}:
+        if (value := caller.variable(name)) is None:
+            raise InvalidArgumentException(
+                f"secret_environment: the job {job.job_id} had the secret {name}, which was not stored; "
+                "set that variable here, or submit the job's template again"
+            )
+        secrets[name] = value
+    return secrets

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from drmaa2py._backoff import LongWait, pauses
@@ -24,10 +24,9 @@ _long_waits: WeakKeyDictionary[SessionTable, LongWait] = WeakKeyDictionary()
 class Room:
     """The size halves with each refusal and doubles with each success. When one task is too many, it waits."""
 
-    def __init__(self, table: SessionTable, submission: Submission) -> None:
-        self._table, self._submission, self._intent = table, submission, submission.intent
-        self._size, self._pauses = self._intent.native_size, self._new_pauses()
-        self._was_empty, self._next_look = False, 0.0
+    def __init__(self, table: SessionTable, submission: Submission, until: float) -> None:
+        self._table, self._submission, self._intent, self._until = table, submission, submission.intent, until
+        self._size, self._no_room = self._intent.native_size, NoRoom(table)
 
     def next_count(self, first: int) -> int:
         count = min(self._size, self._intent.count - first)
@@ -36,23 +35,52 @@ class Room:
         return count
 
     def accepted(self, count: int) -> None:
-        self._size, self._pauses = min(count * 2, self._intent.native_size), self._new_pauses()
-        self._was_empty = False
+        self._size = min(count * 2, self._intent.native_size)
+        self._no_room.reset()
 
     def refused(self, count: int, earlier: Sequence[NativeJob], error: Exception) -> None:
         if count > 1:
             self._size = count // 2
             return
+        if (left := self._until - time.monotonic()) <= 0 or (pause := self._no_room.pause(error)) is None:
+            if accepted := self._submission.accepted:
+                error.args = (
+                    f"{error}; {accepted} of the {self._intent.count} went in, and stay in the session",
+                )
+            raise error
+        self._wait(min(pause, left))
+        self._size = min(self._intent.native_size, max((len(each.jobs) for each in earlier[-8:]), default=1))
+
+    def _wait(self, pause: float) -> None:
+        """Until our own jobs have all ended, at the most. What fills the room may be anyone's."""
+        if not (jobs := self._table.live_jobs()):
+            time.sleep(pause)
+        with contextlib.suppress(TimeoutException):
+            wait.for_all(jobs, wait.ended, pause)
+        self._table.check()
+
+
+class NoRoom:
+    """How long to wait after each refusal of a single job."""
+
+    def __init__(self, table: SessionTable) -> None:
+        self._table, self._next_look = table, 0.0
+        self.reset()
+
+    def reset(self) -> None:
+        self._pauses, self._was_empty = pauses(1, self._table.scheduler.settings.poll_interval), False
+
+    def pause(self, error: Exception) -> float | None:
+        """None if waiting cannot help, which the error then says."""
         if isinstance(error, CapReached) and self._is_cap_zero(error):
             error.args = (
                 f"{error}; no job counts against this cap, so waiting cannot help: ask the site why",
             )
-            raise error
+            return None
         _long_waits.setdefault(self._table, LongWait()).note(
             f"the scheduler to have room for more jobs: {error}"
         )
-        self._wait(next(self._pauses))
-        self._size = min(self._intent.native_size, max((len(each.jobs) for each in earlier[-8:]), default=1))
+        return next(self._pauses)
 
     def _is_cap_zero(self, error: CapReached) -> bool:
         """Some sites answer a missing account so. Others' jobs may be hidden, so a shared cap gets longer."""
@@ -72,14 +100,3 @@ class Room:
                 listed = backend.jobs(JobInfo(job_owner=owner))
                 return all(has_ended(job) for job in listed if owner is None or job.owner in (None, owner))
         return False
-
-    def _new_pauses(self) -> Iterator[float]:
-        return pauses(1, self._table.scheduler.settings.poll_interval)
-
-    def _wait(self, pause: float) -> None:
-        """Until our own jobs have all ended, at the most. What fills the room may be anyone's."""
-        if not (jobs := self._table.live_jobs()):
-            time.sleep(pause)
-        with contextlib.suppress(TimeoutException):
-            wait.for_all(jobs, wait.ended, pause)
-        self._table.check()

@@ -11,6 +11,7 @@ from drmaa2py._jobs.rows import Submission
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.errors import InvalidArgumentException
+from drmaa2py._model.struct import SECRETS
 from drmaa2py._model.templates import JobTemplate, memory_per_machine, time_limit
 from drmaa2py.backend import without
 
@@ -46,7 +47,7 @@ def check(
 
 def _compared(table: JobTable, template: JobTemplate, name: str) -> object:
     value = getattr(template, name)
-    if name in (*_NOT_COMPARED, *_AMOUNTS) or (name == "start_time" and template.script is not None):
+    if name in (*_NOT_COMPARED, *_AMOUNTS, SECRETS) or (name == "start_time" and template.script is not None):
         return None  # a script's start may be given from now
     if name == "resource_limits":
         return without(value or {}, [WALLCLOCK_TIME])

@@ -9,33 +9,28 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from drmaa2py._jobs import dependencies
-from drmaa2py._jobs.dependencies import Prerequisite, Prerequisites
-from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
+from drmaa2py._jobs.dependencies import Prerequisites
+from drmaa2py._jobs.rows import Intent, NativeJob, Submission
 from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
     Drmaa2Exception,
     InvalidArgumentException,
-    InvalidStateException,
     TryLaterException,
     suggest,
 )
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._poll import commands, external, late_evidence, wait
+from drmaa2py._poll import commands
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import bulk_keys, clusters, entries, keys
 from drmaa2py._store.keys import Holder
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import claim, packing, recover, scripts
+from drmaa2py._submit import claim, packing, prerequisites, recover, scripts, withheld
 from drmaa2py._submit.requests import Order, Requests, intend
 from drmaa2py._submit.room import Room
-from drmaa2py.backend import Monitoring
-
-
-class UnknownPrerequisite(InvalidArgumentException):
-    """Neither a session nor the scheduler has a job with that id."""
+from drmaa2py._submit.validate import Plan, inherited_environment
+from drmaa2py.backend import Dependencies, Monitoring, Traits
 
 
 class Rendering(NamedTuple):
@@ -62,6 +57,7 @@ def submit(
     free_keys: dict[str, Holder],
     bulk_links: int,
     turn: Holder | None = None,
+    room_until: float = math.inf,
 ) -> list[Submission]:
     """Raises `Overtaken` if another process got a key or the `turn` first. `bulk_links` preceded the look-up."""
     prepared = [_prepare(table, order, at, alone=len(orders) == 1) for at, order in enumerate(orders)]
@@ -81,22 +77,26 @@ def submit(
         _take_keys(table, wanted, free_keys, bulk_links)
         earlier: list[NativeJob] = []
         for requests in prepared:
-            _submit_all(table, requests, earlier)
+            _submit_all(table, requests, earlier, room_until)
         for submission in submissions:
             commands.release(table, submission)
     except BaseException:
         recover.after_error(table, [each for each in submissions if each.intent.token in table.submissions])
         raise
+    for submission in (each for each in submissions if each.intent.withheld):
+        withheld.release_due(submission)
     return wanted
 
 
-def submit_rest(table: SessionTable, submission: Submission) -> None:
-    """Go on with a submission that was interrupted while it waited for room."""
+def submit_rest(table: SessionTable, submission: Submission, plan: Plan, room_until: float) -> None:
+    """Go on with a submission that was interrupted while it waited for room. The plan has its secrets."""
     recover.close_claims(table, submission, search=True)
-    requests = Requests(table.scheduler, submission, find_prerequisites(table, submission.template()))
+    awaited = prerequisites.for_new_job(table, submission.template())
+    environment = inherited_environment(table.scheduler, plan.template)
+    requests = Requests(table.scheduler, submission, awaited, environment)
     if commands := submission.commands:
-        requests.commands = Requests(table.scheduler, commands, Prerequisites())
-    _submit_all(table, requests, list(submission.native_jobs))
+        requests.commands = Requests(table.scheduler, commands, Prerequisites(), environment)
+    _submit_all(table, requests, list(submission.native_jobs), room_until)
 
 
 def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -> Requests:
@@ -104,13 +104,25 @@ def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -
         packing.check(table.scheduler, order.plans[0].template, order.packing)
         if len(order.plans) > 1:
             return _prepare_packed(table, order, position, alone=alone)
-    prerequisites = find_prerequisites(table, order.plans[0].template)
+    scheduler, template = table.scheduler, order.plans[0].template
+    awaited = prerequisites.for_new_job(table, template)
     draft = _draft(table, order, position, alone=alone)
-    requests = Requests(table.scheduler, draft, prerequisites)
+    requests = Requests(scheduler, draft, awaited, inherited_environment(scheduler, template))
+    draft.intent.withheld = _is_withheld(draft.intent, scheduler.traits, awaited)
     draft.intent.resubmittable = bool(draft.template().retry or any(requests.checked_by_script))
     draft.intent.has_record |= draft.intent.resubmittable
-    draft.intent.after_retry = prerequisites.may_be_retried()
+    draft.intent.after_retry = awaited.may_be_retried()
     return requests
+
+
+def _is_withheld(intent: Intent, traits: Traits, awaited: Prerequisites) -> bool:
+    """A scheduler's own throttle holds only within one array."""
+    if traits.dependencies is not Dependencies.NONE:
+        return False
+    is_throttled = traits.throttles_arrays and intent.native_size == intent.count and not intent.wait_for_room
+    return bool(awaited.unfinished()) or (
+        (intent.max_parallel or intent.count) < intent.count and not is_throttled
+    )
 
 
 def _draft(table: SessionTable, order: Order, position: int, *, alone: bool) -> Submission:
@@ -128,49 +140,13 @@ def _prepare_packed(table: SessionTable, order: Order, position: int, *, alone: 
     intent.per_job, intent.at_once = order.packing.within(intent.count, limit)
     intent.hold_until_complete, intent.resubmittable = False, commands.template().retry is not None
     indices = range(1, math.ceil(intent.count / intent.per_job) + 1)
-    plan = packing.shared_plan(commands, table.scheduler.shell)
+    plan = packing.shared_plan(commands, order.plans[0].template, table.scheduler.shell)
     shared = Order([plan], None, indices, limit and limit // intent.at_once, order.wait_for_room)
     requests = _prepare(table, shared, position, alone=alone)
     intent.packed_in, requests.submission.intent.packs = requests.submission.intent.token, intent.token
-    requests.commands = Requests(table.scheduler, commands, Prerequisites())
+    environment = inherited_environment(table.scheduler, order.plans[0].template)
+    requests.commands = Requests(table.scheduler, commands, Prerequisites(), environment)
     return requests
-
-
-def find_prerequisites(table: SessionTable, template: JobTemplate) -> Prerequisites:
-    if not (template.after_success or template.after_failure or template.after_any):
-        return Prerequisites()
-    table.refresh()
-    poller = poller_for(table.scheduler)
-    tables = [table, *poller.sessions()]
-
-    def find(kind: str, name: str) -> Prerequisite:
-        found = dependencies.find(name, tables) or Prerequisite(name, external.find(poller, name))
-        if not found.subject:
-            raise UnknownPrerequisite(f"{kind}: no open session and no scheduler knows the job {name!r}")
-        return found
-
-    found = Prerequisites(
-        *([find(kind, name) for name in getattr(template, kind) or ()] for kind in dependencies.KINDS)
-    )
-    # A scheduler that has forgotten a prerequisite takes it for a success, or refuses the job.
-    wait.for_current_states(found.unfinished())
-    late_evidence.settle(found.deciding())
-    for job in found.unfinished():
-        if job.table is not table and not job.is_external:
-            _check_other_session(job)
-        if doubt := job.native.identity.doubt:
-            raise InvalidStateException(f"cannot wait for the job {job.job_id}: {doubt}")
-    return found
-
-
-def _check_other_session(prerequisite: JobEntry) -> None:
-    """A process that has only the dependant's session open could not tell when the last attempt has ended."""
-    may_be_retried = prerequisite.template.retry or prerequisite.submission.intent.after_retry
-    if prerequisite.native.shared or (may_be_retried and not prerequisite.table.scheduler.traits.retries):
-        kind = "has retry" if prerequisite.template.retry else "shares a job or waits for one with retry"
-        raise InvalidArgumentException(
-            f"cannot wait for the job {prerequisite.job_id}, which {kind} and is in another session; use one session"
-        )
 
 
 def _take_keys(
@@ -195,12 +171,12 @@ def _take_keys(
         raise claim.Overtaken("another process is submitting keys")
 
 
-def _submit_all(table: SessionTable, requests: Requests, earlier: list[NativeJob]) -> None:
+def _submit_all(table: SessionTable, requests: Requests, earlier: list[NativeJob], room_until: float) -> None:
     """One native job after the other. `earlier` gains each."""
     submission, intent = requests.submission, requests.submission.intent
     _provide_inputs(table.scheduler, requests)
     files = {path: os.fsencode(text) for path, text in requests.files().items()}
-    room = Room(table, submission)
+    room = Room(table, submission, room_until)
     while (first := submission.accepted) < intent.count:  # read once, as a rival may be submitting it too
         if why := requests.prerequisites.failure():
             _rule_out(table, submission, first, why)
@@ -245,9 +221,9 @@ def _provide_inputs(scheduler: Scheduler, requests: Requests) -> None:
         staging.send(scheduler.host, submission)
 
 
-def _has_outlived_a_prerequisite(scheduler: Scheduler, prerequisites: Prerequisites) -> bool:
+def _has_outlived_a_prerequisite(scheduler: Scheduler, awaited: Prerequisites) -> bool:
     """Slurm 23.02 and LSF refuse a job whose prerequisite they have forgotten, and we may not know of its end."""
-    poller_for(scheduler).update(jobs := prerequisites.unfinished(), max_age=0)
+    poller_for(scheduler).update(jobs := awaited.unfinished(), max_age=0)
     return any(job.status.finished for job in jobs)
 
 

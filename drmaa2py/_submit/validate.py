@@ -16,9 +16,10 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._model.indices import MAX_TASKS as MAX_TASKS
 from drmaa2py._model.info import MachineInfo
-from drmaa2py._model.struct import plain, set_fields
+from drmaa2py._model.struct import SECRETS, plain, set_fields
 from drmaa2py._model.templates import JobTemplate, ReservationTemplate, memory_per_machine, time_limit
 from drmaa2py._script import container, copying, launching
+from drmaa2py._shell import is_exportable
 from drmaa2py._site import directives, paths, plugins
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._submit import scripts, unread
@@ -59,8 +60,8 @@ class Plan(NamedTuple):
 
     def resources(self) -> str:
         """Equal for plans that can share a native array."""
-        fields = self.given | self.site_fields
         template = self.template
+        fields = self.given | self.site_fields | {SECRETS: template.secret_environment}
         staging = bool(template.stage_in_files), bool(template.stage_out_files), places.sends_back(template)
         return repr([staging, *((name, fields[name]) for name in sorted(fields) if name not in _OWN_FIELDS)])
 
@@ -130,6 +131,8 @@ class Planner:
         if (template.machine_os or template.machine_arch) and (fitting := self._fitting(template)):
             changed["candidate_machines"] = fitting
             template = template.replace(candidate_machines=fitting)
+        fields.pop(SECRETS, None)
+        changed.pop(SECRETS, None)
         return Plan(plain(fields), plain(changed) if changed else {}, template)
 
     def _check(self, template: JobTemplate, fields: Mapping[str, Any]) -> None:
@@ -154,6 +157,7 @@ class Planner:
         }:
             raise InvalidArgumentException("candidate_machines: all of them are in excluded_machines")
         _check_size(template)
+        _check_secrets(template, scheduler)
         container.check(template)
 
     def _fitting(self, template: JobTemplate) -> list[str] | None:
@@ -220,10 +224,24 @@ def _check_warning(template: JobTemplate) -> None:
         raise InvalidArgumentException("warning_time: needs a time_limit that is longer")
 
 
+def _check_secrets(template: JobTemplate, scheduler: Scheduler) -> None:
+    secrets = template.secret_environment or {}
+    kept = scheduler.backend.inheritable(dict(secrets)) if secrets else {}
+    for name in secrets:
+        if name not in kept or name in _PARENT_VARIABLES or not is_exportable(name):
+            raise InvalidArgumentException(f"{SECRETS}: no job inherits {name}; choose another name")
+
+
 def _check_size(template: JobTemplate) -> None:
     variables = [f"{name}={value}" for name, value in (template.job_environment or {}).items()]
     options = [word for words in (template.native_options or {}).values() for word in words]
-    texts = {"args": template.args or (), "job_environment": variables, "native_options": options}
+    secrets = [f"{name}={value}" for name, value in (template.secret_environment or {}).items()]
+    texts = {
+        "args": template.args or (),
+        "job_environment": variables,
+        "native_options": options,
+        SECRETS: secrets,
+    }
     total = 0
     for field, words in texts.items():
         sizes = [len(os.fsencode(word)) for word in words]
@@ -254,11 +272,12 @@ def fitting_machines(
 
 
 def inherited_environment(scheduler: Scheduler, template: JobTemplate) -> dict[str, str]:
+    """With the template's secrets."""
     if template.clean_environment:
-        return {}
+        return dict(template.secret_environment or {})
     environment = scheduler.host.environment()
     for name in _PARENT_VARIABLES.intersection(environment):
         del environment[name]
     if template.launch == "mpi":
         environment = without(environment, (), *launching.OF_A_RANK)
-    return scheduler.backend.inheritable(environment)
+    return scheduler.backend.inheritable(environment) | (template.secret_environment or {})

@@ -19,6 +19,7 @@ class Dependencies(IntEnum):
     """Which prerequisites a scheduler decides truly. A gate in the script makes up for the rest."""
 
     NONE = 0
+    """If it has `submit_as_hold`, HOLD and RELEASE, the core submits a dependant held, and releases it."""
     ENDED = 1
     """`Request.after_any`."""
     SUCCESS = 2
@@ -47,6 +48,8 @@ class Traits:
     max_array_index: int | None = None
     takes_any_indices: bool = False
     """An array's indices may start at 0, and be any ascending tuple in place of a range."""
+    first_task_number: int | None = None
+    """It numbers an array's tasks itself, from this on. `Request.indices` are then always those numbers."""
     throttles_arrays: bool = False
     """It honours `Request.max_parallel`."""
     time_limit_step: int | None = None

@@ -138,12 +138,17 @@ class Request:
     """A file in the job folder for the scheduler's own output about the job. The tasks of an array append to it."""
     hold: bool = False
     """Submit it held. This stands for `template.submit_as_hold`."""
+    withheld: bool = False
+    """It is held until the core releases it for its prerequisites or its turn; see `Dependencies.NONE`.
+
+    A backend may use this to keep the job from starting after a release by hand.
+    """
     time_limit: int | None = None
     """In seconds. Round it up to what the scheduler takes."""
     indices: Sequence[int] | None = None
     """An array's native indices: at least two, within the caps in `Traits`.
 
-    They are a `range` from 1 or higher, unless `Traits.takes_any_indices`.
+    They are a `range` from 1 or higher, unless `Traits.takes_any_indices` or `Traits.first_task_number`.
     """
     max_parallel: int | None = None
     after_any: Sequence[Target] = ()

@@ -37,6 +37,7 @@ class Cluster:
         self.queue, self.accounting, self.requests = {}, {}, {}
         self.calls = collections.Counter()
         self.cancelled, self.refuses = [], lambda request: False
+        self.traits = {}
         self.hooks = collections.defaultdict(list)
         """By command, functions that run once it has done its work and before it answers."""
 
@@ -67,6 +68,9 @@ class Cluster:
         self.requests[job_id] = None
         self.queue[job_id] = Report(job_id=job_id, **{"state": JobState.QUEUED, **fields})
         return job_id
+
+    def live(self):
+        return [job_id for job_id, report in list(self.queue.items()) if not report.state.is_final]
 
     def show(self, job_id, **fields):
         self.queue[job_id] = attrs.evolve(self.queue[job_id], **fields)
@@ -107,7 +111,7 @@ class Scripted(CommandBackend):
     name, sends_claim = "Scripted", False
 
     def describe(self):
-        return Traits(
+        traits = Traits(
             drms_name=self.name,
             version=self.version(),
             shell=ShellWords(job_id="$JOB"),
@@ -115,6 +119,7 @@ class Scripted(CommandBackend):
             actions=frozenset({Action.TERMINATE, *_AFTER}),
             dependencies=Dependencies.ENDED,
         )
+        return attrs.evolve(traits, **self.cluster.traits)
 
     def version(self):
         return "1.0"
@@ -126,7 +131,9 @@ class Scripted(CommandBackend):
         if self.cluster.refuses(request):
             raise InvalidArgumentException("more than the queue allows")
         state = JobState.QUEUED_HELD if request.hold else JobState.QUEUED
-        job_id = self.cluster.add(state=state, tag=request.tag)
+        job_id = self.cluster.add(
+            state=state, tag=request.tag, indices=[request.indices] * bool(request.indices)
+        )
         self.cluster.requests[job_id] = request
         return self.cluster.answer("submit", Handle(job_id))
 

@@ -44,6 +44,8 @@ def loose_inputs(job: drmaa2.Job, array: drmaa2.JobArray) -> None:
 
 def mistakes(session: drmaa2.JobSession) -> None:
     JobTemplate(min_slot=2)  # type: ignore[call-arg]
+    JobTemplate().replace(min_slot=3)  # type: ignore[call-arg]
+    JobTemplate().replace(min_slots="2")  # type: ignore[arg-type]
     JobTemplate(min_slots="2")  # type: ignore[arg-type]
     JobTemplate(min_phys_memory=[16])  # type: ignore[arg-type]
     JobTemplate().min_slots = 2  # type: ignore[misc]
@@ -60,6 +62,8 @@ def the_rest(session: drmaa2.JobSession, template: JobTemplate) -> None:
     assert_type(drmaa2.rank_contacts(template, ["slurm", "local"])[0].start_time, datetime | None)
     drmaa2.register_event_notification(lambda event: print(event.job_id))
     drmaa2.register_ssh_prompt(input)
+    with session.subscribe(lambda event: print(event.job.key, event.job_state.is_final)):
+        assert_type(session.run_job_soon(template, wait_for_room="1h"), Future[drmaa2.Job])
     with drmaa2.open_monitoring_session() as monitor:
         queues: list[drmaa2.Queue] = monitor.get_all_queues()
         assert_type(monitor.get_all_machines(queues[0].machines)[0].gpus, list[drmaa2.Gpu] | None)
@@ -95,8 +99,7 @@ def main() -> None:
         job = session.run_job(template, key="one")
         array = session.run_bulk_jobs(template.replace(after_success=job), 1, 2)
         done = [each for each in session.as_completed(array, "1m") if each.get_state()[0] is JobState.DONE]
-        state = asyncio.run(wait(job)).job_state
-        print(state and state.name, job.read_output().strip(), len(done))
+        print(asyncio.run(wait(job)).job_state.name, job.read_output().strip(), len(done))
 
 
 if __name__ == "__main__":

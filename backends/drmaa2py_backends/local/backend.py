@@ -37,7 +37,7 @@ from drmaa2py.backend import (
 
 from . import gpus, machine, steps, submit
 from .client import Client
-from .environment import DEVICES, as_utf8, for_supervisor, inheritable, umask
+from .environment import DEVICES, as_utf8, for_supervisor, inheritable
 from .errors import ERRORS
 from .options import Options, parse_options, socket_address
 from .other_pools import OtherPools
@@ -127,7 +127,7 @@ class LocalBackend(Backend):
         return Handle(self._submit(spec, submit.inherited_variables(request)), self._pool)
 
     def _submit(self, spec: dict[str, Any], variables: dict[str, str]) -> str:
-        spec = as_utf8(spec) | {"umask": umask(), "attributes": attributes.current()}
+        spec = as_utf8(spec) | {"umask": self.host.umask(), "attributes": attributes.current()}
         for _ in range(_LAUNCHER_ATTEMPTS):
             if job_id := self._client.submit(spec, as_utf8(variables)):
                 return job_id

@@ -26,20 +26,6 @@ def for_supervisor(environment: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.endswith("LD_LIBRARY_PATH")}
 
 
-def umask() -> int:
-    try:
-        fd = os.open("/proc/self/status", os.O_RDONLY)
-        try:
-            return int(os.read(fd, 256).partition(b"\nUmask:")[2][:5], 8)
-        finally:
-            os.close(fd)
-    except (OSError, ValueError):
-        # Without /proc it can only be read by setting it. Another thread's file can only become more private.
-        mask = os.umask(0o077)
-        os.umask(mask)
-        return mask
-
-
 def as_utf8(value: Any) -> Any:
     """Text respelled so that the supervisor, which always uses UTF-8, passes on the caller's own bytes."""
     if sys.getfilesystemencoding() == "utf-8":
