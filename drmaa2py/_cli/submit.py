@@ -194,7 +194,7 @@ def with_prerequisites(contact: str | None, listed: list[JobTemplate]) -> Iterat
         def resolved(template: JobTemplate) -> JobTemplate:
             given = {field: words for field in templates.PREREQUISITES if (words := getattr(template, field))}
             found = {field: [job for word in words for job in ids(word)] for field, words in given.items()}
-            return template if found == given else template.replace(**found)
+            return template if found == given else JobTemplate.from_dict(template.to_dict() | found)
 
         yield [resolved(template) for template in listed]
 

@@ -2,7 +2,7 @@
 
 import math
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from drmaa2py._jobs.record import NextAttempt, Record
 from drmaa2py._jobs.status import Outcome
@@ -61,9 +61,9 @@ def _grown(had: int | None, factor: float, *maxima: int | None) -> int | None:
     return more if more > had else None
 
 
-def changed_fields(template: JobTemplate, more: Resources) -> dict[str, object]:
+def changed_fields(template: JobTemplate, more: Resources) -> dict[str, Any]:
     """What makes a template ask for these, in whichever fields it has asked for less."""
-    changes: dict[str, object] = {}
+    changes: dict[str, Any] = {}
     if more.memory:
         changes |= {"min_phys_memory": more.memory, "memory_per_slot": None}
     if more.seconds:

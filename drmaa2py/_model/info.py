@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -162,7 +162,7 @@ class JobInfo(Struct):
     granted_time: timedelta | None = field(default=None, converter=optional(v.duration))
 
     if TYPE_CHECKING:
-        replace: ClassVar[Replace]
+        replace = Replace(JobInfo)  # type: ignore[assignment]  # noqa: F821
         """A copy with some fields changed."""
 
     @property

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import attrs
 
@@ -24,12 +24,13 @@ OrUnset = Any
 """In a field's type: it may be None, but is not where most programs read it, so checkers demand no test."""
 
 
-class Replace:
-    """For type checkers alone: `replace` takes the same keywords as the class."""
+class Replace(Generic[P, S]):
+    """For type checkers alone: a `replace` that takes the same keywords as its class."""
 
     if TYPE_CHECKING:
 
-        def __get__(self, instance: object, owner: Callable[P, S]) -> Callable[P, S]: ...
+        def __init__(self, kind: Callable[P, S]) -> None: ...
+        def __call__(self, *args: P.args, **changes: P.kwargs) -> S: ...
 
 
 class Struct:

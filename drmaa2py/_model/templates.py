@@ -4,7 +4,7 @@ import importlib
 import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -256,7 +256,7 @@ class JobTemplate(Struct):
         return cls.from_dict({**fields, "args": checked("args", v.words, args) or None})
 
     if TYPE_CHECKING:
-        replace: ClassVar[Replace]
+        replace = Replace(JobTemplate)  # type: ignore[assignment]  # noqa: F821
         """A copy with some fields changed."""
     else:
 
@@ -319,7 +319,7 @@ class ReservationTemplate(Struct):
     machine_arch: CpuArchitecture | None = field(default=None, converter=optional(architecture))
 
     if TYPE_CHECKING:
-        replace: ClassVar[Replace]
+        replace = Replace(ReservationTemplate)  # type: ignore[assignment]  # noqa: F821
         """A copy with some fields changed."""
 
     def __attrs_post_init__(self) -> None:

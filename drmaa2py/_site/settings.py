@@ -1,7 +1,7 @@
 """Where state is kept, and how patient the library is."""
 
 import os
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attrs import field, frozen
 from attrs.converters import optional
@@ -51,7 +51,7 @@ class Settings(Struct):
     grace_period: float | None = field(default=None, converter=optional(_seconds))
 
     if TYPE_CHECKING:
-        replace: ClassVar[Replace]
+        replace = Replace(Settings)  # type: ignore[assignment]  # noqa: F821
         """A copy with some fields changed."""
 
 

@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from drmaa2py._jobs import dependencies, ids, retries
 from drmaa2py._jobs.info import job_info
@@ -145,7 +145,7 @@ def _waits_for(job: JobEntry, others: dict[JobEntry, JobEntry]) -> bool:
     return any(each in others for each in dependencies.within(job.table, job.template).deciding())
 
 
-def _repointed(job: JobEntry) -> dict[str, object]:
+def _repointed(job: JobEntry) -> dict[str, Any]:
     """Its prerequisites, each as the job or array that has since taken its place.
 
     If it has run they were met, and so those that the session no longer has are dropped.
@@ -171,7 +171,7 @@ def _latest_array(array: Submission) -> Submission:
 
 
 def _submit(
-    table: SessionTable, planner: Planner, changes: dict[JobEntry, dict[str, object]]
+    table: SessionTable, planner: Planner, changes: dict[JobEntry, dict[str, Any]]
 ) -> dict[JobEntry, JobEntry]:
     """Those that were of one submission go in together, so that its `max_parallel` holds over them all."""
     for old, group in itertools.groupby(sorted(changes, key=_order), lambda job: job.submission):
@@ -184,7 +184,7 @@ def _submit(
 
 
 def _submit_in_turn(
-    table: SessionTable, planner: Planner, old: Submission, changes: dict[JobEntry, dict[str, object]]
+    table: SessionTable, planner: Planner, old: Submission, changes: dict[JobEntry, dict[str, Any]]
 ) -> None:
     turn, bulk_links = keys.await_turn(table, old), bulk_keys.update(table)
     holders = {key: keys.look_up(table, key)[1] for key in {job.key for job in changes} if key is not None}
@@ -196,7 +196,7 @@ def _submit_in_turn(
         table.write(entries.replaced(changes))
 
 
-def _order_for(planner: Planner, jobs: list[JobEntry], changes: dict[str, object]) -> Order:
+def _order_for(planner: Planner, jobs: list[JobEntry], changes: dict[str, Any]) -> Order:
     """With more memory or time, packed commands get a job each."""
     is_array, intent = jobs[0].index is not None, jobs[0].submission.intent
     planned, repointed = jobs[:1] if is_array else jobs, _repointed(jobs[0])
@@ -215,7 +215,7 @@ def _indices(jobs: Iterable[JobEntry]) -> list[int]:
     return [job.index or 0 for job in jobs]
 
 
-def _plan(planner: Planner, job: JobEntry, changes: dict[str, object]) -> Plan:
+def _plan(planner: Planner, job: JobEntry, changes: dict[str, Any]) -> Plan:
     """Over SSH, the paths that it stages were made absolute in the first caller's directory."""
     given = _given(job).replace(**changes)
     staged = {

@@ -48,7 +48,9 @@ class JobExecutor(Executor):
         max_workers: int | None = None,
         python: str | os.PathLike[str] | None = None,
     ) -> None:
-        resources = worker_template(template, "call").replace(job_name=template and template.job_name)
+        resources = worker_template(template, "call").replace(
+            job_name=template.job_name if template else None
+        )
         self._lanes = None if max_workers is None else Lanes(_whole("max_workers", max_workers))
         command = None if python is None else _path("python", python)
         self._named = session_name is not None

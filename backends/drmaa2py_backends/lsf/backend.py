@@ -125,8 +125,10 @@ class LsfBackend(CommandBackend):
     def check_resources(self, request: Request) -> None:
         """`gmodel` has patterns of its own, and a reservation brings its own machines."""
         queue = None if request.template.reservation_id else request.template.queue_name
-        memory = {"min_phys_memory": submit.memory_per_machine(request.template), "memory_per_slot": None}
-        template = request.template.replace(gpu_type=None, queue_name=queue, **memory)
+        memory = submit.memory_per_machine(request.template)
+        template = request.template.replace(
+            gpu_type=None, queue_name=queue, min_phys_memory=memory, memory_per_slot=None
+        )
         super().check_resources(evolve(request, template=template))
 
     def submit_command(self, request: Request, options: Sequence[Option]) -> Command:

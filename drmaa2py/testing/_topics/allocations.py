@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from typing import Any
 
 import pytest
 
@@ -20,7 +21,7 @@ sys.stdin.read()
 """
 
 
-def allocate(lab: Lab, slots: int = 1, nodes: int = 1, **fields: object) -> Allocation:
+def allocate(lab: Lab, slots: int = 1, nodes: int = 1, **fields: Any) -> Allocation:
     lab.needs("allocate")
     if slots * nodes > 1 and len(lab.machine_names(slots)) < nodes:
         pytest.skip(f"it takes {nodes} machines with {slots} slots")
@@ -91,7 +92,7 @@ class Allocations(Topic):
 
     def test_allocations__a_step_that_cannot_fit_is_refused_at_once(self, lab: Lab) -> None:
         with allocate(lab) as allocation:
-            too_large = {"min_slots": 4096, "nodes": 2, "gpus": 1, "min_phys_memory": "1G"}
+            too_large: dict[str, Any] = {"min_slots": 4096, "nodes": 2, "gpus": 1, "min_phys_memory": "1G"}
             for field, value in too_large.items():
                 with pytest.raises(drmaa2.InvalidArgumentException, match=field):
                     allocation.run(sh().replace(**{field: value}))

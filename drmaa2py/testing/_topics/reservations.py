@@ -117,7 +117,7 @@ class Reservations(Topic):
         template = drmaa2.ReservationTemplate(start_time=_hour(7), end_time=_hour(7) + BLOCK)
         for field, value in undeclared:
             with pytest.raises(drmaa2.UnsupportedAttributeException, match=field):
-                session.request_reservation(template.replace(**{field: value}))
+                session.request_reservation(template.from_dict(template.to_dict() | {field: value}))
         assert session.get_reservations() == []
 
     def test_reservations__that_cannot_be_granted_in_full_leave_nothing_booked(self, lab: Lab) -> None:
