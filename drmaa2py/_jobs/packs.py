@@ -4,7 +4,10 @@ Each line of the log is a command's number and a line of that command's record; 
 """
 
 import re
+from datetime import timedelta
 from typing import NamedTuple
+
+from attrs import evolve
 
 from drmaa2py._jobs.events import CommandRead
 from drmaa2py._jobs.record import Record, parse_record
@@ -14,6 +17,8 @@ from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py.backend import Report
 
 _SKIPPED = b"# cancelled\n"
+_USED = re.compile(rb"^# used %s$" % b"/".join([rb"(\d{1,9})m(\d{1,9}(?:[.,]\d+)?)s"] * 4), re.MULTILINE)
+_MEMORY = re.compile(rb"^# memory (\d{1,18})$", re.MULTILINE)
 _ENDED = Report(job_id="", state=JobState.DONE)
 _RUNNING = Report(job_id="", state=JobState.RUNNING)
 _QUEUED = Report(job_id="", state=JobState.QUEUED)
@@ -104,10 +109,24 @@ def outcome_of(shared: JobEntry) -> Report | None:
 def event_for(command: JobEntry, log: Log, shared: Shared, read_at: float, is_cancelled: bool) -> CommandRead:
     lines = log.records.get(command.n, b"")
     if (record := parse_record(lines) if lines else None) and record.finished and not record.caught:
-        return CommandRead(record, _ENDED, read_at)
+        record.cpu_time = _cpu_time(lines)
+        return CommandRead(record, _with_memory(_ENDED, lines), read_at)
     if not record and (_SKIPPED in lines or (is_cancelled and not (shared.is_running or shared.patient))):
         return CommandRead(None, _CANCELLED, read_at)
     end = shared.end_of(log.attempts[command.n]) if record else shared.end
     if end is None or (end.state is not JobState.FAILED and shared.patient):
-        return CommandRead(record, _RUNNING if record else _QUEUED, read_at)
-    return CommandRead(record, end if end.state is JobState.FAILED else None, read_at)
+        return CommandRead(record, _with_memory(_RUNNING, lines) if record else _QUEUED, read_at)
+    return CommandRead(record, _with_memory(end, lines) if end.state is JobState.FAILED else None, read_at)
+
+
+def _cpu_time(lines: bytes) -> timedelta | None:
+    """From the user and system time of its worker's children, before it and after it."""
+    if not (match := _USED.search(lines)):
+        return None
+    numbers = [float(each.replace(b",", b".")) for each in match.groups()]
+    minutes, seconds = (numbers[at + 4] + numbers[at + 6] - numbers[at] - numbers[at + 2] for at in (0, 1))
+    return timedelta(seconds=max(60 * minutes + seconds, 0))
+
+
+def _with_memory(report: Report, lines: bytes) -> Report:
+    return evolve(report, max_memory=int(sizes[-1])) if (sizes := _MEMORY.findall(lines)) else report

@@ -3,12 +3,13 @@
 # This shell hands out the commands, keeps their clocks, passes on signals and notes how each has ended. It never
 # uses `wait`. The commands are started by the workers of workers.sh, which send it lines through descriptor 3:
 #
-#   next WORKER              It has begun. Descriptor 5 takes the answer: a command's number, a pause, or the end.
-#   next WORKER HOW STATUS   Its command has ended. HOW is `wrote` or `silent`, and `signaled` may follow.
+#   next WORKER N TICK USED HOW STATUS   Command N, which was handed out at that tick, has ended. HOW is `wrote` or
+#                            `silent`, and `signaled` may follow. A worker that has just begun says neither.
+#                            Descriptor 5 takes the answer: a command's number and the tick, a pause, or the end.
 #   pid WORKER PID           Its command, or then the staging out, is this process and process group.
 #   done WORKER              It has been told the end.
-#   tick - SIGNALS           Four times a second, with the signals that the workers' parent was sent.
-#   fail - TEXT              A worker cannot go on.
+#   tick - - - - SIGNALS       Four times a second, with the signals that the workers' parent was sent.
+#   fail - - - - TEXT         A worker cannot go on.
 
 # From here on a command's record is its lines in the log of the shared job, whose stem is $1.
 _d2_enter_pack() {
@@ -44,7 +45,7 @@ _d2_find_taken() {
         for (n in taken) print n
         exit status < 0
     }' "$_d2_next" "$_d2_stop") || return
-    for _d2_n in $_d2_taken; do eval "_d2_taken_$_d2_n=yes"; done
+    for _d2_n in $_d2_taken; do _d2_mark_taken; done
 }
 
 # Sets $_d2_cancelled to the commands that are, between spaces, and notes those that will now never start.
@@ -58,10 +59,11 @@ _d2_read_cancels() {
     [ "$_d2_listed" != "$_d2_cancelled" ] || return 0
     _d2_cancelled=$_d2_listed _d2_news=yes
     for _d2_n in $_d2_cancelled; do
-        [ "$_d2_n" -lt "$_d2_next" ] || _d2_is_taken "$_d2_n" || { _d2_note '# cancelled' && eval "_d2_taken_$_d2_n=yes"; }
+        [ "$_d2_n" -lt "$_d2_next" ] || _d2_is_taken "$_d2_n" || { _d2_note '# cancelled' && _d2_mark_taken; }
     done
 }
 
+_d2_mark_taken() { eval "_d2_taken_$_d2_n=yes _d2_some_taken=yes"; }
 _d2_is_taken() { eval "[ -n \"\${_d2_taken_$1-}\" ]"; }
 
 _d2_open_pipes() {
@@ -104,31 +106,25 @@ _d2_ask_for_pause() {
     [ "$1" -gt 128 ] || [ "$((_d2_ticks - _d2_first_tick))" -gt 1 ] || return
     _d2_first_tick=paused
     _d2_save
-    if [ "$1" = 0 ]; then echo pause 0.02; else echo pause "${_d2_signal_lag:-0.1}"; fi >&5
+    if [ "$1" = 0 ]; then echo pause - 0.02; else echo pause - "${_d2_signal_lag:-0.1}"; fi >&5
 }
 
-# The first case is the common one, and is kept short. Without a status, the worker replaces one that was killed.
-_d2_take_request() {
-    _d2_load
-    case $_d2_n:$*:$_d2_first_tick$_d2_stage$_d2_caught in
-        :*) ;;
-        *":silent 0:${_d2_ticks}running-")
-            _d2_name=$((_d2_n / _d2_per_folder))/$_d2_n
-            _d2_empty="$_d2_empty $_d2_name.out $_d2_name.err"
-            _d2_append "$_d2_n # wrote 0 0" "$_d2_n exit 0 - - ${EPOCHREALTIME:-$_d2_now}"
-            ;;
-        *::*) [ -z "$_d2_child" ] || _d2_kill_tree "$_d2_child"; _d2_note_end '' 137 signaled ;;
-        *) _d2_ask_for_pause "$2" && return; _d2_note_end "$1" "$2" "${3-}" ;;
-    esac
-    while _d2_is_taken "$_d2_next"; do _d2_next=$((_d2_next + 1)); done
-    if [ "$_d2_next" -lt "$_d2_stop" ] && [ "$_d2_caught" = - ]; then
-        echo "$_d2_next" $_d2_coarse_time >&5
-        eval "_d2_worker_$_d2_worker='$_d2_next $_d2_run_time $_d2_ticks running' _d2_child_$_d2_worker="
-        [ "$(((_d2_next += 1) % 200))" != 0 ] || _d2_remove_empty
-    else
-        echo end >&5
-        unset "_d2_worker_$_d2_worker"
+# Without a status, the worker has just begun, and may replace one that was killed. Fails if it is to pause first.
+_d2_take_end() {
+    _d2_load || return 0
+    if [ "$#" = 0 ]; then
+        [ -z "$_d2_child" ] || _d2_kill_tree "$_d2_child"
+        set -- '' 137 signaled
+    elif _d2_ask_for_pause "$2"; then
+        return 1
     fi
+    _d2_note_end "$1" "$2" "${3-}"
+    return 0
+}
+
+_d2_dismiss_worker() {
+    echo end >&5
+    unset "_d2_worker_$_d2_worker"
 }
 
 _d2_note_end() {
@@ -136,11 +132,12 @@ _d2_note_end() {
     [ "$_d2_stage" != ending ] || eval "kill -s KILL \$_d2_victims_$_d2_worker"
     [ "$2" != 137 ] || [ "$_d2_stage" = ending ] || _d2_check_commands_memory
     [ -z "$3" ] || _d2_signal=$(kill -l "$2")
-    [ "$1" != silent ] || _d2_note '# wrote 0 0'
     [ -s "$_d2_base/$_d2_name.out" ] || _d2_empty="$_d2_empty $_d2_name.out"
     [ -s "$_d2_base/$_d2_name.err" ] || _d2_empty="$_d2_empty $_d2_name.err"
     [ "$_d2_attempts" = 0 ] || [ "$2$_d2_stage$_d2_caught" = 0running- ] || _d2_remove_empty # before a retry opens them
-    _d2_append ${3:+"$_d2_n signaled"} "$_d2_n exit $2 ${_d2_signal:--} $_d2_caught ${EPOCHREALTIME:-$_d2_now}"
+    [ "$1" = silent ] || set -- '' "$2" "$3"
+    _d2_append ${1:+"$_d2_n # wrote 0 0"} "$_d2_n # used $_d2_used" ${3:+"$_d2_n signaled"} \
+        "$_d2_n exit $2 ${_d2_signal:--} $_d2_caught ${EPOCHREALTIME:-$_d2_now}"
 }
 
 # Default streams that are empty are removed, many at a time.
@@ -174,9 +171,21 @@ _d2_warn_packed() {
     _d2_stage=warned _d2_news=yes
 }
 
+# The first look at a command that has run for a second lists the sizes of all process groups. Only a rise is noted.
+_d2_sample_memory() {
+    [ -n "$_d2_groups" ] || _d2_groups=.$(command -p ps -A -o pgid= -o rss= |
+        command -p awk '{ size[$1] += $2 } END { for (group in size) printf " %s=%.0f", group, size[group] }')
+    case $_d2_groups in *" $_d2_child="*) _d2_size=${_d2_groups#*" $_d2_child="} ;; *) return ;; esac
+    _d2_size=${_d2_size%% *}
+    [ "$_d2_size" -gt "$((_d2_peak_$_d2_n + 0))" ] || return
+    eval "_d2_peak_$_d2_n=$_d2_size"
+    _d2_note "# memory $_d2_size"
+}
+
 _d2_watch_packed() {
     _d2_age=$((_d2_run_time - _d2_since))
     [ "$_d2_first_tick" != paused ] || return
+    [ "$_d2_age" -lt 2 ] || [ "$((_d2_run_time % 3))" != 0 ] || _d2_sample_memory
     if [ "$_d2_stage" = ending ]; then
         [ "$_d2_age" -le 10 ] || _d2_kill_tree "$_d2_child"
         return
@@ -218,7 +227,7 @@ _d2_take_tick() {
     _d2_read_clock
     _d2_took=$((${_d2_now%[.,]*} - _d2_before_tick))
     if [ "$_d2_took" -gt 0 ]; then
-        _d2_run_time=$((_d2_run_time + (_d2_took > 3 ? 1 : _d2_took)))
+        _d2_run_time=$((_d2_run_time + (_d2_took > 3 ? 1 : _d2_took))) _d2_groups=
         _d2_read_cancels
         _d2_for_running _d2_watch_packed
         _d2_remove_empty
@@ -235,22 +244,43 @@ _d2_read_clock() {
     [ -n "${EPOCHREALTIME-}" ] || _d2_coarse_time=$_d2_now
 }
 
+# The first two cases and the handing out are what each short command costs, and so they call next to nothing.
 _d2_serve_workers() {
     _d2_working=$_d2_at_once _d2_ticks=0 _d2_run_time=0 _d2_explained_kills=0 _d2_batch= _d2_reached= _d2_coarse_time=
     _d2_empty=
     _d2_read_clock
-    while [ "$_d2_working" != 0 ]; do
+    while :; do
         _d2_woken=
-        read -r _d2_kind _d2_worker _d2_rest <&3 || [ -n "$_d2_woken" ] || return
-        case $_d2_kind in
-            next) _d2_news=yes && _d2_take_request $_d2_rest ;;
-            pid) [ "$_d2_caught" = - ] || _d2_note_late; eval "_d2_child_$_d2_worker=$_d2_rest _d2_news=yes" ;;
-            tick) _d2_take_tick "$_d2_rest" ;;
-            done) _d2_working=$((_d2_working - 1)) ;;
-            fail) _d2_give_up_pack "the job that it shared $_d2_rest" ;;
+        read -r _d2_kind _d2_worker _d2_n _d2_tick _d2_used _d2_rest || [ -n "$_d2_woken" ] || return
+        case $_d2_kind:$_d2_caught:$_d2_tick:$_d2_rest in
+            pid:-:*) eval "_d2_child_$_d2_worker=$_d2_n _d2_news=yes"; continue ;;
+            "next:-:$_d2_ticks:silent 0")
+                _d2_name=$((_d2_n / _d2_per_folder))/$_d2_n
+                _d2_empty="$_d2_empty $_d2_name.out $_d2_name.err"
+                _d2_append "$_d2_n # wrote 0 0" "$_d2_n # used $_d2_used" "$_d2_n exit 0 - - ${EPOCHREALTIME:-$_d2_now}"
+                ;;
+            next:*) _d2_take_end $_d2_rest || continue ;;
+            *) _d2_take_line || break; continue ;;
         esac
-    done
+        [ -z "$_d2_some_taken" ] || while _d2_is_taken "$_d2_next"; do _d2_next=$((_d2_next + 1)); done
+        _d2_news=yes
+        case $((_d2_next < _d2_stop))$_d2_caught in 1-) ;; *) _d2_dismiss_worker; continue ;; esac
+        echo "$_d2_next $_d2_ticks $_d2_coarse_time" >&5
+        eval "_d2_worker_$_d2_worker='$_d2_next $_d2_run_time $_d2_ticks running' _d2_child_$_d2_worker="
+        case $(((_d2_next += 1) % 200)) in 0) _d2_remove_empty ;; esac
+    done <&3
     _d2_remove_empty
+}
+
+# The rarer lines. Fails once the last worker is done.
+_d2_take_line() {
+    case $_d2_kind in
+        pid) set -- "$_d2_n"; _d2_note_late; eval "_d2_child_$_d2_worker=$1" ;;
+        tick) _d2_take_tick "$_d2_rest" ;;
+        done) _d2_working=$((_d2_working - 1)) ;;
+        fail) _d2_give_up_pack "the job that it shared $_d2_rest" ;;
+    esac
+    [ "$_d2_working" != 0 ]
 }
 
 # The commands' file of inherited variables serves only their retries. A shared job whose commands need none says so
@@ -277,6 +307,7 @@ _d2_run_pack() {
     _d2_enter_pack "$1"
     _d2_first=$((($2 - 1) * _d2_per_job)) _d2_stop=$(($2 * _d2_per_job)) _d2_shared_task=$_d2_shared_token.$(($2 - 1))
     _d2_next=$_d2_first _d2_stop=$((_d2_stop < _d2_total ? _d2_stop : _d2_total)) _d2_cancelled= _d2_pending= _d2_news=
+    _d2_some_taken=
     if [ -s "$_d2_pack_log" ]; then _d2_cut_off=yes; else _d2_cut_off=; fi
     _d2_append ${_d2_cut_off:+''} "attempt $DRMAA2PY_ATTEMPT" && _d2_find_taken && _d2_read_cancels ||
         _d2_give_up_pack "the job that it shared cannot use its log $_d2_pack_log"

@@ -21,7 +21,7 @@ _d2_run_workers() {
         command -p sleep 0.25
         _d2_told=$_d2_got
         [ -z "$_d2_stopped" ] || continue
-        echo "tick -$_d2_told" >&4 || break
+        echo "tick - - - -$_d2_told" >&4 || break
         _d2_got=${_d2_got#"$_d2_told"}
     done
     kill -s KILL $(_d2_processes "$$")
@@ -56,8 +56,8 @@ _d2_work_on() {
     _d2_share_gpus
     _d2_open_job_lines || _d2_stop_worker 'cannot make a file in TMPDIR or /tmp'
     [ -z "${BASH_VERSION-}" ] || set -m
-    _d2_ending=
-    while _d2_ask_runner; [ "$_d2_n" != end ]; do
+    _d2_n=- _d2_tick=- _d2_used=- _d2_ending= _d2_total_used=0m0s/0m0s _d2_plain_stop=0 _d2_server=
+    while _d2_ask_runner; _d2_run_plain; [ "$_d2_n" != end ]; do
         if [ "$_d2_n" = pause ]; then command -p sleep "$_d2_now"; else _d2_run_packed; fi
     done
     echo "done $_d2_worker" >&4
@@ -65,19 +65,19 @@ _d2_work_on() {
 }
 
 _d2_stop_worker() {
-    echo "fail - $1" >&4
+    echo "fail - - - - $1" >&4
     exit 0
 }
 
 # Only the worker that has the line from descriptor 6 reads an answer.
 _d2_ask_runner() {
     read -r _d2_line <&6
-    echo "next $_d2_worker $_d2_ending" >&4
-    read -r _d2_n _d2_now <&5
+    echo "next $_d2_worker $_d2_n $_d2_tick $_d2_used $_d2_ending" >&4
+    read -r _d2_n _d2_tick _d2_now <&5
     echo >&6
 }
 
-# What the shell says of its children on descriptor 7 is read from 8, but only after a status that may be a signal's.
+# What the shell says of its children on descriptor 7 is read from 8.
 _d2_open_job_lines() {
     _d2_path=$(command -p mktemp || TMPDIR=/tmp command -p mktemp) && command exec 7>>"$_d2_path" 8<"$_d2_path" &&
         command -p rm "$_d2_path"
@@ -109,25 +109,24 @@ _d2_share_gpus() {
 }
 
 _d2_run_packed() {
-    _d2_id=$_d2_pack_id-$((_d2_n - _d2_first + 1)) _d2_stem=$_d2_base/$((_d2_n / _d2_per_folder))/$_d2_n _d2_sizes=
+    _d2_name_packed
     _d2_task
     [ "$_d2_output" = "$_d2_stem.out" ] && [ "${_d2_error:-$_d2_stem.err}" = "$_d2_stem.err" ] || _d2_measure_both streams
-    _d2_append ${_d2_sizes:+"$_d2_n # streams $_d2_sizes"} "$_d2_n start ${EPOCHREALTIME:-$_d2_now} $_d2_machine" ||
-        _d2_stop_worker "cannot write to its log $_d2_pack_log"
+    _d2_note_start
     _d2_run_apart _d2_start_command
-    _d2_take_cause
-    _d2_ending="$_d2_status${_d2_signaled:+ signaled}"
-    if [ -n "$_d2_stages_out" ]; then
-        _d2_run_apart _d2_after
-        [ "$_d2_status" = 0 ] || [ "$_d2_ending" != 0 ] || _d2_note_failure EXITED 'staging out was cut short'
-    fi
-    if [ -z "$_d2_sizes" ] && [ ! -s "$_d2_output" ] && [ ! -s "$_d2_error" ]; then
-        _d2_ending="silent $_d2_ending"
-    else
-        _d2_measure_both wrote
-        _d2_note "# wrote $_d2_sizes"
-        _d2_ending="wrote $_d2_ending"
-    fi
+    _d2_finish_packed
+    [ "$_d2_status" != 0 ] || _d2_allow_plain
+}
+
+_d2_name_packed() {
+    _d2_id=$_d2_pack_id-$((_d2_n - _d2_first + 1)) _d2_stem=$_d2_base/$((_d2_n / _d2_per_folder))/$_d2_n
+    _d2_output=$_d2_stem.out _d2_error=$_d2_stem.err _d2_sizes=
+}
+
+# An empty argument ends a line that a full disk may have cut off.
+_d2_note_start() {
+    _d2_append "$@" ${_d2_sizes:+"$_d2_n # streams $_d2_sizes"} "$_d2_n start ${EPOCHREALTIME:-$_d2_now} $_d2_machine" ||
+        _d2_stop_worker "cannot write to its log $_d2_pack_log"
 }
 
 _d2_become_packed() {
@@ -140,14 +139,43 @@ _d2_become_packed() {
 # Runs function $1 in a process group, none of which outlives it. Sets $_d2_status and $_d2_signaled.
 _d2_run_apart() {
     {
-        _d2_become_packed "$1" &
-        _d2_child=$! _d2_signaled=
+        _d2_become_packed "$1" 3<&- 9>&- &
+        _d2_child=$!
         echo "pid $_d2_worker $_d2_child" >&4
         wait "$_d2_child"
         _d2_status=$?
     } 2>&7
-    [ "$_d2_status" -le 128 ] || _d2_find_signaled
     kill -s KILL -- "-$_d2_child"
+    _d2_account
+}
+
+# Sets $_d2_signaled, and $_d2_used to the CPU time of the worker's children before and after the command.
+# Bash keeps ended jobs until `jobs` has listed them, and each would make every later fork dearer.
+_d2_account() {
+    _d2_signaled= _d2_used=$_d2_total_used
+    [ "$_d2_status" -le 128 ] || _d2_find_signaled
+    jobs >/dev/null
+    times >&7
+    while read -r _d2_line _d2_rest; do _d2_total_used=$_d2_line/$_d2_rest; done <&8
+    _d2_used=$_d2_used/$_d2_total_used
+}
+
+_d2_finish_packed() {
+    _d2_take_cause
+    _d2_ending="$_d2_status${_d2_signaled:+ signaled}"
+    if [ -n "$_d2_stages_out" ]; then
+        set -- "$_d2_used"
+        _d2_run_apart _d2_after
+        _d2_used=$1
+        [ "$_d2_status" = 0 ] || [ "$_d2_ending" != 0 ] || _d2_note_failure EXITED 'staging out was cut short'
+    fi
+    if [ -z "$_d2_sizes" ] && [ ! -s "$_d2_output" ] && [ ! -s "$_d2_error" ]; then
+        _d2_ending="silent $_d2_ending"
+    else
+        _d2_measure_both wrote
+        _d2_note "# wrote $_d2_sizes"
+        _d2_ending="wrote $_d2_ending"
+    fi
 }
 
 # Under `set -m` bash remarks on each death by a signal. Asking `jobs` in a CHLD trap, again and again, corrupts its heap.

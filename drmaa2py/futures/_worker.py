@@ -10,11 +10,11 @@ import sys
 from _frozen_importlib_external import SourceFileLoader  # `importlib` would take a millisecond to import
 
 
-def _load():  # type: ignore[no-untyped-def]
-    name = "drmaa2py.futures._call"
+def _load(part="_call"):  # type: ignore[no-untyped-def]
+    name = "drmaa2py.futures." + part
     if name not in sys.modules:
         module = sys.modules[name] = type(sys)(name)
-        module.__file__ = os.path.join(os.path.dirname(__file__), "_call.py")
+        module.__file__ = os.path.join(os.path.dirname(__file__), part + ".py")
         SourceFileLoader(name, module.__file__).exec_module(module)
     return sys.modules[name]
 
@@ -27,6 +27,9 @@ if __name__ == "__main__":
                 file=file,
             )
         sys.exit(69)
-    sys.exit(_load().main(*sys.argv[1:]))  # type: ignore[no-untyped-call]
+    main = _load().main  # type: ignore[no-untyped-call]
+    if "_DRMAA2PY_SERVES" in os.environ:
+        _load("_server").serve(os.environ.pop("_DRMAA2PY_SERVES"))  # type: ignore[no-untyped-call]
+    sys.exit(main(*sys.argv[1:]))
 elif __name__ == "__mp_main__":  # a process that `multiprocessing` has spawned
     globals().update(_load().main_of_parent())  # type: ignore[no-untyped-call]
