@@ -12,6 +12,7 @@ import attrs
 from drmaa2py._api import later_jobs
 from drmaa2py._backoff import LongWait, pauses
 from drmaa2py._jobs import info, places
+from drmaa2py._jobs.record import parse_record
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.spans import MACHINE, Span, joined, parse_spans
 from drmaa2py._model.errors import (
@@ -23,6 +24,8 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._poll import wait
 from drmaa2py._poll.poller import poller_for
+from drmaa2py._script import transfer
+from drmaa2py._store import receiving
 from drmaa2py._store.job_folder import JobFolder
 
 Stream = Literal["output", "error"]
@@ -123,6 +126,8 @@ class StreamFile:
     def spans(self) -> list[Span]:
         """One for each attempt. There is none until the job has begun, since the file may hold another's text."""
         job, is_default = self.job, self.path.startswith(f"{self.stems[0]}.")
+        if job.submission.intent.transfers:
+            return self._returned_spans()
         if is_default and not job.native.has_record:
             return [Span(self.path)]
         has_begun = job.status.started and not job.native.has_record
@@ -141,6 +146,15 @@ class StreamFile:
         elif spans[-1].stop is None and job.status.finished:
             spans[-1].stop = later_jobs.first_offset(job, spans[-1].path)
         return spans
+
+    def _returned_spans(self) -> list[Span]:
+        """A job that cannot see the job folder sends each attempt's text to a file of its own there."""
+        job, template = self.job, self.job.template
+        receiving.follow(job)
+        record = parse_record(JobFolder(job.table.scheduler).records([job])[0]) if template.retry else None
+        where, at = places.places(template, job.submission.intent.directory), "output" not in self.streams
+        attempts = range(1, (record.attempt if record else 1) + 1)
+        return [Span(transfer.streams(template, where, job.path, n)[at], size=0) for n in attempts]
 
 
 class _Reader:

@@ -72,7 +72,8 @@ class Context:
 
     @property
     def fetches_results(self) -> bool:
-        return self.scheduler.host.is_remote and places.sends_back(self.template)
+        transfers = bool(self._native.submission and self._native.submission.intent.transfers)
+        return transfers or (self.scheduler.host.is_remote and places.sends_back(self.template))
 
     @cached
     def failed_dependency(self) -> str | None:

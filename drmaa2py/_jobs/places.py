@@ -128,3 +128,17 @@ def result_archive(stem: str) -> str:
 
 def sends_back(template: JobTemplate) -> bool:
     return any(map(is_callers, (template.stage_out_files or {}).values()))
+
+
+def change_log(job_folder: str) -> str:
+    return f"{job_folder}/bell"
+
+
+def transfer_folder(base: str) -> str:
+    """For what travels with the jobs of a submission, where they cannot see the job folder."""
+    return f"{base}.transfer"
+
+
+def returned(base: str, native_id: str, n: str) -> tuple[str, str]:
+    """Where the scheduler puts the log and the results of such a job."""
+    return f"{transfer_folder(base)}/{native_id}.{n}.log", f"{transfer_folder(base)}/{native_id}.{n}.tar"

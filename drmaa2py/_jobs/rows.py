@@ -84,6 +84,8 @@ class Intent:
     """Its native jobs go in as the scheduler has room."""
     links: dict[str, str] | None = None
     """Where the links led that were on the way to its results' places, if it fetches any over SSH."""
+    transfers: bool = False
+    """Its jobs cannot see the job folder, so their files travel with them."""
     has_record: bool = True
     """The job script runs it and leaves records."""
     cluster: str = ""

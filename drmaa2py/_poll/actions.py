@@ -24,11 +24,16 @@ from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Outcome, Phase
 from drmaa2py._jobs.table import Change, Effects, JobTable, by_table
 from drmaa2py._model.enums import JobState, TerminationReason
-from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, HostUnreachable
+from drmaa2py._model.errors import (
+    Drmaa2Exception,
+    DrmCommunicationException,
+    HostUnreachable,
+    OutOfResourceException,
+)
 from drmaa2py._poll import commands, notices, packs
 from drmaa2py._poll.work_queue import WorkQueue
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import cleanup
+from drmaa2py._store import cleanup, delivering, receiving
 from drmaa2py._store.job_folder import ChangeLogs, JobFolder
 from drmaa2py.backend import Action, Report
 
@@ -76,7 +81,10 @@ class Actions:
     def read_packs(self, shared: Iterable[JobEntry]) -> None:
         """Follow the commands of these shared jobs, and end or reap those that no command needs."""
         for job in (shared := list(dict.fromkeys(shared))):
-            with contextlib.suppress(DrmCommunicationException):  # the next poll catches up
+            # The next poll catches up.
+            with contextlib.suppress(DrmCommunicationException, OutOfResourceException):
+                if job.status.started:
+                    receiving.follow(job)
                 self.apply(self._packs.changes(job))
         if needless := list(packs.needless(shared)):
             self.carry_out(SendCancel(TerminationReason.CANCELLED), needless)
@@ -101,7 +109,7 @@ class Actions:
                     self._downloads.put(functools.partial(self._fetch, effect, job))
 
     def read_changed_records(self, tables: Iterable[JobTable]) -> bool:
-        """Read the records that are late, and those that the change logs name. Returns whether they named any."""
+        """Read the records that are late, and those that the change logs name. Returns whether they had news."""
         jobs = changed = [job for table in tables for job in self._change_logs.changed_jobs(table)]
         if self._late_records and (now := time.monotonic()) > self._reread_at:
             late = [self._late_records.popitem()[0] for _ in range(len(self._late_records))]
@@ -109,7 +117,7 @@ class Actions:
         if jobs:
             with contextlib.suppress(DrmCommunicationException):  # the next poll catches up
                 self.carry_out(ReadRecord(), jobs)
-        return bool(changed)
+        return self._change_logs.have_grown() and bool(changed or self._scheduler.traits.transfers_files)
 
     def is_reading_accounting(self) -> bool:
         return self._accounting.is_busy()
@@ -156,14 +164,11 @@ class Actions:
             self._report([([job], WorkerStopped())] if job.status.phase is Phase.RESUBMITTING else [])
 
     def _fetch(self, effect: Fetch, job: JobEntry) -> None:
-        from drmaa2py._store import staging  # it loads tarfile
-
         try:
             with contextlib.suppress(DrmCommunicationException):  # a later poll leads here again
-                host, results = self._scheduler.host, staging.results_of(job)
-                if final := staging.with_results(host, results, effect.outcome, patient=effect.patient):
+                if final := delivering.with_results(job, effect.outcome, patient=effect.patient):
                     _finish(job.table, [job], final)
-                if job.status.state is JobState.DONE:
+                if job.status.state is JobState.DONE and job.template.stage_out_files:
                     self._folder.remove_result_archive(job)
         finally:
             self._report([([job], WorkerStopped())])

@@ -13,9 +13,9 @@ from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import Change, by_table
 from drmaa2py._model.enums import JobState, TerminationReason
-from drmaa2py._model.errors import Drmaa2Exception, OutcomeUnknown
+from drmaa2py._model.errors import Drmaa2Exception, OutcomeUnknown, UnsupportedOperationException
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import entries
+from drmaa2py._store import entries, sending
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Action, Handle, Target
 
@@ -29,6 +29,8 @@ def address(native: NativeJob) -> Handle:
 
 
 def send(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> Change:
+    if action is Action.RELEASE:
+        sending.before_release(jobs)
     natives = {id(job.native.handle): job.native for job in jobs}
     named = ids.targets(job for job in jobs if job.native.is_addressable)
     if targets := [Target(address(natives[id(each.handle)]), each.indices) for each in named]:
@@ -39,8 +41,20 @@ def send(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> Chan
 def cancel(
     scheduler: Scheduler, jobs: Sequence[JobEntry], reason: TerminationReason, annotation: str | None = None
 ) -> Change:
+    _check_packs(jobs)
     with cancelling(jobs, reason, annotation):
         return send(scheduler, Action.TERMINATE, jobs)
+
+
+def _check_packs(jobs: Sequence[JobEntry]) -> None:
+    """Nothing reaches a job that cannot see the job folder, so its commands can only end with it."""
+    named = set(jobs)
+    for pack in {job.native for job in jobs if job.native.shared and job.submission.intent.transfers}:
+        if others := [job for job in pack.unfinished_jobs() if job not in named and not job.status.cancel]:
+            raise UnsupportedOperationException(
+                f"cannot terminate a command without the {len(others)} others that share its job, "
+                "since that job cannot see the job folder; use terminate_all"
+            )
 
 
 @contextlib.contextmanager

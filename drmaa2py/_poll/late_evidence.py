@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
-from drmaa2py._jobs import ids, outcome, places, reports
+from drmaa2py._jobs import ids, outcome, reports
 from drmaa2py._jobs.events import RecordRead
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import JobStatus
@@ -13,7 +13,7 @@ from drmaa2py._jobs.table import by_table
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import Drmaa2Exception, HostUnreachable, InvalidStateException
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import clusters
+from drmaa2py._store import clusters, delivering
 from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Report
@@ -101,9 +101,5 @@ def _decide(table: SessionTable, job: JobEntry, status: JobStatus) -> None:
     evidence = outcome.gather(status, job.template, None, has_record=job.native.has_record, patient=False)
     if (decided := outcome.decide(evidence)) is None or decided.state is JobState.UNDETERMINED:
         return
-    if table.scheduler.host.is_remote and places.sends_back(job.template):
-        from drmaa2py._store import staging  # it loads tarfile
-
-        decided = staging.with_results(table.scheduler.host, staging.results_of(job), decided, patient=False)
-    if decided:
+    if decided := delivering.with_results(job, decided, patient=False):
         table.overrule(job, decided, status)

@@ -6,7 +6,7 @@ from drmaa2py._jobs import places
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._model import constants as c
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._script import container, copying, launching, user_script
+from drmaa2py._script import container, copying, launching, transfer, user_script
 from drmaa2py._script.text import function
 from drmaa2py._script.user_script import files as files
 from drmaa2py._shell import is_exportable, quote
@@ -68,17 +68,28 @@ def _index(indices: Sequence[int]) -> str:
 def definitions(template: JobTemplate, submission: Submission, remote: bool) -> str:
     """Of one task: its places, and the functions that prepare and start its command."""
     where = places.places(template, submission.intent.directory)
-    error = "" if where.error == where.output else _word(where.error)
     numbers = [f"_d2_in_array={'yes' if submission.indices else ''}", _NUMBER]
     variables = [*user_script.variables(template, submission)]
+    if submission.intent.transfers:
+        template, placing = (
+            transfer.with_own_files(template, submission),
+            [*transfer.task_places(template, where)],
+        )
+        before, after = (
+            [*transfer.before(template, submission, _word)],
+            [*transfer.after(template, submission, _word)],
+        )
+    else:
+        placing, before = _places(where), copying.before(template, submission, _word, remote)
+        after = copying.after(template, submission, _word, remote) if template.stage_out_files else []
     functions = {
-        "_d2_before": [*container.before(template), *copying.before(template, submission, _word, remote)],
+        "_d2_before": [*container.before(template), *before],
         "_d2_command": _command(user_script.as_command(template, submission), variables),
     }
     if template.script is not None:
         functions["_d2_empty_logs"] = [*user_script.truncation(template)]
-    if template.stage_out_files:
-        functions["_d2_after"] = copying.after(template, submission, _word, remote)
+    if after:
+        functions["_d2_after"] = after
     if launching.has_ranks(template):  # files are copied only once
         functions["_d2_before_rank"] = container.before(template)
     if template.launch == "mpi":
@@ -86,11 +97,18 @@ def definitions(template: JobTemplate, submission: Submission, remote: bool) -> 
     return "\n".join(
         [
             *(numbers if template.script_dialect or places.has_log_names(where) else ()),
-            f"_d2_work={_word(where.directory)}",
-            f"_d2_input={_word(where.input)} _d2_output={_word(where.output)} _d2_error={error}",
+            *placing,
             *(function(name, lines) for name, lines in functions.items()),
         ]
     )
+
+
+def _places(where: places.Places) -> list[str]:
+    error = "" if where.error == where.output else _word(where.error)
+    return [
+        f"_d2_work={_word(where.directory)}",
+        f"_d2_input={_word(where.input)} _d2_output={_word(where.output)} _d2_error={error}",
+    ]
 
 
 def _preparation(template: JobTemplate) -> Iterator[str]:

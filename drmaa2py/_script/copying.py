@@ -38,20 +38,24 @@ def inbox(submission: Submission) -> str:
     return f"{submission.path}.in"
 
 
-def functions(template: JobTemplate) -> str:
-    return fragment(__package__, "copying") if template.stage_in_files or template.stage_out_files else ""
+def functions(submission: Submission) -> str:
+    template = submission.template()
+    is_needed = template.stage_in_files or template.stage_out_files or submission.intent.transfers
+    return fragment(__package__, "copying") if is_needed else ""
+
+
+def origin(source: str, submission: Submission, remote: bool) -> str:
+    """Where a source that is staged in is on the host."""
+    if remote and is_callers(source):
+        return inbox(submission) + os.path.normpath(source)
+    return anchored(source, submission.intent.directory)
 
 
 def before(
     template: JobTemplate, submission: Submission, word: Callable[[str], str], remote: bool
 ) -> list[str]:
-    def origin(source: str) -> str:
-        if remote and is_callers(source):
-            return inbox(submission) + os.path.normpath(source)
-        return anchored(source, submission.intent.directory)
-
     return [
-        f"_d2_stage_in {word(origin(source))} {word(anchored(destination))}"
+        f"_d2_stage_in {word(origin(source, submission, remote))} {word(anchored(destination))}"
         for source, destination in (template.stage_in_files or {}).items()
     ]
 

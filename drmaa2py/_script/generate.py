@@ -19,6 +19,7 @@ from drmaa2py._script import (
     retry,
     runs,
     scheduler,
+    transfer,
     watchdog,
 )
 from drmaa2py._script.text import assignments, fill, function
@@ -52,8 +53,9 @@ def stub(submission: Submission, first: int, count: int, shell: str, run: int = 
 
 
 def _start_script(submission: Submission) -> str:
+    shared = f"_d2_script={quote(f'{submission.path}.sh')}\n"
     return (
-        f"_d2_script={quote(f'{submission.path}.sh')}\n"
+        f"{transfer.start_script(submission) if submission.intent.transfers else shared}"
         f'[ -r "$_d2_script" ] || exit {NO_JOB_FOLDER}\n'
         '[ -n "${BASH_VERSION-}" ] || ! command -v bash >/dev/null || exec bash "$_d2_script" "$@"\n'
         '. "$_d2_script"\n'
@@ -71,6 +73,7 @@ def script_files(
 ) -> dict[str, str]:
     """The files by path, the script itself first. `environment` is what the scheduler or a further run lacks."""
     template, base = submission.template(), submission.path
+    transfers = submission.intent.transfers
     files = {f"{base}.sh": ""}
     files |= command.files(submission)
     if environment:
@@ -93,6 +96,7 @@ def script_files(
         "_d2_scheduler_terms_steps": [f"({traits.shell.term_steps or ':'})"],
         "_d2_scheduler_variables": scheduler.variables(traits.shell, submission),
         "_d2_begin": [
+            *["_d2_start_sending"] * transfers,
             *scheduler.begin(traits.shell, template),
             *retry.begin(template, traits),
             *(f"{line} || return" for line in [*launching.begin(template), *timers]),
@@ -105,8 +109,8 @@ def script_files(
             task,
         ],
         "_d2_run": pack.start(submission) if submission.intent.packs else [launching.run(template)],
-        "_d2_end": _end(template),
-        "_d2_arrange_next": retry.end(template, traits),
+        "_d2_end": _end(submission),
+        "_d2_arrange_next": [*["_d2_send_rest"] * transfers, *retry.end(template, traits)],
     }
     parts = [
         *(fragment(__package__, name) for name in _FIXED_PARTS),
@@ -116,13 +120,14 @@ def script_files(
         watchdog.functions(template, traits, has_native_limit=is_native) if timers else "",
         launching.functions(template, traits.launcher),
         container.functions(template),
-        copying.functions(template),
+        copying.functions(submission),
+        transfer.functions(submission),
         assignments(settings),
         *(function(name, lines) for name, lines in functions.items()),
         pack.functions(submission, traits),
         f'{launching.entry(template)} "$@"\n',
     ]
-    files[f"{base}.sh"] = "\n".join(filter(None, parts))
+    files[f"{base}.sh"] = transfer.relocated("\n".join(filter(None, parts)), submission)
     return files
 
 
@@ -130,6 +135,7 @@ def _task_files(submission: Submission, remote: bool) -> dict[str, str]:
     files = {}
     for numbers in batches(range(submission.intent.count), TASKS_PER_FOLDER):
         texts = (command.definitions(submission.template(n), submission, remote) for n in numbers)
+        texts = (transfer.relocated(text, submission) for text in texts)
         path = f"{submission.path}/{numbers[0] // TASKS_PER_FOLDER}/tasks.sh"
         files[path] = assignments({f"task_{at}": text for at, text in enumerate(texts)}) + "\n"
     return files
@@ -172,8 +178,8 @@ def _prepare_run(template: JobTemplate) -> Iterator[str]:
         yield '[ "$_d2_attempt" != 1 ] || (_d2_task && _d2_empty_logs)'
 
 
-def _end(template: JobTemplate) -> Iterator[str]:
+def _end(submission: Submission) -> Iterator[str]:
     """What follows the command, still under the watchdog."""
-    yield from launching.end(template)
-    if template.stage_out_files:
+    yield from launching.end(template := submission.template())
+    if template.stage_out_files or submission.intent.transfers:
         yield "(_d2_task && _d2_after) || _d2_undone=yes"

@@ -71,6 +71,8 @@ _d2_claim() {
     [ "$_d2_owner" = "$2" ] || exit 98
 }
 
+_d2_arrive() { :; } # see transfer.sh
+
 _d2_stem_of() {
     _d2_stem=$_d2_base
     [ "$_d2_total" = 1 ] && return
@@ -204,6 +206,7 @@ _d2_main() {
     _d2_find_task "$@"
     _d2_stem_of "$_d2_n"
 
+    _d2_arrive
     _d2_begin_run "$5"
     _d2_run_attempt
     _d2_arrange_next || _d2_release_environment

@@ -61,9 +61,16 @@ def _interpreter(script: str, startup: Startup) -> list[str]:
     return named or [startup.default_shell]
 
 
-def truncation(template: JobTemplate) -> Iterator[str]:
+def truncates(template: JobTemplate) -> tuple[bool, bool]:
+    """Whether it empties the file of its output, and that of its error."""
     startup = _startup(template)
-    for stream, is_wanted in (("output", startup.truncate_output), ("error", startup.truncate_error)):
+    return (
+        (startup.truncate_output, startup.truncate_error) if template.script is not None else (False, False)
+    )
+
+
+def truncation(template: JobTemplate) -> Iterator[str]:
+    for stream, is_wanted in zip(("output", "error"), truncates(template), strict=True):
         if is_wanted:
             yield f'[ ! -f "$_d2_{stream}" ] || true >"$_d2_{stream}"'
 

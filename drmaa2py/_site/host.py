@@ -1,11 +1,12 @@
 """What the core asks of a host, beyond what backends do."""
 
 import logging
+import math
 import shlex
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from drmaa2py._model.errors import InvalidArgumentException, OutOfResourceException
 from drmaa2py.backend import Host, Result
@@ -15,6 +16,15 @@ if TYPE_CHECKING:
 
 _command_log = logging.getLogger("drmaa2py.commands")
 _APPEND = 'umask 077 && command -p mkdir -p "${1%/*}" && command -p cat >>"$1"'
+_A_DAY = 86400
+
+
+class Piece(NamedTuple):
+    """Bytes for a place in a file. Without an offset they replace all of it at once."""
+
+    path: str
+    offset: int | None
+    data: bytes
 
 
 class SiteHost(Host):
@@ -37,6 +47,14 @@ class SiteHost(Host):
         if result.status:
             raise result.error(default=OutOfResourceException)
 
+    def run_patiently(self, script: str) -> Result:
+        """Run shell text that copies files of any size, and so has no time limit."""
+        return self.run(["/bin/sh"], stdin=f"{script}\n", directory="/", timeout=math.inf)
+
+    @abstractmethod
+    def write_pieces(self, pieces: Sequence[Piece]) -> None:
+        """In order, into private files that it makes if need be. Raises `OutOfResourceException`."""
+
     def greet(self) -> None:
         """Let whoever opens a session answer any prompts, rather than a background thread later."""
 
@@ -53,7 +71,7 @@ class SiteHost(Host):
         """Run a command on a terminal, with `pexpect.spawn`'s options. `folder` can take a private file."""
 
     def _limit(self, timeout: float | None) -> float:
-        return min(timeout or self._timeout, self._timeout)
+        return _A_DAY if timeout == math.inf else min(timeout or self._timeout, self._timeout)
 
 
 def logged(result: Result) -> Result:

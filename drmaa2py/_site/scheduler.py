@@ -140,6 +140,7 @@ def features_of(backend: Backend, traits: Traits) -> frozenset[str]:
     features.update(action.value for action in traits.actions)
     if "terminate" in features:
         features.add("terminate_all")
+    features.update(["shared_folder"] * (not traits.transfers_files))
     if "min_slots" in features:
         features.add("tasks_per_node")
     if traits.dependencies >= Dependencies.ENDED:

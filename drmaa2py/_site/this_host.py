@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 from drmaa2py import _files
 from drmaa2py._model.errors import OutcomeUnknown
 from drmaa2py._site import caller, paths, processes
-from drmaa2py._site.host import SiteHost, logged, on_terminal
+from drmaa2py._site.host import Piece, SiteHost, logged, on_terminal
 from drmaa2py.backend import Process, Result
 
 if TYPE_CHECKING:
@@ -115,6 +115,17 @@ class ThisHost(SiteHost):
             _files.make_folder(os.path.dirname(path))
             with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
                 file.write(os.fsencode(text))
+
+    def write_pieces(self, pieces: Sequence[Piece]) -> None:
+        for path, offset, data in pieces:
+            with _files.storing(path):
+                if offset is None:
+                    _files.write(path, data)
+                    continue
+                _files.make_folder(os.path.dirname(path))
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                    file.seek(offset)
+                    file.write(data)
 
     def make_folder(self, path: str) -> None:
         with _files.storing(path):

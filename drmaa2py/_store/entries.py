@@ -55,7 +55,7 @@ def intent(submission: Submission) -> Entry:
 def needs_new_format(submission: Submission) -> bool:
     intent = submission.intent
     is_special = intent.index_list or intent.packed_in or intent.withheld or intent.first_number != 1
-    return bool(is_special or submission.template().retry)
+    return bool(is_special or intent.transfers or submission.template().retry)
 
 
 def accepted(

@@ -18,9 +18,9 @@ from drmaa2py._model.errors import DrmCommunicationException, OutOfResourceExcep
 from drmaa2py._script import messages
 from drmaa2py._shell import exported
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import receiving
 from drmaa2py.backend import runs
 
-_CHANGE_LOG = "bell"
 _MAX_READ = 1 << 20
 _CERTAIN = (JobState.DONE, JobState.FAILED)
 
@@ -48,7 +48,8 @@ def messages_path(job: JobEntry, number: int) -> str:
 def _shared_files(submission: Submission) -> list[str]:
     """Those that all its jobs use: the script, the variables, what is staged in, and the scheduler's messages."""
     endings = [".sh", ".env", ".in", *[".script"] * (submission.template().script is not None)]
-    return [submission.path + ending for ending in endings] + messages.paths(submission)
+    travelled = [places.transfer_folder(submission.path)] * submission.intent.transfers
+    return [submission.path + ending for ending in endings] + messages.paths(submission) + travelled
 
 
 class JobFolder:
@@ -125,6 +126,7 @@ class JobFolder:
         """Raises in an outage of the host. A record that cannot be read concerns only its own job."""
         jobs, started = [job for job in jobs if job.status.state not in _CERTAIN], time.monotonic()
         try:
+            receiving.read_logs(jobs)
             found = self.records(jobs)
         except DrmCommunicationException:
             raise
@@ -173,6 +175,7 @@ class JobFolder:
             if submission.keeps_records
             else [".out", ".err", ".rec", *[".pack"] * bool(submission.intent.packs)]
         )
+        endings += [".work.tar", ".back.tar"] * submission.intent.transfers
         is_whole = last and submission.intent.count > 1 and not submission.keeps_records  # one folder has all
         paths = [f"{job.path}{ending}" for job in jobs for ending in ([] if is_whole else endings)]
         if self._host.is_remote and submission.template().stage_out_files:
@@ -181,7 +184,7 @@ class JobFolder:
             base, table = submission.path, submission.table
             paths += [base + ending for ending in (".claim", ".notes", ".ranks")] + _shared_files(submission)
             paths += [] if submission.keeps_records else [base, f"{base}.ends"]
-            paths += [] if table.live else [f"{table.job_folder}/{_CHANGE_LOG}"]
+            paths += [] if table.live else [places.change_log(table.job_folder)]
         with contextlib.suppress(DrmCommunicationException):  # they then go with the session
             self._host.remove([*self._files_of_runs(jobs), *paths])
 
@@ -211,13 +214,20 @@ class ChangeLogs:
     def __init__(self, scheduler: Scheduler) -> None:
         self._host = scheduler.host
         self._positions: WeakKeyDictionary[JobTable, tuple[int, list[str]]] = WeakKeyDictionary()
+        self._has_grown = False
+
+    def have_grown(self) -> bool:
+        """Since the last call. The scheduler may write there too, in its own words; see `Transfer.events`."""
+        has_grown, self._has_grown = self._has_grown, False
+        return has_grown
 
     def changed_jobs(self, table: JobTable) -> list[JobEntry]:
         """The unfinished jobs that have been named since the last call."""
         if not table.session_name:
             return []
         offset, early = self._positions.get(table, (0, []))
-        offset, names = self._read_on(f"{table.job_folder}/{_CHANGE_LOG}", offset)
+        offset, names = self._read_on(places.change_log(table.job_folder), offset)
+        self._has_grown |= bool(names)
         jobs, still_early = [], []
         for name in dict.fromkeys([*early, *names]):
             token, _, n = name.partition(".")

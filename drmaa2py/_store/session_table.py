@@ -37,6 +37,7 @@ def _is_evident(job: JobEntry) -> bool:
     is_told = job.native.shared is not None and job.status.report is not None
     if job.table.scheduler.host.is_remote and places.sends_back(job.template):  # each downloads for itself
         return False
+    is_told = is_told and not job.submission.intent.transfers  # putting its files in place may fail
     return is_told and (record is None or bool(record.finished and not record.caught))
 
 

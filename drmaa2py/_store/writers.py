@@ -35,10 +35,14 @@ def _writer(pid: int) -> str:
     return f"{_machine()}-{pid}-{os.urandom(3).hex()}"
 
 
+def is_here(writer: str) -> bool:
+    return writer.partition("-")[0] == _machine()
+
+
 def is_dead(writer: str) -> bool:
     """True only where that is certain: nothing is known of a process on another machine."""
-    machine, pid, *_ = f"{writer}-".split("-")
-    if machine != _machine() or not pid.isdecimal():
+    _, pid, *_ = f"{writer}-".split("-")
+    if not is_here(writer) or not pid.isdecimal():
         return False
     if int(pid) == os.getpid():
         return writer != this_writer()

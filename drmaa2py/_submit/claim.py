@@ -2,7 +2,8 @@
 
 Each has a claim: a link in the job folder that names its one rightful job. The submitter, the job and whoever
 clears up after a crash all try to make it, and the first wins. A job that it does not name never runs its
-command. So it is always safe to submit again, and always possible to give up for good.
+command. So it is always safe to submit again, and always possible to give up for good. A job that cannot see the
+job folder is told what the claim says, and waits for that; see `_store/sending.py`.
 """
 
 import contextlib
@@ -25,7 +26,7 @@ from drmaa2py._model.errors import (
 from drmaa2py._poll import commands, notices
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import entries
+from drmaa2py._store import entries, sending
 from drmaa2py._store.job_folder import JobFolder, claim_path, run_claim_path
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Claim, Handle, Request
@@ -55,6 +56,8 @@ def submit_native_job(
 ) -> NativeJob:
     """Write the files, and submit the native job that starts with task number `first`."""
     count = len(request.indices) if request.indices else 1
+    if request.transfer and files:
+        files = sending.prepare(submission, files)
     claim = Claim(claim_path(submission, first), f"{count}:", files)
     owner, handles, between = _submit_and_claim(table, request, claim, giving_up(submission, first))
     if (native := store_owner(table, submission, first, owner, handles, between)) is None:
@@ -65,6 +68,8 @@ def submit_native_job(
 
 def submit_run(job: JobEntry, number: int, request: Request, *, awaits_prerequisites: bool) -> None:
     """Submit the native job of a further run. If it fails the claim stays open, since anyone may try again."""
+    if request.transfer:
+        sending.prepare_run(job, number)
     claim = Claim(run_claim_path(job, number), "1:", {})
     owner, handles, between = _submit_and_claim(job.table, request, claim, None)
     if owner and owner not in (VOID, naming(1, [job.native.handle])):
@@ -92,6 +97,7 @@ def store_run(
     assert isinstance(table, SessionTable)
     job_id = owner.partition(":")[2]
     handle = next((each for each in found if each.job_id == job_id), None)
+    sending.permit(job.submission, job.n, number, owner, handle or Handle(job_id))
     entry = entries.further_run(
         job,
         number,
@@ -117,7 +123,7 @@ def _submit_and_claim(
     try:
         return claim.owner or host.claim(claim.path, naming(count, handles)), handles, between
     except (OutOfResourceException, DrmCommunicationException) as error:
-        if not handles:
+        if not handles or request.transfer:
             raise
         table.warn_once(error)  # the job exists, and will make the claim itself if it can
         return naming(count, handles), handles, between
@@ -142,6 +148,7 @@ def store_owner(
     if owner is not None and owner != VOID:
         count, _, job_id = owner.partition(":")
         handle = next((each for each in found if each.job_id == job_id), None) or Handle(job_id)
+        sending.permit(submission, first, 1, owner, handle)
         table.write([entries.accepted(submission, first, int(count), handle, between)])
         job = submission.job(first)
     duplicates = [each for each in found if not job or each.job_id != job.native.handle.job_id]

@@ -9,7 +9,7 @@ import time
 
 from drmaa2py._jobs import dependencies, retries
 from drmaa2py._jobs.events import Resubmit, RunClaimed, RunRefused
-from drmaa2py._jobs.record import NextAttempt
+from drmaa2py._jobs.record import NextAttempt, parse_record
 from drmaa2py._jobs.retries import Resources
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Outcome, Phase
@@ -25,6 +25,7 @@ from drmaa2py._model.errors import (
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._store import receiving
 from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import claim, estimate
@@ -64,11 +65,20 @@ def resubmit(job: JobEntry, effect: Resubmit) -> list[Change]:
     try:
         if owner:
             claim.store_run(job, number, owner)
-        elif effect.failure:
+        elif effect.failure and _has_all_evidence(job, effect.failure):
             _submit(job, number, effect.failure)
     except _Refused as refusal:
         return [([job], RunRefused(str(refusal)))] if claim.void_run(job, number) else []
     return []
+
+
+def _has_all_evidence(job: JobEntry, failure: Outcome) -> bool:
+    """The next run takes along what this one has sent back. Its record may gain an attempt, and is then read again."""
+    if not (receiving.transfers(job) and job.native.real):
+        return True
+    receiving.take_all(job, failure.reason)
+    stored, known = parse_record(JobFolder(job.table.scheduler).records([job])[0]), job.status.record
+    return not stored or bool(known and known.attempt == stored.attempt)
 
 
 def _first_claim_of_another(job: JobEntry, number: int) -> tuple[int, str | None]:

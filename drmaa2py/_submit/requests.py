@@ -16,12 +16,12 @@ from drmaa2py._model.templates import JobTemplate, memory_per_machine, time_limi
 from drmaa2py._script import generate, launching, messages
 from drmaa2py._script.dependencies import check_prerequisites
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import links, writers
+from drmaa2py._store import links, sending, writers
 from drmaa2py._store.job_folder import claim_path, messages_path, run_notes_path
 from drmaa2py._store.journal import new_token
 from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.validate import Plan, inherited_environment
-from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits
+from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits, Transfer
 
 _MAX_CHAIN = 50
 _AMOUNTS = {"memory": memory_per_machine, "time": time_limit}
@@ -75,6 +75,7 @@ def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> I
         hold_until_complete=not (order.wait_for_room or (alone and size == count))
         and {"submit_as_hold", "release"} <= scheduler.features,
         wait_for_room=order.wait_for_room,
+        transfers=traits.transfers_files,
         links=links.at_submission(scheduler.host, (plan.template for plan in plans), indices),
         has_record=not (count == 1 and not indices and _is_plain(plans[0].template, traits)),
     )
@@ -186,6 +187,7 @@ class Requests:
             after_failure=dependencies.as_targets(native.after_failure),
             native_options=(template.native_options or {}).get(scheduler.name, ()),
             direct=direct,
+            transfer=self._transfer(first, 1),
         )
 
     def further_run(self, job: JobEntry, number: int, template: JobTemplate) -> Request:
@@ -203,6 +205,17 @@ class Requests:
                 name for name, amount in _AMOUNTS.items() if amount(template) != amount(job.template)
             ),
             time_limit=time_limit(template),
+            transfer=self._transfer(job.n, number),
+        )
+
+    def _transfer(self, first: int, run: int) -> Transfer | None:
+        if not self.submission.intent.transfers:
+            return None
+        is_sourced = self.submission.sources_environment or (
+            run > 1 and bool(self.submission.intent.packed_in)
+        )
+        return sending.request(
+            self.submission, first, run, has_environment=is_sourced and bool(self._environment)
         )
 
     def _direct(self, template: JobTemplate) -> Direct:

@@ -17,7 +17,6 @@ from drmaa2py._site.directives import Reading
 from drmaa2py._site.host import SiteHost
 from drmaa2py.backend import Backend, Dialect, Directive, Given, LogName, Request, filled
 
-_OF_THE_SITE = {"queue_name", "accounting_id", "features", "email", "email_on_started", "email_on_terminated"}
 _GROWS_AFTER = {
     "min_phys_memory": TerminationReason.MEMORY_LIMIT,
     "memory_per_slot": TerminationReason.MEMORY_LIMIT,
@@ -36,7 +35,11 @@ def for_another_scheduler(
     for part in reading.parts:
         for directive, why in part.obstacles:
             raise _cannot_carry(template, reading, directive, scheduler, why)
-        own = [name for name in _OF_THE_SITE & part.fields.keys() if kept.get(name) == part.fields[name]]
+        own = [
+            name
+            for name in directives.OF_THE_SITE & part.fields.keys()
+            if kept.get(name) == part.fields[name]
+        ]
         aside += part.directives if own else part.of_the_site
         for name in own:
             del kept[name]

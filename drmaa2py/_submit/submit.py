@@ -34,7 +34,7 @@ from drmaa2py.backend import Dependencies, Monitoring, Traits
 
 
 class Rendering(NamedTuple):
-    """A dry run: the submit command, and the script that the job would run."""
+    """A dry run: the submit command, and the script that the job would run, after any description of the job."""
 
     command: list[str]
     script: str
@@ -47,8 +47,9 @@ def render(table: SessionTable, order: Order) -> Rendering:
     requests = _prepare(table, order, 0, alone=True)
     requests.submission.intent.has_record = True
     request = requests.request(0, requests.submission.intent.native_size)
-    script = request.script + "\n" + next(iter(requests.files().values()))
-    return Rendering(table.scheduler.backend.command(request), script)
+    backend = table.scheduler.backend
+    texts = [backend.description(request), request.script, next(iter(requests.files().values()))]
+    return Rendering(backend.command(request), "\n".join(filter(None, texts)))
 
 
 def submit(

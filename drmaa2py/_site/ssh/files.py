@@ -1,13 +1,14 @@
 """The remote host's files."""
 
 import io
+import os
 import posixpath
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from drmaa2py._model.errors import HostUnreachable, OutcomeUnknown
-from drmaa2py._site.host import SiteHost
+from drmaa2py._model.errors import HostUnreachable, OutcomeUnknown, OutOfResourceException
+from drmaa2py._site.host import Piece, SiteHost
 from drmaa2py._site.ssh.connection import Connection
 from drmaa2py._site.ssh.requests import call, check_stored, content, storing
 from drmaa2py._site.ssh.shell import Field, is_short
@@ -16,6 +17,16 @@ from drmaa2py.backend import Claim, batches
 _LARGE = 1 << 18
 _SMALLEST_SLICE, _LARGEST_SLICE = 1 << 16, 1 << 22
 _SLICE_SECONDS = 0.5
+# Puts the file $1 into the file $2 at the offset $3, or in its place.
+_PUT = """umask 077
+put() {
+    case $3 in
+        None) mv -f "$1" "$2" ;;
+        0) dd if="$1" of="$2" bs=65536 conv=notrunc && rm "$1" ;;
+        *) dd if="$1" of="$2" ibs=65536 obs="$3" seek=1 conv=notrunc && rm "$1" ;;
+    esac || exit
+}
+"""
 
 
 class SshFiles(SiteHost):
@@ -68,6 +79,14 @@ class SshFiles(SiteHost):
             if len(data) > _LARGE and is_short(step := call("_d2_receive", path, str(len(data)))):
                 check_stored([path], self._ask(f"writing {path}", [step], rest.pop(path), bulk=True))
         self._store(storing(rest))
+
+    def write_pieces(self, pieces: Sequence[Piece]) -> None:
+        if not (drafts := {f"{piece.path}.{os.urandom(4).hex()}.tmp": piece for piece in pieces}):
+            return
+        self.write({draft: piece.data for draft, piece in drafts.items()})
+        calls = (call("put", draft, piece.path, str(piece.offset)) for draft, piece in drafts.items())
+        if (result := self.run_patiently(_PUT + "\n".join(calls))).status:
+            raise result.error(default=OutOfResourceException)
 
     def make_folder(self, path: str) -> None:
         self._store(storing({}, path))

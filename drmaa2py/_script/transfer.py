@@ -1,0 +1,152 @@
+"""The generated lines that go with `transfer.sh`, for a job that cannot see the job folder."""
+
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from drmaa2py._jobs import places
+from drmaa2py._jobs.record import NO_JOB_FOLDER
+from drmaa2py._jobs.rows import Submission
+from drmaa2py._model.constants import HOME_DIR, PARAMETRIC_INDEX, WORKING_DIR
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._script import copying
+from drmaa2py._script.text import assignments
+from drmaa2py._shell import fragment, quote
+from drmaa2py.backend import Transfer
+
+_COPY = "drmaa2py"
+_LOG_LIMIT, _LAST_LIMIT = 8 << 20, 256 << 20
+"""How many bytes of its files a job sends through its log while it runs, and when it is being ended."""
+_FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
+
+
+class Input(NamedTuple):
+    """A file or folder that a task takes along."""
+
+    source: str
+    """Its path on the host, where the task's index has yet to be filled in."""
+    destination: str
+    function: str
+    """The one of `transfer.sh` that puts it there."""
+
+    def name(self, index: str) -> str:
+        """What it travels as."""
+        data = os.fsencode(self.source)
+        ending = f".{index}" if PARAMETRIC_INDEX in self.source else ""
+        return f"in.{zlib.crc32(data):08x}{zlib.crc32(data[::-1]):08x}{ending}"
+
+
+def inputs(template: JobTemplate, submission: Submission) -> Iterator[Input]:
+    intent, is_remote = submission.intent, submission.table.scheduler.host.is_remote
+    where = places.places(template, intent.directory)
+
+    def on_host(path: str) -> str:
+        meanings = {HOME_DIR: intent.home}
+        return places.expand(path, {**meanings, WORKING_DIR: places.expand(where.directory, meanings)})
+
+    for source, destination in (template.stage_in_files or {}).items():
+        origin = on_host(copying.origin(source, submission, is_remote))
+        yield Input(origin, copying.anchored(destination), "_d2_take_input")
+    for path in _own_programs(template):
+        yield Input(on_host(path), path, "_d2_take_if_needed")
+    if where.input != os.devnull:
+        yield Input(on_host(where.input), where.input, "_d2_choose_input")
+
+
+def _own_programs(template: JobTemplate) -> Iterator[str]:
+    """Its command and its image, where they are paths within the working directory."""
+    command = template.remote_command or ""
+    named = [command] if "/" in command and template.script is None else []
+    named += [template.container.image] if template.container and ":" not in template.container.image else []
+    return (
+        path
+        for path in map(copying.anchored, named)
+        if re.match(rf"{re.escape(WORKING_DIR)}(?!.*/\.\./)", path)
+    )
+
+
+def own_files(template: JobTemplate, submission: Submission) -> set[str]:
+    """What it names in the session's folder for the caller's own files. Those travel both ways."""
+    texts = [
+        template.remote_command or "",
+        *(template.args or ()),
+        *(template.job_environment or {}).values(),
+    ]
+    pattern = rf"{re.escape(submission.table.job_folder)}/(files/[^/\0\n]+)"
+    return set(re.findall(pattern, "\0".join(texts)))
+
+
+def start_script(submission: Submission) -> str:
+    """The stub's lines that put the script into the copy of the job folder."""
+    folder, token = os.path.dirname(f"{_COPY}/{submission.stem}"), submission.intent.token
+    return (
+        f"_d2_script=$PWD/{folder}/{token}.sh; : >{Transfer.RESULTS}\n"
+        f"command -p mkdir -m 700 {_COPY} {folder} && command -p mv {token}.* {folder} || exit {NO_JOB_FOLDER}\n"
+    )
+
+
+def relocated(text: str, submission: Submission) -> str:
+    """Shell text in which each quoted path in the job folder has become one in the copy."""
+    if not submission.intent.transfers:
+        return text
+    return text.replace(quote(submission.table.job_folder)[1:-1], "'\"$_d2_folder\"'")
+
+
+def functions(submission: Submission) -> str:
+    """They replace some of the fixed parts', and come before the settings."""
+    if not submission.intent.transfers:
+        return ""
+    settings = {"results": Transfer.RESULTS, "log_limit": _LOG_LIMIT, "last_limit": _LAST_LIMIT}
+    parts = [fragment(__package__, name) for name in ("returning", "transfer")]
+    return "\n".join([_FINDS_ITS_FOLDER, *parts, assignments(settings)])
+
+
+def streams(template: JobTemplate, where: places.Places, stem: str, attempt: object) -> tuple[str, str]:
+    """Where an attempt's output and error are in the job folder, and in its copy."""
+    ending = f".attempt{attempt}" if template.retry else ""
+    output = where.output if where.output == os.devnull else f"{stem}.out{ending}"
+    error = where.error if where.error == os.devnull else f"{stem}.err{ending}"
+    return output, output if where.error == where.output else error
+
+
+def task_places(template: JobTemplate, where: places.Places) -> Iterator[str]:
+    """In place of the template's directory and streams."""
+    output, error = streams(template, where, "$_d2_stem", "$_d2_attempt")
+    defaults = [name for name in ("output", "error") if getattr(where, name).startswith(places.STEM)]
+    yield '_d2_work=$_d2_scratch/work.$_d2_token.$_d2_n; [ -d "$_d2_work" ] || command -p mkdir "$_d2_work"'
+    yield f"_d2_input={os.devnull} _d2_output={output} _d2_error={error if error != output else ''}"
+    yield f"_d2_default_streams={','.join(defaults)} _d2_stages_out=yes"
+
+
+def with_own_files(template: JobTemplate, submission: Submission) -> JobTemplate:
+    """A container sees the caller's own files that have travelled."""
+    if not (container := template.container):
+        return template
+    paths = (f"{submission.table.job_folder}/{name}" for name in sorted(own_files(template, submission)))
+    binds = {**{path: path for path in paths}, **(container.binds or {})}
+    return template.replace(container=container.replace(binds=binds or None))
+
+
+def before(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:
+    yield '[ -z "${HOME-}" ] || [ -d "$HOME" ] || HOME=$_d2_scratch'
+    for each in inputs(template, submission):
+        yield f"{each.function} {each.name('$_d2_index')} {word(each.source)} {word(each.destination)}"
+    yield "_d2_note_inputs"
+
+
+def after(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:
+    """All that is staged out goes into one archive. Without any of that, what is new in the directory goes back."""
+    where = places.places(template, submission.intent.directory)
+    logs = {where.error: '"$_d2_error"', where.output: '"$_d2_output"'}
+    yield "_d2_command_ran || return 0"
+    yield "_d2_copied=yes"
+    for place, source in enumerate(map(copying.anchored, template.stage_out_files or ())):
+        yield f'_d2_stage_out {logs.get(source) or word(source)} "$_d2_stem.back/{place}"'
+    if not template.stage_out_files:
+        yield "_d2_pack_directory"
+    else:
+        yield "_d2_pack"
+        yield '[ "$_d2_status$_d2_caught" = 0- ] || _d2_pack_directory' if template.retry else ""
+    yield '[ -n "$_d2_copied" ]'
