@@ -4,13 +4,17 @@ import contextlib
 import itertools
 import math
 import threading
+from collections.abc import Mapping
+from typing import Any
 
+from drmaa2py._allocations import runners
 from drmaa2py._allocations.resources import COMMAND_FIELDS
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException
 from drmaa2py._model.struct import set_fields
 from drmaa2py._model.templates import JobTemplate
+from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.journal import new_token
-from drmaa2py.backend import Host
+from drmaa2py.backend import Allocations
 
 # It compares contents and counts its own pauses, so the two machines' clocks need not agree.
 _HOLD = """\
@@ -26,12 +30,22 @@ exit 1
 _NOT_FOR_ALLOCATIONS = COMMAND_FIELDS | {"launch", "tasks_per_node", "rerunnable"}
 
 
+def for_holder(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a site's defaults or a category, those that concern the machines."""
+    unwanted = COMMAND_FIELDS | {"launch", "rerunnable", "retry"}
+    return {name: value for name, value in fields.items() if name not in unwanted}
+
+
 class Heartbeat:
     """A file in the job folder that changes until `stop`, or until this process dies."""
 
-    def __init__(self, host: Host, job_folder: str, patience: float) -> None:
-        self._host, self._path = host, f"{job_folder}/beats/{new_token()}"
-        self._patience = max(math.ceil(patience), 2)
+    def __init__(self, scheduler: Scheduler, job_folder: str) -> None:
+        self._scheduler, self._host, self._path = (
+            scheduler,
+            scheduler.host,
+            f"{job_folder}/beats/{new_token()}",
+        )
+        self._patience = max(math.ceil(scheduler.settings.grace_period), 2)
         self._stopped = threading.Event()
 
     def holder(self, template: JobTemplate) -> JobTemplate:
@@ -42,12 +56,11 @@ class Heartbeat:
             )
         for name in sorted(set_fields(template).keys() & _NOT_FOR_ALLOCATIONS):
             raise InvalidArgumentException(f"{name}: an allocation runs no command; set it on a step")
-        return template.replace(
-            remote_command="/bin/sh",
-            args=["-c", _HOLD, "allocation", self._path, self._patience],
-            job_name=template.job_name or "allocation",
-            working_directory="/",
-        )
+        args = [self._path, str(self._patience)]
+        template = template.replace(job_name=template.job_name or "allocation", working_directory="/")
+        if isinstance(self._scheduler.backend, Allocations):
+            return template.replace(remote_command="/bin/sh", args=["-c", _HOLD, "allocation", *args])
+        return runners.holder(self._scheduler, template.replace(args=args), _HOLD)
 
     def start(self) -> None:
         threading.Thread(target=self._beat, name="drmaa2py-heartbeat", daemon=True).start()

@@ -11,11 +11,13 @@ from drmaa2py._model.templates import JobTemplate
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._submit.validate import Planner
 
+KILL_DELAY = 10.0
+"""The seconds between the SIGTERM and the SIGKILL that end a step."""
 COMMAND_FIELDS = frozenset(
     {
         *("remote_command", "args", "job_environment", "clean_environment", "setup", "working_directory"),
         *("input_path", "output_path", "error_path", "join_files", "container"),
-        *("stage_in_files", "stage_out_files", "warning_time", "warning_signal"),
+        *("stage_in_files", "stage_out_files", "warning_time", "warning_signal", "secret_environment"),
     }
 )
 """They concern a command, and not the machines."""

@@ -26,7 +26,7 @@ from drmaa2py._shell import quote
 from drmaa2py._store import links, writers
 from drmaa2py._store.journal import new_token
 from drmaa2py._submit.validate import inherited_environment
-from drmaa2py.backend import Handle, Report, ShellWords, StartedStep, StepRequest
+from drmaa2py.backend import Allocations, Handle, Report, ShellWords, StartedStep, StepRequest, Traits
 
 
 class StepRun:
@@ -54,6 +54,7 @@ class StepRun:
             directory=scheduler.host.directory(),
             home=scheduler.host.home_of_jobs(),
             links=links.at_submission(scheduler.host, [template]),
+            secrets=sorted(template.secret_environment or ()) or None,
         )
         self._submission = Submission(table, intent)
         self._submission.remember([template])
@@ -68,18 +69,7 @@ class StepRun:
 
     def request(self, job: Handle) -> StepRequest:
         """Write its files, now that its machines are chosen."""
-        scheduler, own_id = self._scheduler, self.step_id
-        words = ShellWords(
-            job_id=own_id,
-            array_id=own_id,
-            task_id=own_id,
-            index="$((DRMAA2PY_NODE_RANK + 1))",
-            tracking=scheduler.traits.shell.tracking,
-        )
-        # The script keeps the limits. It need not wait for a signal, as the backend reports who ended a step.
-        traits = attrs.evolve(
-            scheduler.traits, shell=words, time_limit_step=None, enforces_deadline=False, signal_lag=0
-        )
+        scheduler, traits = self._scheduler, self._traits()
         files = generate.script_files(
             self._submission, traits, {}, [], remote=scheduler.host.is_remote, umask=scheduler.host.umask()
         )
@@ -103,6 +93,27 @@ class StepRun:
             name=reduced_name(default_name(self.template)),
             environment=environment,
             notes=f"{self._base}.notes",
+            step_id=self.step_id,
+            is_clean=bool(self.template.clean_environment),
+        )
+
+    def _traits(self) -> Traits:
+        """The script keeps the limits itself, and is no job to the scheduler."""
+        traits, own_id = self._scheduler.traits, self.step_id
+        words = ShellWords(
+            job_id=own_id,
+            array_id=own_id,
+            task_id=own_id,
+            index="$((DRMAA2PY_NODE_RANK + 1))",
+            tracking=traits.shell.tracking,
+        )
+        if isinstance(self._scheduler.backend, Allocations):  # it reports who ended a step
+            traits = attrs.evolve(traits, signal_lag=0)
+        else:  # a runner makes that file before it sends its signal
+            is_ending = f'[ -e "$_d2_base.notes" ] || {{\n{traits.shell.is_ending}\n}}'
+            words = attrs.evolve(words, is_ending=is_ending)
+        return attrs.evolve(
+            traits, shell=words, time_limit_step=None, enforces_deadline=False, reserved_exit_statuses=()
         )
 
     def polled(self, report: Report) -> Polled:

@@ -8,7 +8,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from drmaa2py._allocations.resources import Need, Size
+from drmaa2py._allocations.resources import KILL_DELAY, Need, Size
+from drmaa2py._allocations.runners import Runners
 from drmaa2py._allocations.step import StepRun
 from drmaa2py._jobs.events import Accounted, CancelRequested, Event, Fetch, ReadAccounting, StoreOutcome
 from drmaa2py._jobs.info import job_info
@@ -26,7 +27,6 @@ from drmaa2py.backend import Allocations, Report
 
 log = logging.getLogger("drmaa2py")
 
-KILL_DELAY = 10.0
 _LONGEST_PAUSE = 0.1
 _ENDING_PATIENCE = 120.0
 
@@ -38,7 +38,11 @@ class StepScheduler:
     """
 
     def __init__(
-        self, backend: Allocations, job: JobEntry, room: Mapping[str, Size], when_over: Callable[[], None]
+        self,
+        backend: Allocations | Runners,
+        job: JobEntry,
+        room: Mapping[str, Size],
+        when_over: Callable[[], None],
     ) -> None:
         self.room = room
         self._backend, self._job, self._when_over = backend, job, when_over
@@ -175,7 +179,7 @@ class StepScheduler:
             step.end, step.since = report, now
         elif step.kill_at is None and (status.cancel or self._end):
             step.kill_at, step.since = now + KILL_DELAY, now
-            if status.cancel:  # at the allocation's end, the scheduler sends the signal
+            if status.cancel or isinstance(self._backend, Runners):  # else the scheduler sends the signal
                 step.launcher.terminate(force=False)
         elif step.kill_at is not None and step.kill_at <= now:
             step.launcher.terminate(force=True)

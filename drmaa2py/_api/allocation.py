@@ -3,12 +3,15 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from drmaa2py._allocations import resources
-from drmaa2py._allocations.heartbeat import Heartbeat
-from drmaa2py._allocations.step_scheduler import KILL_DELAY, StepScheduler
+from drmaa2py._allocations import grant, resources
+from drmaa2py._allocations.heartbeat import Heartbeat, for_holder
+from drmaa2py._allocations.resources import KILL_DELAY
+from drmaa2py._allocations.runners import Runners
+from drmaa2py._allocations.step_scheduler import StepScheduler
 from drmaa2py._api.job import Job
 from drmaa2py._api.public_errors import public_calls
 from drmaa2py._api.step import Step, check_owner
@@ -19,40 +22,39 @@ from drmaa2py._model.errors import (
     InvalidSessionException,
     InvalidStateException,
     TimeoutException,
+    UnsupportedOperationException,
 )
-from drmaa2py._model.info import MachineInfo, SlotInfo
+from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.struct import checked
-from drmaa2py._model.templates import JobTemplate, memory_per_machine
-from drmaa2py._poll.poller import poller_for
+from drmaa2py._model.templates import JobTemplate
+from drmaa2py._poll import wait
 from drmaa2py._poll.wait import Timeout
-from drmaa2py._submit.validate import check_template
-from drmaa2py.backend import Action, Allocations, Monitoring, Target
+from drmaa2py._submit.keys import Call
+from drmaa2py._submit.validate import Planner, check_template
+from drmaa2py.backend import Action, Allocations, Target
 
 if TYPE_CHECKING:
     import pexpect
     from typing_extensions import Self
+
+    from drmaa2py._api.job_session import JobSession
 
 
 @public_calls
 class Allocation:
     """A context manager that gives the machines back. Any thread of the process that made it may use it."""
 
-    def __init__(
-        self,
-        job: Job,
-        backend: Allocations,
-        heartbeat: Heartbeat,
-        defaults: Mapping[str, Any],
-        timeout: Timeout,
-    ) -> None:
-        self._job, self._backend, self._heartbeat, self._defaults = job, backend, heartbeat, defaults
+    def __init__(self, job: Job, heartbeat: Heartbeat, defaults: Mapping[str, Any], timeout: Timeout) -> None:
+        self._job, self._heartbeat, self._defaults = job, heartbeat, defaults
         self._scheduler, self._owner = job._scheduler, os.getpid()
         self._folder = job._entry.path
         self._steps: list[Step] = []
         self._terminals: list[pexpect.spawn[Any]] = []
         self._lock = threading.RLock()
-        room = _granted(job, timeout)
-        self._step_scheduler = StepScheduler(backend, job._entry, room, self._let_go)
+        backend = self._scheduler.backend
+        self._backend = backend if isinstance(backend, Allocations) else Runners(job._entry)
+        room = grant.room(job._entry, self._backend, timeout)
+        self._step_scheduler = StepScheduler(self._backend, job._entry, room, self._when_over)
 
     @property
     def job(self) -> Job:
@@ -91,6 +93,10 @@ class Allocation:
     def spawn(self, argv: Iterable[values.Word], **options: Any) -> "pexpect.spawn[Any]":
         """Run a command on a terminal on the first machine. It takes no slot. `options` go to `pexpect.spawn`."""
         self._check()
+        if isinstance(self._backend, Runners):
+            raise UnsupportedOperationException(
+                f"the {self._scheduler.name} backend cannot open a terminal inside a job; use run"
+            )
         if not (words := checked("argv", values.words, argv)):
             raise InvalidArgumentException("argv: name a command")
         machine = next(iter(self._step_scheduler.room))
@@ -104,16 +110,29 @@ class Allocation:
         """End the steps and give the machines back. It does nothing more once the allocation has ended."""
         check_owner(self._owner)
         self._step_scheduler.release()
-        try:
-            give_back(self._job)
-        finally:
-            self._let_go()
+        with contextlib.ExitStack() as finally_:
+            finally_.callback(self._let_go)
+            finally_.callback(_give_back, self._job)
+            if isinstance(self._backend, Runners):  # its scheduler may leave them no time to save their work
+                self._await_steps(KILL_DELAY + 1)
+        self._await_steps(3 * KILL_DELAY)
+
+    def _await_steps(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         with contextlib.suppress(TimeoutException):
             for step in self.get_steps():
-                step.wait_terminated(3 * KILL_DELAY)
+                step.wait_terminated(max(deadline - time.monotonic(), 0))
+
+    def _when_over(self) -> None:
+        if self._job._entry.table.destroyed:  # without the job folder, nothing else could end its steps
+            with contextlib.suppress(Drmaa2Exception):
+                _give_back(self._job)
+        self._let_go()
 
     def _let_go(self) -> None:
         self._heartbeat.stop()
+        if isinstance(self._backend, Runners):
+            self._backend.close()
         with self._lock:
             while self._terminals:
                 with contextlib.suppress(Exception):  # its user may be closing it too
@@ -139,34 +158,30 @@ class Allocation:
         return f"<Allocation {self._job.job_id} on {', '.join(self._step_scheduler.room)}>"
 
 
-def _granted(job: Job, timeout: Timeout) -> dict[str, resources.Size]:
-    info = job.wait_started(timeout)
-    if not (info.termination_reason or info.allocated_machines):
-        poller_for(job._scheduler).update([job._entry], max_age=0)  # only its record has told of the start
-        info = job.last_info
-    if info.termination_reason or not info.allocated_machines:
-        why = info.termination_reason.name if info.termination_reason else "the scheduler names no machines"
-        details = f" ({info.annotation})" if info.annotation else ""
-        raise InvalidStateException(f"the allocation {job.job_id} was not granted: {why}{details}")
-    template = job._entry.template
-    asked = (template.min_slots or 1) // (template.nodes or 1)
-    slots = {each.machine_name or "": each.slots or asked for each in info.allocated_machines}
-    backend = job._scheduler.backend
-    if template.exclusive and len(slots) > 1 and isinstance(backend, Monitoring):
-        slots |= _of_unlike_machines(backend.machines(list(slots)), info.slots, asked)
-    memory, gpus = memory_per_machine(template) or 0, template.gpus or 0
-    return {name: resources.Size(count, memory, gpus) for name, count in slots.items()}
+def allocate(session: "JobSession", template: JobTemplate, timeout: Timeout) -> Allocation:
+    scheduler = session._scheduler
+    if "allocate" not in scheduler.features:
+        raise UnsupportedOperationException(
+            f"the {scheduler.name} backend cannot allocate here, since its jobs do not share the job folder"
+        )
+    check_template(template)
+    wait.seconds(timeout)  # so that a bad one submits nothing
+    heartbeat = Heartbeat(scheduler, session._table.job_folder)
+    categories = {name: for_holder(fields) for name, fields in session._categories.items()}
+    planner = Planner(scheduler, for_holder(session._defaults), categories)
+    (found,) = session._submit(Call([heartbeat.holder(template)], [None], None, None, False, 0), planner)
+    job = Job(entry=found.jobs()[0])
+    try:
+        heartbeat.start()
+        return Allocation(job, heartbeat, session._defaults, timeout)
+    except BaseException:
+        heartbeat.stop()
+        with contextlib.suppress(Drmaa2Exception):
+            _give_back(job)
+        raise
 
 
-def _of_unlike_machines(machines: Iterable[MachineInfo], granted: int | None, asked: int) -> dict[str, int]:
-    """A scheduler may list only the sum. If the site keeps some slots back, only those asked for are certain."""
-    sizes = {machine.name or "": machine.total_slots or 0 for machine in machines}
-    if len({*sizes.values()}) < 2:
-        return {}
-    return sizes if sum(sizes.values()) == granted else dict.fromkeys(sizes, asked)
-
-
-def give_back(job: Job) -> None:
+def _give_back(job: Job) -> None:
     """End an allocation's job, and wait a bounded time for that."""
     if job._entry.status.finished:
         return

@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from drmaa2py._allocations import runner_log
 from drmaa2py._api import streams
 from drmaa2py._api.public_errors import public_call, public_calls
 from drmaa2py._jobs import attempts, info
@@ -202,10 +203,13 @@ class Job:
     def get_steps(self) -> list[JobInfo]:
         """The steps that the scheduler lists for the job, whoever started them, under its own ids for them."""
         scheduler = self._scheduler
-        if not isinstance(scheduler.backend, Allocations):
-            raise UnsupportedOperationException(f"the {scheduler.name} backend cannot list steps")
         clusters.check_table(self._entry.table)
-        reports = scheduler.backend.steps(target) if (target := self._target()) else []
+        if isinstance(scheduler.backend, Allocations):
+            reports = scheduler.backend.steps(target) if (target := self._target()) else []
+        elif "get_steps" in scheduler.features and not self._entry.is_external:
+            reports = runner_log.listing(self._usable_entry())
+        else:
+            raise UnsupportedOperationException(f"the {scheduler.name} backend cannot list this job's steps")
         return [JobInfo(job_id=r.job_id, job_state=r.state, **info.reported_fields(r)) for r in reports]
 
     def _target(self) -> Target | None:

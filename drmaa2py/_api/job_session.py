@@ -1,13 +1,11 @@
 """Submitting, finding and waiting for jobs."""
 
-import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from drmaa2py._allocations.heartbeat import Heartbeat
-from drmaa2py._api.allocation import Allocation, give_back
+from drmaa2py._api.allocation import Allocation, allocate
 from drmaa2py._api.job import Job
 from drmaa2py._api.job_array import JobArray
 from drmaa2py._api.public_errors import public_call, public_calls
@@ -19,7 +17,7 @@ from drmaa2py._jobs.retries import Resources
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model import indices as array_indices
 from drmaa2py._model import retry, values
-from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedOperationException
+from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, Notification
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
@@ -39,7 +37,7 @@ from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.submit import Rendering
 from drmaa2py._submit.validate import MAX_TASKS, Planner, check_template
-from drmaa2py.backend import Action, Allocations
+from drmaa2py.backend import Action
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -250,11 +248,11 @@ class JobSession(Session):
             chosen = resubmit.failed_among(chosen)
         return [Job(entry=entry) for entry in resubmit.resubmit(table, self._planner(), chosen, more)]
 
-    def _submit(self, call: Call) -> list[Found]:
+    def _submit(self, call: Call, planner: Planner | None = None) -> list[Found]:
         Session._check(self)
-        return self._submit_even_if_closed(call)
+        return self._submit_even_if_closed(call, planner)
 
-    def _submit_even_if_closed(self, call: Call) -> list[Found]:
+    def _submit_even_if_closed(self, call: Call, planner: Planner | None = None) -> list[Found]:
         self._table.check()
         if len(call.indices or call.templates) > MAX_TASKS:
             raise InvalidArgumentException(f"one call can submit at most {MAX_TASKS:,} jobs")
@@ -272,7 +270,7 @@ class JobSession(Session):
                 )
         clusters.check_if_known(self._scheduler, self._stored)
         further_runs.catch_up(self._table)
-        return submit_once(self._table, self._planner(), call)
+        return submit_once(self._table, planner or self._planner(), call)
 
     def allocate(self, template: JobTemplate, timeout: Timeout = None) -> Allocation:
         """Wait until all the machines that a template with no command asks for are granted together.
@@ -281,21 +279,7 @@ class JobSession(Session):
         machines are given back `grace_period` later.
         """
         self._check()
-        scheduler = self._scheduler
-        if not isinstance(scheduler.backend, Allocations):
-            raise UnsupportedOperationException(f"the {scheduler.name} backend cannot allocate")
-        check_template(template)
-        wait.seconds(timeout)  # so that a bad one submits nothing
-        heartbeat = Heartbeat(scheduler.host, self._table.job_folder, scheduler.settings.grace_period)
-        job = self.run_job(heartbeat.holder(template))
-        try:
-            heartbeat.start()
-            return Allocation(job, scheduler.backend, heartbeat, self._defaults, timeout)
-        except BaseException:
-            heartbeat.stop()
-            with contextlib.suppress(Drmaa2Exception):
-                give_back(job)
-            raise
+        return allocate(self, template, timeout)
 
     def render(self, template: JobTemplate) -> Rendering:
         """The command and script that `run_job`, or `run_array`, would use. Nothing is stored or submitted."""

@@ -5,8 +5,9 @@ import os
 import time
 from collections.abc import Iterator
 
+from drmaa2py._allocations.resources import KILL_DELAY
 from drmaa2py._allocations.step import StepRun
-from drmaa2py._allocations.step_scheduler import KILL_DELAY, StepScheduler
+from drmaa2py._allocations.step_scheduler import StepScheduler
 from drmaa2py._api import streams
 from drmaa2py._api.public_errors import public_calls
 from drmaa2py._jobs.info import job_info

@@ -30,8 +30,11 @@ def shell(arguments: Arguments) -> int:
     if not (os.isatty(0) and sys.stdout.isatty()):
         raise UsageError("shell needs a terminal; 'drmaa2py run' does not")
     with temporary_session(arguments.contact) as session:
-        if not session.supports("allocate"):
-            raise Failure(f"shell needs an allocation, which {session.backend_name} does not give; use 'run'")
+        if not session.supports("spawn"):
+            raise Failure(
+                f"shell needs a terminal inside a job, which the {session.backend_name} backend cannot open; "
+                "use 'drmaa2py run', or the scheduler's own command for interactive jobs"
+            )
         say(f"waiting for an allocation on {session.contact}; Ctrl-C gives up")
         with session.allocate(template.replace(job_name=template.job_name or "shell")) as allocation:
             job = allocation.job

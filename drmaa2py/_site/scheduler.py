@@ -153,8 +153,9 @@ def features_of(backend: Backend, traits: Traits) -> frozenset[str]:
         features.update(_MONITORING_CALLS)
     if isinstance(backend, Estimates):
         features.add("estimate_start")
-    if isinstance(backend, Allocations):
-        features.update(["allocate", "get_steps"])
+    has_steps = isinstance(backend, Allocations)
+    if has_steps or not traits.transfers_files:  # else steps are asked for through the job folder
+        features.update(["allocate", "get_steps"], ["spawn"] * has_steps)
     if traits.reserves:
         features.update(_RESERVATION_CALLS, ["reserve_slots"] * traits.reserves_slots)
     return frozenset(features)

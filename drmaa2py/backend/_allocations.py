@@ -24,9 +24,13 @@ class StepRequest:
     name: str
     """Reduced like `Request.name`."""
     environment: Mapping[str, str]
-    """What it inherits. It is empty for a clean environment."""
+    """What it inherits, and its secrets, none of which may show on a command line."""
     notes: str
     """A path in the job folder for the backend's own use."""
+    step_id: str = ""
+    """As `Step.step_id` gives it."""
+    is_clean: bool = False
+    """It inherits nothing, so `environment` has only its secrets."""
 
 
 class StartedStep(Protocol):
@@ -44,7 +48,10 @@ class StartedStep(Protocol):
 
 @runtime_checkable
 class Allocations(Protocol):
-    """A scheduler that runs steps inside a job, past the queue, and ends them when the job ends."""
+    """A scheduler that runs steps inside a job, past the queue, and ends them when the job ends.
+
+    Without it, the allocation's own job starts the steps. It then has no terminal, and needs the job folder.
+    """
 
     def start_step(self, request: StepRequest) -> StartedStep:
         """Return at once, or raise `InvalidStateException` if the job is ending. A failed copy ends the rest."""

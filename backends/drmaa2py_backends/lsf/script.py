@@ -91,5 +91,5 @@ SHELL = ShellWords(
 )
 LAUNCHER = Launcher(
     machines='$(set -- $LSB_MCPU_HOSTS; while [ $# -gt 1 ]; do echo "$1"; shift 2; done)',
-    on_one="blaunch -n {machine}",  # only IBM's LSF has it
+    on_one='/usr/bin/env PATH="$PATH${LSF_BINDIR:+:$LSF_BINDIR}" blaunch -n {machine}',  # only IBM's LSF has it
 )

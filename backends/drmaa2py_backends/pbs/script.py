@@ -72,6 +72,6 @@ SHELL = ShellWords(
 )
 LAUNCHER = Launcher(
     machines='$(command -p cat "$PBS_NODEFILE")',
-    on_one="pbs_tmrsh {machine} /bin/sh -c",
+    on_one='/usr/bin/env PATH="${PBS_O_PATH:+$PBS_O_PATH:}$PATH" pbs_tmrsh {machine} /bin/sh -c',
     relays_output=False,  # pbs_mom sends it to the job's own streams, which are discarded
 )

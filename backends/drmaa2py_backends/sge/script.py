@@ -31,6 +31,9 @@ qacct -j {job} | command -p awk -v tag={tag} '
     $1 ~ /^(category|submit_cmd)/ { requests = $0 }
     END { finish(); for (task in words) if (words[task]) print task, words[task] }'"""
 _NO_CELLS_JOB = 2_000_000_000
+_LAUNCHERS_PATH = (
+    "${SGE_O_PATH:+$SGE_O_PATH:}$PATH${SGE_BINARY_PATH:+:$SGE_BINARY_PATH}"  # in a clean job too
+)
 
 SHELL = ShellWords(
     job_id="$JOB_ID",
@@ -70,6 +73,6 @@ SHELL = ShellWords(
     requeue_status=99,
 )
 LAUNCHER = Launcher(
-    machines="""$(command -p awk '{ print $1 }' "${PE_HOSTFILE:-/dev/null}")""",
-    on_one="qrsh -inherit -nostdin {machine}",
+    machines="""$(command -p awk '{ do print $1; while (--$2 > 0) }' "${PE_HOSTFILE:-/dev/null}")""",
+    on_one=f'/usr/bin/env PATH="{_LAUNCHERS_PATH}" qrsh -inherit -nostdin {{machine}}',
 )

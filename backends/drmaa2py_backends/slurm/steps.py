@@ -60,9 +60,14 @@ def command(request: StepRequest, *, fills_cores: bool) -> list[str]:
         "--wait=0",
         "--input=none",
         "--chdir=/",
-        "--export=ALL" if request.environment else f"--export=PATH={_CLEAN_PATH}",
+        f"--export={_clean_variables(request) if request.is_clean else 'ALL'}",
         *(request.shell, "-c", prelude + request.script),
     ]
+
+
+def _clean_variables(request: StepRequest) -> str:
+    """srun takes the value of a bare name from its own environment."""
+    return ",".join([*request.environment, *[f"PATH={_CLEAN_PATH}"] * ("PATH" not in request.environment)])
 
 
 def _cpus(request: StepRequest, fills_cores: bool) -> list[str]:
@@ -96,7 +101,10 @@ class Srun:
         host, layout = cluster.client.host, cluster.layout()
         fills_cores = all(layout.fills_cores(name, request.slots) for name in request.machines)
         argv = cluster.client.aimed(command(request, fills_cores=fills_cores))
-        inherited = variables(request.environment or host.environment()) | token_in(host.environment())
+        callers = host.environment()
+        inherited = variables({**(callers if request.is_clean else {}), **request.environment}) | token_in(
+            callers
+        )
         self._process = host.start(argv, environment=inherited, output=self._notes)
 
     def poll(self) -> Report | None:

@@ -26,7 +26,11 @@ def allocate(lab: Lab, slots: int = 1, nodes: int = 1, **fields: Any) -> Allocat
     if slots * nodes > 1 and len(lab.machine_names(slots)) < nodes:
         pytest.skip(f"it takes {nodes} machines with {slots} slots")
     template = JobTemplate(min_slots=slots * nodes, nodes=nodes).replace(**fields)
-    return lab.session.allocate(template, lab.patience)
+    try:
+        return lab.session.allocate(template, lab.patience)
+    except drmaa2.UnsupportedAttributeException as error:
+        assert slots * nodes > 1, error
+        pytest.skip(str(error))
 
 
 def run_two_in_turn(allocation: Allocation, script: str) -> list[Step]:
@@ -42,6 +46,7 @@ def outcomes(lab: Lab, *steps: Step) -> list[str]:
 class Allocations(Topic):
     def test_allocations__each_step_has_its_own_outcome_and_output(self, lab: Lab) -> None:
         text = "a 'b' $HOME\n`c`"
+        identity = 'echo "$DRMAA2PY_JOB_ID $DRMAA2PY_CONTACT$S" | cat'
         with allocate(lab) as allocation:
             steps = [
                 allocation.run(sh('printf %s "$1$A"; echo oops >&2', text, job_environment={"A": text})),
@@ -49,7 +54,7 @@ class Allocations(Topic):
                 allocation.run(sh("kill -KILL $$")),
                 allocation.run(JobTemplate(remote_command="no-such-command")),
                 allocation.run(sh(FOR_EVER, time_limit=1)),
-                allocation.run(sh('echo "$DRMAA2PY_JOB_ID $DRMAA2PY_CONTACT"', clean_environment=True)),
+                allocation.run(sh(identity, clean_environment=True, secret_environment={"S": "a,b"})),
             ]
             failures = [f"FAILED {why}" for why in ("EXITED", "SIGNALED", "START_FAILURE", "TIME_LIMIT")]
             assert outcomes(lab, *steps) == ["DONE", *failures, "DONE"]
@@ -58,7 +63,7 @@ class Allocations(Topic):
         assert (steps[0].read_output(), steps[0].read_error()) == (2 * text, "oops\n")
         assert (steps[1].get_info().exit_status, steps[2].get_info().terminating_signal) == (137, "SIGKILL")
         assert "no-such-command" in (steps[3].get_info().annotation or "")
-        assert list(steps[5].tail()) == [f"{steps[5].step_id} \n"]
+        assert list(steps[5].tail()) == [f"{steps[5].step_id} a,b\n"]
         allocation.job.reap()
         assert not lab.path(steps[0].get_info().output_path).exists()
 
@@ -157,6 +162,10 @@ class Allocations(Topic):
     def test_allocations__spawn_gives_a_terminal(self, lab: Lab) -> None:
         script = 'test -t 0 && echo ready; read -r word; echo "got $word in $1"; read -r word'
         with allocate(lab) as allocation:
+            if not lab.session.supports("spawn"):
+                with pytest.raises(drmaa2.UnsupportedOperationException, match="terminal"):
+                    allocation.spawn(["sh"])
+                pytest.skip("spawn is not declared")
             child = allocation.spawn(["sh", "-c", script, "sh", "a b"], timeout=lab.patience)
             child.expect_exact("ready")
             child.sendline("plum")

@@ -1,13 +1,9 @@
 """`qrsh -inherit`, live. The cell has one machine, so here a job is told two spellings of its name."""
 
-import os
-
-import attrs
 import pytest
 
 from drmaa2py.testing._topics import parallel
-from drmaa2py_backends.sge import backend
-from tests.clusters.launchers import confine
+from tests.allocations.support import with_own_machine_twice
 
 
 class TestQrsh(parallel.Parallel):
@@ -18,10 +14,6 @@ class TestQrsh(parallel.Parallel):
     @pytest.fixture
     def contact(self, cluster, monkeypatch, tmp_path):
         contact = cluster("sge").contact
-        confine("qrsh", tmp_path)
-        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-        twice = f"{backend.LAUNCHER.machines} LOCALHOST"
-        monkeypatch.setattr(backend.SgeBackend, "launcher", attrs.evolve(backend.LAUNCHER, machines=twice))
-        monkeypatch.setattr(backend.cluster.Cell, "environment_for", lambda *_: "mpi")
+        with_own_machine_twice(monkeypatch, tmp_path)
         monkeypatch.setattr(parallel, "_nodes", lambda *_: 2)
         return contact

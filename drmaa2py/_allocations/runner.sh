@@ -1,0 +1,180 @@
+# What an allocation's job runs on each machine, if its scheduler has no steps. The job's own process only waits.
+# Its child, the step runner, starts the copies of steps that the caller asks for, and logs how they end.
+#
+# Each copy leads a process group, so that its `kill 0` touches no other. A scheduler that knows a job only by its
+# process group would miss them. So the runner stays outside that group, and does to them what is done to the job.
+
+_d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU' _d2_tracking=job
+_d2_gpu_variables='CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK'
+
+# The arguments are those of _d2_await_silence. Only this process can write to the pipe on descriptor 9.
+_d2_hold() {
+    umask 077
+    exec 3>&2 2>/dev/null
+    [ -z "${BASH_VERSION-}" ] || eval 'exec 8<> <(:) 9</dev/fd/8'
+    _d2_got=
+    _d2_start_apart _d2_run_steps "$@"
+    _d2_runner=$!
+    for _d2_name in $_d2_signals; do trap "_d2_got=$_d2_name; kill -s HUP $_d2_runner" "$_d2_name"; done
+    until wait "$_d2_runner"; _d2_status=$?; ! kill -0 "$_d2_runner"; do :; done
+    [ -z "$_d2_got" ] || { trap - "$_d2_got" && kill -s "$_d2_got" "$$"; }
+    [ "$_d2_status" = 0 ] || echo "the step runner on $(command -p uname -n) ended with status $_d2_status" >&3
+    exit 1
+}
+
+_d2_run_steps() {
+    exec 8>&-
+    _d2_whoami
+    _d2_stem=${DRMAA2PY_HOSTFILE%/*}/$DRMAA2PY_NODE_RANK _d2_next=0 _d2_copies= _d2_unwritten= _d2_stopped= _d2_idle=0
+    unset DRMAA2PY_THREADS
+    command -p mkdir "$_d2_stem.requests" 2>&3 || exit
+    for _d2_name in $_d2_signals; do trap "_d2_on_signal $_d2_name" "$_d2_name"; done
+    _d2_await_silence "$@" 2>&3 &
+    _d2_listener=$!
+    exec 3>&-
+    _d2_log ready "$DRMAA2PY_SLOTS" $([ "$DRMAA2PY_NODE_RANK" != 0 ] || _d2_machines)
+    while [ -z "$_d2_got" ] && kill -0 "$_d2_listener" && _d2_follow_job; do
+        [ -n "$_d2_stopped" ] || _d2_take_requests
+        _d2_collect
+        _d2_pause
+    done
+    _d2_end_copies
+    exit 0
+}
+
+_d2_on_signal() {
+    _d2_got="$_d2_got $1"
+    echo ending >>"$_d2_stem.steps"
+}
+
+# A line that cannot be written now goes before the next one. runner_log.py reads them.
+_d2_log() {
+    _d2_unwritten="$_d2_unwritten$*
+" _d2_idle=0
+    _d2_flush
+}
+_d2_flush() { [ -z "$_d2_unwritten" ] || { printf %s "$_d2_unwritten" >>"$_d2_stem.steps" && _d2_unwritten=; }; }
+_d2_log_time() { _d2_log "$1" "$2" "${EPOCHREALTIME:-$(command -p date +%s)}" "$3"; }
+
+# It looks often just after something has happened, and twice a second otherwise.
+_d2_pause() {
+    _d2_flush
+    _d2_idle=$((_d2_idle + 1))
+    command -p sleep "0.$((_d2_idle > 40 ? 5 : _d2_idle > 10))$((_d2_idle > 10 ? 0 : 3))"
+}
+
+# Stops and continues the copies along with the job's own process. Fails once that is gone.
+_d2_follow_job() {
+    kill -0 "$$" || return
+    read -r _d2_line <"/proc/$$/stat" || return 0
+    case $_d2_stopped:${_d2_line##*) } in
+        *:Z*) return 1 ;;
+        :T*) _d2_stopped=yes && _d2_signal_all STOP && _d2_signal_all STOP ;; # A process may fork in between.
+        yes:[!T]*) _d2_stopped= && _d2_signal_all CONT ;;
+    esac
+}
+_d2_signal_all() { kill -s "$1" $(_d2_processes "$_d2_pid") || :; }
+
+# Requests are numbered files that each call one of the next three functions. NFS remembers that a name is missing
+# until its folder is opened. Other file systems do until it is to be made, which for a link to / always fails.
+_d2_take_requests() {
+    true <"$_d2_stem.requests/"
+    [ "$((_d2_idle % 4))" != 3 ] || command -p link / "$_d2_stem.requests/$_d2_next"
+    while _d2_path=$_d2_stem.requests/$_d2_next; [ -e "$_d2_path" ] && _d2_request=$(command -p cat "$_d2_path"); do
+        _d2_next=$((_d2_next + 1))
+        eval "$_d2_request"
+        command -p rm -f "$_d2_path"
+    done
+}
+
+# The arguments: the step's number and name, this machine's name, the slots, the GPUs as for _d2_share_gpus,
+# the lines that export its variables, and its script.
+_d2_start_copy() {
+    _d2_start_apart _d2_become_copy "$@"
+    _d2_copies="$_d2_copies $1:$!"
+    _d2_log_time started "$1" "$4 $3 $2"
+}
+
+# The arguments: the step's number, and a file by which its script knows that the signal is its end.
+_d2_terminate_copy() {
+    _d2_find_copy "$1" || return
+    _d2_log terminated "$1"
+    true >>"$2"
+    _d2_send_term "$_d2_script"
+}
+
+_d2_kill_copy() {
+    _d2_find_copy "$1" || return
+    _d2_log terminated "$1"
+    kill -s KILL $(_d2_processes "$_d2_script") "$_d2_script"
+}
+
+# Sets $_d2_script to the process of step $1, and fails if that has ended.
+_d2_find_copy() {
+    case $_d2_copies in *" $1:"*) ;; *) return 1 ;; esac
+    _d2_script=${_d2_copies#*" $1:"}
+    _d2_script=${_d2_script%% *}
+    kill -0 "$_d2_script"
+}
+
+# A script that passes on no signals must not start its command while the list is being made.
+_d2_send_term() {
+    [ "$_d2_steps_tracking" != session ] || kill -s TERM "$1"
+    kill -s TERM "$1" $(_d2_processes "$1")
+}
+
+# The pipe ends when the job is killed, which may take the runner too.
+_d2_become_copy() {
+    trap - $_d2_signals
+    [ -z "${BASH_VERSION-}" ] || { trap '' $_d2_signals && ! read -r _ <&9 && kill -s KILL 0; } &
+    for _d2_name in OMP_NUM_THREADS $_d2_slot_variables; do eval "[ -z \"\${$_d2_name-}\" ] || $_d2_name=$4"; done
+    _d2_own_tmpdir=${TMPDIR-}
+    [ "$5" = - ] || _d2_share_gpus "$5"
+    eval "$6"
+    [ -z "${TMPDIR-}" ] || [ -d "$TMPDIR" ] || TMPDIR=${_d2_own_tmpdir:-/tmp} # only the caller's machine has it
+    exec "${BASH:-/bin/sh}" -c "$7" drmaa2py "$3" 9<&-
+}
+
+# $1 lists places among the job's GPUs, from 0, with commas. They are the devices' numbers if the scheduler names
+# none. CUDA's numbers count within ROCR's list.
+_d2_share_gpus() {
+    _d2_names=$_d2_gpu_variables _d2_is_named=
+    [ -n "${CUDA_VISIBLE_DEVICES-}" ] || _d2_names="$_d2_names ROCR_VISIBLE_DEVICES"
+    for _d2_name in $_d2_names; do
+        eval "_d2_devices=\${$_d2_name-}"
+        [ -n "$_d2_devices" ] || continue
+        _d2_is_named=yes
+        export "$_d2_name=$(printf '%s\n' "$_d2_devices" | command -p awk -F, -v places=",$1," '
+            { for (i = 1; i <= NF; i++) if (index(places, "," (i - 1) ",")) printf "%s%s", n++ ? "," : "", $i }')"
+    done
+    [ -n "$_d2_is_named" ] || export CUDA_VISIBLE_DEVICES="$1"
+}
+
+# Logs the copies that have ended. A signal that has ended one may be on its way to the runner, and is logged first.
+_d2_collect() {
+    _d2_running= _d2_has_paused=
+    for _d2_copy in $_d2_copies; do
+        if kill -0 "${_d2_copy#*:}"; then _d2_running="$_d2_running $_d2_copy" && continue; fi
+        wait "${_d2_copy#*:}"
+        _d2_status=$?
+        kill -s KILL -- "-${_d2_copy#*:}"
+        [ "$_d2_status" -le 128 ] || [ -n "$_d2_has_paused" ] || { _d2_has_paused=yes && command -p sleep 0.2; }
+        _d2_log_time ended "${_d2_copy%:*}" "$_d2_status"
+    done
+    _d2_copies=$_d2_running
+}
+
+# A TERM that has reached the runner was sent to every process. A later signal shows that a KILL is not far off.
+_d2_end_copies() {
+    _d2_log ending
+    [ -z "$_d2_stopped" ] || _d2_signal_all CONT
+    [ -z "$_d2_copies" ] || command -p sleep 0.2
+    case $_d2_got in *TERM*) ;; *) for _d2_copy in $_d2_copies; do _d2_send_term "${_d2_copy#*:}"; done ;; esac
+    _d2_turns=0
+    while _d2_collect; [ -n "$_d2_copies" ] && [ "$((_d2_turns += 1))" -le "$((_d2_kill_delay * 4))" ]; do
+        [ "$_d2_turns" -gt 4 ] || _d2_got=
+        kill -0 "$$" && [ -z "$_d2_got" ] || break
+        command -p sleep 0.25
+    done
+    _d2_signal_all KILL
+}
