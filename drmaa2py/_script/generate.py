@@ -137,7 +137,8 @@ def _task_files(submission: Submission, remote: bool) -> dict[str, str]:
         texts = (command.definitions(submission.template(n), submission, remote) for n in numbers)
         texts = (transfer.relocated(text, submission) for text in texts)
         path = f"{submission.path}/{numbers[0] // TASKS_PER_FOLDER}/tasks.sh"
-        files[path] = assignments({f"task_{at}": text for at, text in enumerate(texts)}) + "\n"
+        tasks = {f"task_{at}": text for at, text in enumerate(texts)}
+        files[path] = assignments(tasks | pack.words(submission, numbers)) + "\n"
     return files
 
 
