@@ -182,5 +182,6 @@ def _prepare_run(template: JobTemplate) -> Iterator[str]:
 def _end(submission: Submission) -> Iterator[str]:
     """What follows the command, still under the watchdog."""
     yield from launching.end(template := submission.template())
+    yield from ["_d2_stop_sending"] * submission.intent.transfers
     if template.stage_out_files or submission.intent.transfers:
         yield "(_d2_task && _d2_after) || _d2_undone=yes"

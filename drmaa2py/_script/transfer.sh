@@ -36,13 +36,13 @@ _d2_list() (
 
 # From the lists $1 and $2, lines of `OFFSET LENGTH NAME` for what is new. The offset is = if a file was replaced.
 _d2_changes() {
-    awk '{ name = substr($0, index($0, " ./") + 3); known = name in size }
+    awk -v CONVFMT=%.0f '{ name = substr($0, index($0, " ./") + 3); known = name in size }
         FILENAME == ARGV[1] { inode[name] = $1; size[name] = $6; next }
         known && $1 == inode[name] && $6 == size[name] { next }
         { change = !known ? 0 " " $6 : $1 == inode[name] && $6 > size[name] ? size[name] " " $6 - size[name] : "= " $6 }
         name ~ /[.]pack$/ { last = change " " name; next }
         { print change, name }
-        END { if (last != "") print last }' OFMT=%.0f CONVFMT=%.0f "$1" "$2"
+        END { if (last != "") print last }' "$1" "$2"
 }
 
 # Writes a line of `OFFSET BASE64 NAME .` for each change, as far as $1 bytes allow. Records go in any case.
@@ -72,7 +72,9 @@ _d2_keep_sending() {
     trap '' $_d2_signals $_d2_end_signals
     _d2_rounds=0
     while kill -0 "$_d2_top"; do
+        command -p mkdir "$_d2_scratch/turn" || return
         _d2_tools 'read -r room <room; _d2_send "$room"'
+        command -p rmdir "$_d2_scratch/turn" || return
         case $((_d2_rounds += 1)) in [1-4]) _d2_pause=0.25 ;; ? | [1-5]?) _d2_pause=1 ;; *) _d2_pause=5 ;; esac
         command -p sleep "$_d2_pause" || command -p sleep 1
     done
@@ -83,10 +85,20 @@ _d2_start_sending() {
     _d2_sender=$!
 }
 
+# Between two rounds, so that nothing is left that writes to the log.
+_d2_stop_sending() {
+    [ -n "${_d2_sender-}" ] || return 0
+    until command -p mkdir "$_d2_scratch/turn" || [ ! -d "$_d2_scratch/turn" ] || ! kill -0 "$_d2_sender"; do
+        command -p sleep 0.05 || command -p sleep 1
+    done
+    _d2_kill_tree "$_d2_sender"
+    _d2_sender=
+}
+
 # A scheduler that is ending the job may not take the archive, so the log then gets as much as it can.
 _d2_send_rest() {
     trap '' $_d2_signals $_d2_end_signals
-    [ -z "${_d2_sender-}" ] || _d2_kill_tree "$_d2_sender"
+    _d2_stop_sending
     _d2_tools '
         _d2_send -1
         [ "$_d2_caught" = - ] || { _d2_send "$_d2_last_limit" && printf "\nend .\n"; }

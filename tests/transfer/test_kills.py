@@ -1,5 +1,7 @@
 """What is known of a job that was killed, and what its next attempt gets."""
 
+import base64
+import re
 import signal
 from pathlib import Path
 
@@ -20,7 +22,10 @@ def test_output_shows_while_the_job_runs_and_outlasts_a_kill(session, pool, here
     job = session.run_job(sh(f"echo one; sleep 0.4; echo two; {FOR_EVER}", output_path="log"))
     lines = job.tail()
     assert [next(lines), next(lines)] == ["one\n", "two\n"]
-    pool.tasks[0].kill(Reason.MEMORY_LIMIT, signal.SIGKILL)
+    (task,) = pool.tasks
+    sent = re.findall(r"^\d+ (\S+) \S+out \.$", Path(task.path(task.request.transfer.log)).read_text(), re.M)
+    assert b"".join(base64.b64decode(text) for text in sent) == b"one\ntwo\n", "each byte goes once"
+    task.kill(Reason.MEMORY_LIMIT, signal.SIGKILL)
     assert (list(lines), ends(session, job)) == ([], ["FAILED MEMORY_LIMIT"])
     assert tree(here) == {"log": "one\ntwo\n"}
 
