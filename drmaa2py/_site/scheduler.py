@@ -67,7 +67,7 @@ _RESERVATION_CALLS = (
 _CAPABILITIES = {
     Capability.CALLBACK: "register_event_notification",
     Capability.BULK_JOBS_MAXPARALLEL: "max_parallel",
-    Capability.JT_EMAIL: "email",
+    Capability.JT_EMAIL: "email_on_started",
     Capability.JT_STAGING: "stage_in_files",
     Capability.JT_DEADLINE: "deadline_time",
     Capability.JT_MAXSLOTS: "max_slots",
