@@ -29,6 +29,7 @@ nav:
       - Reports: report.md
       - Configuration: configuration.md
       - SSH: ssh.md
+      - No shared folder: no-shared-folder.md
       - Monitoring: monitoring.md
       - Reservations: reservations.md
   - Build on it:

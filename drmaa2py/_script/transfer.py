@@ -17,8 +17,9 @@ from drmaa2py._shell import fragment, quote
 from drmaa2py.backend import Transfer
 
 _COPY = "drmaa2py"
-_LOG_LIMIT, _LAST_LIMIT = 8 << 20, 256 << 20
+_LOG_LIMIT, _LAST_LIMIT = 8 << 20, 64 << 20
 """How many bytes of its files a job sends through its log while it runs, and when it is being ended."""
+_IMAGE = re.compile(r"\./.*|[^:]*\.(sif|simg|sqsh|img)")
 _FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
 
 
@@ -57,13 +58,10 @@ def inputs(template: JobTemplate, submission: Submission) -> Iterator[Input]:
 
 def _own_programs(template: JobTemplate) -> Iterator[str]:
     """Its command and its image, where they are paths within the working directory."""
-    command = template.remote_command or ""
-    named = [command] if "/" in command and template.script is None else []
-    named += [template.container.image] if template.container and ":" not in template.container.image else []
+    command, image = template.remote_command or "", template.container.image if template.container else ""
+    named = [command] * ("/" in command and template.script is None) + [image] * bool(_IMAGE.fullmatch(image))
     return (
-        path
-        for path in map(copying.anchored, named)
-        if re.match(rf"{re.escape(WORKING_DIR)}(?!.*/\.\./)", path)
+        path for path in map(copying.anchored, named) if path.startswith(WORKING_DIR) and "/../" not in path
     )
 
 

@@ -132,7 +132,9 @@ _d2_copy_input() (
 )
 
 # Likewise for a program or an image, which may be staged in, or be on this machine.
-_d2_take_if_needed() { [ -e "$3" ] || [ ! -e "$_d2_scratch/$1" ] || _d2_take_input "$@"; }
+_d2_take_if_needed() {
+    if [ -e "$_d2_scratch/$1" ] || [ -e "$_d2_scratch/$1.tar" ]; then [ -e "$3" ] || _d2_take_input "$@"; fi
+}
 
 # The same for the input stream, which need not be in the directory.
 _d2_choose_input() {

@@ -60,7 +60,7 @@ def _deliver(job: JobEntry) -> str | None:
             return None
         settings = assignments({"token": job.submission.intent.token, "n": job.n, "stem": job.path})
         functions = fragment("drmaa2py._script", "copying") + fragment(__package__, "delivering")
-        done = host.run_patiently("\n".join([settings, functions, *lines, 'exit "$failed"']))
+        done = host.run_patiently("\n".join([settings, functions, *lines, call("finish", _FINE, mark)]))
         problem = " ".join(done.stderr.split())[:900] or "the job's files could not be put in their places"
         result = host.claim(mark, problem if done.status else _FINE)
     return "" if result == _FINE else result

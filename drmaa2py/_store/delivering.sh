@@ -36,3 +36,9 @@ put_back() {
     open_archive "$_d2_stem.work.tar" && why=$(_d2_copy "$draft/all" "$1" 2>&1) && rm -f "$_d2_stem.work.tar" && return
     fail "cannot bring the job's files back to $1: $why" "$_d2_stem.work.tar"
 }
+
+# It says so itself, since the caller may have been killed meanwhile.
+finish() {
+    [ "$failed" != 0 ] || ln -s -- "$1" "$2"
+    exit "$failed"
+}

@@ -23,7 +23,7 @@ from drmaa2py.backend import Copying, Target, batches
 
 _LINE = re.compile(rb"^(=|\d{1,12}) ([A-Za-z0-9+/]*=?=?) ([^\0\n]+) \.$", re.MULTILINE)
 _OF_A_TASK = r"(/[0-9]+/[0-9]+)?\.(rec|pack|(out|err)(\.attempt[0-9]+)?|(work|back)\.tar)"
-_LOGS_AT_ONCE = 32
+_LOGS_AT_ONCE = 16
 _WHOLE, _PART = "whole", "part"
 _NEVER_BEGUN = (TerminationReason.START_FAILURE, TerminationReason.DEPENDENCY)
 _offsets: WeakKeyDictionary[NativeJob, dict[int, int]] = WeakKeyDictionary()

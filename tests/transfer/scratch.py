@@ -24,8 +24,7 @@ class Task:
         return Transfer.filled(path, job=self.job_id, task=self.request.transfer.first + self.position)
 
     def run(self):
-        permit = self.request.transfer.permit
-        while not self.reason and (self.held or self.pool.paused or not os.path.exists(permit)):
+        while not self.reason and (self.held or self.pool.paused or not self.pool.has_permit(self)):
             self.pool.closed.wait(0.02)
         status = None if self.reason else self._start()
         while self.reason is TerminationReason.PREEMPTED and self.request.transfer.may_restart:
@@ -34,7 +33,7 @@ class Task:
             status = self._start()
         if not self.reason and self.pool.brings_results:
             shutil.copy(self.scratch / Transfer.RESULTS, self.path(self.request.transfer.results))
-        if not self.reason and not self.pool.streams:
+        if not self.reason and self.pool.brings_results and not self.pool.streams:
             shutil.copy(self.scratch / "stdout", self.path(self.request.transfer.log))
         state = JobState.FAILED if self.reason or status else JobState.DONE
         self.end = {"state": state, "reason": self.reason or TerminationReason.EXITED, "exit_status": status}
@@ -83,6 +82,7 @@ class Pool:
         self.closed = threading.Event()
         self.paused, self.streams, self.brings_results, self.path = False, True, True, os.defpath
         self.on_submit = self.accept
+        self.has_permit = lambda task: os.path.exists(task.request.transfer.permit)
 
     def accept(self, request):
         job_id = str(next(self._ids))

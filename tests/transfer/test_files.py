@@ -1,11 +1,14 @@
 """What travels with a job, and where what it wrote ends up."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+import drmaa2py
 from drmaa2py import JOB_ID, PARAMETRIC_INDEX, JobTemplate
+from drmaa2py._site import plugins
 
 from .support import ends, job_folder, outputs, sh, tree
 
@@ -148,3 +151,23 @@ def test_only_a_jobs_own_files_are_taken_from_it(session, pool):
     pool.paused = False
     assert ends(session, job) == ["DONE"]
     assert [*job_folder(session).parent.rglob("other.*")] == []
+
+
+def test_a_backend_can_do_the_copying_itself(contact, pool, here, tmp_path):
+    def send_permit(self, handle, permit):
+        permitted.add(handle.job_id)
+
+    def fetch(self, task, log, results):
+        for source, destination in (("stdout", log), ("results.tar", results)):
+            if destination and (file := pool.folder / f"{task.handle.job_id}.0" / source).exists():
+                shutil.copy(file, destination)
+
+    permitted, pool.streams, pool.brings_results = set(), False, False
+    pool.has_permit = lambda task: task.job_id in permitted
+    plugins._loaded[contact].send_permit, plugins._loaded[contact].fetch = send_permit, fetch
+    with drmaa2py.create_job_session(None, contact) as session:
+        script = 'echo begun; until [ -e "$1" ]; do sleep 0.1; done; echo made > file'
+        job = session.run_job(sh(script, tmp_path / "gate"))
+        assert next(job.tail()) == "begun\n"
+        (tmp_path / "gate").touch()
+        assert (ends(session, job), tree(here)) == (["DONE"], {"file": "made\n"})
