@@ -7,9 +7,9 @@ import sys
 import threading
 from collections.abc import Iterable, Mapping
 
-from drmaa2py import Drmaa2Exception, Job
-from drmaa2py.backend import Host
+from drmaa2py import Drmaa2Exception, Job, JobSession, JobState
 from drmaa2py.futures import _call
+from drmaa2py.tools import get_host
 
 _CANCELLED_CLAIM = re.compile(rf"(\d+)\.claim\W* -> \W*{_call.CANCELLED}")
 _SHARED_RESULT = re.compile(rb"^(\d+) ((?:[0-9a-f]{2})+)\.$", re.MULTILINE)
@@ -18,8 +18,10 @@ _SHARED_RESULT = re.compile(rb"^(\d+) ((?:[0-9a-f]{2})+)\.$", re.MULTILINE)
 class Batch:
     """A keyed one is `kept`: its results stay for as long as the session lasts."""
 
-    def __init__(self, host: Host, folder: str, *, kept: bool) -> None:
-        self._host, self.folder, self._kept = host, folder, kept
+    def __init__(self, session: JobSession, folder: str, *, kept: bool) -> None:
+        self._host, self.folder, self._kept = get_host(session), folder, kept
+        self._is_shared = session.supports("shared_folder")
+        """Otherwise each job has a copy, in which no claim of ours would show."""
         self.unfinished = 0
         self.has_run = False
         """A job's Python has got as far as a call."""
@@ -44,6 +46,8 @@ class Batch:
 
     def claim_cancel(self, n: int, job: Job) -> bool:
         """False if the chunk has started, or if its start cannot be ruled out."""
+        if not self._is_shared:
+            return False
         try:
             if self._host.claim(claim := f"{self.folder}/{n}.claim", _call.CANCELLED) != _call.CANCELLED:
                 return False
@@ -55,6 +59,8 @@ class Batch:
         return False
 
     def has_started(self, n: int, job: Job) -> bool:
+        if not self._is_shared:
+            return job.last_info.job_state in (JobState.RUNNING, JobState.SUSPENDED)
         try:
             claim = self._host.claim(f"{self.folder}/{n}.claim", None)
             return claim == _call.STARTED or self._shared_key(n, job) is not None

@@ -17,7 +17,7 @@ from drmaa2py import (
 )
 from drmaa2py.futures._collector import Collector
 from drmaa2py.futures._future import CallFuture
-from drmaa2py.futures._interpreter import Interpreter, OtherInterpreter
+from drmaa2py.futures._interpreter import VERSION, Interpreter, OtherInterpreter
 from drmaa2py.futures._lanes import Lanes
 from drmaa2py.futures._submitter import Packing, Submitter
 from drmaa2py.futures._work import KeyedJobs, Stored, Work, chunked, digest, has_ended
@@ -33,7 +33,7 @@ class JobExecutor(Executor):
 
     With a `session_name` the session is opened if it exists, and calls can have keys. At most `max_workers` calls
     run at once. `python` is the interpreter on the execution hosts, which an SSH contact needs; by default it is
-    this one, with this `sys.path`.
+    this one, with this `sys.path`, or where jobs share no folder with it, the one of this version on their PATH.
 
     A forked child can submit calls of its own; those that were unfinished at the fork raise there, and go on in
     the parent.
@@ -60,8 +60,10 @@ class JobExecutor(Executor):
             raise UnsupportedOperationException(
                 f"max_workers: the {session.backend_name} backend cannot keep it"
             )
-        if command and (command != sys.executable or session.is_remote):
-            interpreter: Interpreter = OtherInterpreter(command, session, resources)
+        if not session.supports("shared_folder"):
+            interpreter: Interpreter = OtherInterpreter(command or f"python{VERSION}", session, resources)
+        elif command and (command != sys.executable or session.is_remote):
+            interpreter = OtherInterpreter(command, session, resources)
         else:
             interpreter = Interpreter()
         self._submitter = Submitter(session, resources, interpreter, self._lanes)

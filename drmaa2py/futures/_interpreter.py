@@ -68,6 +68,7 @@ class OtherInterpreter(Interpreter):
         self._session, self._host, self._template = session, get_host(session), template
         self._given, self._worker = python, ""
         self._found: set[str] = set()
+        self._shares_folder = session.supports("shared_folder")
 
     @property
     def command(self) -> str:  # type: ignore[override]
@@ -77,7 +78,7 @@ class OtherInterpreter(Interpreter):
 
     def path(self) -> list[str]:
         """The folder of the caller's script, where jobs can see that."""
-        return [] if self._session.is_remote else super().path()[:1]
+        return super().path()[:1] if self._shares_folder and not self._session.is_remote else []
 
     def prepare(self, modules: set[str]) -> str:
         if not self._worker or modules - self._found:
@@ -93,7 +94,7 @@ class OtherInterpreter(Interpreter):
     def _check(self, modules: set[str]) -> None:
         """Before anything waits in a queue. Where the template may change the answer, only a job can tell."""
         template = effective_template(self._session, self._template.replace(remote_command=self.command))
-        if any(getattr(template, name) for name in _UNLIKE_THE_LOGIN):
+        if not self._shares_folder or any(getattr(template, name) for name in _UNLIKE_THE_LOGIN):
             return
         question = json.dumps([VERSION, self.path(), sorted(modules)])
         result = self._host.run(["/bin/sh", "-c", 'exec "$@"', "sh", self.command, "-c", _PROBE, question])

@@ -12,7 +12,7 @@ from drmaa2py.futures._interpreter import Interpreter
 from drmaa2py.futures._lanes import Lanes, Turn
 from drmaa2py.futures._pickling import pickled
 from drmaa2py.futures._work import Work, digest
-from drmaa2py.tools import effective_template, get_host
+from drmaa2py.tools import effective_template
 
 _MOST_PREREQUISITES = 10_000
 """Over all the templates of a submission, each of which is stored with its own list."""
@@ -55,7 +55,7 @@ class Submitter:
     ) -> dict[int, CallFuture[Any]]:
         """Submit these chunks. One that cannot be pickled gets no job, and its future has the cause."""
         folder = f"{self._session.get_files_folder()}/{work.folder}"
-        batch = Batch(get_host(self._session), folder, kept=bool(work.keys))
+        batch = Batch(self._session, folder, kept=bool(work.keys))
         pickles, modules, failures = self._pickle(work)
         jobs: dict[int, Job] = {}
         try:

@@ -13,7 +13,6 @@ from drmaa2py import InvalidArgumentException, Job, JobInfo, JobSession, JobStat
 from drmaa2py import TerminationReason as Reason
 from drmaa2py.futures import _call, _fingerprint
 from drmaa2py.futures._batch import Batch
-from drmaa2py.tools import get_host
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Chunks = Mapping[int, Sequence[Call]]
@@ -93,7 +92,7 @@ class KeyedJobs:
         if len(args) < 3 or not args[0].endswith("/_worker.py") or not (match := _FOLDER.fullmatch(args[1])):
             return None
         if args[1] not in self._batches:
-            self._batches[args[1]] = Batch(get_host(self._session), args[1], kept=True)
+            self._batches[args[1]] = Batch(self._session, args[1], kept=True)
         return Stored(job, self._batches[args[1]], int(args[2]), args[4:6], match[1] in (None, "1"))
 
     def match(self, work: Work, *, reuse_results: bool) -> tuple[dict[int, Stored], dict[int, bytes]]:
