@@ -27,25 +27,24 @@ class Options(NamedTuple):
     exact: dict[str, Any]
     """Those for their own scheduler, with `native_options` for whatever the others would say only roughly."""
     startup: dict[str, Any]
-    """What they say of a script's start, as fields of `drmaa2py.backend.Startup`."""
+    """What they change about a script's start, as fields of `drmaa2py.backend.Startup`."""
     set_aside: list[str]
     """The options that name a queue, an account or the like, which other schedulers go without."""
     obstacles: list[str]
     """The options that ask for more than fields can say, each with the reason if there is one."""
     unknown: list[str]
-    """The options that have no field at all."""
+    """The options that have no field at all, and with the reason those whose value cannot be read."""
+    unreadable: list[str]
+    """The latter alone."""
 
 
 def explain_options(words: Sequence[str], dialect: str) -> Options:
-    """Read the options of the submit command of the scheduler `dialect`, given as a shell would split them."""
+    """Read the options of the submit command of the scheduler `dialect`, given as a shell would split them.
+
+    Raises InvalidArgumentException if the words do not have the form of that command's options.
+    """
     tables = directives.dialect_named(dialect)
-    try:
-        given = _split(words, tables)
-        reading = directives.interpret(tables, given)
-    except DirectiveError as error:
-        raise InvalidArgumentException(f"{_text(given[error.line])}: {error}") from None
-    except ValueError as error:
-        raise InvalidArgumentException(str(error).translate(_SHOWN)) from None
+    reading, invalid = _read(given := _split(words, tables), tables)
     aside = [each for each in reading.natives if tables.of_the_site(each)]
     unknown = [each for each in reading.natives if each not in aside]
     concerned = [name for part in reading.parts for name in part.concerns]
@@ -54,19 +53,22 @@ def explain_options(words: Sequence[str], dialect: str) -> Options:
     return Options(
         fields={name: reading.fields.get(name) for name in concerned if name not in Startup._fields},
         portable={k: v for k, v in reading.fields.items() if k not in directives.OF_THE_SITE},
-        exact=_exact(reading, dialect),
-        startup={name: getattr(reading.startup, name) for name in concerned if name in Startup._fields},
+        exact=_exact(reading, dialect, [given[at] for at in invalid]),
+        startup={k: v for k, v in reading.startup._asdict().items() if v != getattr(tables.startup, k)},
         set_aside=[_text(each) for each in _in_order(aside)],
         obstacles=[
             _text(each) + (why and f" ({why})") for part in reading.parts for each, why in part.obstacles
         ],
-        unknown=[_text(each) for each in unknown],
+        unknown=[*map(_text, unknown), *invalid.values()],
+        unreadable=list(invalid.values()),
     )
 
 
 def template_of(words: Sequence[str], dialect: str, scheduler: str) -> JobTemplate:
     """By the same rules as a script's directives."""
     options = explain_options(words, dialect)
+    if options.unreadable:
+        raise InvalidArgumentException(options.unreadable[0])
     if options.startup.get("shell") or options.startup.get("login"):
         raise UnsupportedAttributeException(f"{shlex.join(words)}: only a job script has a shell to choose")
     fields = options.exact
@@ -89,9 +91,9 @@ def _warn_once(message: str) -> None:
     logging.getLogger("drmaa2py").warning("%s", message)
 
 
-def _exact(reading: directives.Reading, dialect: str) -> dict[str, Any]:
+def _exact(reading: directives.Reading, dialect: str, unreadable: Sequence[Directive]) -> dict[str, Any]:
     kept = [part for part in reading.parts if part.replaced is not None]
-    native = _in_order([*reading.natives, *(each for part in kept for each in part.directives)])
+    native = _in_order([*reading.natives, *unreadable, *(each for part in kept for each in part.directives)])
     fields = without(reading.fields, [name for part in kept for name in part.replaced or ()])
     words = [word for each in native for word in each.words]
     return fields | {"native_options": {dialect: words} if words else None}
@@ -100,12 +102,28 @@ def _exact(reading: directives.Reading, dialect: str) -> dict[str, Any]:
 def _split(words: Sequence[str], dialect: Dialect) -> list[Directive]:
     """The `line` of each is its position."""
     text = " ".join(f'"{word.translate(_HIDDEN)}"' for word in words)
+    try:
+        found = list(dialect.split(text))
+    except ValueError as error:
+        raise InvalidArgumentException(str(error).translate(_SHOWN)) from None
     return [
         Directive(
             each.name, each.value.translate(_SHOWN), [word.translate(_SHOWN) for word in each.words], at
         )
-        for at, each in enumerate(dialect.split(text))
+        for at, each in enumerate(found)
     ]
+
+
+def _read(given: Sequence[Directive], dialect: Dialect) -> tuple[directives.Reading, dict[int, str]]:
+    """Without those whose values cannot be read, which are listed by position."""
+    invalid: dict[int, str] = {}
+    while True:
+        try:
+            reading = directives.interpret(dialect, (each for each in given if each.line not in invalid))
+        except DirectiveError as error:
+            invalid[error.line] = f"{_text(given[error.line])} ({error})"
+        else:
+            return reading, invalid
 
 
 def _in_order(found: Iterable[Directive]) -> list[Directive]:

@@ -1,4 +1,4 @@
-"""Run a program that was written for the `drmaa` package. It stays in this process, so no variable is set."""
+"""Make `import drmaa` find drmaa2py.v1: for one program, which runs in this process, or in the whole environment."""
 
 import importlib.util
 import os
@@ -6,9 +6,12 @@ import runpy
 import shutil
 import sys
 
-from drmaa2py.v1 import install
+from drmaa2py.v1 import _environment, install
 
-_USAGE = "usage: python -m drmaa2py.v1 (SCRIPT | COMMAND | -m MODULE) [ARGS...]"
+_USAGE = """\
+usage: python -m drmaa2py.v1 (SCRIPT | COMMAND | -m MODULE) [ARGS...]   run one program on drmaa2py
+       python -m drmaa2py.v1 --install [--user]   make `import drmaa` find drmaa2py in this environment
+       python -m drmaa2py.v1 --uninstall          undo that"""
 
 
 def _find(program: str) -> str:
@@ -25,12 +28,22 @@ def _find(program: str) -> str:
     return path
 
 
+def _answer(options: list[str]) -> str:
+    try:
+        match sorted(options):
+            case ["--install"] | ["--install", "--user"]:
+                return _environment.install(user="--user" in options)
+            case ["--uninstall"] | ["--uninstall", "--user"]:
+                return _environment.uninstall()
+    except OSError as error:
+        sys.exit(f"drmaa2py.v1: {error}")
+    return _USAGE if {"-h", "--help"} & {*options} else sys.exit(_USAGE)
+
+
 def main(words: list[str]) -> None:
-    if words[:1] in (["-h"], ["--help"]):
-        print(_USAGE)
-        return
     if not words or (words[0].startswith("-") and (words[0] != "-m" or len(words) < 2)):
-        sys.exit(_USAGE)
+        print(_answer(words))
+        return
     install()
     if words[0] == "-m":
         if importlib.util.find_spec(words[1].partition(".")[0] or "-") is None:

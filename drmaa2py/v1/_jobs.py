@@ -2,6 +2,8 @@
 
 import contextlib
 import threading
+import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
@@ -9,6 +11,11 @@ import drmaa2py
 from drmaa2py.v1 import _outcomes, errors
 from drmaa2py.v1._error_mapping import v1_error
 from drmaa2py.v1._lookup import JobLookup
+
+_REMEMBERED = 10_000
+"""How many of the latest ids are known as reaped, and how many of the latest ends that were told are kept."""
+_KEPT_SECONDS = 86400
+_FORGOTTEN_AT_ONCE = 4
 
 
 class JobTable:
@@ -23,7 +30,9 @@ class JobTable:
         self._running: dict[str, Future[drmaa2py.JobInfo]] = {}
         self._ended: dict[str, None] = {}
         """Own jobs that are ready for a wait on ANY, in the order of their ends."""
-        self._reaped: set[str] = set()
+        self._reaped: OrderedDict[str, None] = OrderedDict()
+        self._told: OrderedDict[str, float] = OrderedDict()
+        """The jobs of whose end the program knows without having waited, and since when."""
         self._closed = self._forked = False
         self.add(session.get_jobs())
 
@@ -36,8 +45,9 @@ class JobTable:
         by_id = {job.job_id: job for job in jobs}
         with self._changed:
             self._own |= by_id
-            self._reaped -= by_id.keys()
             for job_id, job in by_id.items():
+                for earlier in (self._reaped, self._told, self._ended):  # a scheduler may reuse an id
+                    earlier.pop(job_id, None)
                 self._follow(job_id, job)
         return list(by_id)
 
@@ -86,7 +96,10 @@ class JobTable:
             if not (job := self._own.pop(job_id, None) or self._others.pop(job_id, None)):
                 raise _already_reaped(job_id)
             self._ended.pop(job_id, None)
-            self._reaped.add(job_id)
+            self._told.pop(job_id, None)
+            self._reaped[job_id] = None
+            if len(self._reaped) > _REMEMBERED:
+                self._reaped.popitem(last=False)
             self._changed.notify_all()
         return job
 
@@ -95,6 +108,29 @@ class JobTable:
         if job.session_name == self.session.session_name:
             with contextlib.suppress(drmaa2py.Drmaa2Exception):  # the outcome matters more than the space
                 job.reap()
+
+    def note_told(self, job_id: str) -> None:
+        """The program has seen the job end, or has ended it. Servers never wait, so old jobs are reaped here.
+
+        Other programs wait only once they have seen all their jobs end, which is why so many are kept for so long.
+        """
+        with self._changed:
+            if job_id in self._own or job_id in self._others:
+                self._told.setdefault(job_id, time.monotonic())
+            old = [job for _ in range(_FORGOTTEN_AT_ONCE) if (job := self._take_oldest_told())]
+        for job in old:
+            template = job.job_template
+            if template.output_path and template.error_path:  # or reaping would remove output unasked
+                self.reap(job)
+
+    def _take_oldest_told(self) -> drmaa2py.Job | None:
+        if len(self._told) <= _REMEMBERED:
+            return None
+        job_id, since = next(iter(self._told.items()))
+        if time.monotonic() - since < _KEPT_SECONDS:
+            return None
+        del self._told[job_id]
+        return None if job_id in self._running else self.take(job_id)
 
     def close(self) -> None:
         with self._changed:
@@ -137,4 +173,4 @@ class JobTable:
 
 
 def _already_reaped(job_id: str) -> errors.DrmaaException:
-    return v1_error(errors.InvalidJobException, f"the job {job_id} has been reaped by an earlier wait")
+    return v1_error(errors.InvalidJobException, f"the job {job_id} has been reaped")

@@ -40,7 +40,7 @@ def adapt(attributes: Fields, words: Sequence[str]) -> tuple[Fields, list[str]]:
     if (category := given.get("jobCategory", "default")) in categories:
         given.pop("jobCategory", None)
         words = [*shlex.split(categories[category]), *words]
-    options = _largest_memory(list(_respelled(words)))
+    options = respell(words)
     named = dict(option.partition("=")[::2] for option in options)
     for name in named.keys() & _OVERRULED.keys():
         given = {key: value for key, value in given.items() if key not in _OVERRULED[name]}
@@ -50,6 +50,10 @@ def adapt(attributes: Fields, words: Sequence[str]) -> tuple[Fields, list[str]]:
     if "email" in given and not given.get("blockEmail") and "--mail-type" not in named:
         options.append("--mail-type=BEGIN,END,FAIL")
     return given, options
+
+
+def respell(words: Sequence[str]) -> list[str]:
+    return _largest_memory(list(_respelled(words)))
 
 
 def _respelled(words: Sequence[str]) -> Iterator[str]:

@@ -1,22 +1,22 @@
 """From the attributes of a v1 template to a `drmaa2py.JobTemplate`."""
 
+import contextlib
 import functools
 import logging
 import os
-import re
 import shlex
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import drmaa2py
 from drmaa2py import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
-from drmaa2py.v1 import _values, const, errors
-from drmaa2py.v1._dialects import JOB_NAME, USER, Dialect, Fields, dialect_of, take_fields
+from drmaa2py.backend import LogName, filled
+from drmaa2py.v1 import _native, _values, const, errors
+from drmaa2py.v1._dialects import Dialect, Fields, dialect_of
 from drmaa2py.v1._error_mapping import v1_error
 
-T = TypeVar("T")
 log = logging.getLogger("drmaa2py")
 
 _PLACEHOLDERS = {
@@ -33,6 +33,7 @@ _RENAMED = {
     "joinFiles": "join_files",
 }
 _STREAMS = {"inputPath": "input_path", "outputPath": "output_path", "errorPath": "error_path"}
+_ROOTS = ("/", HOME_DIR, WORKING_DIR)
 _TIMES = {"startTime": "start_time", "deadlineTime": "deadline_time"}
 
 
@@ -41,46 +42,73 @@ def translate(
 ) -> drmaa2py.JobTemplate:
     """`first_index` is None for a single job. `user` is whom the job will belong to."""
     given = {name: value for name, value in attributes.items() if value not in ("", [])}
-    dialect = dialect_of(backend)
     if "remoteCommand" not in given:
         raise _denied("remoteCommand: a job needs a command")
     if "transferFiles" in given:
         raise _denied("transferFiles: files are not copied; use paths that execution hosts can reach")
-    words = _read(given, "nativeSpecification", shlex.split) or []
-    if dialect.adapt:
-        try:
-            given, words = dialect.adapt(given, words)
-        except ValueError as error:
-            raise _denied(f"jobCategory: {error}") from None
-    fields, native = take_fields(words, dialect)
-    if native:
-        fields["native_options"] = {backend: native}
+    dialect, given, fields = _with_native_options(given, backend)
     fields |= {field: given[name] for name, field in _RENAMED.items() if name in given}
-    fields |= {field: _without_host(name, given[name]) for name, field in _STREAMS.items() if name in given}
-    fields |= _scheduling(given)
-    fields |= _environment(given.get("jobEnvironment", {}), dialect, bulk=first_index is not None)
+    for name in _STREAMS.keys() & given.keys():
+        fields[_STREAMS[name]] = _native.with_patterns(_without_host(name, given[name]), dialect)
+    fields |= {name: value for name, value in _scheduling(given).items() if value is not None}
+    fields |= _environment(fields, given.get("jobEnvironment", {}), dialect, bulk=first_index is not None)
+    habits = dialect_of(backend)
     if not fields.pop("is_binary", True):
-        fields = _over_script(fields, dialect, backend)
-    fields |= _paths(fields, dialect, first_index, user)
+        fields = _over_script(fields, _directory(fields, habits), dialect.name)
+    known = {**dict.fromkeys([*dialect.task_ids, LogName.NUMBER], JOB_ID), LogName.USER: user}
+    fields |= _paths(fields, _directory(fields, habits), first_index, known)
     if "script" not in fields:
         _resolve_command(fields)
-        fields |= dialect.finish(fields)
+        fields |= _start(fields, dialect, backend)
     return drmaa2py.JobTemplate(**fields)
 
 
-def _over_script(fields: Fields, dialect: Dialect, backend: str) -> Fields:
+def _with_native_options(given: Fields, backend: str) -> tuple[Dialect, Fields, Fields]:
+    """The library that the template was written for, the attributes as it takes them, and the options' fields."""
+    with _about("nativeSpecification"):
+        words = shlex.split(given.get("nativeSpecification", ""))
+        names = _native.written_for(words, backend)
+    dialect = dialect_of(names[0]) if len(names) == 1 else Dialect()
+    if dialect.adapt:
+        with _about("jobCategory"):
+            given, words = dialect.adapt(given, words)
+    if names == [backend]:
+        return dialect, given, _native.on_own_scheduler(words, dialect, backend)
+    with _about("nativeSpecification"):
+        return dialect, given, _native.on_another_scheduler(words, names, backend)
+
+
+def _start(fields: Fields, dialect: Dialect, backend: str) -> Fields:
+    """A script gets its own scheduler's variables everywhere. No library reads a command's directives unasked."""
+    if dialect.as_script:
+        return dialect.as_script(fields)
+    if dialect.name in ("", backend):
+        return {"script_dialect": "none"}
+    paths = fields | {"error_path": fields["output_path"]} if fields.get("join_files") else fields
+    streams = {
+        name: paths[field] if paths[field].startswith(_ROOTS) else f"{WORKING_DIR}/{paths[field]}"
+        for name, field in dialect.stream_variables.items()
+    }
+    return {
+        "script": '#!/bin/sh\nexec "$@"\n',
+        "script_dialect": dialect.name,
+        "args": [fields["remote_command"], *fields.get("args", ())],
+        "job_environment": (fields["job_environment"] or {}) | streams or None,
+    }
+
+
+def _over_script(fields: Fields, directory: str, dialect: str) -> Fields:
     """The command is a job script, whose directives count where the template is silent."""
-    directory = _directory(fields, dialect)
-    path = _local_path(_expand(fields["remote_command"], _PLACEHOLDERS), directory)
-    script = drmaa2py.JobTemplate.from_script(path, dialect=backend).to_dict()
+    path = _local_path(filled(fields["remote_command"], _PLACEHOLDERS), directory)
+    script = drmaa2py.JobTemplate.from_script(path, dialect=dialect).to_dict()
     if "shell" in fields:
         raise _denied("nativeSpecification: with -b n, put -S in the script")
     fields.pop("through_shell", None)
     merged = {name: value for each in (script, fields) for name, value in each.items() if value is not None}
     merged["job_environment"] = (script["job_environment"] or {}) | (fields["job_environment"] or {}) or None
-    if script["native_options"] and "native_options" in fields:
+    if script["native_options"] and fields.get("native_options"):
         merged["native_options"] = {
-            backend: script["native_options"][backend] + fields["native_options"][backend]
+            dialect: script["native_options"][dialect] + fields["native_options"][dialect]
         }
     return merged
 
@@ -89,11 +117,12 @@ def _denied(text: str) -> errors.DrmaaException:
     return v1_error(errors.DeniedByDrmException, text)
 
 
-def _read(given: Mapping[str, Any], name: str, parse: Callable[[str], T]) -> T | None:
+@contextlib.contextmanager
+def _about(attribute: str) -> Iterator[None]:
     try:
-        return parse(given[name]) if name in given else None
+        yield
     except ValueError as error:
-        raise _denied(f"{name}: {error}") from None
+        raise _denied(f"{attribute}: {error}") from None
 
 
 def _without_host(name: str, value: str) -> str:
@@ -114,9 +143,10 @@ def _scheduling(given: Mapping[str, Any]) -> Fields:
     for name in filter(given.get, ("softWallclockTimeLimit", "softRunDurationLimit")):
         _warn_once(name)
     now = datetime.now().astimezone()
-    fields: Fields = {
-        field: _read(given, name, lambda text: _values.instant(text, now)) for name, field in _TIMES.items()
-    }
+    fields: Fields = {}
+    for name in _TIMES.keys() & given.keys():
+        with _about(name):
+            fields[_TIMES[name]] = _values.instant(given[name], now)
     limits = (given.get("hardWallclockTimeLimit"), given.get("hardRunDurationLimit"))
     fields["time_limit"] = min(filter(None, limits), default=None)
     if given.get("jobSubmissionState") == const.SUBMISSION_STATE_HOLD:
@@ -126,27 +156,29 @@ def _scheduling(given: Mapping[str, Any]) -> Fields:
     return fields
 
 
-def _environment(variables: Mapping[str, str], dialect: Dialect, *, bulk: bool) -> Fields:
+def _environment(fields: Fields, variables: Mapping[str, str], dialect: Dialect, *, bulk: bool) -> Fields:
     """Programs pass all of `os.environ`, secrets too. What is inherited anyway stays out of the journal."""
     own = {name: value for name, value in variables.items() if os.environ.get(name) != value}
     inherits = len(own) < len(variables)
     if bulk and dialect.index_variable:  # the scheduler's own is absent or offset in a tiny or split array
         own[dialect.index_variable] = PARAMETRIC_INDEX
-    return {"job_environment": own or None, "clean_environment": False if inherits else None}
+    return {
+        "job_environment": fields.get("job_environment", {}) | own or None,
+        "clean_environment": False if inherits else fields.get("clean_environment"),
+    }
 
 
-def _paths(fields: Fields, dialect: Dialect, first_index: int | None, user: str) -> Fields:
+def _paths(fields: Fields, directory: str, first_index: int | None, known: Mapping[str, str]) -> Fields:
     """A stream that is unset or names a folder gets a file: drmaa2py's default would go when `wait` reaps."""
     name = (fields.get("job_name") or os.path.basename(fields["remote_command"])).replace("/", "_")
     if first_index is None:
         for field in ("working_directory", *_STREAMS.values()):
             if const.PLACEHOLDER_INCR.decode() in fields.get(field, ""):
                 raise _denied(f"{fields[field]!r} holds the index placeholder, which needs runBulkJobs")
-    directory = _directory(fields, dialect)
-    paths = {"working_directory": directory}
+    meanings = {**_PLACEHOLDERS, **known, LogName.JOB_NAME: name}
+    paths = {"working_directory": (directory := filled(directory, meanings))}
     for field, letter in (("input_path", ""), ("output_path", "o"), ("error_path", "e")):
-        path = _expand(fields.get(field, ""), {**_PLACEHOLDERS, **dialect.patterns}).replace(JOB_NAME, name)
-        path = path.replace(USER, user)
+        path = filled(fields.get(field, ""), meanings)
         if letter and (
             not os.path.basename(path) or os.path.isdir(_local_path(path, directory, first_index))
         ):
@@ -157,24 +189,20 @@ def _paths(fields: Fields, dialect: Dialect, first_index: int | None, user: str)
 
 
 def _directory(fields: Fields, dialect: Dialect) -> str:
-    directory = _expand(fields.get("working_directory", ""), _PLACEHOLDERS)
-    if directory.startswith(("/", HOME_DIR, WORKING_DIR)):
+    directory = filled(fields.get("working_directory", ""), _PLACEHOLDERS)
+    if directory.startswith(_ROOTS):
         return directory
     return f"{HOME_DIR if dialect.starts_at_home else WORKING_DIR}/{directory}".rstrip("/")
-
-
-def _expand(text: str, meanings: Mapping[str, str]) -> str:
-    return re.sub("|".join(map(re.escape, meanings)), lambda match: meanings[match[0]], text)
 
 
 def _local_path(path: str, directory: str, index: int | None = None) -> str:
     """Where a path of the job's is on this machine."""
     meanings = {HOME_DIR: os.path.expanduser("~"), PARAMETRIC_INDEX: str(index), WORKING_DIR: "."}
-    return os.path.join(_expand(directory, meanings), _expand(path, meanings))
+    return os.path.join(filled(directory, meanings), filled(path, meanings))
 
 
 def _resolve_command(fields: Fields) -> None:
-    command, shell = _expand(fields["remote_command"], _PLACEHOLDERS), fields.pop("shell", "/bin/sh")
+    command, shell = filled(fields["remote_command"], _PLACEHOLDERS), fields.pop("shell", "/bin/sh")
     beside = "/" not in command and os.path.isfile(_local_path(command, fields["working_directory"]))
     if beside and not shutil.which(command):
         command = f"./{command}"

@@ -2,11 +2,14 @@
 
 import contextlib
 import operator
+import os
 import threading
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 import drmaa2py
+from drmaa2py.tools import parse_duration
 from drmaa2py.v1 import _active, _outcomes, const, errors
 from drmaa2py.v1._dialects import dialect_of
 from drmaa2py.v1._error_mapping import Kind, translated, v1_error
@@ -103,7 +106,7 @@ class Session:
             template = translate(
                 values_of(jobTemplate), table.session.backend_name, None, table.session.user_name
             )
-            return table.add([table.session.run_job(template, wait_for_room=True)])[0]
+            return table.add([table.session.run_job(template, wait_for_room=_wait_for_room())])[0]
 
     @staticmethod
     def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
@@ -115,14 +118,17 @@ class Session:
                 values_of(jobTemplate), table.session.backend_name, first, table.session.user_name
             )
             return table.add(
-                table.session.run_bulk_jobs(template, first, last, step, wait_for_room=True).jobs
+                table.session.run_bulk_jobs(template, first, last, step, wait_for_room=_wait_for_room()).jobs
             )
 
     @staticmethod
     def jobStatus(jobId: str | bytes) -> str:
         """A `JobState`. In an outage it is the last known one, and a lost job has FAILED."""
         with translated(invalid=errors.InvalidJobException):
-            return _outcomes.present_state(_active.current().find(word(jobId)))
+            table, job_id = _active.current(), word(jobId)
+            if (state := _outcomes.present_state(table.find(job_id))) in (JobState.DONE, JobState.FAILED):
+                table.note_told(job_id)
+            return state
 
     @staticmethod
     def control(jobId: str | bytes, operation: str) -> None:
@@ -131,7 +137,10 @@ class Session:
         table = _active.current()
         with translated(invalid=errors.InvalidJobException):
             if word(jobId) != _ALL:
-                _control(table.find(word(jobId)), operation)
+                job = table.find(word(jobId))
+                if operation == JobControlAction.TERMINATE:
+                    table.note_told(word(jobId))
+                _control(job, operation)
             elif operation == JobControlAction.TERMINATE:
                 table.session.terminate_all()
             else:
@@ -175,6 +184,16 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.exit()
+
+
+def _wait_for_room() -> bool | timedelta:
+    """Servers hold a lock of their own around `runJob` and `control`, so only a bound lets their cancels through."""
+    if not (text := os.environ.get(variable := "DRMAA2PY_V1_WAIT_FOR_ROOM")):
+        return True
+    try:
+        return parse_duration(text) or False
+    except drmaa2py.InvalidArgumentException as error:
+        raise v1_error(errors.InvalidArgumentException, f"{variable}: {error}") from None
 
 
 def _control(job: drmaa2py.Job, operation: str) -> None:

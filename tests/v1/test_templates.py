@@ -69,7 +69,7 @@ def test_what_cannot_be_submitted_says_why(use, shell):
         (deleted, drmaa.InvalidArgumentException, "deleted"),
         ("sleep 1", drmaa.InvalidArgumentException, "expected a JobTemplate"),
         (shell("true", transferFiles="io"), drmaa.DeniedByDrmException, "transferFiles"),
-        (shell("true", nativeSpecification="-q x"), drmaa.DeniedByDrmException, "the local backend"),
+        (shell("true", nativeSpecification="-l x=1"), drmaa.DeniedByDrmException, "-l x=1"),
         (shell("a\0b"), drmaa.DeniedByDrmException, "NUL"),
     ):
         with pytest.raises(kind, match=cause):
@@ -88,7 +88,7 @@ def test_what_cannot_be_submitted_says_why(use, shell):
         ("slurm", {"email": ["a@example.org"]}, {"email": ["a@example.org"], "email_on_terminated": True}),
         ("slurm", {"email": ["a@example.org"], "blockEmail": True}, {"email": None}),
         ("slurm", {"jobName": "a/b", "errorPath": ":new/"}, {"error_path": f"new/a_b.e{JOB_ID}"}),
-        ("sge", {"nativeSpecification": "-o a", "outputPath": ":b:c"}, {"output_path": "b:c"}),
+        ("sge", {"nativeSpecification": "-o a", "outputPath": ":b:c"}, {"output_path": "./b:c"}),
         (
             "sge",
             {"nativeSpecification": "-V -l 'a=b c' -r y -pe smp 2"},
