@@ -313,6 +313,12 @@ class JobTable(ForkSafe):
                 for n in range(submission.intent.count if self.replaced else 0):
                     self.replaced.pop(f"{token}.{n}", None)
 
+    def forget_removals(self, tokens: Iterable[str]) -> None:
+        """The journal no longer names them, so a process that opened the session now would not know them either."""
+        with self.lock:
+            for token in tokens:
+                self.removed.pop(token, None)
+
     def remove_native_jobs(self, natives: Iterable[NativeJob]) -> None:
         """Stop finding these finished ones by their ids. Whoever holds their jobs keeps them."""
         with self.lock:

@@ -167,9 +167,13 @@ def _spans(numbers: Iterable[int]) -> list[list[int]]:
     return [[run.start, run.stop] for run in runs(numbers)]
 
 
+def is_removal(entry: Entry) -> bool:
+    return bool(entry["op"] == "gone")
+
+
 def is_needed(table: JobTable, entry: Entry, horizon: float) -> bool:
     """Whether a merge of the journal's files must keep it; see `Journal.compact`."""
-    if entry["op"] == "gone":
+    if is_removal(entry):
         return not isinstance(at := entry.get("at"), float) or at > horizon - _KEEP_REMOVALS_SECONDS
     return entry["token"] not in table.removed
 

@@ -155,26 +155,27 @@ class Journal(ForkSafe):
             self._exhausted.add(stem)
         return True
 
-    def compact(self, keep: Callable[[Entry, float], bool], *, force: bool = False) -> None:
-        """Merge the files that nobody appends to, once there are many.
+    def compact(self, keep: Callable[[Entry, float], bool], *, force: bool = False) -> bool:
+        """Merge the files that nobody appends to, once there are many. Returns whether it has.
 
         `keep` gets each entry, and the time since when files exist that are not being merged.
         """
         names = self._names()
         idle = [name for name in names if _is_idle(name)]
         if not idle or (len(idle) < _MAX_CLOSED_FILES and not force):
-            return
+            return False
         horizon = min([time.time(), *(int(name.split(".")[0]) for name in {*names} - {*idle})])
         lines: dict[str, None] = {}
         for name in idle:
             if (data := self._content(name)) is None:
-                return  # another process is at it
+                return False  # another process is at it
             entries = self._parse(data, name)
             lines.update((line, None) for entry, line in entries if keep(entry, horizon))
         with _files.storing(self.folder):
             _files.write(f"{self.folder}/{_new_name()}{_CLOSED}", _as_data(lines), sync=True)
             for name in idle:
                 _files.remove(f"{self.folder}/{name}")
+        return True
 
     def _names(self) -> list[str]:
         return sorted(filter(_NAME.fullmatch, _files.names_in(self.folder)))

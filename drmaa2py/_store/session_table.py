@@ -1,5 +1,6 @@
 """A session's job table, kept in step with its journal."""
 
+import contextlib
 import math
 import os
 import threading
@@ -12,11 +13,11 @@ from drmaa2py import _files
 from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.events import CancelRequested, Finished
 from drmaa2py._jobs.info import summary
-from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._jobs.rows import SUBMISSIONS_PER_FOLDER, JobEntry, Submission
 from drmaa2py._jobs.status import JobStatus, Outcome, Phase
 from drmaa2py._jobs.table import Change, JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
-from drmaa2py._model.errors import InvalidSessionException, OutOfResourceException
+from drmaa2py._model.errors import Drmaa2Exception, InvalidSessionException, OutOfResourceException
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import entries, results, writers
 from drmaa2py._store.job_folder import JobFolder
@@ -24,6 +25,7 @@ from drmaa2py._store.journal import Entry, Journal, encode
 from drmaa2py._store.sessions import StoredSession
 
 _LOST = Outcome(JobState.UNDETERMINED, TerminationReason.LOST)
+_LEAST_WASTE = 10_000
 
 
 def _link_text(outcome: Outcome) -> str:
@@ -213,8 +215,16 @@ class SessionTable(JobTable):
         if self.destroyed:
             return
         self.refresh()
+        forgotten = []
+
+        def keep(entry: Entry, horizon: float) -> bool:
+            if not (is_needed := entries.is_needed(self, entry, horizon)) and entries.is_removal(entry):
+                forgotten.append(entry["token"])
+            return is_needed
+
         try:
-            self._journal.compact(lambda entry, since: entries.is_needed(self, entry, since), force=force)
+            if self._journal.compact(keep, force=force):
+                self.forget_removals(forgotten)
         except OutOfResourceException as error:
             self.warn_once(error)
         if force:
@@ -222,5 +232,19 @@ class SessionTable(JobTable):
 
     def compact_if_wasteful(self) -> None:
         """For a process that reaps for weeks and never closes."""
-        if self._reader.needless > max(10_000, len(self.submissions)):
+        if self._reader.needless > max(_LEAST_WASTE, len(self.submissions)):
             self.close()
+            self._remove_leftovers()
+
+    def _remove_leftovers(self) -> None:
+        """The change log, which holds only hints, and the empty folders to which no new submission will go."""
+        outcomes, latest = f"{self.session.folder}/outcomes", self.next_serial // SUBMISSIONS_PER_FOLDER
+        host, emptied = self.scheduler.host, []
+        with contextlib.suppress(Drmaa2Exception, OSError):
+            for name in _files.names_in(outcomes):
+                if name.isdecimal() and int(name) < latest - 1 and not _files.names_in(f"{outcomes}/{name}"):
+                    os.rmdir(f"{outcomes}/{name}")
+                    emptied.append(f"{self.job_folder}/{name}")
+            if emptied:
+                host.run(["rmdir", *emptied])  # which leaves those that hold anything
+            host.remove([places.change_log(self.job_folder)])

@@ -120,7 +120,8 @@ class JobTable:
             old = [job for _ in range(_FORGOTTEN_AT_ONCE) if (job := self._take_oldest_told())]
         for job in old:
             template = job.job_template
-            if template.output_path and template.error_path:  # or reaping would remove output unasked
+            # Reaping a job that other code has submitted would remove its output, or free its key, unasked.
+            if template.output_path and template.error_path and job.key is None:
                 self.reap(job)
 
     def _take_oldest_told(self) -> drmaa2py.Job | None:

@@ -2,15 +2,12 @@
 
 import contextlib
 import operator
-import os
 import threading
 from collections.abc import Callable, Iterable
-from datetime import timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 import drmaa2py
-from drmaa2py.tools import parse_duration
-from drmaa2py.v1 import _active, _outcomes, const, errors
+from drmaa2py.v1 import _active, _outcomes, _room, const, errors
 from drmaa2py.v1._dialects import dialect_of
 from drmaa2py.v1._error_mapping import Kind, translated, v1_error
 from drmaa2py.v1._outcomes import JobInfo
@@ -106,7 +103,7 @@ class Session:
             template = translate(
                 values_of(jobTemplate), table.session.backend_name, None, table.session.user_name
             )
-            return table.add([table.session.run_job(template, wait_for_room=_wait_for_room())])[0]
+            return table.add([_room.run_job(table.session, template)])[0]
 
     @staticmethod
     def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
@@ -117,9 +114,7 @@ class Session:
             template = translate(
                 values_of(jobTemplate), table.session.backend_name, first, table.session.user_name
             )
-            return table.add(
-                table.session.run_bulk_jobs(template, first, last, step, wait_for_room=_wait_for_room()).jobs
-            )
+            return table.add(_room.run_bulk_jobs(table.session, template, first, last, step).jobs)
 
     @staticmethod
     def jobStatus(jobId: str | bytes) -> str:
@@ -184,16 +179,6 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.exit()
-
-
-def _wait_for_room() -> bool | timedelta:
-    """Servers hold a lock of their own around `runJob` and `control`, so only a bound lets their cancels through."""
-    if not (text := os.environ.get(variable := "DRMAA2PY_V1_WAIT_FOR_ROOM")):
-        return True
-    try:
-        return parse_duration(text) or False
-    except drmaa2py.InvalidArgumentException as error:
-        raise v1_error(errors.InvalidArgumentException, f"{variable}: {error}") from None
 
 
 def _control(job: drmaa2py.Job, operation: str) -> None:

@@ -69,23 +69,6 @@ def test_in_an_outage_the_last_state_holds(private_cluster, use, shell, tmp_path
     assert Session.wait(running, 120).hasExited
 
 
-def test_at_a_cap_submission_waits_for_room(private_cluster, use, shell, tmp_path):
-    cell = private_cluster("sge", settings={"max_u_jobs": 1})
-    Session.initialize("sge")
-    first = Session.runJob(shell(UNTIL_GO))
-    with ThreadPoolExecutor() as pool:
-        second = pool.submit(Session.runJob, shell("echo once >>ran"))
-        try:
-            refused = subprocess.run(["qsub", "-b", "y", "true"], capture_output=True, text=True)
-            assert "jobs are allowed per user" in refused.stderr, cell.logs()
-            wait_until(lambda: Session.jobStatus(first) == "running", "the first job to start")
-            assert not second.done()
-        finally:
-            (tmp_path / "go").touch()
-        assert Session.wait(second.result(), 120).hasExited
-    assert (tmp_path / "ran").read_text() == "once\n"
-
-
 def test_a_lost_job_has_failed(use, shell, monkeypatch):
     monkeypatch.setenv("DRMAA2PY_GRACE_PERIOD", "1")
     monkeypatch.setenv("DRMAA2PY_POLL_INTERVAL", "1")

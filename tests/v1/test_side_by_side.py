@@ -44,7 +44,8 @@ def test_the_answers_are_those_of_the_real_package(part, use, tmp_path):
 @pytest.mark.parametrize("name", ["local", "slurm"])
 def test_the_same_program_gets_the_same_answers_on_other_schedulers(name, use, tmp_path):
     use(name)
-    ours = answers_of(start_tour(THROUGH_V1, tmp_path / "ours", RECORDED))
+    # Without the variable, the local machine would set an unknown queue aside.
+    ours = answers_of(start_tour(THROUGH_V1, tmp_path / "ours", RECORDED, DRMAA2PY_V1_DIALECT=name))
     expected = {label: answer for part in RECORDED.values() for label, answer in part.items()}
     no_code_24 = {"ended in the queue: wait": {"wasAborted": True, "exitStatus": 1}}
     if name == "slurm":  # as with slurm-drmaa, which the next test checks
