@@ -2,7 +2,7 @@
 
     python examples/allocation.py
 
-It needs Slurm, and a current directory that the machines share.
+It needs a cluster with two machines, and a current directory that they share.
 """
 
 import tempfile

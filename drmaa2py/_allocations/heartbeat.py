@@ -31,8 +31,8 @@ _NOT_FOR_ALLOCATIONS = COMMAND_FIELDS | {"launch", "tasks_per_node", "rerunnable
 
 
 def for_holder(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a site's defaults or a category, those that concern the machines."""
-    unwanted = COMMAND_FIELDS | {"launch", "rerunnable", "retry"}
+    """Of a site's defaults or a category, those that concern the machines, and the directory, which sites judge."""
+    unwanted = COMMAND_FIELDS - {"working_directory"} | {"launch", "rerunnable", "retry"}
     return {name: value for name, value in fields.items() if name not in unwanted}
 
 
@@ -57,9 +57,11 @@ class Heartbeat:
         for name in sorted(set_fields(template).keys() & _NOT_FOR_ALLOCATIONS):
             raise InvalidArgumentException(f"{name}: an allocation runs no command; set it on a step")
         args = [self._path, str(self._patience)]
-        template = template.replace(job_name=template.job_name or "allocation", working_directory="/")
+        template = template.replace(job_name=template.job_name or "allocation")
         if isinstance(self._scheduler.backend, Allocations):
-            return template.replace(remote_command="/bin/sh", args=["-c", _HOLD, "allocation", *args])
+            return template.replace(
+                remote_command="/bin/sh", args=["-c", _HOLD, "allocation", *args], working_directory="/"
+            )
         return runners.holder(self._scheduler, template.replace(args=args), _HOLD)
 
     def start(self) -> None:

@@ -9,7 +9,7 @@ _d2_gpu_variables='CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK'
 
 # The arguments are those of _d2_await_silence. Only this process can write to the pipe on descriptor 9.
 _d2_hold() {
-    umask 077
+    cd / && umask 077
     exec 3>&2 2>/dev/null
     [ -z "${BASH_VERSION-}" ] || eval 'exec 8<> <(:) 9</dev/fd/8'
     _d2_got=

@@ -16,7 +16,7 @@ from drmaa2py._allocations.resources import KILL_DELAY, Size
 from drmaa2py._allocations.runner_log import Copy, RunnerLog
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model.enums import JobState
-from drmaa2py._model.errors import Drmaa2Exception, UnsupportedAttributeException
+from drmaa2py._model.errors import Drmaa2Exception, OutOfResourceException, UnsupportedAttributeException
 from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script.text import assignments, function
@@ -165,7 +165,8 @@ class RunnerStep:
     def poll(self) -> Report | None:
         is_over = self._job.status.finished or self._job.table.destroyed
         for runner in () if is_over else self._runners:
-            runner.send()
+            with contextlib.suppress(OutOfResourceException):  # a full disk must not hide the ends of steps
+                runner.send()
         copies = [runner.copy(self._number, afresh=is_over) for runner in self._runners]
         ended = [copy for copy in copies if copy and copy.status is not None]
         # Only the job's own end tells why a runner has ended its copies.

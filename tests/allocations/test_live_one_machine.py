@@ -17,7 +17,7 @@ from drmaa2py.testing._topics.warning import SOON, counting, warnings
 
 from .support import DEAF, PATIENCE, pid_of, process_state
 
-SLOT_VARIABLES = {"sge": "NSLOTS", "pbs": "NCPUS", "lsf": "LSB_DJOB_NUMPROC"}
+SLOT_VARIABLES = {"sge": "NSLOTS", "pbs": "NCPUS", "lsf": "DRMAA2PY_SLOTS"}  # volclava sets none
 DELETE = {"sge": "qdel", "pbs": "qdel", "lsf": "bkill"}
 LIST_STEPS = """
 import drmaa2py as drmaa2

@@ -142,6 +142,20 @@ class TestLaunchers(Topic):
         with with_launcher("false") as session, pytest.raises(drmaa2.InvalidStateException, match=why):
             session.allocate(JobTemplate(nodes=2), PATIENCE)
 
+    def test_a_machine_without_bash_runs_and_ends_steps(self, lab, with_launcher):
+        def without_bash(script):
+            return sh(f"export PATH=/usr/bin:/bin; {script}", clean_environment=True)
+
+        scripts = ['cat "/proc/$PPID/comm"', "kill -INT $$", "exit 3", EXITS_0_ON_TERM]
+        with (
+            with_launcher("env -i PATH=/nowhere /bin/sh -c") as session,
+            session.allocate(JobTemplate(nodes=2), PATIENCE) as allocation,
+        ):
+            steps = [allocation.run(without_bash(script), "other") for script in scripts]
+            lab.until(lambda: lab.has("begun"), "the last step to begin")
+        assert outcomes(lab, *steps) == ["DONE", "FAILED SIGNALED", "FAILED EXITED", "FAILED CANCELLED"]
+        assert (steps[0].read_output(), steps[3].read_output()) == ("sh\n", "saved\n")
+
     @pytest.mark.slow
     @pytest.mark.parametrize("view", views.CACHING)
     def test_a_machine_that_caches_the_job_folder_takes_requests_at_once(self, lab, with_launcher, view):
