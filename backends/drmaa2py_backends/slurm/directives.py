@@ -54,7 +54,7 @@ _OTHERS = {
         "hint",
     ),
     *("kill-on-invalid-dep", "mcs-label", "mem-bind", "mincpus", "network", "ntasks-per-core", "prefer"),
-    *("ntasks-per-gpu", "ntasks-per-socket", "priority", "profile", "sockets-per-node", "switches"),
+    *("ntasks-per-socket", "priority", "profile", "sockets-per-node", "switches"),
     *("thread-spec", "threads-per-core", "time-min", "uid", "wait-all-nodes", "wckey", "wrap"),
 }
 """Those that no rule reads. They decide which abbreviations are clear."""
@@ -117,6 +117,8 @@ def _shape(given: Given) -> dict[str, Any]:
     nodes, threads = given.get("--nodes", _least_nodes), given.get("--cpus-per-task", whole_number, 1)
     if tasks or each or "-" in given.get("--nodes", default=""):
         given.keep(*[] if nodes else ["nodes", "tasks_per_node"])
+    if "--ntasks-per-gpu" in given:  # as a native option on its own, it would replace --cpus-per-task
+        given.cannot_carry("--ntasks-per-gpu")
     if tasks:
         nodes = min(nodes, tasks) if nodes else math.ceil(tasks / each) if each and tasks > each else None
         each = math.ceil(tasks / (nodes or 1))
@@ -312,7 +314,7 @@ _RULES = [
     sets("--tmp", "disk", _megabytes),
     sets("--exclude", "excluded_machines", expand_hosts),
     sets("--get-user-env", "login", lambda _: True),
-    Rule(["--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task"], _shape),
+    Rule(["--nodes", "--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "--cpus-per-task"], _shape),
     Rule(["--gres"], _gres),
     Rule(["--gpus", "--gpus-per-node", "--gpus-per-task"], _gpus),
     Rule(["--cpus-per-gpu"], _cpus_per_gpu),
