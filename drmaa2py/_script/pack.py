@@ -1,21 +1,24 @@
-"""The generated lines that go with `pack.sh`, `workers.sh` and `plain.sh`, which run the commands that share a job."""
+"""The generated lines that go with `pack.sh` and `workers.sh`, which run the commands that share a job."""
 
 import math
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from importlib.resources import files
 
 from drmaa2py._jobs import places
 from drmaa2py._jobs.rows import Submission
+from drmaa2py._model.constants import CAUSE_FILE
 from drmaa2py._model.templates import JobTemplate, time_limit
 from drmaa2py._script import launching, scheduler
-from drmaa2py._script.command import _preparation, _word
 from drmaa2py._script.text import assignments, function
 from drmaa2py._shell import fragment, is_exportable, quote
 from drmaa2py.backend import Traits
 
 _FORKS = "_DRMAA2PY_FORKS"
-"""A template with this variable has a program that can fork for each command."""
+"""A template with this variable has a Python script that runs `plain_worker.Forking` when it is asked to."""
+_FEWEST_TURNS = 8
+"""The commands for each worker that make up for the start of a Python."""
 _NOT_PLAIN = (
     *("setup", "container", "resource_limits", "warning_time", "stage_in_files", "stage_out_files"),
     *("input_path", "output_path", "error_path", "join_files"),
@@ -39,30 +42,39 @@ def start(shared: Submission) -> list[str]:
 
 
 def words(commands: Submission, numbers: Sequence[int]) -> dict[str, str]:
-    """The variables from which `plain.sh` starts these commands, which are those of one folder."""
-    if not (commands.intent.packed_in and _is_plain(commands.template())):
+    """The arguments of one folder's commands, for `plain_worker.py`."""
+    if not _may_be_plain(commands):
         return {}
-    return {f"words_{at}": _words(commands.template(n)) for at, n in enumerate(numbers)}
+    return {"words": ",".join(".".join(map(_hex, _argv(commands.template(n)))) for n in numbers)}
 
 
-def _is_plain(template: JobTemplate) -> bool:
-    return not (
-        any(getattr(template, name) for name in _NOT_PLAIN)
-        or places.varies(f"{template.working_directory} {template.remote_command} {template.job_environment}")
-        or (template.remote_command or "").startswith("-")
-        or not all(map(is_exportable, template.job_environment or ()))
+def _argv(template: JobTemplate) -> list[str]:
+    return [template.remote_command or "", *(template.args or ())]
+
+
+def _hex(word: str) -> str:
+    return "-" if word == CAUSE_FILE else os.fsencode(word).hex()
+
+
+def _may_be_plain(commands: Submission) -> bool:
+    intent, first = commands.intent, commands.template()
+    return bool(intent.packed_in and intent.per_job >= _FEWEST_TURNS * intent.at_once) and not (
+        any(getattr(first, name) for name in _NOT_PLAIN)
+        or places.varies(f"{first.working_directory} {first.job_environment}")
+        or (first.remote_command or "").startswith("-")
+        or not all(map(is_exportable, first.job_environment or ()))
     )
 
 
-def _words(template: JobTemplate) -> str:
-    return " ".join(map(_word, [template.remote_command or "", *(template.args or ())]))
-
-
-def _prepare_plain(template: JobTemplate, traits: Traits) -> Iterator[str]:
-    """What a plain command's worker cannot do once for all."""
-    if "{output}" in traits.shell.variables or "{error}" in traits.shell.variables:
-        yield "_d2_name_packed; _d2_scheduler_variables"
-    yield from _preparation(template)
+def _are_plain(commands: Submission) -> bool:
+    """Whether they differ only in their arguments, and need no more than a directory and variables."""
+    if not _may_be_plain(commands):
+        return False
+    templates = [*map(commands.template, range(len(commands.intent.templates)))]
+    first, filled = _start_of(templates[0]), [CAUSE_FILE] * (len(templates) > 1)
+    return all(_start_of(each) == first for each in templates) and not any(
+        places.has_placeholder(word) and word not in filled for each in templates for word in _argv(each)
+    )
 
 
 def functions(commands: Submission, traits: Traits) -> str:
@@ -71,10 +83,9 @@ def functions(commands: Submission, traits: Traits) -> str:
     if not intent.packed_in:
         return ""
     warning = template.warning_time
-    is_plain = _is_plain(template) and all(
-        _start_of(each) == _start_of(template) for each in commands.templates()
+    program = (
+        files(__package__).joinpath("plain_worker.py").read_text("utf-8") if _are_plain(commands) else ""
     )
-    prepare = [*_prepare_plain(template, traits)] if is_plain else []
     settings = {
         "shared_token": intent.packed_in,
         "per_job": intent.per_job,
@@ -86,13 +97,10 @@ def functions(commands: Submission, traits: Traits) -> str:
         "gpus": template.gpus or 0,
         "slot_variables": traits.shell.slot_variables,
         "stages_out": "yes" * bool(template.stage_out_files),
-        "is_plain": "yes" * is_plain,
-        "same_words": _words(template) if is_plain and len(intent.templates) == 1 else "",
-        "prepares": "_d2_prepare_plain" * bool(prepare),
+        "plain_worker": program,
         "forks": "yes" * (_FORKS in (template.job_environment or ())),
     }
     kills = [*scheduler.check_memory(traits.shell, "_d2_count_memory_kills")] or ["echo 0"]
-    parts = [*(fragment(__package__, name) for name in ("pack", "workers", "plain")), assignments(settings)]
-    parts.append(function("_d2_prepare_plain", prepare))
+    parts = [fragment(__package__, "pack"), fragment(__package__, "workers"), assignments(settings)]
     parts += [function("_d2_memory_kills", kills), function("_d2_begin_workers", launching.begin(template))]
     return "\n".join([*parts, _ENTRY])

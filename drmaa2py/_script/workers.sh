@@ -56,9 +56,12 @@ _d2_work_on() {
     _d2_share_gpus
     _d2_open_job_lines || _d2_stop_worker 'cannot make a file in TMPDIR or /tmp'
     [ -z "${BASH_VERSION-}" ] || set -m
-    _d2_n=- _d2_tick=- _d2_used=- _d2_ending= _d2_total_used=0m0s/0m0s _d2_plain_stop=0 _d2_server=
-    while _d2_ask_runner; _d2_run_plain; [ "$_d2_n" != end ]; do
+    _d2_n=- _d2_tick=- _d2_used=- _d2_ending= _d2_total_used=0m0s/0m0s _d2_how=
+    _d2_ask_runner
+    [ -z "$_d2_plain_worker" ] || case $_d2_n in [0-9]*) _d2_run_plain ;; esac
+    while [ "$_d2_n" != end ]; do
         if [ "$_d2_n" = pause ]; then command -p sleep "$_d2_now"; else _d2_run_packed; fi
+        _d2_ask_runner
     done
     echo "done $_d2_worker" >&4
     exit 0
@@ -108,25 +111,62 @@ _d2_share_gpus() {
     export CUDA_VISIBLE_DEVICES="$_d2_devices"
 }
 
-_d2_run_packed() {
-    _d2_name_packed
+# Leaves command $_d2_n and the further ones to plain_worker.py, for as long as that can start them. $_d2_how then
+# says whether the start of $_d2_n is `noted`. If that program is killed, so is this worker.
+_d2_run_plain() {
+    _d2_load_packed
+    [ -z "$_d2_stages_out$_d2_sizes" ] || return
+    set -- $(_d2_become_plain_worker 3>&1 >/dev/null 7>&- 8<&-)
+    [ "$#" != 0 ] || return
+    [ "$#" != 1 ] || exit 1
+    _d2_how=$2 _d2_n=$3 _d2_tick=${4-} _d2_now=${5-}
+    [ "$_d2_how" != unnoted ] || _d2_append '' # a full disk may have cut that line off
+    _d2_account
+}
+
+# A command that forks runs the program itself. Any other needs the system's Python.
+_d2_become_plain_worker() {
+    _d2_exec_prefix=
+    if [ -z "$_d2_forks" ]; then
+        [ -r /proc/self/environ ] && _d2_exec_prefix=$(command -pv python3) || exit
+        _d2_exec_prefix="$_d2_exec_prefix -IS -c exec(__import__('os').environ.pop('_DRMAA2PY_PROGRAM'));Spawning().work()"
+    fi
+    export _DRMAA2PY_PROGRAM="$_d2_plain_worker" _DRMAA2PY_LOG="$_d2_pack_log" _DRMAA2PY_BASE="$_d2_base" \
+        _DRMAA2PY_WORKER="$_d2_worker $_d2_first $_d2_per_folder $_d2_pack_id $_d2_machine $_d2_signals $_d2_end_signals PIPE" \
+        _DRMAA2PY_ANSWER="$_d2_n $_d2_tick $_d2_now"
+    _d2_note() { :; }
+    set +m
+    _d2_enter_directory
+    _d2_run
+}
+
+_d2_load_packed() {
+    _d2_id=$_d2_pack_id-$((_d2_n - _d2_first + 1)) _d2_stem=$_d2_base/$((_d2_n / _d2_per_folder))/$_d2_n _d2_sizes=
     _d2_task
     [ "$_d2_output" = "$_d2_stem.out" ] && [ "${_d2_error:-$_d2_stem.err}" = "$_d2_stem.err" ] || _d2_measure_both streams
-    _d2_note_start
-    _d2_run_apart _d2_start_command
-    _d2_finish_packed
-    [ "$_d2_status" != 0 ] || _d2_allow_plain
 }
 
-_d2_name_packed() {
-    _d2_id=$_d2_pack_id-$((_d2_n - _d2_first + 1)) _d2_stem=$_d2_base/$((_d2_n / _d2_per_folder))/$_d2_n
-    _d2_output=$_d2_stem.out _d2_error=$_d2_stem.err _d2_sizes=
-}
-
-# An empty argument ends a line that a full disk may have cut off.
-_d2_note_start() {
-    _d2_append "$@" ${_d2_sizes:+"$_d2_n # streams $_d2_sizes"} "$_d2_n start ${EPOCHREALTIME:-$_d2_now} $_d2_machine" ||
+_d2_run_packed() {
+    _d2_load_packed
+    [ "$_d2_how" = noted ] ||
+        _d2_append ${_d2_sizes:+"$_d2_n # streams $_d2_sizes"} "$_d2_n start ${EPOCHREALTIME:-$_d2_now} $_d2_machine" ||
         _d2_stop_worker "cannot write to its log $_d2_pack_log"
+    _d2_run_apart _d2_start_command
+    _d2_account
+    _d2_take_cause
+    _d2_ending="$_d2_status${_d2_signaled:+ signaled}" _d2_how=
+    if [ -n "$_d2_stages_out" ]; then
+        _d2_run_apart _d2_after
+        [ "$_d2_status" = 0 ] || [ "$_d2_ending" != 0 ] || _d2_note_failure EXITED 'staging out was cut short'
+        set -- "$_d2_used" && _d2_account && _d2_used=$1
+    fi
+    if [ -z "$_d2_sizes" ] && [ ! -s "$_d2_output" ] && [ ! -s "$_d2_error" ]; then
+        _d2_ending="silent $_d2_ending"
+    else
+        _d2_measure_both wrote
+        _d2_note "# wrote $_d2_sizes"
+        _d2_ending="wrote $_d2_ending"
+    fi
 }
 
 _d2_become_packed() {
@@ -137,45 +177,26 @@ _d2_become_packed() {
 }
 
 # Runs function $1 in a process group, none of which outlives it. Sets $_d2_status and $_d2_signaled.
+# Bash keeps ended jobs until `jobs` has listed them, and each would make every later fork dearer.
 _d2_run_apart() {
     {
-        _d2_become_packed "$1" 3<&- 9>&- &
-        _d2_child=$!
+        _d2_become_packed "$1" &
+        _d2_child=$! _d2_signaled=
         echo "pid $_d2_worker $_d2_child" >&4
         wait "$_d2_child"
         _d2_status=$?
     } 2>&7
+    [ "$_d2_status" -le 128 ] || _d2_find_signaled
     kill -s KILL -- "-$_d2_child"
-    _d2_account
+    jobs >/dev/null
 }
 
-# Sets $_d2_signaled, and $_d2_used to the CPU time of the worker's children before and after the command.
-# Bash keeps ended jobs until `jobs` has listed them, and each would make every later fork dearer.
+# Sets $_d2_used to the CPU time of the worker's children at the last call and now.
 _d2_account() {
-    _d2_signaled= _d2_used=$_d2_total_used
-    [ "$_d2_status" -le 128 ] || _d2_find_signaled
-    jobs >/dev/null
+    _d2_used=$_d2_total_used
     times >&7
     while read -r _d2_line _d2_rest; do _d2_total_used=$_d2_line/$_d2_rest; done <&8
     _d2_used=$_d2_used/$_d2_total_used
-}
-
-_d2_finish_packed() {
-    _d2_take_cause
-    _d2_ending="$_d2_status${_d2_signaled:+ signaled}"
-    if [ -n "$_d2_stages_out" ]; then
-        set -- "$_d2_used"
-        _d2_run_apart _d2_after
-        _d2_used=$1
-        [ "$_d2_status" = 0 ] || [ "$_d2_ending" != 0 ] || _d2_note_failure EXITED 'staging out was cut short'
-    fi
-    if [ -z "$_d2_sizes" ] && [ ! -s "$_d2_output" ] && [ ! -s "$_d2_error" ]; then
-        _d2_ending="silent $_d2_ending"
-    else
-        _d2_measure_both wrote
-        _d2_note "# wrote $_d2_sizes"
-        _d2_ending="wrote $_d2_ending"
-    fi
 }
 
 # Under `set -m` bash remarks on each death by a signal. Asking `jobs` in a CHLD trap, again and again, corrupts its heap.

@@ -115,7 +115,7 @@ class OtherInterpreter(Interpreter):
 
 
 def _files() -> Iterator[tuple[str, bytes]]:
-    for name in ("_worker.py", "_call.py", "_server.py"):
+    for name in ("_worker.py", "_call.py"):
         yield name, (_HERE / name).read_bytes()
     for path in Path(cloudpickle.__file__).parent.glob("*.py"):
         yield f"cloudpickle/{path.name}", path.read_bytes()

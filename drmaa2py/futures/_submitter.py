@@ -104,7 +104,7 @@ class Submitter:
         self, work: Work, numbers: list[int], files: list[str], turn: Turn, packing: Packing
     ) -> list[Job]:
         (worker, folder, calls), base = files, self._waiting_for(turn.after, len(numbers))
-        if packing.per_job > 1:  # see `_server.py`
+        if packing.per_job > 1:  # see `_worker.py`
             base = base.replace(job_environment={**(base.job_environment or {}), "_DRMAA2PY_FORKS": "yes"})
         python, last = self._interpreter.command, [CAUSE_FILE, *self._interpreter.last_arguments]
         limit = len(turn.lanes) if 0 < len(turn.lanes) < len(numbers) else None

@@ -3,6 +3,9 @@
 Python compiles a script anew each time, so the work is in `_call.py`, which is loaded without its package.
 FUNCTION and ARGUMENTS are fingerprints, which only the caller reads. VERSION is the caller's, and is there if the
 job runs another interpreter, which may be as old as 3.6. The jobs of earlier releases have fewer arguments.
+
+Packed calls are forked from one such process by `_script/plain_worker.py`, whose text the job script passes. That
+process never loads a function or its modules, so no two calls share the state of a random generator, for example.
 """
 
 import os
@@ -10,11 +13,11 @@ import sys
 from _frozen_importlib_external import SourceFileLoader  # `importlib` would take a millisecond to import
 
 
-def _load(part="_call"):  # type: ignore[no-untyped-def]
-    name = "drmaa2py.futures." + part
+def _load():  # type: ignore[no-untyped-def]
+    name = "drmaa2py.futures._call"
     if name not in sys.modules:
         module = sys.modules[name] = type(sys)(name)
-        module.__file__ = os.path.join(os.path.dirname(__file__), part + ".py")
+        module.__file__ = os.path.join(os.path.dirname(__file__), "_call.py")
         SourceFileLoader(name, module.__file__).exec_module(module)
     return sys.modules[name]
 
@@ -28,8 +31,8 @@ if __name__ == "__main__":
             )
         sys.exit(69)
     main = _load().main  # type: ignore[no-untyped-call]
-    if "_DRMAA2PY_SERVES" in os.environ:
-        _load("_server").serve(os.environ.pop("_DRMAA2PY_SERVES"))  # type: ignore[no-untyped-call]
+    if "_DRMAA2PY_PROGRAM" in os.environ:
+        exec(os.environ.pop("_DRMAA2PY_PROGRAM") + "Forking().work()", {"__name__": "plain_worker"})
     sys.exit(main(*sys.argv[1:]))
 elif __name__ == "__mp_main__":  # a process that `multiprocessing` has spawned
     globals().update(_load().main_of_parent())  # type: ignore[no-untyped-call]

@@ -23,6 +23,7 @@ from . import (
 GROUPS = {
     "local": submitting.local,
     "slurm": submitting.slurm,
+    "soon": submitting.soon,
     "sge": submitting.sge,
     "ssh": over_ssh.submission,
     "step": steps.round_trip,
@@ -36,6 +37,7 @@ GROUPS = {
     "report": report.large_reports,
     "packed": short_commands.on_slurm,
     "packed-rate": short_commands.rate,
+    "packed-functions": executor.packed,
     "packed-scale": short_commands.growth,
     "executor": executor.local,
     "executor-slurm": executor.slurm,

@@ -2,12 +2,11 @@
 
 import multiprocessing
 import py_compile
-import resource
 from concurrent.futures import ProcessPoolExecutor
 
 from drmaa2py.futures import JobExecutor, _call
 
-from .support import NAMES, others, running, show, submitit_executor, timed
+from .support import NAMES, others, peak_megabytes, running, show, submitit_executor, timed
 
 COUNT, PACKED, PER_JOB = 200, 10_000, 500
 
@@ -22,33 +21,31 @@ def _submitit(executor, function):
     assert [job.result() for job in jobs] == [n * n for n in range(COUNT)]
 
 
-def _packed(contact):
+def _packed():
     """The seconds and the driver's peak in MB. It runs in a new process, which has nothing else in its memory."""
 
     def run():
-        with JobExecutor(contact=contact, session_name=f"packed-{contact}") as executor:
+        with JobExecutor(contact="slurm", session_name="packed") as executor:
             keys = map(str, range(PACKED))
             calls = executor.submit_many(lambda n: n * n, range(PACKED), keys=keys, per_job=PER_JOB)
             assert [call.result() for call in calls] == [n * n for n in range(PACKED)]
 
-    return timed(run), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    return timed(run), peak_megabytes()
 
 
-def _races(name, folder, factor):
-    """A lambda goes by value, which is the dearer way for our workers."""
+def _submitits_seconds(name, folder):
     py_compile.compile(_call.__file__)  # as pip does, and has done for submitit
-    function, peer = (lambda n: n * n), submitit_executor(name, folder)
-    theirs = timed(lambda: _submitit(peer, function))
-    yield _race_in_packs(name, theirs)
-    yield _race(name, timed(lambda: _ours(name, function)), theirs, factor)
+    peer = submitit_executor(name, folder)
+    return timed(lambda: _submitit(peer, lambda n: n * n))
 
 
-def _race_in_packs(name, theirs):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, megabytes = pool.submit(_packed, name).result()
-    ours, theirs = seconds / PACKED, theirs / COUNT
-    return (
-        f"A call among {PACKED:,} keyed ones through `submit_many(per_job={PER_JOB})`, {NAMES[name]}",
+def packed(folder):
+    with running("slurm"), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        theirs = _submitits_seconds("slurm", folder) / COUNT
+        seconds, megabytes = pool.submit(_packed).result()
+    ours = seconds / PACKED
+    yield (
+        f"A call among {PACKED:,} keyed ones through `submit_many(per_job={PER_JOB})`, Slurm",
         f"{show(ours)}: {theirs / ours:.1f}x sooner, {megabytes:.0f} MB",
         others({f"submitit's `map_array` of {COUNT}": theirs}),
         "at least 20x sooner, under 200 MB",
@@ -56,8 +53,9 @@ def _race_in_packs(name, theirs):
     )
 
 
-def _race(name, ours, theirs, factor):
-    """Both run a job for each call."""
+def _race(name, folder, factor):
+    """Both run a job for each call. A lambda goes by value, which is the dearer way for our workers."""
+    theirs, ours = _submitits_seconds(name, folder), timed(lambda: _ours(name, lambda n: n * n))
     return (
         f"{COUNT} short functions through `JobExecutor.map`, {NAMES[name]}",
         f"{show(ours)}: {theirs / ours:.1f}x sooner",
@@ -69,9 +67,9 @@ def _race(name, ours, theirs, factor):
 
 def local(folder):
     """submitit starts all its calls at once here, so nothing else should be running."""
-    yield from _races("local", folder, 5)
+    yield _race("local", folder, 5)
 
 
 def slurm(folder):
     with running("slurm"):
-        yield from _races("slurm", folder, 1)
+        yield _race("slurm", folder, 1)

@@ -7,7 +7,18 @@ import time
 
 import drmaa2py as drmaa2
 
-from .support import NAMES, TRUE, medians, others, psij_submitter, running, show, submitit_executor, timed
+from .support import (
+    NAMES,
+    TRUE,
+    commands,
+    medians,
+    others,
+    psij_submitter,
+    running,
+    show,
+    submitit_executor,
+    timed,
+)
 
 BARE = {
     "slurm": ["sbatch", "--parsable", "--output=/dev/null"],
@@ -80,6 +91,28 @@ def slurm(folder):
         figure = f"{show(ours)}: {ours / times['bare']:.2f}x bare"
         yield "One Slurm submission", figure, others(times), "at most 1.25x bare, level with psij", met
         yield _sweep("slurm", session, {"submitit": timed(lambda: submitit.map_array(print, range(1000)))})
+
+
+def soon(_):
+    """Keyed jobs, as an engine hands them over. None starts."""
+
+    def measured(submit):
+        templates = (drmaa2.JobTemplate(remote_command="/bin/echo", args=[n]) for n in range(1000))
+        with drmaa2.create_job_session(contact="slurm") as session, commands() as seen:
+            seconds = timed(lambda: submit(session, ((each, str(each.args)) for each in templates)))
+        count = sum(os.path.basename(result.argv[0]) == "sbatch" for _, result in seen)
+        return seconds, f"{show(seconds)} and {count:,} `sbatch` commands"
+
+    def hand_over(session, work):
+        futures = [session.run_job_soon(template, key=key) for template, key in work]
+        return [future.result() for future in futures]
+
+    with running("slurm") as cluster:
+        cluster.admin(["scontrol", "update", "PartitionName=batch", "State=DOWN"])
+        ours, figure = measured(hand_over)
+        plain, cell = measured(lambda session, work: [session.run_job(each, key=key) for each, key in work])
+    figure += f": {plain / ours:.0f}x sooner"
+    yield "A burst of 1,000 `run_job_soon` calls, Slurm", figure, f"`run_job` {cell}", "sooner", ours < plain
 
 
 def sge(_):

@@ -30,6 +30,14 @@ def medians(contenders, rounds, batch=1):
     return {name: statistics.median(seconds[batch:]) for name, seconds in times.items()}
 
 
+def peak_megabytes():
+    """Of this process. `getrusage` would count the one that started it."""
+    (line,) = (
+        line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM")
+    )
+    return int(line.split()[1]) * 1024 / 1e6
+
+
 def show(seconds):
     unit, scale = ("µs", 1e6) if seconds < 1e-4 else ("ms", 1e3) if seconds < 0.1 else ("s", 1)
     return f"{seconds * scale:.3g} {unit}"

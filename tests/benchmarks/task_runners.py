@@ -29,16 +29,25 @@ def _timed(call):
     return time.perf_counter() - began
 
 
-def _fed(argv, count, last_word):
-    return _timed(lambda: subprocess.run(argv, input=f"{last_word}\n" * count, text=True, check=True))
+def last_words(count):
+    """All differ, and `sleep` takes each for no time at all."""
+    return [f"0e{n}" for n in range(count)]
+
+
+def _commands(count, command):
+    return [[*command, word] for word in last_words(count)]
+
+
+def _fed(argv, count):
+    return _timed(lambda: subprocess.run(argv, input="\n".join(last_words(count)), text=True, check=True))
 
 
 def xargs(count, slots, command):
-    return _fed(["xargs", "-n1", f"-P{slots}", *command[:-1]], count, command[-1])
+    return _fed(["xargs", "-n1", f"-P{slots}", *command], count)
 
 
 def gnu_parallel(count, slots, command):
-    return _fed(["parallel", f"-j{slots}", *command[:-1]], count, command[-1])
+    return _fed(["parallel", f"-j{slots}", *command], count)
 
 
 def dask(count, slots, command):
@@ -50,7 +59,7 @@ def dask(count, slots, command):
         "worker_dashboard_address": "127.0.0.1:0",
     }
     with Client(n_workers=1, threads_per_worker=slots, **here) as client:
-        return _timed(lambda: client.gather(client.map(subprocess.check_call, [command] * count, pure=False)))
+        return _timed(lambda: client.gather(client.map(subprocess.check_call, _commands(count, command))))
 
 
 def hyperqueue(count, slots, command):
@@ -62,8 +71,8 @@ def hyperqueue(count, slots, command):
 
     def run():
         job = Job(default_workdir=folder)
-        for _ in range(count):
-            job.program(command)
+        for each in _commands(count, command):
+            job.program(each)
         assert client.wait_for_jobs([client.submit(job)])
 
     with tempfile.TemporaryDirectory() as folder, LocalCluster(folder, WorkerConfig(slots)) as cluster:

@@ -467,3 +467,42 @@ def test_max_workers_counts_packed_calls(start):
     assert started() == {"a", "b"}
     Path("all.go").touch()
     assert outcomes(calls) == list("abcdefg")
+
+
+def test_packed_calls_are_forked_and_share_nothing(start, tmp_path, monkeypatch):
+    (tmp_path / "seeded.py").write_text("import os\nSEED = os.urandom(8)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def work(n):
+        import atexit
+        import multiprocessing
+
+        import seeded
+
+        atexit.register(print, "left", n)
+        assert "LEFT" not in os.environ and os.getpgrp() == os.getpid()
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        os.environ["LEFT"] = "behind"
+        if n == 2:
+            os.kill(0, signal.SIGTERM)
+        elif n == 3:
+            os.kill(os.getppid(), signal.SIGKILL)
+        elif n == 4:
+            raise KeyError(n)
+        elif n == 5:
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                assert pool.map(abs, [-1]) == [1]
+        time.sleep(600 * (n in (3, 6)))
+        return seeded.SEED, os.environ["DRMAA2PY_JOB_ID"], Path(f"/proc/{os.getppid()}/exe").resolve()
+
+    calls = start().submit_many(work, range(9), per_job=9)
+    wait_until(calls[6].running, "the call that is to be ended")
+    calls[6].job.terminate()
+    ends = [(info := call.job.wait_terminated(LONG)).terminating_signal or info.exit_status for call in calls]
+    assert ends == [0, 0, "SIGTERM", "SIGKILL", 70, 0, "SIGTERM", 0, 0]
+    assert calls[4].job.last_info.annotation == "KeyError: 4"
+    good = [n for n, end in enumerate(ends) if end == 0]
+    seeds, ids, parents = zip(*(calls[n].result(LONG) for n in good), strict=True)
+    assert (len({*seeds}), {*parents}) == (len(good), {Path(sys.executable).resolve()})
+    assert [*ids] == [calls[n].job.job_id for n in good]
+    assert [calls[n].job.read_output() for n in good] == [f"left {n}\n" for n in good]

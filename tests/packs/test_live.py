@@ -9,6 +9,7 @@ import pytest
 
 import drmaa2py
 from drmaa2py import JobState, Retry
+from drmaa2py.futures import JobExecutor
 from tests.faults.callers import elsewhere
 from tests.script.support import COUNT_TERMS, EVERYWHERE, await_ready, ending, run, sh, slow, until
 from tests.script.unwatched import lines
@@ -50,6 +51,27 @@ def test_a_cancel_of_the_shared_job_ends_what_has_not_ended_with_one_term(connec
     terms = "" if name == "sge" else "TERM\n"  # qdel sends only KILL
     assert [job.read_output() for job in jobs[1:3]] == [f"ready\n{terms}"] * 2
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("name", EVERYWHERE)
+def test_many_plain_commands_and_calls_keep_their_own_outcomes(connect, name):
+    """Enough of them for `plain_worker.py` to start them."""
+    session, code = connect(name), f"trap '' INT; echo $$ >>pids; {COUNT_TERMS}"
+    codes = ["ps -o comm= -p $PPID", "exit 3", "kill 0", "echo $DRMAA2PY_JOB_ID", code, *["touch ran"] * 3]
+    jobs = session.run_jobs(map(sh, codes), per_job=8)
+    await_ready(jobs[4])
+    end_shared_job(session, jobs[0])
+    reasons = ["DONE EXITED", "FAILED EXITED", "FAILED SIGNALED", "DONE EXITED", *["FAILED CANCELLED"] * 4]
+    assert [ending(job).rpartition(" ")[0] for job in jobs] == reasons
+    until(lambda: not os.path.exists(f"/proc/{lines('pids')[0]}/cwd"), "the command to die")
+    outputs = ["python3\n", "", "", f"{jobs[3].job_id}\n", "ready\n" + "TERM\n" * (name != "sge")]
+    assert [job.read_output() for job in jobs[:5]] == outputs
+    assert jobs[0].last_info.cpu_time is not None and not Path("ran").exists()
+
+    with JobExecutor(contact=session.contact) as executor:
+        alone, calls = executor.submit(pow, 2, 5), executor.submit_many(lambda n: 8 // n, range(8), per_job=8)
+        assert isinstance(calls[0].exception(), ZeroDivisionError)
+        assert [call.result() for call in (alone, *calls[1:])] == [32, 8, 4, 2, 2, 1, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["local", *slow("sge", "pbs", "lsf")])
@@ -122,7 +144,7 @@ def test_inherited_variables_leave_the_disk_unless_a_retry_is_due(open_session, 
     assert len(list(state.rglob("*.env"))) == left
 
 
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("count", [1000, *slow(100_000)])
 def test_keyed_commands_leave_few_files(connect, count):
     session = connect("local")

@@ -5,13 +5,14 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from drmaa2py import JOB_ID, OPEN_FILES, JobTemplate
-from drmaa2py._jobs.packs import record_in
+from drmaa2py import CAUSE_FILE, JOB_ID, OPEN_FILES, JobTemplate
+from drmaa2py._jobs.packs import Log, Shared, event_for, record_in
 from drmaa2py._jobs.record import parse_record
 from drmaa2py._jobs.rows import Intent, Submission
 from drmaa2py._jobs.table import JobTable
@@ -21,6 +22,8 @@ from drmaa2py.backend import ShellWords, Traits
 from tests.script.support import COUNT_TERMS, PATIENCE, is_stopped, sh, until
 
 WAITS = "echo ready; until [ -e go ]; do sleep 0.1; done"
+BOTH_WAYS = pytest.mark.parametrize("is_plain", [False, True], ids=["shell", "plain"])
+PLAIN = pytest.mark.parametrize("is_plain", [True], ids=["plain"])
 
 
 class Pack:
@@ -51,7 +54,7 @@ class Pack:
         return self
 
     def read(self, name):
-        return path.read_text() if (path := self.folder / name).exists() else ""
+        return path.read_text(errors="replace") if (path := self.folder / name).exists() else ""
 
     def output(self, n):
         return self.read(f"c/0/{n}.out")
@@ -64,6 +67,10 @@ class Pack:
 
     def record(self, n):
         return parse_record(record_in(self.read("s.pack").encode(), n))
+
+    def event(self, n):
+        (log := Log()).add(self.read("s.pack").encode())
+        return event_for(SimpleNamespace(n=n), log, Shared(None, None, False), 0, False)
 
     def endings(self):
         """Such as "3", "SIGINT" or "TIME_LIMIT SIGTERM"; "caught" if the shared job was being ended."""
@@ -100,12 +107,20 @@ def shell(request):
 
 
 @pytest.fixture
-def pack(shell, tmp_path):
+def is_plain():
+    """Whether `plain_worker.py` is to start the commands, however few they are."""
+    return False
+
+
+@pytest.fixture
+def pack(shell, is_plain, tmp_path, monkeypatch):
+    monkeypatch.setattr("drmaa2py._script.pack._FEWEST_TURNS", 0 if is_plain else 1000)
     made = []
 
     def make(*commands, at_once=1, words=None, **fields):
         templates = [sh(each, **fields) if isinstance(each, str) else each for each in commands]
         made.append(Pack(tmp_path, shell, templates, at_once, words or {}))
+        assert ("class Spawning" in made[-1].read("c.sh")) == is_plain
         return made[-1]
 
     yield make
@@ -114,6 +129,7 @@ def pack(shell, tmp_path):
         each.process.wait()
 
 
+@BOTH_WAYS
 def test_a_failure_or_a_crash_touches_no_other_command(pack):
     ends = {
         "exit 130": "130",
@@ -154,6 +170,7 @@ def test_each_command_has_its_own_arguments_variables_directory_and_streams(pack
 
 
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@BOTH_WAYS
 def test_the_sizes_of_streams_are_counted_in_bytes(pack, locale):
     texts = {r"é\377\n\n": 5, r"\1\177 ": 3, r"a\0b": 3, "%4096s": 4096, "%5000s": 5000}
     made = pack(*(f"printf '{text}'" for text in texts)).run(LC_ALL=locale)
@@ -175,6 +192,7 @@ def test_setup_lasts_for_one_command(pack, shell):
     ("given", "shares"),
     [({"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b,5,7"}, ["5,7", "GPU-a,GPU-b"]), ({}, ["0,1", "2,3"])],
 )
+@BOTH_WAYS
 def test_commands_that_run_at_once_share_the_slots_and_gpus(pack, given, shares):
     code = 'echo "$CUDA_VISIBLE_DEVICES $DRMAA2PY_SLOTS $OMP_NUM_THREADS $CPUS"; touch $0'
     both = [
@@ -185,6 +203,7 @@ def test_commands_that_run_at_once_share_the_slots_and_gpus(pack, given, shares)
     assert sorted(made.outputs()) == [f"{share} 2 2 2\n" for share in shares]
 
 
+@BOTH_WAYS
 def test_no_more_run_at_once_and_each_runs_once(pack, tmp_path):
     made = pack(*(f"echo + >>log; echo {n} >>ran; echo - >>log" for n in range(120)), at_once=3).run()
     marks = (tmp_path / "log").read_text().split()
@@ -194,6 +213,7 @@ def test_no_more_run_at_once_and_each_runs_once(pack, tmp_path):
     assert os.listdir(made.folder / "c/0") == ["tasks.sh"]
 
 
+@BOTH_WAYS
 def test_what_a_command_leaves_running_ends_with_it(pack):
     made = pack("sleep 600 & echo $!", WAITS).start()
     made.await_ready(1)
@@ -211,6 +231,7 @@ def test_files_are_staged_for_each_command(pack, tmp_path):
     assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [("pack-7-1", "text")]
 
 
+@BOTH_WAYS
 def test_a_cancel_ends_only_its_command_with_all_its_processes(pack, tmp_path):
     stubborn = "setsid sh -c 'trap \"\" TERM; echo $$ ready; sleep 600' & wait"
     made = pack("echo ran", stubborn, WAITS, "echo ran", "echo ran", at_once=2)
@@ -236,12 +257,14 @@ def test_a_command_is_warned_and_then_ended_at_its_own_time_limit(pack):
 
 
 @pytest.mark.slow
+@BOTH_WAYS
 def test_a_command_that_ignores_its_term_is_killed(pack):
     made = pack("trap '' TERM; sleep 600", "true", time_limit=1).run()
     assert made.endings() == ["TIME_LIMIT SIGKILL", "0"]
 
 
 @pytest.mark.parametrize(("tracking", "reach"), [("job", "runner"), ("group", "group"), ("job", "all")])
+@BOTH_WAYS
 def test_at_the_end_of_the_shared_job_each_running_command_gets_one_term(pack, tracking, reach):
     made = pack("true", COUNT_TERMS, COUNT_TERMS, "echo ran", at_once=2, words={"tracking": tracking}).start()
     made.await_ready(1, 2)
@@ -257,6 +280,7 @@ def test_at_the_end_of_the_shared_job_each_running_command_gets_one_term(pack, t
     assert made.outputs() == ["", "ready\nTERM\n", "ready\nTERM\n", "ran\n"]
 
 
+@BOTH_WAYS
 def test_commands_stop_and_die_with_the_process_group_of_the_shared_job(pack):
     made = pack("echo $$ ready; exec sleep 600", "echo ran").start()
     made.await_ready(0)
@@ -273,6 +297,7 @@ def test_commands_stop_and_die_with_the_process_group_of_the_shared_job(pack):
     assert (made.endings(), made.outputs()) == (["None", "0"], [f"{pid} ready\n", "ran\n"])
 
 
+@BOTH_WAYS
 def test_a_kill_for_memory_is_laid_to_one_command(pack, tmp_path):
     """The cgroup is a stand-in, in which the command counts its own kill."""
     (tmp_path / "job_7").mkdir()
@@ -283,9 +308,77 @@ def test_a_kill_for_memory_is_laid_to_one_command(pack, tmp_path):
     assert made.run().endings() == ["SIGKILL", "MEMORY_LIMIT SIGKILL", "SIGKILL", "0"]
 
 
+@BOTH_WAYS
 def test_no_command_starts_if_the_log_cannot_be_written(pack, tmp_path):
     made = pack("chmod a-w 0/s.pack", "touch ran")
     made.edit("_d2_patience='60'", "_d2_patience=0")
     assert made.start().wait() == 1
     assert not (tmp_path / "ran").exists()
     assert made.read("s.rec").startswith("fail START_FAILURE the job that it shared cannot write to its log")
+
+
+@BOTH_WAYS
+def test_each_command_has_its_own_cpu_time_and_a_long_one_its_memory(pack, tmp_path):
+    busy = "import time\nwhile time.process_time() < 0.3: pass"
+    large = "import os, time\ndata = b'x' * (50 << 20)\nwhile not os.path.exists('go'): time.sleep(0.1)"
+    templates = (JobTemplate(remote_command=sys.executable, args=["-Sc", code]) for code in (busy, "", large))
+    made = pack(*templates).start()
+    until(lambda: (made.event(2).report.max_memory or 0) > 50 << 10, "its memory to be noted")
+    (tmp_path / "go").touch()
+    assert made.wait() == 0
+    assert made.event(2).report.max_memory in range(50 << 10, 80 << 10)
+    first, second = (made.event(n).record.cpu_time.total_seconds() for n in (0, 1))
+    assert second < 0.25 < first < 0.6
+
+
+def test_a_plain_command_finds_what_the_shell_would_have_given_it(tmp_path, shell, monkeypatch):
+    look = r"""
+        tr '\0' '\n' </proc/$$/environ | grep -v ^_= | sort; printf '[%s]' "$@"; pwd; umask; ls /proc/self/fd; cat
+        sed -n '/^SigBlk/p; s/^SigIgn.*\(.\{7\}\)$/\1/p' /proc/self/status; ps -o pgid= -p $$ | grep -cw $$
+        ps -o comm= -p $PPID >&2; echo "cause $1" >"$0"; exit 3"""
+    templates = [
+        JobTemplate(
+            remote_command="sh", args=["-c", look, CAUSE_FILE, word, ""], job_environment={"X": "a 'b'\n"}
+        )
+        for word in ("-", "é ,.'\udcff\n*")
+    ]
+    seen, parents = [], []
+    for turns in (1000, 0):
+        monkeypatch.setattr("drmaa2py._script.pack._FEWEST_TURNS", turns)
+        made = Pack(tmp_path, shell, templates, 1, {"variables": "export OUT={output}"}).run(KEPT="\udcff")
+        seen.append(
+            [((made.folder / f"c/0/{n}.out").read_bytes(), made.record(n).annotation) for n in (0, 1)]
+        )
+        parents.append(made.read("c/0/1.err").strip())
+        assert made.endings() == ["3", "3"]
+        shutil.rmtree(made.folder)
+    assert seen[0] == seen[1] and seen[0][0][1] == "cause -"
+    assert parents == [os.path.basename(shell), "python3"]
+
+
+@PLAIN
+def test_plain_commands_get_their_own_arguments_in_each_folder(pack, tmp_path, monkeypatch):
+    for module in ("_jobs.rows", "_script.generate"):
+        monkeypatch.setattr(f"drmaa2py.{module}.TASKS_PER_FOLDER", 2)
+    pack(*(f"echo {n} $DRMAA2PY_JOB_ID >>ran" for n in range(5))).run()
+    assert (tmp_path / "ran").read_text().splitlines() == [f"{n} pack-7-{n + 1}" for n in range(5)]
+
+
+@PLAIN
+@pytest.mark.parametrize("first_line", ["#!/bin/sh", ""])
+def test_the_shell_explains_a_plain_command_that_does_not_start(pack, tmp_path, first_line):
+    (tmp_path / "program").write_text(f'{first_line}\necho "$1"; [ "$1" != 1 ] || rm "$0"\n')
+    (tmp_path / "program").chmod(0o755)
+    made = pack(*(JobTemplate(remote_command="./program", args=[n]) for n in range(4))).run()
+    assert made.outputs() == ["0\n", "1\n", "", ""]
+    assert made.endings() == ["0", "0", *["START_FAILURE 1"] * 2]
+    assert {made.record(n).attempt for n in range(4)} == {1}
+    assert made.record(2).annotation == "the command ./program does not exist"
+
+
+@PLAIN
+@pytest.mark.parametrize("python", ["false", "echo /bin/false"])
+def test_plain_commands_run_where_python_is_missing_or_broken(pack, python):
+    made = pack("echo 0", "echo 1")
+    made.edit("command -pv python3", python)
+    assert (made.run().endings(), made.outputs()) == (["0", "0"], ["0\n", "1\n"])
