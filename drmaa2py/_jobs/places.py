@@ -108,9 +108,14 @@ def varies(path: str) -> bool:
 
 def common_directory(template: JobTemplate, caller_directory: str, home: str) -> str:
     """The working directory, up to the first folder whose name holds an index or a job's id."""
-    meanings = {HOME_DIR: home, **dict.fromkeys(_OF_A_TASK, "\0")}
-    known, varying, _ = expand(places(template, caller_directory).directory, meanings).partition("\0")
-    return os.path.join("/", os.path.dirname(known) if varying else known)
+    known = common_part(path := expand(places(template, caller_directory).directory, {HOME_DIR: home}))
+    return os.path.join("/", known if known == path else os.path.dirname(known))
+
+
+def common_part(path: str) -> str:
+    """All of it, or up to the slash before the first name that differs from job to job."""
+    known, varying, _ = expand(path, dict.fromkeys(_OF_A_TASK, "\0")).partition("\0")
+    return known[: known.rfind("/") + 1] if varying else known
 
 
 def has_placeholder(text: str) -> bool:

@@ -73,7 +73,7 @@ def definitions(template: JobTemplate, submission: Submission, remote: bool) -> 
     if submission.intent.transfers:
         template, placing = (
             transfer.with_own_files(template, submission),
-            [*transfer.task_places(template, where)],
+            [*transfer.task_places(template, submission, _word)],
         )
         before, after = (
             [*transfer.before(template, submission, _word)],

@@ -19,24 +19,30 @@ from drmaa2py.backend import Transfer
 _COPY = "drmaa2py"
 _LOG_LIMIT, _LAST_LIMIT = 8 << 20, 64 << 20
 """How many bytes of its files a job sends through its log while it runs, and when it is being ended."""
+_CHOOSE_INPUT = "_d2_choose_input"
 _IMAGE = re.compile(r"\./.*|[^:]*\.(sif|simg|sqsh|img)")
 _FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
 
 
 class Input(NamedTuple):
-    """A file or folder that a task takes along."""
+    """A file or folder that a task takes along, or the word on whether a place can take its results."""
 
     source: str
     """Its path on the host, where the task's index has yet to be filled in."""
     destination: str
     function: str
     """The one of `transfer.sh` that puts it there."""
+    gathering: str = "offer"
+    """The one of `_store/sending.sh` that makes it ready."""
 
     def name(self, index: str) -> str:
         """What it travels as."""
-        data = os.fsencode(self.source)
+        data = os.fsencode(self.gathering + self.source)
         ending = f".{index}" if PARAMETRIC_INDEX in self.source else ""
         return f"in.{zlib.crc32(data):08x}{zlib.crc32(data[::-1]):08x}{ending}"
+
+    def line(self, word: Callable[[str], str]) -> str:
+        return f"{self.function} {self.name('$_d2_index')} {word(self.source)} {word(self.destination)}"
 
 
 def inputs(template: JobTemplate, submission: Submission) -> Iterator[Input]:
@@ -53,7 +59,12 @@ def inputs(template: JobTemplate, submission: Submission) -> Iterator[Input]:
     for path in _own_programs(template):
         yield Input(on_host(path), path, "_d2_take_if_needed")
     if where.input != os.devnull:
-        yield Input(on_host(where.input), where.input, "_d2_choose_input")
+        yield Input(on_host(where.input), where.input, _CHOOSE_INPUT)
+    if (directory := places.common_directory(template, intent.directory, intent.home)) != intent.directory:
+        yield Input(directory, "", "_d2_check_place", "check_directory")
+    for path in dict.fromkeys((where.output, where.error)):
+        if path != os.devnull and not path.startswith(places.STEM):
+            yield Input(places.common_part(on_host(path)), "", "_d2_check_place", "check_stream")
 
 
 def _own_programs(template: JobTemplate) -> Iterator[str]:
@@ -109,13 +120,15 @@ def streams(template: JobTemplate, where: places.Places, stem: str, attempt: obj
     return output, output if where.error == where.output else error
 
 
-def task_places(template: JobTemplate, where: places.Places) -> Iterator[str]:
+def task_places(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:
     """In place of the template's directory and streams."""
+    where = places.places(template, submission.intent.directory)
     output, error = streams(template, where, "$_d2_stem", "$_d2_attempt")
     defaults = [name for name in ("output", "error") if getattr(where, name).startswith(places.STEM)]
     yield '_d2_work=$_d2_scratch/work.$_d2_token.$_d2_n; [ -d "$_d2_work" ] || command -p mkdir "$_d2_work"'
     yield f"_d2_input={os.devnull} _d2_output={output} _d2_error={error if error != output else ''}"
     yield f"_d2_default_streams={','.join(defaults)} _d2_stages_out=yes"
+    yield from (each.line(word) for each in inputs(template, submission) if each.function == _CHOOSE_INPUT)
 
 
 def with_own_files(template: JobTemplate, submission: Submission) -> JobTemplate:
@@ -129,8 +142,7 @@ def with_own_files(template: JobTemplate, submission: Submission) -> JobTemplate
 
 def before(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:
     yield '[ -z "${HOME-}" ] || [ -d "$HOME" ] || HOME=$_d2_scratch'
-    for each in inputs(template, submission):
-        yield f"{each.function} {each.name('$_d2_index')} {word(each.source)} {word(each.destination)}"
+    yield from (each.line(word) for each in inputs(template, submission))
     yield "_d2_note_inputs"
 
 
@@ -140,8 +152,10 @@ def after(template: JobTemplate, submission: Submission, word: Callable[[str], s
     logs = {where.error: '"$_d2_error"', where.output: '"$_d2_output"'}
     yield "_d2_command_ran || return 0"
     yield "_d2_copied=yes"
-    for place, source in enumerate(map(copying.anchored, template.stage_out_files or ())):
-        yield f'_d2_stage_out {logs.get(source) or word(source)} "$_d2_stem.back/{place}"'
+    for place, (source, destination) in enumerate((template.stage_out_files or {}).items()):
+        path = logs.get(copying.anchored(source)) or word(copying.anchored(source))
+        yield f'_d2_copied_well {path} "$_d2_stem.back/{place}" ||'
+        yield f"_d2_not_copied {word(source)}' to '{word(destination)}"
     if not template.stage_out_files:
         yield "_d2_pack_directory"
     else:

@@ -147,6 +147,9 @@ _d2_choose_input() {
     fi
 }
 
+# What would fail at the end, on the caller's side, fails before the command.
+_d2_check_place() { [ ! -s "$_d2_scratch/$1" ] || _d2_fail "$(command -p cat "$_d2_scratch/$1")"; }
+
 # Whatever changes from here on is newer than the list. What an earlier attempt has left counts as changed.
 _d2_note_inputs() {
     _d2_tools '

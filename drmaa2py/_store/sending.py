@@ -87,11 +87,10 @@ def prepare_run(job: JobEntry, run: int) -> None:
     submission, stems = job.submission, [f"{job.stem}.work.tar", f"{job.stem}.pack"]
     stems += [f"{commands.stem}.ends"] if (commands := submission.commands) else []
     script = f"../../{places.transfer_folder((submission.shared or submission).intent.token)}/pool/script.tar"
-    offers = dict(_inputs(submission, job.n)) | {f"{job.n}/record": f"{job.path}.rec"}
-    state = f"{job.n}.{run}/state.tar"
-    lines = [call("offer", *each) for each in offers.items()]
+    state, record, offers = f"{job.n}.{run}/state.tar", f"{job.n}/record", dict(_inputs(submission, job.n))
+    lines = [*offers.values(), call("offer", record, f"{job.path}.rec")]
     lines += [call("archive", state, *stems, *own_files(commands or submission))]
-    _run(submission, [*lines, call("give", f"inputs.{job.n}.{run}", script, state, *offers)])
+    _run(submission, [*lines, call("give", f"inputs.{job.n}.{run}", script, state, record, *offers)])
 
 
 def own_files(submission: Submission) -> set[str]:
@@ -109,18 +108,22 @@ def _needs_more(submission: Submission) -> bool:
 def _varies(submission: Submission) -> bool:
     """Whether its tasks have different inputs."""
     tasks = submission.commands or submission
-    sources = {frozenset(each.source for each in transfer.inputs(it, tasks)) for it in tasks.templates()}
+    sources = {
+        frozenset(each.name(PARAMETRIC_INDEX) for each in transfer.inputs(it, tasks))
+        for it in tasks.templates()
+    }
     return len(sources) > 1 or any(PARAMETRIC_INDEX in source for source in sources.pop())
 
 
 def _inputs(submission: Submission, n: int) -> Iterator[tuple[str, str]]:
-    """The names and paths of a task's. A shared job has those of its commands."""
+    """The names of a task's, each with the line that gathers it. A shared job has those of its commands."""
     tasks = submission.commands or submission
     size = tasks.intent.per_job if tasks is not submission else 1
     for number in range(n * size, min((n + 1) * size, tasks.intent.count)):
         index = str(tasks.indices[number] if tasks.indices else 0)
         for each in transfer.inputs(tasks.template(number), tasks):
-            yield each.name(index), places.expand(each.source, {PARAMETRIC_INDEX: index})
+            path = places.expand(each.source, {PARAMETRIC_INDEX: index})
+            yield each.name(index), call(each.gathering, each.name(index), path)
 
 
 def _giving_inputs(submission: Submission) -> list[str]:
@@ -128,9 +131,8 @@ def _giving_inputs(submission: Submission) -> list[str]:
         folders = {f"inputs.{n}": dict(_inputs(submission, n)) for n in range(submission.intent.count)}
     else:
         folders = {"inputs": dict(_inputs(submission, 0))}
-    offers = {name: path for paths in folders.values() for name, path in paths.items()}
     return [
-        *(call("offer", *each) for each in offers.items()),
+        *dict.fromkeys(line for lines in folders.values() for line in lines.values()),
         *(call("give", folder, "script.tar", "state.tar", *names) for folder, names in folders.items()),
     ]
 

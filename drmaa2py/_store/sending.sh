@@ -27,6 +27,17 @@ offer() {
     fi
 }
 
+# These two put into the pool, as $1, why the path $2 cannot take a job's results. That is empty if it can.
+check_directory() { { [ -d "$2" ] || printf 'cannot enter the working directory %s\n' "$2"; } >"$1"; }
+check_stream() {
+    nearest=$2
+    until [ -e "$nearest" ]; do nearest=${nearest%/*} && nearest=${nearest:-/}; done
+    case $2 in
+        "$nearest"/*) [ -d "$nearest" ] ;;
+        "$nearest") [ ! -d "$2" ] || [ "${2%/}" != "$2" ] ;;
+    esac && [ -w "$nearest" ] && : >"$1" || printf 'cannot write to %s\n' "$2" >"$1"
+}
+
 # Lets the folder $1 have those things of the pool that the other arguments name.
 give() {
     folder=$here/$1 count=$#

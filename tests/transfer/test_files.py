@@ -79,7 +79,8 @@ def test_each_task_takes_only_its_own_input_and_only_staged_results_come_back(se
     outputs(session, *session.run_array(template, [3, 7]).jobs)
     made = {f"out{index}/made": f"in{index}\ncommon\n" for index in (3, 7)}
     assert tree(here) == before | made | {"folder/empty": "", "log": "said\nsaid\n"}
-    assert [len([*task.scratch.glob("in.*")]) for task in pool.tasks] == [2, 2]
+    carried = [{path.read_text() for path in task.scratch.glob("in.*")} for task in pool.tasks]
+    assert carried == [{"", "common\n", f"in{index}\n"} for index in (3, 7)]
 
 
 def test_different_commands_and_a_job_script(session, here):
@@ -88,7 +89,8 @@ def test_different_commands_and_a_job_script(session, here):
     (here / "job.sh").write_text('#!/bin/sh\n#SBATCH -o log\necho "script $1"\n')
     jobs = session.run_jobs([sh("cat", input_path="a"), sh("echo b")])
     script = session.run_job(JobTemplate.from_script("job.sh", ["c"]))
-    assert outputs(session, *jobs, script) == ["a\n", "b\n", "script c\n"]
+    rank = session.run_job(sh("cat", input_path="a", launch="per_node"))
+    assert outputs(session, *jobs, script, rank) == ["a\n", "b\n", "script c\n", "a\n"]
     assert (here / "log").read_text() == "script c\n"
 
 
@@ -105,15 +107,18 @@ def test_what_cannot_travel_fails_the_job_and_is_named(session, here):
     templates = {
         "absent to": sh(": > ran", stage_in_files={"absent": "copy"}),
         f"input file {here}/absent": sh(": > ran", input_path="absent"),
-        "absent to ": sh(stage_out_files={"absent": "copy"}),
-        f"{here}/file/log": sh("echo kept", output_path="file/log"),
+        f"directory {here}/absent": sh(": > ran", working_directory="absent"),
+        f"{here}/file/": sh(": > ran", error_path=f"file/{JOB_ID}"),
+        f"to {here}": sh(": > ran", output_path=here),
+        "/dev/full": sh("echo kept", output_path="/dev/full"),
+        "out absent to copy": sh(stage_out_files={"absent": "copy"}),
         f"made to {here}/file/made": sh(": > made", stage_out_files={"made": "file/made"}),
     }
     jobs = [session.run_job(template) for template in templates.values()]
-    assert ends(session, *jobs) == ["FAILED START_FAILURE"] * 2 + ["FAILED EXITED"] * 3
+    assert ends(session, *jobs) == ["FAILED START_FAILURE"] * 5 + ["FAILED EXITED"] * 3
     for words, job in zip(templates, jobs, strict=True):
         assert words in job.get_info().annotation
-    assert (jobs[3].read_output(), tree(here)) == ("kept\n", {"file": ""})
+    assert (jobs[5].read_output(), tree(here)) == ("kept\n", {"file": ""})
 
 
 def test_a_job_whose_files_do_not_come_back_is_not_done(session, pool):
