@@ -38,6 +38,7 @@ nav:
       - Snakemake: snakemake.md
       - Move from another library: migrating.md
       - The drmaa package's API: drmaa-v1.md
+      - The drmaa package in detail: reference/drmaa-v1.md
       - Write a backend: write-a-backend.md
       - Conformance suite: conformance.md
   - Schedulers:
