@@ -96,6 +96,7 @@ def test_a_packed_command_cannot_be_terminated_alone(session, pool):
 def test_a_packed_command_goes_into_another_job_only_if_it_surely_had_not_begun(session, pool, number, last):
     jobs = session.run_jobs([sh("echo first"), sh(f"echo begun; {FOR_EVER}"), sh("echo last")], per_job=3)
     _says(jobs[1], "begun\n")
+    ends(session, jobs[0])
     pool.tasks[0].kill(Reason.PREEMPTED, number)
     assert ends(session, *jobs) == ["DONE", "FAILED PREEMPTED", last]
     assert [job.read_output() for job in jobs] == ["first\n", "begun\n", "last\n" * (last == "DONE")]
