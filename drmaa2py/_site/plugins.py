@@ -66,10 +66,20 @@ def dialects() -> dict[str, Dialect]:
     return found
 
 
+def _commands_of(point: "EntryPoint") -> list[str]:
+    """Those that a backend's package says its scheduler has. Without them the backend is not worth loading."""
+    declared = (
+        point.dist.entry_points.select(group="drmaa2py.commands", name=point.name) if point.dist else ()
+    )
+    return [each.value for each in declared]
+
+
 def detect(host: Host) -> str:
     """The one scheduler that is installed and configured here, else the fallback."""
     found, fallbacks = [], []
     for name, point in sorted(installed().items()):
+        if not all(map(host.which, _commands_of(point))):
+            continue
         try:
             backend = _loaded[name] = _load(point)
         except Drmaa2Exception as error:

@@ -56,6 +56,16 @@ def test_one_detected_scheduler_is_the_default_and_two_are_listed(install, conta
     assert contact_of("beta") == "beta"
 
 
+def test_detection_loads_no_backend_whose_command_is_missing(install, contact_of, tmp_path):
+    install("alpha", f"open({str(tmp_path / 'loaded')!r}, 'w').close(){DETECTED}")
+    with (tmp_path / "alpha_package-1.dist-info" / "entry_points.txt").open("a") as file:
+        file.write("[drmaa2py.commands]\nalpha = asub\n")
+    assert contact_of(None) == "local"
+    assert not (tmp_path / "loaded").exists()
+    (tmp_path / "asub").touch(0o755)
+    assert contact_of(None) == "alpha"
+
+
 @pytest.mark.parametrize(
     "source", ["import no_such_module", "Plugin = 3", DETECTED + "    interface_version = 99"]
 )
