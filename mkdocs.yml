@@ -35,7 +35,8 @@ nav:
   - Build on it:
       - Examples: examples.md
       - Workflow engines: embedding.md
-      - Snakemake: snakemake.md
+      - Snakemake: engines/snakemake.md
+      - Write an adapter: engines/write-an-adapter.md
       - Move from another library: migrating.md
       - The drmaa package's API: drmaa-v1.md
       - The drmaa package in detail: reference/drmaa-v1.md
