@@ -1,7 +1,7 @@
 """What a job table holds. One call makes a submission, which goes out as native jobs, which hold the jobs."""
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -425,3 +425,10 @@ class JobEntry:
         if not native.real:
             return f"{native.handle.job_id}.{index}"
         return native.table.scheduler.backend.task_id(native.handle.job_id, index)
+
+
+def numbers_by_submission(jobs: Iterable[JobEntry]) -> dict[Submission, list[int]]:
+    numbers: dict[Submission, list[int]] = {}
+    for job in jobs:
+        numbers.setdefault(job.submission, []).append(job.n)
+    return numbers

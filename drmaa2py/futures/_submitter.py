@@ -1,5 +1,6 @@
 """Turning calls into jobs."""
 
+import os
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -104,6 +105,7 @@ class Submitter:
         self, work: Work, numbers: list[int], files: list[str], turn: Turn, packing: Packing
     ) -> list[Job]:
         (worker, folder, calls), base = files, self._waiting_for(turn.after, len(numbers))
+        base = self._with_binds(base, worker)
         if packing.per_job > 1:  # see `_worker.py`
             base = base.replace(job_environment={**(base.job_environment or {}), "_DRMAA2PY_FORKS": "yes"})
         python, last = self._interpreter.command, [CAUSE_FILE, *self._interpreter.last_arguments]
@@ -125,6 +127,15 @@ class Submitter:
             retry_failed=True,
             wait_for_room=True,
         )
+
+    def _with_binds(self, template: JobTemplate, worker: str) -> JobTemplate:
+        """A container must see the script that it runs, and the job folder with the calls and their causes."""
+        container = effective_template(self._session, template.replace(remote_command="python")).container
+        if not container or not self._session.supports("shared_folder"):
+            return template
+        folder, scripts = os.path.dirname(self._session.get_files_folder()), os.path.dirname(worker)
+        needed = {folder: folder} | ({} if scripts.startswith(f"{folder}/") else {scripts: f"{scripts}:ro"})
+        return template.replace(container=container.replace(binds=needed | (container.binds or {})))
 
     def _waiting_for(self, jobs: list[Job], count: int) -> JobTemplate:
         """Many calls that follow many others wait for one small job that does."""

@@ -24,8 +24,11 @@ STYLES = {
     "cancelled between attempts": 2,
 }
 _NAP = "sleep 0.5"
-#: The runner's process is the last but one argument of the worker, which is a packed command's parent.
-_KILLS_ITS_SHARED_JOB = "kill -KILL $(ps -ww -o args= -p $PPID | awk '{ print $(NF - 1) }'); await never"
+#: The runner's process is the last but one argument of the worker, which is a packed command's parent or its Python's.
+_KILLS_ITS_SHARED_JOB = (
+    'w=$PPID; [ "$(ps -o comm= -p $w)" != python3 ] || w=$(ps -o ppid= -p $w); '
+    "kill -KILL $(ps -ww -o args= -p $w | awk '{ print $(NF - 1) }'); await never"
+)
 
 
 class Task(NamedTuple):
