@@ -5,45 +5,42 @@
 
 import asyncio
 import contextlib
+import inspect
 import itertools
-import json
 import logging
-import shutil
-import sys
-import tempfile
-from collections.abc import Callable, Mapping
+import math
+import ssl
+from collections.abc import Mapping
 from typing import Any
 
 import drmaa2py
 from drmaa2py import Drmaa2Exception, InvalidArgumentException, Job, JobState, JobTemplate, TerminationReason
-from drmaa2py.tools import explain_failure, needs_extra, open_worker_session, worker_template
+from drmaa2py.integrations._job_script import choose_dialect
+from drmaa2py.tools import explain_failure, needs_extra, open_worker_session
 
 with needs_extra("dask"):
-    from distributed import Nanny, Scheduler, Security, SpecCluster
-    from distributed.comm.addressing import get_address_host
+    from dask.utils import parse_bytes
+    from distributed import Adaptive, Scheduler, Security, SpecCluster
     from distributed.core import Status
     from distributed.deploy.spec import ProcessInterface
 
-    from drmaa2py.integrations._dask_servers import NannyWithoutHttp, SchedulerWithoutHttp, wants_http
+    from drmaa2py.integrations._dask_job import LOOPBACK, WorkerJob, read_settings, wants_http
 
 __all__ = ["Drmaa2Cluster"]
 
 log = logging.getLogger("drmaa2py")
 
-_LOOPBACK = "127.0.0.1"
 _MAX_FAILED_STARTS = 3
-"""So many workers in a row may end without having connected, before the cluster stops replacing them."""
-_WORKER_SECURITY = (
-    *("require_encryption", "tls_ca_file", "tls_worker_cert", "tls_worker_key"),
-    *("tls_ciphers", "tls_min_version", "tls_max_version"),
-)
+"""So many jobs in a row may end without having connected, before the cluster stops replacing them."""
 
 
 class Drmaa2Cluster(SpecCluster):
-    """Dask's scheduler runs in this process, and each worker in a job with the resources of `template`.
+    """Dask's scheduler runs in this process, and its workers in jobs.
 
-    A worker has a thread for each slot, and the job's memory as its limit. `scheduler_options` go to
-    `distributed.Scheduler`, `worker_options` to `distributed.Nanny`, and the rest to `SpecCluster`.
+    A job is described by `template`, or by the arguments of dask-jobqueue's clusters, such as `cores`, `memory`,
+    `processes` and `walltime`. Those are read as the contact's scheduler would, or as `dialect` says, and
+    without a template they have their defaults in `jobqueue.yaml`. `scheduler_options` go to
+    `distributed.Scheduler`, `worker_options` to `distributed.Nanny`, and `SpecCluster` gets its own.
 
     Every connection uses TLS, and needs a key that is made for this cluster, unless `security` is a
     `distributed.Security` of your own, or False. No HTTP port is open unless those options ask for a dashboard.
@@ -58,60 +55,123 @@ class Drmaa2Cluster(SpecCluster):
         session_name: str | None = None,
         scheduler_options: Mapping[str, Any] | None = None,
         worker_options: Mapping[str, Any] | None = None,
+        dialect: str | None = None,
+        config_name: str | None = None,
+        scheduler_cls: type[Scheduler] = Scheduler,
         **options: Any,
     ) -> None:
-        self._template = worker_template(template, "dask-worker")
-        nanny, scheduler = _nanny_options(self._template, worker_options or {}), dict(scheduler_options or {})
+        self.status = Status.closed  # for Dask's finalizer, if an argument is refused
+        own = {name: options.pop(name) for name in options.keys() & inspect.signature(SpecCluster).parameters}
         self._session = session = open_worker_session(session_name, contact)
         try:
-            security = options["security"] = _security(options.get("security", scheduler.get("security")))
+            section = config_name or (None if template else dialect or session.backend_name)
+            given = {**options, "scheduler_options": scheduler_options}
+            settings = read_settings(given, section, is_named=bool(config_name))
+            scheduler, nanny = dict(settings.get("scheduler_options", {})), dict(worker_options or {})
+            security = own["security"] = _security(own.get("security", scheduler.get("security")))
+            self._secrets = _variables(_security(nanny.pop("security", security)))
+            self._job = WorkerJob(session, template, choose_dialect(dialect, session), settings, nanny)
+            scheduler = _scheduler_options(scheduler, settings, security, session.backend_name)
         except BaseException:
             session.close()
             raise
-        scheduler["security"] = scheduler.get("security") or security
-        self._key_folder = tempfile.mkdtemp(prefix="dask-", dir=session.get_files_folder())
-        for_workers = nanny.get("security") or {name: getattr(security, name) for name in _WORKER_SECURITY}
-        nanny["security"] = _with_keys_in_files(for_workers, self._key_folder)
-        self._submit = _Batched(session.run_jobs)
-        self._terminate = _Batched(self._terminate_all)
-        self._numbers = itertools.count()
+        if "cores" in settings:
+            own.setdefault("silence_logs", "error")
+        if not wants_http(scheduler):  # that port asks for no secret, and no option of Dask's closes it
+            closed = {"start_http_server": lambda *args, **kwargs: None}
+            scheduler_cls = type(scheduler_cls.__name__, (scheduler_cls,), closed)
+        self._prefix, self._numbers = own.get("name") or "worker", itertools.count()
         self._connected: set[str] = set()
+        self._ending: list[Job] = []
         self._failed_starts = 0
         self._failure: str | None = None
-        if session.backend_name == "local" and "interface" not in scheduler:
-            scheduler.setdefault("host", _LOOPBACK)
-        worker = {"cls": self._new_worker, "options": nanny}
-        workers = {self._new_worker_name(n): worker for n in range(n_workers)}
-        kind = Scheduler if wants_http(scheduler) else SchedulerWithoutHttp
-        super().__init__(workers, {"cls": kind, "options": scheduler}, worker, **options)
+        worker = {"cls": self._new_worker, "options": {}, "group": self._job.suffixes()}
+        workers = {
+            self._new_worker_name(n): worker for n in range(math.ceil(n_workers / self._job.processes))
+        }
+        super().__init__(workers, {"cls": scheduler_cls, "options": scheduler}, worker, **own)
 
-    def scale(self, n: int = 0, memory: str | None = None, cores: int | None = None) -> Any:
-        """Ask for that many workers. After the cluster has given up on failing ones, this tries afresh."""
+    def scale(
+        self, n: int | None = 0, memory: str | None = None, cores: int | None = None, *, jobs: int = 0
+    ) -> Any:
+        """Ask for that many workers or jobs, or that much memory or that many cores, in whole jobs.
+
+        After the cluster has given up on failing workers, this tries afresh.
+        """
         if self._failure:
             self._failure, self._failed_starts = None, 0
-        return super().scale(n, memory, cores)
-
-    def _new_worker(self, address: str, **options: Any) -> "_Worker":
-        if get_address_host(address) == _LOOPBACK and "interface" not in options:
-            options.setdefault("host", _LOOPBACK)  # else the worker would listen on every interface
-        kind = Nanny if wants_http(options) else NannyWithoutHttp
-        spec = json.dumps({"cls": f"{kind.__module__}.{kind.__name__}", "opts": options})
-        args = ["-m", "distributed.cli.dask_spec", address, "--spec", spec]
-        return _Worker(
-            self, options["name"], self._template.replace(remote_command=sys.executable, args=args)
+        workers = max(
+            n or 0,
+            parse_bytes(memory) / self._memory_per_worker() if memory else 0,
+            (cores or 0) / self._threads_per_worker(),
         )
+        jobs = max(jobs, math.ceil(round(workers / self._job.processes, 6)))
+        waiting = [name for name in self.worker_spec if name not in self._connected]
+        while len(self.worker_spec) > jobs and waiting:  # Dask cannot tell them if a job has several workers
+            del self.worker_spec[waiting.pop()]
+        return super().scale(jobs)
+
+    scale_up = scale
+
+    def adapt(
+        self, *args: Any, minimum_jobs: int | None = None, maximum_jobs: int | None = None, **options: Any
+    ) -> Adaptive:
+        """Follow the work. Besides Dask's bounds, it takes bounds on the number of jobs."""
+        for bound, jobs, stricter in (("minimum", minimum_jobs, max), ("maximum", maximum_jobs, min)):
+            if jobs is not None:
+                workers = jobs * self._job.processes
+                options[bound] = stricter(workers, options.get(bound, workers))
+        if self._job.processes > 1:
+            options.setdefault("worker_key", _job_of)
+        if not args:
+            options.setdefault("Adaptive", _WholeJobs)
+        return super().adapt(*args, **options)
+
+    def job_script(self) -> str:
+        """The script that each job runs, with its directives."""
+        return self._job.script(self.scheduler.address if self.scheduler else "tls://scheduler:8786")
+
+    @property
+    def job_header(self) -> str:
+        """The directives of `job_script`."""
+        return "\n".join(self._job.header)
+
+    @property
+    def job_name(self) -> str | None:
+        """The name of each job."""
+        return self._job.template.job_name
+
+    def _threads_per_worker(self) -> Any:
+        return self._job.cores / self._job.processes
+
+    def _memory_per_worker(self) -> Any:
+        if not self._job.memory:
+            raise InvalidArgumentException("memory: to scale by it, say how much a job has")
+        return self._job.memory / self._job.processes
+
+    def _new_worker(self, address: str, name: str) -> "_Worker":
+        template = self._job.of(name, address)
+        secrets = self._secrets | (template.secret_environment or {})
+        return _Worker(self, name, template.replace(secret_environment=secrets))
 
     def _new_worker_name(self, worker_number: int) -> str:
         """Never an earlier worker's: Dask closes whatever has a lost worker's name, some seconds later."""
-        return f"worker-{next(self._numbers)}"
+        return f"{self._prefix}-{next(self._numbers)}"
 
-    def _terminate_all(self, jobs: list[Job]) -> list[Job]:
-        self._session.terminate_all(jobs)
-        return jobs
+    async def _terminate(self, job: Job) -> None:
+        """Dask closes workers side by side. Their calls become one, off the event loop."""
+        self._ending.append(job)
+        await asyncio.sleep(0)
+        jobs, self._ending = self._ending, []
+        if jobs:
+            await asyncio.to_thread(self._session.terminate_all, jobs)
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
         if op == "add":
-            self._connected.update(worker["name"] for worker in msg["workers"].values())
+            names = [str(worker["name"]) for worker in msg["workers"].values()]
+            self._connected.update(
+                name if name in self.worker_spec else name.rpartition("-")[0] for name in names
+            )
             self._failure, self._failed_starts = None, 0
         super()._update_worker_status(op, msg)
 
@@ -145,28 +205,31 @@ class Drmaa2Cluster(SpecCluster):
     async def _wait_for_workers(self, n_workers: int = 0, timeout: float | None = None) -> None:
         waiting = asyncio.ensure_future(super()._wait_for_workers(n_workers, timeout))
         while not (await asyncio.wait([waiting], timeout=0.1))[0]:
-            if self._failure and len(self.worker_spec) < n_workers:
+            if self._failure and len(self.plan) < n_workers:
                 waiting.cancel()
                 raise RuntimeError(self._failure)
         waiting.result()
 
     async def _close(self) -> None:
         await super()._close()
-        await asyncio.to_thread(shutil.rmtree, self._key_folder, ignore_errors=True)
         with contextlib.suppress(drmaa2py.InvalidSessionException):  # Dask may close a cluster twice
             await asyncio.to_thread(self._session.close)
 
 
 class _Worker(ProcessInterface):
+    """One job."""
+
     def __init__(self, cluster: Drmaa2Cluster, name: str, template: JobTemplate) -> None:
         super().__init__()
         self._owner, self._name, self._template = cluster, name, template
         self.job: Job | None = None
+        self.job_id: str | None = None
 
     async def start(self) -> None:
         refusal = None
         try:
-            self.job = await self._owner._submit(self._template)
+            self.job = await asyncio.wrap_future(self._owner._session.run_job_soon(self._template))
+            self.job_id = self.job.job_id
         except Drmaa2Exception as error:
             refusal = str(error)
         self._watching = asyncio.create_task(self._watch(refusal))
@@ -190,27 +253,41 @@ class _Worker(ProcessInterface):
             if self.job:
                 await self._owner._terminate(self.job)
         except Drmaa2Exception as error:
-            log.warning("cannot end a Dask worker's job: %s", error)
+            log.warning("cannot end the jobs of Dask's workers: %s", error)
         await super().close()
 
 
-class _Batched:
-    """Dask starts and closes workers side by side. Their calls become one, off the event loop."""
+class _WholeJobs(Adaptive):
+    """To give back one of a job's workers, Dask would end the job, and then ask for another."""
 
-    def __init__(self, call: Callable[[list[Any]], list[Job]]) -> None:
-        self._call = call
-        self._items: list[Any] = []
+    async def safe_target(self) -> int:
+        each = len(self.cluster.new_spec["group"])  # type: ignore[attr-defined]
+        jobs = math.ceil(await super().safe_target() / each)
+        return each * (jobs - 1 if jobs > 1 and jobs * each > self.maximum else jobs)
 
-    async def __call__(self, item: object) -> Job:
-        if not self._items:
-            self._results = asyncio.create_task(self._flush())
-        self._items.append(item)
-        position = len(self._items) - 1
-        return (await asyncio.shield(self._results))[position]
 
-    async def _flush(self) -> list[Job]:
-        items, self._items = self._items, []
-        return await asyncio.to_thread(self._call, items)
+def _job_of(worker: Any) -> str:
+    return str(worker.name).rpartition("-")[0]
+
+
+def _scheduler_options(
+    given: Mapping[str, Any], settings: Mapping[str, Any], security: Security, backend: str
+) -> dict[str, Any]:
+    options = {"protocol": settings.get("protocol"), **given, "security": given.get("security") or security}
+    if security.require_encryption and (options["protocol"] or "tls").removesuffix("://") not in (
+        "tls",
+        "wss",
+    ):
+        raise InvalidArgumentException(
+            f"protocol: over {options['protocol']!r} whoever reaches a port can run code as you; "
+            "if you accept that, give security=False"
+        )
+    if not options.keys() & {"host", "interface"}:
+        if "interface" in settings:
+            options["interface"] = settings["interface"]
+        elif backend == "local":
+            options["host"] = LOOPBACK
+    return options
 
 
 def _security(given: object) -> Any:
@@ -227,29 +304,16 @@ def _security(given: object) -> Any:
     return given
 
 
-def _with_keys_in_files(security: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    """A worker's options are on its command line. To Dask, text of several lines is a key, and other text a path."""
-    fields = dict(security)
-    for name, value in security.items():
-        if isinstance(value, str) and "\n" in value:
-            with tempfile.NamedTemporaryFile("w", suffix=".pem", dir=folder, delete=False) as file:
-                file.write(value)
-            fields[name] = file.name
-    return fields
-
-
-def _nanny_options(template: JobTemplate, given: Mapping[str, Any]) -> dict[str, Any]:
-    memory = template.min_phys_memory or (template.memory_per_slot or 0) * (template.min_slots or 1)
-    options = {
-        "nthreads": template.min_slots or 1,
-        "memory_limit": memory * 1024 or "auto",
-        "death_timeout": 60,  # a job that starts after the cluster has gone must not idle until its limit
-        **given,
+def _variables(security: Any) -> dict[str, str]:
+    """A worker's part of it, as Dask's configuration. Dask reads the values as Python's literals."""
+    versions = {ssl.TLSVersion.TLSv1_2: 1.2, ssl.TLSVersion.TLSv1_3: 1.3}
+    values = {
+        "REQUIRE_ENCRYPTION": bool(security.require_encryption),
+        "TLS__CA_FILE": security.tls_ca_file,
+        "TLS__WORKER__CERT": security.tls_worker_cert,
+        "TLS__WORKER__KEY": security.tls_worker_key,
+        "TLS__CIPHERS": security.tls_ciphers,
+        "TLS__MIN_VERSION": versions.get(security.tls_min_version),
+        "TLS__MAX_VERSION": versions.get(security.tls_max_version),
     }
-    if "name" in given:
-        raise InvalidArgumentException("worker_options: the cluster names its workers")
-    try:
-        json.dumps(options)
-    except TypeError as error:
-        raise InvalidArgumentException(f"worker_options: must be plain data, for JSON: {error}") from None
-    return options
+    return {f"DASK_DISTRIBUTED__COMM__{name}": repr(value) for name, value in values.items()}

@@ -1,8 +1,14 @@
 """A Parsl execution provider whose blocks are jobs."""
 
+import difflib
 import logging
+import math
+import os
 import re
-from collections.abc import Sequence
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from drmaa2py import (
     Drmaa2Exception,
@@ -13,12 +19,13 @@ from drmaa2py import (
     JobTemplate,
     TerminationReason,
 )
+from drmaa2py.integrations import _job_script as scripts
 from drmaa2py.tools import needs_extra, open_worker_session, summarize, worker_template
 
 with needs_extra("parsl"):
     from parsl.jobs.states import JobState as BlockState
     from parsl.jobs.states import JobStatus
-    from parsl.launchers import SimpleLauncher
+    from parsl.launchers import SimpleLauncher, SingleNodeLauncher
     from parsl.launchers.base import Launcher
     from parsl.providers.base import ExecutionProvider
     from parsl.utils import RepresentationMixin
@@ -26,6 +33,52 @@ with needs_extra("parsl"):
 __all__ = ["Drmaa2Provider"]
 
 log = logging.getLogger("drmaa2py")
+
+_SYNONYMS = {
+    "partition": "queue",
+    "project": "account",
+    "cpus_per_node": "cores_per_node",
+    "cores_per_slot": "cores_per_node",
+    "mem_per_slot": "mem_per_node",
+}
+_OF_A_SCHEDULER = {
+    "slurm": ("qos", "constraint", "gres"),
+    "pbs": ("select_options",),
+    "lsf": ("request_by_nodes", "cores_per_block"),
+}
+_REFUSED = {
+    "clusters": "choose one cluster with contact='slurm?cluster=NAME'",
+    "requirements": "give a template with native_options",
+    "transfer_input_files": "give a template with stage_in_files",
+}
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("nodes_per_block", "cores_per_node", "cores_per_block", "gpus_per_node"), int),
+    **dict.fromkeys(("queue", "account", "qos", "constraint", "gres", "select_options"), str),
+    **dict.fromkeys(("walltime", "scheduler_options", "worker_init"), str),
+    **dict.fromkeys(("exclusive", "request_by_nodes"), bool),
+    "mem_per_node": int | float,
+    "environment": Mapping,
+    # These say how Parsl runs a scheduler's commands, which it does not do here.
+    **dict.fromkeys(
+        ("cmd_timeout", "cmd_chunk_size", "status_batch_size", "regex_job_id", "bsub_redirection"), object
+    ),
+}
+# Parsl writes some directives before the user's `scheduler_options` and some after, which decides who wins.
+_BEFORE = {
+    "slurm": ("--nodes={nodes_per_block}", "--ntasks-per-node={tasks}", "--time={minutes}"),
+    "pbs": ("-m n", "-l walltime={walltime}", "-l select={chunks}"),
+    "sge": ("-cwd", "-l h_rt={walltime}"),
+    "lsf": ("-W {minutes}",),
+}
+_AFTER = {
+    "slurm": (
+        *("--{whole}", "--partition={queue}", "--account={account}", "--qos={qos}", "--gres={gres}"),
+        *("--constraint={constraint}", "--gpus-per-node={gpus}", "--mem={megabytes}M", "-c {threads}"),
+    ),
+    "pbs": ("-q {queue}", "-A {account}"),
+    "sge": ("-q {queue}", "-P {account}"),
+    "lsf": ("-P {account}", "-q {queue}", "-nnodes {whole_nodes}", "-n {slots}", '-R "span[ptile={each}]"'),
+}
 
 # Held and requeued blocks are PENDING, since Parsl would not count them as HELD and would ask for more.
 _STATES = {
@@ -45,11 +98,16 @@ _REASONS = {
 
 
 class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
-    """Each block is one job with the resources of `template`. The other arguments are Parsl's usual ones."""
+    """Each block is one job.
+
+    It is described by `template`, or by the arguments of Parsl's `SlurmProvider` and its siblings, such as
+    `partition`, `cores_per_node`, `walltime` and `worker_init`. Those are read as the contact's scheduler would,
+    or as `dialect` says. The other arguments are Parsl's usual ones.
+    """
 
     def __init__(
         self,
-        template: JobTemplate | None = None,
+        template: JobTemplate | str | None = None,
         *,
         contact: str | None = None,
         session_name: str | None = None,
@@ -58,17 +116,36 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
         max_blocks: int = 1,
         parallelism: float = 1,
         launcher: Launcher | None = None,
+        dialect: str | None = None,
+        **options: Any,
     ) -> None:
-        self.template = worker_template(template, "parsl")
-        self.contact, self.session_name = contact, session_name
+        self.contact, self.session_name, self.dialect = contact, session_name, dialect
         self.init_blocks, self.min_blocks, self.max_blocks = init_blocks, min_blocks, max_blocks
-        self.parallelism, self.launcher = parallelism, launcher or SimpleLauncher()
-        self.nodes_per_block = self.template.nodes or 1
-        self.cores_per_node = max((self.template.min_slots or 1) // self.nodes_per_block, 1)
-        memory = self.template.min_phys_memory or (self.template.memory_per_slot or 0) * self.cores_per_node
-        self.mem_per_node = memory / 2**20 or None
-        self.script_dir, self.resources = None, {}
-        self._session = open_worker_session(session_name, contact)
+        self.parallelism, self.script_dir, self.resources = parallelism, None, {}
+        self._session = session = open_worker_session(session_name, contact)
+        try:
+            self._dialect = scripts.choose_dialect(dialect, session)
+            if isinstance(template, str) and self._dialect == "slurm":  # SlurmProvider's first argument
+                template, options = None, {"partition": template, **options}
+            self.template = worker_template(template, "parsl")  # type: ignore[arg-type]
+            self._given = template if isinstance(template, JobTemplate) else JobTemplate()
+            self._settings = _read_settings(options, self._dialect)
+            is_parsls = bool(options) and template is None
+            if is_parsls:
+                self._settings = (
+                    _defaults(self._settings, self._dialect, session.backend_name) | self._settings
+                )
+            self._asked = asked = scripts.checked_size(session, self._request(1))
+        except BaseException:
+            session.close()
+            raise
+        self.launcher = launcher or (SingleNodeLauncher() if is_parsls else SimpleLauncher())
+        self.nodes_per_block = self._settings.get("nodes_per_block") or asked.nodes or 1
+        self._is_whole = asked.exclusive or self._settings.get("request_by_nodes")
+        cores = None if self._is_whole else max((asked.min_slots or 1) // self.nodes_per_block, 1)
+        self.cores_per_node = self._settings.get("cores_per_node", cores)
+        grows = self._is_whole and asked.memory_per_slot
+        self.mem_per_node = None if grows else scripts.memory_per_machine(asked) / 2**20 or None
 
     @property
     def label(self) -> str:
@@ -86,18 +163,54 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
             raise InvalidArgumentException(
                 "whoever reaches an unencrypted executor can run code as you; give it encrypted=True"
             )
-        sizes = {"PARSL_CORES": self.cores_per_node, "PARSL_MEMORY_GB": self.mem_per_node}
-        variables = {name: str(size) for name, size in sizes.items() if size}
-        job = self._session.run_job(
-            self.template.replace(
-                remote_command="bash",
-                args=["-c", self.launcher(command, tasks_per_node, self.nodes_per_block)],
-                job_name=job_name if self.template.job_name == "parsl" else self.template.job_name,
-                job_environment=variables | (self.template.job_environment or {}),
-            )
+        name, request = f"{job_name}.{time.time()}", self._request(tasks_per_node)
+        # Launchers write a file that has the job's name, which need not be the block's alone.
+        folder = os.path.abspath(os.path.join(self.script_dir, name)) if self.script_dir else ""
+        if folder:
+            os.makedirs(folder)
+        if folder and request.script_dialect and not (request.output_path or request.error_path):
+            error = None if request.join_files else f"{folder}.stderr"
+            request = request.replace(output_path=f"{folder}.stdout", error_path=error)
+        sizes = self._sizes(tasks_per_node)  # the user's own win, but not those that the caller was given
+        variables = dict.fromkeys(sizes, "") | (self._asked.job_environment or {})
+        lines = [
+            *(f'export {name}="${{{name}:-{size}}}"' for name, size in sizes.items()),
+            f"export JOBNAME={shlex.quote(name)}",
+            self.launcher(command, tasks_per_node, self.nodes_per_block, folder),
+        ]
+        request = scripts.with_command(request, lines).replace(
+            job_name=request.job_name or job_name, job_environment=variables
         )
+        job = self._session.run_job(request)
         self.resources[job.job_id] = job
         return job.job_id
+
+    def _request(self, tasks: int) -> JobTemplate:
+        """A block's job, without its commands."""
+        s, dialect = self._settings, self._dialect
+        has_directives = s.keys() - {"worker_init", "environment"}
+        header = _header(dialect, s, tasks) if has_directives else []
+        request = scripts.read_script(
+            "parsl-block", ["#!/usr/bin/env bash", *header, s.get("worker_init", "")]
+        )
+        request = request.replace(**_without_directives(request, dialect, s))
+        variables = {name: str(value) for name, value in s.get("environment", {}).items()}
+        if variables:
+            request = request.replace(job_environment=(request.job_environment or {}) | variables)
+        return scripts.combine(request, self._given)
+
+    def _sizes(self, tasks: int) -> dict[str, object]:
+        """The variables that tell a pool of workers what it may use. Without them it takes its whole machine."""
+        cores: object = f"$((DRMAA2PY_SLOTS / {self.nodes_per_block * tasks}))"
+        if "cores_per_node" in self._settings:
+            cores = max(self._settings["cores_per_node"] // tasks, 1)
+        elif self._is_whole and (
+            self.nodes_per_block > 1 or self._session.backend_name not in ("slurm", "local")
+        ):
+            cores = (
+                ""  # the machines may differ, and other schedulers count only the slots that were asked for
+            )
+        return {"PARSL_CORES": cores, "PARSL_MEMORY_GB": self.mem_per_node or ""}
 
     def status(self, job_ids: Sequence[object]) -> list[JobStatus]:
         """What this process last learned of these blocks."""
@@ -125,3 +238,104 @@ def _status(info: JobInfo) -> JobStatus:
     return JobStatus(
         _REASONS.get(reason, state), message, info.exit_status, info.output_path, info.error_path
     )
+
+
+def _read_settings(given: Mapping[str, Any], dialect: str) -> dict[str, Any]:
+    """Under one name each, and without those that ask for nothing."""
+    settings: dict[str, Any] = {}
+    known = {*_KINDS, *_SYNONYMS, *_REFUSED}
+    for name, value in given.items():
+        if name not in known:
+            hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, known, 1))
+            raise InvalidArgumentException(f"{name}: Drmaa2Provider has no such argument{hint}")
+        if value is None or value in ("", [], {}):
+            continue
+        if name in _REFUSED:
+            raise InvalidArgumentException(f"{name}: cannot be honoured; {_REFUSED[name]}")
+        own = _SYNONYMS.get(name, name)
+        _check(name, value, _KINDS[own])
+        if _KINDS[own] is not object and settings.setdefault(own, value) != value:
+            raise InvalidArgumentException(f"{name}: another argument has given {settings[own]!r} for it")
+    scripts.refuse_others(settings, dialect, _OF_A_SCHEDULER)
+    if "cores_per_block" in settings:
+        if settings.setdefault("request_by_nodes", False):
+            raise InvalidArgumentException("cores_per_block: give it or request_by_nodes=True, not both")
+        settings["nodes_per_block"] = math.ceil(
+            settings["cores_per_block"] / settings.get("cores_per_node", 1)
+        )
+    return settings
+
+
+def _check(name: str, value: Any, kind: Any) -> None:
+    least = 0 if name in ("gpus_per_node", "mem_per_node") else 1
+    if not isinstance(value, kind) or (
+        isinstance(value, int | float) and kind not in (bool, object) and value < least
+    ):
+        wanted = f"a whole number from {least}" if kind is int else getattr(kind, "__name__", "a number")
+        raise InvalidArgumentException(f"{name}: expected {wanted}, got {value!r}")
+    if name == "walltime" and not re.fullmatch("[0-9]+:[0-9]+:[0-9]+", value):
+        raise InvalidArgumentException(f"walltime: expected hours:minutes:seconds, got {value!r}")
+
+
+def _defaults(s: Mapping[str, Any], dialect: str, backend: str) -> dict[str, Any]:
+    """Those of Parsl's own provider for this scheduler."""
+    if backend != dialect:
+        return {"exclusive": True} if backend == "local" and "cores_per_node" not in s else {}
+    own = {"slurm": {"exclusive": True}, "lsf": {"request_by_nodes": True}}.get(dialect, {})
+    return {"nodes_per_block": 1, "walltime": "00:20:00" if dialect == "pbs" else "00:10:00", **own}
+
+
+def _header(dialect: str, s: Mapping[str, Any], tasks: int) -> list[str]:
+    nodes, cores = s.get("nodes_per_block"), s.get("cores_per_node")
+    implied = {
+        "tasks": nodes and tasks,
+        "threads": cores and max(cores // tasks, 1),
+        "whole": "exclusive" if s.get("exclusive") else None,
+        "megabytes": math.ceil(s["mem_per_node"] * 1024) if "mem_per_node" in s else None,
+        "gpus": s.get("gpus_per_node") or None,
+    }
+    if "walltime" in s:
+        hours, minutes, seconds = map(int, s["walltime"].split(":"))
+        implied["minutes"] = math.ceil(hours * 60 + minutes + seconds / 60)
+    if s.keys() & {"nodes_per_block", "cores_per_node", "select_options"}:
+        implied["chunks"] = (
+            f"{nodes or 1}:ncpus={cores or 1}:{s.get('select_options', '').lstrip(':')}".rstrip(":")
+        )
+    if s.get("request_by_nodes"):
+        implied["whole_nodes"] = nodes or 1
+    else:
+        implied |= {"slots": s.get("cores_per_block") or (cores and cores * (nodes or 1)), "each": cores}
+    before, after = (
+        scripts.directives(dialect, each[dialect], {**s, **implied}) for each in (_BEFORE, _AFTER)
+    )
+    return [*before, *_own_directives(s.get("scheduler_options", ""), dialect), *after]
+
+
+def _own_directives(text: str, dialect: str) -> Iterator[str]:
+    """The scheduler would take another's for comments, and stop reading at a command."""
+    for line in filter(None, map(str.strip, text.splitlines())):
+        if not line.startswith("#"):
+            raise InvalidArgumentException(
+                f"scheduler_options: {line!r} is no directive; give commands in worker_init, "
+                "and other options in a template's native_options"
+            )
+        for other, prefix in scripts.PREFIXES.items():
+            if other != dialect and line.startswith(prefix):
+                raise InvalidArgumentException(
+                    f"scheduler_options: to carry {line!r} over, give dialect={other!r}"
+                )
+        yield line
+
+
+def _without_directives(asked: JobTemplate, dialect: str, s: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields for the arguments that Parsl has only for Slurm, unless the user's directives ask for them."""
+    nodes = s.get("nodes_per_block", 1)
+    fields = {
+        "exclusive": s.get("exclusive"),
+        "gpus": s.get("gpus_per_node"),
+        "min_phys_memory": not asked.memory_per_slot and math.ceil(s.get("mem_per_node", 0) * 2**20),
+    }
+    if not (asked.min_slots or s.get("request_by_nodes")):
+        fields |= {"nodes": nodes > 1 and nodes, "min_slots": nodes * s.get("cores_per_node", 0)}
+    unset = {name: value for name, value in fields.items() if value and not getattr(asked, name)}
+    return {} if dialect == "slurm" else unset

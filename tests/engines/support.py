@@ -1,11 +1,14 @@
 """Templates and programs for the tests of events, futures and engines."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
 
 import drmaa2py
+
+from ..job_scripts.test_live import REQUEST
 
 TRUE = drmaa2py.JobTemplate(remote_command="true")
 FALSE = drmaa2py.JobTemplate(remote_command="false")
@@ -32,3 +35,15 @@ def jobs_of(session_name):
 def python_for_anyone():
     """This Python outside its virtual environment, which the user behind the test sshd can run."""
     return os.path.realpath(sys.executable)
+
+
+def show_command(scheduler):
+    """The command that prints a job, to be followed by its id."""
+    return REQUEST[scheduler][0]
+
+
+def request_in(scheduler, shown):
+    """What the scheduler was asked for, by the answer of `show_command`."""
+    text = re.sub("Command <.*", "", shown.replace("\n" + " " * 21, ""))
+    others = r"|\b(?:Account|QOS)=\S*" if scheduler == "slurm" else ""
+    return sorted(re.findall(REQUEST[scheduler][1] + others, text))

@@ -1,6 +1,7 @@
 """Real Dask computations on `Drmaa2Cluster`."""
 
 import json
+import os
 import textwrap
 from pathlib import Path
 
@@ -178,22 +179,20 @@ def test_by_default_every_port_needs_the_clusters_key_and_none_serves_http(run):
     assert (nested, link) == (addresses[1:2], "")
 
 
-def test_the_key_is_in_one_private_file_for_as_long_as_the_cluster_lasts(run, contact):
+def test_the_key_is_on_no_command_line_and_does_not_stay_on_the_disk(run, contact):
     program = """
-        from pathlib import Path
-
         def told():
-            return str([psutil.Process().parent().cmdline(), dict(os.environ)])
+            return str([each.cmdline() for each in psutil.Process().parents()])
 
         with start(n_workers=1) as cluster, Client(cluster) as client:
             seen, secret = client.submit(told).result(), cluster.security.tls_worker_key.splitlines()[3]
-            files = [path for path in Path(os.environ["DRMAA2PY_STATE_DIR"]).rglob("*") if path.is_file()]
-            [path] = [path for path in files if secret.encode() in path.read_bytes()]
-            print(json.dumps([seen, secret, str(path), path.stat().st_mode & 0o777]))
+            print(json.dumps([seen + cluster.job_script(), secret]))
     """
-    (seen, secret, path, mode), log = run(program, contact)
-    assert path in seen and secret not in seen + log
-    assert mode == 0o600 and not Path(path).exists()
+    (seen, secret), log = run(program, contact)
+    assert "distributed.cli.dask_worker" in seen and secret not in seen + log
+    assert [job.wait_terminated(LONG) for job in jobs_of("dask")]
+    files = [path for path in Path(os.environ["DRMAA2PY_STATE_DIR"]).rglob("*") if path.is_file()]
+    assert files and [path for path in files if secret.encode() in path.read_bytes()] == []
 
 
 def test_dashboards_are_served_when_asked_for_and_security_can_be_ones_own_or_none(run):
