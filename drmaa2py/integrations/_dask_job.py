@@ -176,7 +176,7 @@ class WorkerJob:
     def _options(self, address: str, own: str) -> dict[str, Any]:
         """Of each process. `own` is the text of the user's options."""
         s = self._settings
-        options = {
+        options: dict[str, Any] = {
             "nthreads": max(self.cores // self.processes, 1),
             "memory_limit": self.memory // self.processes or "auto",
             "death_timeout": s.get("death_timeout", 60),  # or a job that starts too late would idle
