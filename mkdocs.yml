@@ -35,6 +35,8 @@ nav:
   - Build on it:
       - Examples: examples.md
       - Workflow engines: embedding.md
+      - Dask: engines/dask.md
+      - Parsl: engines/parsl.md
       - Snakemake: engines/snakemake.md
       - Write an adapter: engines/write-an-adapter.md
       - Move from another library: migrating.md
