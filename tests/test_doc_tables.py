@@ -85,7 +85,7 @@ def command(scheduler, **fields):
 
 @pytest.mark.parametrize("scheduler", ["Slurm", "Grid Engine", "PBS", "IBM LSF"])
 def test_each_field_becomes_what_the_table_says(scheduler):
-    rows = table(TEMPLATES, "What each field becomes")
+    rows = table("docs/reference/submit-options.md", "Submit options")
     said = {field: row[scheduler] for row in rows for field in code_in(row["Field"])}
     assert said.keys() == VALUES.keys()
     for field, (value, others) in VALUES.items():

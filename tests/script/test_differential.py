@@ -13,7 +13,7 @@ from drmaa2py import JobState, JobTemplate, TerminationReason
 from .scripts import SCRIPTS, SLOW_SCRIPTS
 from .support import PATIENCE, run, until
 
-# "What must differ" in docs/templates.md lists what is ours alone or otherwise.
+# "What must differ" in docs/reference/job-script.md lists what is ours alone or otherwise.
 OURS_ALONE = re.compile(r"DRMAA(2PY)?_\w+")
 PER_JOB = re.compile(
     r"_|SHLVL|SLURM_(JOB_?ID|TASK_PID|PRIO_PROCESS|(JOB_)?NODELIST|TOPOLOGY_ADDR|JOB_(START|END)_TIME)|SLURMD_NODENAME|HOSTNAME"
