@@ -9,41 +9,37 @@ theme:
 extra_css: [style.css]
 
 nav:
-  - First job: index.md
-  - Run jobs:
-      - Templates: templates.md
-      - Job scripts: scripts.md
-      - Waiting and control: jobs.md
-      - Outcomes: outcomes.md
+  - Start:
+      - Install, and a first job: index.md
+      - Six concepts: concepts.md
+      - Set up on a cluster: cluster.md
+  - Guides:
+      - Run your job scripts: scripts.md
+      - Wait, read and control: jobs.md
       - Arrays and dependencies: arrays.md
+      - A job for each row of a sheet: sample-sheets.md
+      - Survive a restart: sessions.md
       - Retries and checkpoints: retries.md
+      - See what happened: report.md
       - Many short tasks: short-tasks.md
       - Python functions: functions.md
-      - Sessions and restarts: sessions.md
-      - Parallel jobs: parallel.md
+      - Copy files: staging.md
+      - Work over SSH: ssh.md
+      - No shared folder: no-shared-folder.md
+      - Several machines, or MPI: parallel.md
       - Allocations: allocations.md
       - Containers: containers.md
-  - Use a cluster:
-      - The command line: command-line.md
-      - Sample sheets: sample-sheets.md
-      - Reports: report.md
-      - Configuration: configuration.md
-      - SSH: ssh.md
-      - No shared folder: no-shared-folder.md
-      - Monitoring: monitoring.md
-      - Reservations: reservations.md
-  - Build on it:
-      - Examples: examples.md
-      - Workflow engines: embedding.md
+      - Look at a cluster: monitoring.md
+      - Troubleshooting: troubleshooting.md
+  - Engines:
+      - Snakemake: engines/snakemake.md
       - Dask: engines/dask.md
       - Parsl: engines/parsl.md
-      - Snakemake: engines/snakemake.md
+      - Programs for the drmaa package: drmaa-v1.md
+      - Move from another tool: migrating.md
+      - Build on the library: embedding.md
       - Write an adapter: engines/write-an-adapter.md
-      - Move from another library: migrating.md
-      - The drmaa package's API: drmaa-v1.md
-      - The drmaa package in detail: reference/drmaa-v1.md
-      - Write a backend: write-a-backend.md
-      - Conformance suite: conformance.md
+      - Examples: examples.md
   - Schedulers:
       - Support table: support.md
       - Slurm: schedulers/slurm.md
@@ -51,15 +47,35 @@ nav:
       - PBS: schedulers/pbs.md
       - LSF: schedulers/lsf.md
       - The local machine: schedulers/local.md
-  - How it works:
-      - Promises and limits: promises.md
+      - What was run where: tested.md
+  - Reference:
+      - Template fields: templates.md
+      - States, outcomes and errors: outcomes.md
+      - Settings: configuration.md
+      - Commands: command-line.md
+      - Sheets and reports: reference/sheets-and-reports.md
+      - Submit options: reference/submit-options.md
+      - Directives: reference/directives.md
+      - The job script: reference/job-script.md
+      - Sessions and keys: reference/sessions.md
+      - Retries: reference/retries.md
+      - Files: reference/files.md
+      - SSH: reference/ssh.md
+      - Containers: reference/containers.md
+      - Listings and reservations: reference/monitoring.md
+      - The drmaa package: reference/drmaa-v1.md
+      - API: api/drmaa2py.md
+      - API of the adapters: api/adapters.md
+      - Guarantees and limits: promises.md
+      - Faults: reference/faults.md
       - Performance: performance.md
+      - Glossary: reference/glossary.md
+  - Contributing:
       - Architecture: architecture.md
+      - Write a backend: write-a-backend.md
+      - API for backends: api/plugins.md
+      - Conformance suite: conformance.md
       - Stored format: stored-format.md
-  - API reference:
-      - drmaa2py: api/drmaa2py.md
-      - Adapters: api/adapters.md
-      - Plugins: api/plugins.md
 
 validation:  # with --strict, each of these fails the build
   omitted_files: warn

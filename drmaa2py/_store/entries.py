@@ -10,7 +10,7 @@ import attrs
 
 from drmaa2py._jobs.events import CancelRequested, Event, Finished, HoldRequested, LetGo, Reaped, UsageRead
 from drmaa2py._jobs.ids import default_name, reduced_name
-from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission, tag_of_run
+from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission, numbers_by_submission, tag_of_run
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
@@ -156,10 +156,7 @@ def of_event(jobs: Sequence[JobEntry], event: Event) -> list[Entry]:
 
 
 def _ranges(kind: str, jobs: Iterable[JobEntry], **details: object) -> Iterator[Entry]:
-    numbers: dict[Submission, list[int]] = {}
-    for job in jobs:
-        numbers.setdefault(job.submission, []).append(job.n)
-    for submission, listed in numbers.items():
+    for submission, listed in numbers_by_submission(jobs).items():
         yield _entry(kind, submission, tasks=_spans(listed), **details)
 
 

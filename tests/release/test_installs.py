@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from ..pages import ROOT
 from .installing import Newcomer, build
 
-PACKAGES = [ROOT / "drmaa2py", ROOT / "backends/drmaa2py_backends"]
+PACKAGES = [ROOT / "drmaa2py", ROOT / "backends/drmaa2py_backends", *(ROOT / "adapters").iterdir()]
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +48,7 @@ def test_the_wheel_declares_its_command_backends_and_licence(wheel):
     assert {(point.group, point.name) for point in distribution.entry_points} == {
         ("console_scripts", "drmaa2py"),
         *(("drmaa2py.backends", name) for name in ("local", "slurm", "sge", "pbs", "lsf")),
+        *(("drmaa2py.commands", name) for name in ("slurm", "sge", "pbs", "lsf", "htcondor")),
     }
     assert distribution.metadata["License-Expression"] == "Apache-2.0"
     assert "Apache License" in distribution.read_text("licenses/LICENSE")
