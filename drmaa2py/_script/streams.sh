@@ -33,8 +33,10 @@ _d2_measure_both() {
     _d2_sizes="$_d2_sizes $_d2_size"
 }
 
-_d2_note_sizes() (
+# The task's variables must not reach a job that this script submits. A step submits none, and saves the fork.
+_d2_note_sizes() { if [ -n "${_d2_step_machine-}" ]; then _d2_note_own_sizes "$1"; else (_d2_note_own_sizes "$1"); fi; }
+_d2_note_own_sizes() {
     _d2_task
     _d2_measure_both "$1"
     _d2_note "# $1 $_d2_sizes"
-)
+}

@@ -10,7 +10,7 @@ from drmaa2py._jobs import packs, places
 from drmaa2py._jobs.events import RecordRead
 from drmaa2py._jobs.info import job_places
 from drmaa2py._jobs.record import parse_record
-from drmaa2py._jobs.rows import JobEntry, Submission, tag_of_run
+from drmaa2py._jobs.rows import JobEntry, Submission, numbers_by_submission, tag_of_run
 from drmaa2py._jobs.runs import parse_run
 from drmaa2py._jobs.table import Change, JobTable
 from drmaa2py._model.enums import FINAL_STATES, JobState
@@ -78,15 +78,14 @@ class JobFolder:
 
     def note_ends(self, jobs: Iterable[JobEntry], word: str) -> None:
         """Tell the scripts of these jobs' dependants, and of their own further runs, what the caller knows."""
-        numbers: dict[Submission, list[int]] = {}
-        for job in jobs:
-            if (
-                (submission := job.submission).keeps_records
-                or (job.native.shared and word in ("cancelled", "-"))
-                or (submission.intent.resubmittable and word != "DONE")
-            ):
-                numbers.setdefault(submission, []).append(job.n)
-        for submission, listed in numbers.items():
+        wanted = (
+            job
+            for job in jobs
+            if job.submission.keeps_records
+            or (job.native.shared and word in ("cancelled", "-"))
+            or (job.submission.intent.resubmittable and word != "DONE")
+        )
+        for submission, listed in numbers_by_submission(wanted).items():
             lines = (f"{run[0]} {run[-1]} {word}\n" for run in runs(listed))
             self._append(submission, f"{submission.path}.ends", "".join(lines))
 
