@@ -25,6 +25,8 @@ class Dialect(NamedTuple):
     task_ids: Collection[str] = ()
     """The patterns in a log's name that spell the whole id of an array's task."""
     index_variable: str | None = None
+    id_variable: str | None = None
+    """Programs compare it with the id that `runJob` gave, which on some schedulers is more than a number."""
     stream_variables: Mapping[str, str] = {}
     """The variables in which the scheduler gives a job the paths of these fields."""
     starts_at_home: bool = False
@@ -56,6 +58,7 @@ DIALECTS = {
         marks=["-notify", "-shell"],
         task_ids=[f"{LogName.NUMBER}.{LogName.INDEX}"],
         index_variable="SGE_TASK_ID",
+        id_variable="JOB_ID",
         stream_variables={"SGE_STDOUT_PATH": "output_path", "SGE_STDERR_PATH": "error_path"},
         starts_at_home=True,
         cancel_aborts=True,

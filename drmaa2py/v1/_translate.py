@@ -89,8 +89,11 @@ def _start(fields: Fields, dialect: Dialect, backend: str) -> Fields:
         name: paths[field] if paths[field].startswith(_ROOTS) else f"{WORKING_DIR}/{paths[field]}"
         for name, field in dialect.stream_variables.items()
     }
+    whole_id = (
+        f'[ -n "$DRMAA2PY_INDEX" ] || {dialect.id_variable}=$DRMAA2PY_JOB_ID\n' if dialect.id_variable else ""
+    )
     return {
-        "script": '#!/bin/sh\nexec "$@"\n',
+        "script": f'#!/bin/sh\n{whole_id}exec "$@"\n',
         "script_dialect": dialect.name,
         "args": [fields["remote_command"], *fields.get("args", ())],
         "job_environment": (fields["job_environment"] or {}) | streams or None,

@@ -94,7 +94,7 @@ def test_attributes_and_options_add_up():
     assert template_of("-l h_rt=60", "local", hardWallclockTimeLimit=5).time_limit.seconds == 5
 
 
-@pytest.mark.parametrize("name", ["local", "slurm"])
+@pytest.mark.parametrize("name", ["local", "slurm", pytest.param("pbs", marks=pytest.mark.slow)])
 def test_a_program_for_grid_engine_finds_its_variables(name, use, shell, tmp_path):
     use(name)
     Session.initialize()
