@@ -35,6 +35,9 @@ nav:
       - Snakemake: engines/snakemake.md
       - Dask: engines/dask.md
       - Parsl: engines/parsl.md
+      - Toil: engines/toil.md
+      - Hydra: engines/hydra.md
+      - joblib and scikit-learn: engines/joblib.md
       - Programs for the drmaa package: drmaa-v1.md
       - Move from another tool: migrating.md
       - Build on the library: embedding.md

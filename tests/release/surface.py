@@ -17,6 +17,7 @@ MODULES = [
     "drmaa2py.backend",
     "drmaa2py.futures",
     "drmaa2py.integrations.dask",
+    "drmaa2py.integrations.joblib",
     "drmaa2py.integrations.parsl",
     "drmaa2py.testing",
     "drmaa2py.tools",

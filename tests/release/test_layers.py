@@ -24,7 +24,8 @@ LAYERS = [
     "_public",
     "__init__",
     "tools",
-    "_cli futures integrations testing v1",
+    "futures",
+    "_cli integrations testing v1",
     "__main__",
 ]
 NOTIFICATION_NAMES_JOB = "drmaa2py._model.info", "drmaa2py._api.job"  # in a type hint alone
