@@ -49,6 +49,7 @@ nav:
       - Grid Engine: schedulers/sge.md
       - PBS: schedulers/pbs.md
       - LSF: schedulers/lsf.md
+      - HTCondor: schedulers/htcondor.md
       - The local machine: schedulers/local.md
       - What was run where: tested.md
   - Reference:

@@ -16,6 +16,7 @@ from drmaa2py_backends.local import LocalBackend
 from drmaa2py_backends.sge import SgeBackend
 from drmaa2py_backends.slurm import SlurmBackend
 
+from .backends.htcondor import support as htcondor
 from .backends.lsf import support as lsf
 from .backends.pbs import support as pbs
 from .clusters import FLAVOURS
@@ -33,11 +34,15 @@ CALLS = [
     "estimate_start",
     "request_reservation",
     "allocate",
+    "spawn",
+    "shared_folder",
+    "dependencies_unattended",
+    "retry_unattended",
 ]
 
 
 def table(state_dir):
-    """Slurm and Grid Engine must be running. PBS and LSF answer from recordings."""
+    """Slurm and Grid Engine must be running. The others answer from recordings."""
     site = Site(host=ThisHost(), options={}, state_dir=str(state_dir))
     backends = {
         "local": LocalBackend(site),
@@ -46,6 +51,8 @@ def table(state_dir):
         "PBS": pbs.backend(),
         "IBM LSF": lsf.ibm(),
         "volclava": lsf.volclava(),
+        "HTCondor": htcondor.backend(),
+        "HTCondor, no shared folder": htcondor.backend(shared_folder="false"),
     }
     columns = [features_of(backend, backend.describe()) for backend in backends.values()]
     groups = {}

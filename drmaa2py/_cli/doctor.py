@@ -27,7 +27,7 @@ from drmaa2py._cli.parser import Arguments, Parser
 _STYLES = {"ok": "green", "FAIL": "bold red", "fix": "yellow", "": ""}
 _SOURCES = {"argument": "--contact", "variable": "DRMAA2PY_CONTACT", "configuration": "the configuration"}
 _INDENT = 21
-_PROBE = 'echo written > "$1/probe" && cat "$1/probe" && printf %s "$PATH"'
+_PROBE = 'echo written > "$1/probe" && cat "$1/probe" && rm "$1/probe" && printf %s "$PATH"'
 
 
 class _CheckFailed(Exception):
@@ -170,7 +170,10 @@ _REQUEST_FIX = (
 def _check_job(session: JobSession, template: JobTemplate, timeout: float) -> None:
     """It asks for nothing that the user has not, since a site may refuse only the jobs that lack it."""
     folder, began = session.get_files_folder(), time.monotonic()
-    template = template.replace(remote_command="/bin/sh", args=["-c", _PROBE, "sh", folder])
+    is_shared = session.supports("shared_folder")
+    template = template.replace(
+        remote_command="/bin/sh", args=["-c", _PROBE, "sh", folder if is_shared else "."]
+    )
     template = template.replace(job_name=template.job_name or "doctor", output_path=None)
     try:
         with _checking("test job", _REQUEST_FIX):
@@ -194,7 +197,12 @@ def _check_job(session: JobSession, template: JobTemplate, timeout: float) -> No
         raise _CheckFailed("test job", problem, fix)
     machine = formatting.machines(info.allocated_machines) or "an execution host"
     _line("ok", "test job", f"job {job.job_id} ran on {machine}, in {time.monotonic() - began:.1f}s")
-    _line("ok", "job folder", f"{machine} can write to {job_dir}")
+    reach = (
+        f"{machine} can write to"
+        if is_shared
+        else "none is shared, so the scheduler carries files to and from"
+    )
+    _line("ok", "job folder", f"{reach} {job_dir}")
     _line("ok", "PATH of jobs", job.read_output().removeprefix("written\n"))
     if session.is_remote:
         _line("", "", _REMOTE_PATH)

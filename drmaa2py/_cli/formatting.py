@@ -33,6 +33,7 @@ _REASONS = {
     TerminationReason.CANCELLED: "cancelled",
     TerminationReason.TIME_LIMIT: "passed its time limit",
     TerminationReason.MEMORY_LIMIT: "passed its memory limit",
+    TerminationReason.DISK_LIMIT: "passed its disk limit",
     TerminationReason.DEADLINE: "passed its deadline",
     TerminationReason.DEPENDENCY: "ruled out by a prerequisite",
     TerminationReason.NODE_FAILURE: "its machine failed",

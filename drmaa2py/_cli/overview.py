@@ -26,6 +26,7 @@ _READING_SECONDS = 3
 _HEADINGS = {
     Reason.MEMORY_LIMIT: "ran out of memory",
     Reason.TIME_LIMIT: "ran out of time",
+    Reason.DISK_LIMIT: "ran out of disk",
     Reason.EXITED: "exited with an error",
     Reason.SIGNALED: "killed by a signal",
     Reason.NODE_FAILURE: "lost to a machine's failure",

@@ -19,6 +19,7 @@ from drmaa2py.tools import JobRow
 REASON_WORDS = {
     Reason.MEMORY_LIMIT: "memory",
     Reason.TIME_LIMIT: "time",
+    Reason.DISK_LIMIT: "disk",
     Reason.EXITED: "exit",
     Reason.SIGNALED: "signal",
     Reason.NODE_FAILURE: "node",

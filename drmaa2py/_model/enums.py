@@ -56,6 +56,8 @@ class TerminationReason(Enum):
     """The command could not be started; `annotation` says why."""
     LOST = 10
     """The job vanished without a trace. Its state is UNDETERMINED."""
+    DISK_LIMIT = 11
+    """It used more scratch space than it was allowed."""
 
 
 class OperatingSystem(Enum):

@@ -1,18 +1,38 @@
-"""Where a contact's jobs are submitted from. No public name tells that, so only this module uses private ones."""
+"""What no public name tells of a contact. Only this module uses private ones."""
 
 import os
 
 from drmaa2py._site.config import load_config
 from drmaa2py._site.host import SiteHost
-from drmaa2py._site.scheduler import choose_contact, scheduler_for
+from drmaa2py._site.scheduler import Scheduler, choose_contact, scheduler_for
 from drmaa2py._site.settings import resolve
+from drmaa2py.backend import Action, CommandBackend
+
+
+def _scheduler(contact: str) -> Scheduler:
+    config = load_config()
+    chosen = choose_contact(contact, config)
+    return scheduler_for(chosen, resolve(None, config, chosen.job_dir), config)
 
 
 def submit_host(contact: str) -> SiteHost:
     """The host that the contact's sessions use."""
-    config = load_config()
-    chosen = choose_contact(contact, config)
-    return scheduler_for(chosen, resolve(None, config, chosen.job_dir), config).host
+    return _scheduler(contact).host
+
+
+def shares_folders(contact: str) -> bool:
+    return not _scheduler(contact).traits.transfers_files
+
+
+def cancel_by_id(contact: str, job_id: str) -> None:
+    """As a user would who pastes the id into the scheduler's own command, where it has one."""
+    backend = _scheduler(contact).backend
+    if isinstance(backend, CommandBackend):
+        backend.client.change([*backend.controls[Action.TERMINATE], job_id])
+    else:
+        target = backend.parse_id(job_id)
+        assert target, f"the backend cannot read the id {job_id}"
+        backend.control(Action.TERMINATE, [target])
 
 
 def job_folder(contact: str, instead: str | os.PathLike[str] | None = None) -> str:

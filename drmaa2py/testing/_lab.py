@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import pytest
 
@@ -19,9 +19,10 @@ import drmaa2py as drmaa2
 from drmaa2py import Capability, Job, JobArray, JobInfo, JobTemplate, MachineInfo, QueueInfo
 from drmaa2py.backend import cached
 from drmaa2py.testing import _remote
-from drmaa2py.testing._contact import job_folder, submit_host
+from drmaa2py.testing._contact import job_folder, shares_folders, submit_host
 
 T = TypeVar("T")
+P = ParamSpec("P")
 AnyPath = Path | _remote.RemotePath
 
 # Shell text. A gate is a file that a job waits for, and a heartbeat is a file that grows while a process lives.
@@ -31,10 +32,21 @@ AT_GATE = f'while [ -d "$PWD" ] && [ ! -e gate ]; do {NAP}; done'
 FOR_EVER = f'while [ -d "$PWD" ]; do {NAP}; done'
 HEARTBEAT = f'while [ -d "$PWD" ]; do echo >> heartbeat; {NAP}; done'
 
+# A job that shares no folder with its caller starts in a scratch folder of its own; see `Topic.scratch`.
+_MEETING = "DRMAA2_CONFORMANCE_FOLDER"
+_ENTER_MEETING = f'[ -z "${{{_MEETING}-}}" ] || cd "${_MEETING}" || exit 96; '
+_ABOUT_FILES: set[str] = set()
+
+
+def about_files(test: Callable[P, None]) -> Callable[P, None]:
+    """Marks a test of how files reach a job and come back. Where no folder is shared, its jobs see none of its own."""
+    _ABOUT_FILES.add(test.__name__)
+    return test
+
 
 def sh(script: str = ":", *args: Any, **fields: Any) -> JobTemplate:
     """A template that runs shell text, with `args` as $1, $2 and so on."""
-    return JobTemplate(remote_command="/bin/sh", args=["-c", script, "sh", *args], **fields)
+    return JobTemplate(remote_command="/bin/sh", args=["-c", _ENTER_MEETING + script, "sh", *args], **fields)
 
 
 def outcome(info: JobInfo) -> str:
@@ -76,6 +88,7 @@ class Lab:
         self.session = drmaa2.create_job_session("conformance", contact)
         self._host = submit_host(contact)
         self.is_remote = self.session.is_remote
+        self.is_shared = self.session.supports("shared_folder")
         self.folder, self.here = self.path(folder), Path.cwd()
         self._monkeypatch = monkeypatch
         self._monitor: drmaa2.MonitoringSession | None = None
@@ -202,14 +215,14 @@ class Lab:
         return max(queues, key=lambda queue: (bool(queue.is_default), queue.total_slots or 0))
 
     def machines(self, slots: int = 1) -> list[MachineInfo]:
-        """The working machines of that queue that have so many slots, the least busy first."""
-        listed = self.listed_machines(self.queue().machines or None)
+        """The working machines, of that queue if there are queues, with so many slots. The least busy are first."""
+        listed = self.listed_machines((self.queue().machines or None) if self.listed_queues() else None)
         fit = [machine for machine in listed if machine.available and (machine.total_slots or 1) >= slots]
         return sorted(fit, key=lambda machine: -(machine.free_slots or 0))
 
     def machine_names(self, slots: int = 1) -> list[str]:
         """Their names. Where the site hides its machines, the queue's totals tell enough to run jobs."""
-        queue = self.queue()
+        queue = self.queue() if self.listed_queues() else QueueInfo()
         try:
             self.monitor.get_all_machines(queue.machines or None)
         except drmaa2.DeniedByDrmsException:
@@ -261,37 +274,50 @@ def _end_reservations(name: str) -> None:
 
 
 @contextlib.contextmanager
-def _working_under(root: Path | None, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
-    """A new current directory, with a new state folder beside it."""
+def _new_folder(contact: str | None, root: str | os.PathLike[str] | None) -> Iterator[str]:
+    """It holds an empty `work`. It lies in `root`, or else in the contact's job folder or, with None, anywhere here."""
+    if contact and submit_host(contact).is_remote:
+        with _remote.scratch_folder(contact, root) as top:
+            yield top
+        return
+    if contact:
+        root = Path(root or job_folder(contact))
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="conformance-", dir=root, ignore_cleanup_errors=True) as top:
-        folder = Path(top, "work").resolve()
-        folder.mkdir()
-        monkeypatch.chdir(folder)
-        monkeypatch.setenv("DRMAA2PY_STATE_DIR", str(folder.with_name("state")))
-        yield str(folder)
+        Path(top, "work").mkdir()
+        yield os.path.realpath(top)
 
 
 class Topic:
     """The base of each group of tests."""
 
     scratch: str | os.PathLike[str] | None = None
+    """Tests steer and watch their jobs through files here. Where no folder is shared, all else lies apart."""
     patience: float = 300
 
     @pytest.fixture
-    def lab(self, contact: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Lab]:
+    def lab(
+        self, contact: str, monkeypatch: pytest.MonkeyPatch, request: pytest.FixtureRequest
+    ) -> Iterator[Lab]:
         monkeypatch.setenv("DRMAA2PY_POLL_INTERVAL", os.environ.get("DRMAA2PY_POLL_INTERVAL", "3"))
+        is_shared = shares_folders(contact)
+        meets = not is_shared and request.function.__name__ not in _ABOUT_FILES
+        if meets and not self.scratch:
+            pytest.skip("it needs a scratch folder that execution hosts share")
         with contextlib.ExitStack() as stack:
+            top = stack.enter_context(_new_folder(contact, self.scratch if is_shared else None))
+            folder = f"{stack.enter_context(_new_folder(contact, self.scratch)) if meets else top}/work"
             if submit_host(contact).is_remote:
-                stack.enter_context(_working_under(None, monkeypatch))
-                top = stack.enter_context(_remote.scratch_folder(contact, self.scratch))
                 monkeypatch.setenv("DRMAA2PY_JOB_DIR", f"{top}/state/jobs")
-                folder = f"{top}/work"
                 contact += f"{'&' if '?' in contact else '?'}directory={folder}"
+                top = stack.enter_context(_new_folder(None, None))
+                monkeypatch.chdir(f"{top}/work")
             else:
-                root = Path(self.scratch or job_folder(contact))
-                root.mkdir(mode=0o700, parents=True, exist_ok=True)
-                folder = stack.enter_context(_working_under(root, monkeypatch))
+                monkeypatch.chdir(folder)
+            monkeypatch.setenv("DRMAA2PY_STATE_DIR", f"{top}/state")
             monkeypatch.setenv("DRMAA2PY_CONTACT", contact)
             lab = Lab(contact, folder, self.patience, monkeypatch)
+            if meets:
+                lab.setenv(_MEETING, folder)
             yield lab
             lab.clean_up()

@@ -1,12 +1,15 @@
 """A private HTCondor pool of one machine, from the packages that .ci/unpack-htcondor unpacks."""
 
+import contextlib
 import os
 import pwd
+import signal
 import sys
 from pathlib import Path
 from typing import ClassVar
 
 from .base import Cluster, MissingPackages, is_listening
+from .processes import descendants
 
 FOLDER = Path("/opt/drmaa2py-htcondor")
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -48,9 +51,15 @@ MACHINE = {
     "MOUNT_UNDER_SCRATCH": "",  # The tests' folders are in /tmp.
     "NUM_CPUS": 64,
     "MEMORY": 65536,
-    "MACHINE_RESOURCE_GPUs": "CUDA0 CUDA1",  # Only names: there are no such devices.
-    "ENVIRONMENT_FOR_AssignedGPUs": "CUDA_VISIBLE_DEVICES=/CUDA//",
+    "DAEMON_LIST": "COLLECTOR NEGOTIATOR SCHEDD STARTD",
+    "ENVIRONMENT_FOR_AssignedGPUs": "CUDA_VISIBLE_DEVICES",
 }
+# In the form of condor_gpu_discovery. There are no such devices.
+GPUS = """DetectedGPUs="CUDA0, CUDA1"
+Common=[ Capability=8.0; DeviceName="NVIDIA A100-SXM4-40GB"; GlobalMemoryMb=40536; ]
+CUDA0=[ id="CUDA0"; ]
+CUDA1=[ id="CUDA1"; ]
+"""
 FAST = {
     "NEGOTIATOR_INTERVAL": 1,
     "NEGOTIATOR_CYCLE_DELAY": 0,
@@ -60,6 +69,7 @@ FAST = {
     "SCHEDD_INTERVAL": 2,
     "SCHEDD_INTERVAL_TIMESLICE": 0.5,
     "UPDATE_INTERVAL": 2,
+    "POLLING_INTERVAL": 2,
     "PERIODIC_EXPR_INTERVAL": 1,
     "PERIODIC_EXPR_TIMESLICE": 0.5,
     "STARTER_INITIAL_UPDATE_INTERVAL": 1,
@@ -72,7 +82,7 @@ FAST = {
 class HTCondor(Cluster):
     """The daemons are collector, schedd, startd and negotiator. Jobs see the caller's folders.
 
-    `settings` are added to the configuration.
+    `settings` are added to the configuration, and so are `policies`, the names of templates that come with HTCondor.
     """
 
     contact = "htcondor"
@@ -80,9 +90,10 @@ class HTCondor(Cluster):
     program_folders = (str(FOLDER / "bin"),)
     packages: ClassVar = {}
 
-    def __init__(self, settings=None):
+    def __init__(self, settings=None, policies=()):
         super().__init__()
         self._settings = settings or {}
+        self._policies = policies
 
     def grant_reservations(self, user, granted):
         """HTCondor has none."""
@@ -94,7 +105,8 @@ class HTCondor(Cluster):
 
     def _boot(self):
         port = self.claims.port()
-        lines = (f"{name} = {value}\n" for name, value in self._configuration(port).items())
+        lines = [f"{name} = {value}\n" for name, value in self._configuration(port).items()]
+        lines += [f"use POLICY : {name}\n" for name in self._policies]
         self.variables["CONDOR_CONFIG"] = str(self._write("condor_config", "".join(lines)))
         self._launch("collector", ["condor_collector", "-f", "-p", port], lambda: is_listening(port))
         self._launch("schedd", ["condor_schedd", "-f"], lambda: self._succeeds(["condor_q"]), wait=False)
@@ -128,12 +140,21 @@ class HTCondor(Cluster):
             "COLLECTOR_HOST": f"127.0.0.1:{port}",
             "CONDOR_IDS": f"{owner.pw_uid}.{owner.pw_gid}",
             **{f"ALLOW_{level}": administrators for level in ("DAEMON", "NEGOTIATOR", "ADMINISTRATOR")},
+            "MACHINE_RESOURCE_INVENTORY_GPUs": f"/bin/cat {self._write('gpus', GPUS)}",
             **folders,
             **CONFINED,
             **MACHINE,
             **FAST,
             **self._settings,
         }
+
+    def _tear_down(self):
+        """Their helpers would outlive the daemons by a minute."""
+        helpers = [pid for daemon in self.pids().values() for pid in descendants(daemon, "condor_")]
+        super()._tear_down()
+        for pid in helpers:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def _cancel_jobs(self):
         self.admin(["condor_rm", "-all"], check=False)
@@ -143,9 +164,11 @@ class UnsharedHTCondor(HTCondor):
     """Its execution host has empty home and temporary folders of its own.
 
     The checkout and the tests' Python are there to be read, like software that is installed on both hosts.
+    Tests steer and watch running jobs through `meeting` in the pool's folder, which the library never uses.
     """
 
     def _configuration(self, port):
+        self._make_folder("meeting").chmod(0o1777)
         return {
             "STARTD.FILESYSTEM_DOMAIN": "execute",
             "STARTER.FILESYSTEM_DOMAIN": "execute",

@@ -36,6 +36,14 @@ WhereSchedulersDifferOverSsh = only(
 )
 
 
+WhereTransferMeetsSsh = only(
+    lambda name: (
+        name.startswith(("staging__", "streams__named", "streams__tail_follows", "retries__exit_75"))
+        or getattr(WhereSchedulersDifferOverSsh, f"test_{name}")
+    )
+)
+
+
 class TestLocal(Conformance):
     patience = PATIENCE
 
@@ -97,6 +105,31 @@ class TestLsf(WithoutReservations):
     @pytest.fixture
     def contact(self, cluster):
         return cluster("lsf").contact
+
+
+@pytest.mark.slow
+class TestHTCondor(WithoutReservations):
+    @pytest.fixture
+    def contact(self, cluster):
+        return cluster("htcondor").contact
+
+
+class TestUnsharedHTCondor(WithoutReservations):
+    @pytest.fixture
+    def contact(self, cluster):
+        pool = cluster("htcondor-unshared")
+        self.scratch = pool.folder / "meeting"
+        return pool.contact
+
+
+@pytest.mark.slow
+class TestHTCondorOverSsh(WhereTransferMeetsSsh):
+    @pytest.fixture(params=["htcondor", "htcondor-unshared"])
+    def contact(self, cluster, sshd, request):
+        sshd(request.param)
+        if request.param == "htcondor-unshared":
+            self.scratch = cluster(request.param).folder / "meeting"
+        return "htcondor+ssh://login"
 
 
 class TestSlurmOverSsh(WithoutWaits):

@@ -8,7 +8,7 @@ ON_GRID_ENGINE = ("containers__pass_on", "containers__end_with_terminate")
 
 
 class TestContainers(only(lambda name: name.startswith("containers__") and "refused" not in name)):
-    @pytest.fixture(params=["local", "slurm"])
+    @pytest.fixture(params=["local", "slurm", pytest.param("htcondor", marks=pytest.mark.slow)])
     def contact(self, request, cluster, box):
         self.image = box.image
         return "local?slots=8" if request.param == "local" else cluster(request.param).contact

@@ -26,7 +26,7 @@ def make_site(cluster, private_cluster, tmp_path, monkeypatch):
 
     yield make
     for site in sites:
-        subprocess.run(["chmod", "-R", "u+rwX", site.folder], check=False, capture_output=True)
+        subprocess.run(["chmod", "-R", "u+rwX", site.own_folder], check=False, capture_output=True)
         site.run_log.unlink()  # This opens every gate.
         for session in site.sessions:
             with contextlib.suppress(Drmaa2Exception):

@@ -15,11 +15,12 @@ def cases(*flavours):
 
 
 SLURMS = cases("slurm-strict", "slurm")
+POOLS = cases("htcondor", "htcondor-unshared")
 #: PBS has no accounting command.
-WITH_ACCOUNTING = [*SLURMS, *cases("sge", "lsf")]
+WITH_ACCOUNTING = [*SLURMS, *cases("sge", "lsf"), *POOLS]
 SCHEDULERS = [*WITH_ACCOUNTING, case("pbs")]
 #: Those that a test can make silent about an ended job.
 SILENCEABLE = [*WITH_ACCOUNTING, case("pbs-bare")]
 #: Each scheduler as it comes, which starts fast and keeps the least.
-BARE = cases("slurm-bare-strict", "slurm-bare", "sge", "pbs-bare", "lsf")
+BARE = [*cases("slurm-bare-strict", "slurm-bare", "sge", "pbs-bare", "lsf"), *POOLS]
 LOCAL = case("local")

@@ -4,7 +4,10 @@ import collections
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
+
+import pytest
 
 import drmaa2py
 from drmaa2py import JobState, JobTemplate, Settings, TerminationReason, _files
@@ -15,7 +18,13 @@ from .wrappers import COMMANDS, FAIL, FORGETFUL, FORGETFUL_BJOBS, Wrappers
 PATIENCE = 180
 #: Each job adds its name to this file. Removing it opens every gate, which is a file that a job waits for.
 RUN_LOG = "runs"
-CONTROLLERS = {"slurm": "slurmctld", "sge": "qmaster", "pbs": "server", "lsf": "mbatchd"}
+CONTROLLERS = {
+    "slurm": "slurmctld",
+    "sge": "qmaster",
+    "pbs": "server",
+    "lsf": "mbatchd",
+    "htcondor": "schedd",
+}
 DONE = (JobState.DONE, TerminationReason.EXITED, 0)
 
 
@@ -37,16 +46,22 @@ def ending(job):
 
 
 class Site:
-    """`cluster` is None for the local backend. `path` must become the process's PATH."""
+    """`cluster` is None for the local backend. `path` must become the process's PATH.
+
+    Where jobs cannot see the given folder, it holds only the library's files. The run log and the gates are then in
+    another, which the library knows nothing of.
+    """
 
     def __init__(self, folder, cluster, **settings):
-        self.folder, self.cluster = Path(folder), cluster
+        self.own_folder, self.cluster = Path(folder), cluster
+        self.is_shared = not (cluster and (cluster.folder / "meeting").exists())
+        self.folder = Path(folder if self.is_shared else tempfile.mkdtemp(dir=cluster.folder / "meeting"))
         self.kind = cluster.contact if cluster else "local"
         self.contact = cluster.contact if cluster else "local?slots=8"
         self.commands = COMMANDS.get(self.kind)
         self.wrappers = Wrappers(self.folder / "bin", self.kind)
         self.path = f"{self.wrappers.folder}{os.pathsep}{os.environ['PATH']}"
-        self.state_dir, self.job_dir = self.folder / "state", self.folder / "jobs"
+        self.state_dir, self.job_dir = self.own_folder / "state", self.own_folder / "jobs"
         self.settings = Settings(
             state_dir=self.state_dir, job_dir=self.job_dir, **{"poll_interval": 1, **settings}
         )
@@ -68,13 +83,21 @@ class Site:
         """A job that adds its name to the run log, waits until its gate is open if it has one, and runs `then`."""
         lines = [f'echo "{name}${{DRMAA2PY_INDEX:+.$DRMAA2PY_INDEX}}" >>{RUN_LOG}']
         lines += [f"until [ -e {gate} ] || [ ! -e {RUN_LOG} ]; do sleep 0.2; done"] if gate else []
+        return self.template([*lines, then], **fields)
+
+    def template(self, lines, **fields):
+        """For lines of shell that run in `folder`."""
         return JobTemplate(
             remote_command="/bin/sh",
-            args=["-c", "\n".join([*lines, then])],
-            working_directory=self.folder,
+            args=["-c", "\n".join(lines if self.is_shared else [f"cd {self.folder} || exit", *lines])],
+            working_directory=self.own_folder,
             job_name=self.job_name,
             **fields,
         )
+
+    def needs_shared_folder(self, why):
+        if not self.is_shared:
+            pytest.skip(f"without a shared folder, {why}")
 
     def open_gate(self, gate="go"):
         (self.folder / gate).touch()
@@ -100,6 +123,10 @@ class Site:
             return [row.partition("<")[0] for row in rows if self.job_name in row]
         if self.kind == "pbs":
             return self.ask("qselect", "-N", self.job_name).split()
+        if self.kind == "htcondor":  # A throttled array may have no task for a moment.
+            ours = ["-constraint", f'JobBatchName == "{self.job_name}"', "-af", "ClusterId"]
+            listed = self.ask("condor_q", "-factory", *ours) + self.ask("condor_q", *ours)
+            return list(dict.fromkeys(listed.split()))
         if self.kind == "lsf":  # It fails where there is none.
             rows = self.ask("bjobs", "-w", "-J", self.job_name, check=False).splitlines()
             return [row.split()[0] for row in rows if row[:1].isdecimal()]

@@ -14,6 +14,7 @@ EMPTY = {
     "slurm": 'real "$@" | head -n 1',
     "sge": 'echo "error: job id $2 not found" >&2; exit 1',
     "lsf": 'echo "No matching job found" >&2; exit 255',
+    "htcondor": "real -xml -constraint false",
 }
 
 
@@ -48,6 +49,7 @@ def test_outcomes_are_true_without_accounting(make_site, scheduler, fault):
 
 def without_its_record(site, then):
     """A job that runs to its end and whose record is lost, so that only the scheduler knows the outcome."""
+    site.needs_shared_folder("the record comes with the job's output")
     job = site.session().run_job(site.job(then=then, gate="go"))
     site.await_start()
     job.wait_started(PATIENCE)
@@ -87,6 +89,10 @@ def test_an_older_job_with_the_same_id_is_not_mistaken_for_ours(make_site, sched
         until(lambda: re.search("CANCELLED.*sbatch", site.ask(*row)), "accounting's full record")
         renamed = f"""for word; do shift; case $word in --jobs=*) new=${{word#*=}} word=--jobs={old.job_id} ;; esac
             set -- "$@" "$word"; done; real "$@" | sed -E "s/^{old.job_id}\\b/$new/" """
+    elif site.kind == "htcondor":
+        as_new = 's/("ClusterId"><i>)[0-9]+/\\1\'"$new"\'/'
+        renamed = """new=$(echo "$*" | sed -E 's/.*[{]"([0-9]+).*/\\1/')\n"""
+        renamed += f"""real -xml {old.job_id} | sed -E '{as_new}'"""
     elif site.kind == "lsf":
         until(lambda: "Exited" in site.ask("bhist", "-l", old.job_id, check=False))
         renamed = f'for new; do :; done; real -l {old.job_id} | sed "s/^Job <{old.job_id}>/Job <$new>/"'

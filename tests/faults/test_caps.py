@@ -20,12 +20,14 @@ OPTIONS = {
     "sge": {"settings": {"max_u_jobs": CAP, "max_aj_tasks": 2}},
     "pbs": {"settings": [f'set server max_queued="[u:PBS_GENERIC={CAP}]"']},
     "lsf": {"parameters": {"MAX_PEND_JOBS": CAP - 1}},  # The running job does not count.
+    "htcondor": {"settings": {"MAX_JOBS_PER_OWNER": CAP}},
 }
 REFUSALS = {
     "slurm": "MaxSubmitJob",
     "sge": "jobs are allowed per user",
     "pbs": "would exceed",
     "lsf": "threshold",
+    "htcondor": "MAX_JOBS_PER_OWNER",
 }
 
 

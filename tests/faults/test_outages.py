@@ -17,6 +17,7 @@ NO_CONTROLLER = {
     "sge": "qmaster",
     "pbs": "cannot connect to server",
     "lsf": "Connection refused by server",
+    "htcondor": "Failed to",
 }
 LIVE = [JobState.RUNNING, JobState.QUEUED_HELD]
 
@@ -122,6 +123,7 @@ def test_a_stale_list_is_no_requeue(make_site, scheduler, events):
         "sge": r"s/<state>[rt]</<state>qw</",
         "pbs": r"s/job_state = R/job_state = Q/; /run_count/d",
         "lsf": r"s/Status <RUN>/Status <PEND>/",
+        "htcondor": r's/"JobStatus"><i>2</"JobStatus"><i>1</; /Num(Job|Shadow)Starts/d',
     }
     site.wrappers.always(site.commands.status, f"""real "$@" | sed -E '{as_waiting[site.kind]}'""")
     job = site.session().run_job(site.job("stale", "exit 3", gate="go"))

@@ -53,7 +53,9 @@ def test_jobs_that_end_one_by_one_do_not_cost_a_command_each(make_site, schedule
     held = session.run_job(site.job(submit_as_hold=True))
     array = session.run_bulk_jobs(site.job(), 1, 40)
     assert {outcome(info) for info in session.wait_all_terminated(array, PATIENCE)} == {DONE}
-    assert site.polls() - before + len(site.wrappers.calls(site.commands.accounting)) <= allowance(since)
+    # Only its history can tell HTCondor's word on a job that has left the queue, so each poll may ask that too.
+    commands = site.polls() - before + len(site.wrappers.calls(site.commands.accounting))
+    assert commands <= allowance(since) * (2 if site.kind == "htcondor" else 1)
     assert len(site.wrappers.calls(site.commands.submit)) == 2
     held.terminate()
     assert len(site.wrappers.calls(site.commands.cancel)) == 1

@@ -19,11 +19,13 @@ class NodeView:
     """Gives the next job a copy of the job folder, whose changes the caller sees only when they are shown."""
 
     def __init__(self, site, prepare=":"):
+        site.needs_shared_folder("a job has no view of the job folder")
         self.callers, self.nodes = site.job_dir, site.folder / "node-view"
         moved = f"s|{self.callers}|{self.nodes}|g"
         site.wrappers.once(
             site.commands.submit,
-            f"cp -a {self.callers} {self.nodes}; find {self.nodes} -name '*.sh' -exec sed -i '{moved}' {{}} +\n"
+            f"cp -a {self.callers} {self.nodes}\n"
+            f"find {self.nodes} -regex '.*[.]\\(sh\\|notes\\)' -exec sed -i '{moved}' {{}} +\n"
             f"""for word; do shift; set -- "$@" "$(printf %s "$word" | sed '{moved}')"; done\n"""
             f"""(cd {self.nodes}; {prepare}); sed '{moved}' | real "$@" """,
         )

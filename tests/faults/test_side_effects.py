@@ -17,6 +17,7 @@ SHOW_JOB = {
     "sge": ("qstat", "-j"),
     "pbs": ("qstat", "-f", "-w"),
     "lsf": ("bjobs", "-UF"),
+    "htcondor": ("condor_q", "-long"),
 }
 
 IMPORTER = """

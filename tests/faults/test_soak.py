@@ -20,7 +20,7 @@ JOBS = 20
 SHORT_SETTINGS = {**SETTINGS, "grace_period": 30}
 SLOW_SOAKS = [
     pytest.param(name, marks=pytest.mark.slow)
-    for name in ("slurm-bare-strict", "slurm-bare", "pbs-bare", "lsf")
+    for name in ("slurm-bare-strict", "slurm-bare", "pbs-bare", "lsf", "htcondor", "htcondor-unshared")
 ]
 SLOW_SGE = pytest.param("sge", marks=pytest.mark.slow)
 #: The same soak with the safeguard in place must pass.

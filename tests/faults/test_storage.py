@@ -51,7 +51,7 @@ def test_a_full_disk_refuses_the_job_and_leaves_the_session_whole(make_site, bac
 
     def submit():
         session = site.session()
-        with no_file_beyond(size), pytest.raises(OutOfResourceException, match=str(site.folder)):
+        with no_file_beyond(size), pytest.raises(OutOfResourceException, match=str(site.own_folder)):
             session.run_job(template, key="k")
         assert site.queued() == []
         return session.run_job(template, key="k").job_id

@@ -41,6 +41,7 @@ def test_a_job_whose_id_was_lost_is_adopted(make_site, scheduler, fault):
 @pytest.mark.parametrize("name", BARE)
 def test_an_array_that_is_over_before_its_submit_command_fails_is_adopted(make_site, name):
     site = make_site(name)
+    site.needs_shared_folder("no job runs before its submit command has ended")
     ran = f'until [ "$(wc -l <{site.run_log})" = 3 ]; do sleep 0.2; done'
     site.wrappers.once(site.commands.submit, f'real "$@" >/dev/null; {ran}; {FAIL}')
     array = site.session().run_bulk_jobs(site.job(then="exit $DRMAA2PY_INDEX"), 1, 3)
@@ -70,6 +71,7 @@ def test_a_late_duplicate_never_runs(make_site, scheduler, moment):
 
 def test_a_duplicate_that_starts_first_becomes_the_job(make_site, scheduler):
     site = make_site(scheduler)
+    site.needs_shared_folder("no job runs before its submit command has ended")
     session, submit = site.session(), site.commands.submit
     site.wrappers.once(submit, DELAYED)
     duplicate_first = f'rm "$here/{submit}.always"; sh "$here/late" >/dev/null'
@@ -167,6 +169,7 @@ def test_jobs_that_go_in_together_run_once_though_their_release_fails(make_site,
         case("sge", """echo "Your job $(real "$@") (\\"job 17\\") has been submitted" """),
         case("pbs", BANNERS),
         case("lsf", BANNERS),
+        case("htcondor", BANNERS),
     ],
     ids=[
         "banners",
@@ -180,6 +183,7 @@ def test_jobs_that_go_in_together_run_once_though_their_release_fails(make_site,
         "sge-wordy",
         "pbs-banners",
         "lsf-banners",
+        "htcondor-banners",
     ],
 )
 def test_a_site_wrapper_does_not_change_the_id(make_site, name, wrapper):

@@ -27,6 +27,9 @@ COMMANDS = {
     "sge": Commands("qsub", "qstat", "qacct", "qdel", "qrls", "qstat"),
     "pbs": Commands("qsub", "qstat", None, "qdel", "qrls", "qselect"),
     "lsf": Commands("bsub", "bjobs", "bhist", "bkill", "bresume", "bjobs"),
+    "htcondor": Commands(
+        "condor_submit", "condor_q", "condor_history", "condor_rm", "condor_release", "condor_q"
+    ),
 }
 
 _WRAPPER = """\
@@ -56,6 +59,7 @@ NO_JOBS = {
     "sge": """echo '<?xml version="1.0"?><job_info><queue_info/><job_info/></job_info>'""",
     "pbs": 'for word; do case $word in [0-9]*) echo "qstat: Unknown Job Id $word" >&2 ;; esac; done; exit 153',
     "lsf": 'for word; do case $word in [0-9]*) echo "Job <$word> is not found" >&2 ;; esac; done; exit 255',
+    "htcondor": 'real "$@" -constraint false',
 }
 #: An squeue that forgets a job as it ends, as qstat always does. Not by grep, which other tests' job names upset.
 FORGETFUL = 'real "$@" --states=PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED,COMPLETING'

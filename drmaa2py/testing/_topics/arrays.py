@@ -4,7 +4,19 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import PARAMETRIC_INDEX, Job
-from drmaa2py.testing._lab import AT_GATE, FOR_EVER, HEARTBEAT, Lab, Topic, ids, outcome, sh, state
+from drmaa2py.testing._contact import cancel_by_id
+from drmaa2py.testing._lab import (
+    AT_GATE,
+    FOR_EVER,
+    HEARTBEAT,
+    Lab,
+    Topic,
+    about_files,
+    ids,
+    outcome,
+    sh,
+    state,
+)
 
 COUNT_PEERS = ': > "running.$1"; sleep 1; ls running.* | wc -l; rm "running.$1"'
 
@@ -19,6 +31,7 @@ class Arrays(Topic):
     @pytest.mark.parametrize(
         ("begin", "end", "step"), [(1, 3, 1), (2, 9, 3), (7, 7, 1), (5_000_001, 5_000_005, 2)]
     )
+    @about_files
     def test_arrays__each_task_sees_its_own_index(self, lab: Lab, begin: int, end: int, step: int) -> None:
         script = 'echo "$1 $MINE $DRMAA2PY_INDEX"'
         template = sh(script, PARAMETRIC_INDEX, job_environment={"MINE": f"<{PARAMETRIC_INDEX}>"})
@@ -31,6 +44,7 @@ class Arrays(Topic):
         found = lab.session.get_job_array(array.job_array_id)
         assert ids(found.jobs) == ids(lab.session.get_jobs()) == ids(array.jobs)
 
+    @about_files
     def test_arrays__each_task_has_its_own_directory_streams_and_outcome(self, lab: Lab) -> None:
         for index in (1, 2):
             (lab.folder / f"d{index}").mkdir()
@@ -83,6 +97,29 @@ class Arrays(Topic):
         lab.open_gate()
         assert lab.outcomes(*tasks) == ["DONE", "FAILED CANCELLED", "DONE"]
 
+    @pytest.mark.parametrize("indices", ["1-3", "0,3,7"])
+    def test_arrays__a_task_has_the_id_that_the_schedulers_commands_take(
+        self, lab: Lab, indices: str
+    ) -> None:
+        tasks = lab.session.run_array(sh(f': > "begun$1"; {AT_GATE}', PARAMETRIC_INDEX), indices).jobs
+        begun = lab.until(
+            lambda: [task for task in tasks if lab.has(f"begun{task.last_info.array_index}")],
+            "a task to begin",
+        )
+        cancel_by_id(lab.contact, begun[-1].job_id)
+        assert lab.session.wait_any_terminated(tasks, lab.patience).job_id == begun[-1].job_id
+        lab.open_gate()
+        assert [each == "DONE" for each in lab.outcomes(*tasks)] == [task != begun[-1] for task in tasks]
+
+    def test_arrays__of_calls_of_run_job_soon_do_not_show_in_their_jobs(self, lab: Lab) -> None:
+        script = 'echo "$1 $DRMAA2PY_JOB_ID"; env | cut -d = -f 1 | grep -v "[0-9][0-9]$" | sort >&2'
+        alone = lab.run(script, "alone")
+        futures = [lab.session.run_job_soon(sh(script, number)) for number in range(3)]
+        jobs = [future.result(lab.patience) for future in futures]
+        assert lab.outputs(alone, *jobs)[1:] == [f"{n} {job.job_id}\n" for n, job in enumerate(jobs)]
+        assert [job.get_info().array_index for job in jobs] == [None] * 3
+        assert [job.read_error() for job in jobs] == [alone.read_error()] * 3
+
     def test_arrays__are_suspended_resumed_and_terminated_whole(self, lab: Lab) -> None:
         lab.needs("suspend", "resume")
         if not lab.machine_names(2):
@@ -109,6 +146,7 @@ class Arrays(Topic):
         array.terminate()
         assert lab.outcomes(*rest) == ["FAILED CANCELLED"] * 2
 
+    @about_files
     def test_arrays__bad_ranges_and_unknown_ids_are_refused(self, lab: Lab) -> None:
         for begin, end, step in [(0, 3, 1), (3, 2, 1), (1, 3, 0), (1, 3, -1)]:
             with pytest.raises(drmaa2.InvalidArgumentException):
@@ -117,6 +155,7 @@ class Arrays(Topic):
             lab.session.get_job_array("no-such-array")
         assert lab.session.get_jobs() == []
 
+    @about_files
     def test_arrays__run_jobs_gives_each_template_its_own_job(self, lab: Lab) -> None:
         templates = [
             sh("echo one", job_name="one"),

@@ -95,7 +95,7 @@ class Dependencies(Topic):
         assert _fates(lab, [second, *dependants]) == [NEVER_RAN, *AFTER_A_FAILURE]
 
     def test_dependencies__hold_with_the_caller_gone(self, lab: Lab) -> None:
-        lab.needs(*KINDS)
+        lab.needs(*KINDS, "dependencies_unattended")
         templates = [
             sh(SUCCEEDS),
             sh(FAILS),

@@ -8,7 +8,7 @@ import secrets
 import pytest
 
 from drmaa2py.testing import _elsewhere
-from drmaa2py.testing._lab import Lab, Topic, outcome, sh
+from drmaa2py.testing._lab import Lab, Topic, about_files, outcome, sh
 
 IDENTITY = """eval "by_name=\\${$DRMAA_JOB_ID} index_by_name=\\${${DRMAA_INDEX_VAR:-NO_NAME}-none}"
 echo "$DRMAA2PY_JOB_ID $by_name ${DRMAA2PY_INDEX-none} $index_by_name"
@@ -29,12 +29,14 @@ class Environment(Topic):
         assert lab.outputs(job) == [f"caller template template {lab.folder}\n{before['PATH']}\n"]
         assert dict(lab.environment) == before
 
+    @about_files
     def test_environment__can_be_clean(self, lab: Lab) -> None:
         lab.setenv("DROPPED", "caller")
         script = 'echo "${DROPPED-unset} $ADDED $DRMAA2PY_JOB_ID" | cat'
         job = lab.run(script, clean_environment=True, job_environment={"ADDED": "template"})
         assert lab.outputs(job) == [f"unset template {job.job_id}\n"]
 
+    @about_files
     def test_environment__tells_a_job_its_id_and_index(self, lab: Lab) -> None:
         job, tasks = lab.run(IDENTITY), lab.run_array(IDENTITY, 2).jobs
         assert lab.outputs(job) == [f"{job.job_id} {job.job_id} none none\n"]
@@ -78,15 +80,21 @@ class Environment(Topic):
         assert {name: in_child[name] for name in leaked} == {}
         assert [name for name, value in in_child.items() if value == "parent"] == []
 
+    @about_files
+    @pytest.mark.parametrize("kind", ["inherited", "secret"])
     def test_environment__stays_out_of_commands_logs_and_stored_state(
-        self, lab: Lab, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+        self, lab: Lab, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture, kind: str
     ) -> None:
         secret = secrets.token_hex()
-        lab.setenv("NOT_FOR_OTHERS", secret)
+        template = sh('echo "${#NOT_FOR_OTHERS}"')
+        if kind == "inherited":
+            lab.setenv("NOT_FOR_OTHERS", secret)
+        else:
+            template = template.replace(secret_environment={"NOT_FOR_OTHERS": secret}, clean_environment=True)
         monkeypatch.setattr(logging.getLogger("drmaa2py.commands"), "propagate", True)
         with caplog.at_level(logging.DEBUG, "drmaa2py"):
-            rendered = lab.session.render(sh())
-            assert lab.outputs(lab.run('echo "${#NOT_FOR_OTHERS}"')) == [f"{len(secret)}\n"]
+            rendered = lab.session.render(template)
+            assert lab.outputs(lab.session.run_job(template)) == [f"{len(secret)}\n"]
         commands = [getattr(record, "result", None) for record in caplog.records]
         assert secret not in f"{rendered.command} {rendered.script} {caplog.text} {commands}"
         stored = lab.here.with_name("state")

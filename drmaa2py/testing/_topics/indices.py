@@ -6,7 +6,7 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import PARAMETRIC_INDEX
-from drmaa2py.testing._lab import AT_GATE, Lab, Topic, ids, sh
+from drmaa2py.testing._lab import AT_GATE, Lab, Topic, about_files, ids, sh
 from drmaa2py.testing._topics.arrays import COUNT_PEERS
 
 
@@ -21,6 +21,7 @@ class Indices(Topic):
         ],
         ids=["from 0", "only 0", "text", "unsorted"],
     )
+    @about_files
     def test_indices__each_task_sees_its_own(
         self, lab: Lab, given: str | Iterable[int], indices: list[int]
     ) -> None:

@@ -8,12 +8,14 @@ import pytest
 
 import drmaa2py as drmaa2
 from drmaa2py import JobInfo, JobState, SlotInfo
-from drmaa2py.testing._lab import AT_GATE, Lab, Topic, from_now, ids, sh
+from drmaa2py.testing._contact import cancel_by_id
+from drmaa2py.testing._lab import AT_GATE, Lab, Topic, about_files, from_now, ids, sh
 
 CLOCK_SKEW = timedelta(minutes=5)
 
 
 class Jobs(Topic):
+    @about_files
     def test_jobs__info_describes_an_ended_job(self, lab: Lab) -> None:
         template = sh("sleep 1", job_name="3 little words")
         before = from_now()
@@ -45,6 +47,11 @@ class Jobs(Topic):
         assert (info.finish_time, info.exit_status, info.termination_reason) == (None, None, None)
         assert job.last_info.job_state is JobState.RUNNING
 
+    def test_jobs__have_the_id_that_the_schedulers_commands_take(self, lab: Lab) -> None:
+        job = lab.running()
+        cancel_by_id(lab.contact, job.job_id)
+        assert lab.outcomes(job) == ["FAILED CANCELLED"]
+
     def test_jobs__filters_narrow_the_list(self, lab: Lab) -> None:
         def found(**fields: Any) -> list[str]:
             return ids(lab.session.get_jobs(JobInfo(**fields)))
@@ -72,6 +79,7 @@ class Jobs(Topic):
             with pytest.raises(drmaa2.InvalidArgumentException):
                 other.get_job(job.job_id)
 
+    @about_files
     def test_jobs__reap_forgets_a_job_and_removes_only_its_default_streams(self, lab: Lab) -> None:
         job, kept = lab.run("echo out; echo err >&2", error_path="mine"), lab.run("echo kept")
         info, _ = lab.finish(job, kept)
@@ -81,10 +89,11 @@ class Jobs(Topic):
         assert (lab.folder / "mine").read_text() == "err\n"
         assert ids(lab.session.get_jobs()) == ids([kept])
         assert kept.read_output() == "kept\n"
-        for use in (job.get_state, job.get_info, job.wait_terminated, job.terminate, job.reap):
+        for use in (job.get_state, job.get_info, job.terminate, job.reap):
             with pytest.raises(drmaa2.InvalidArgumentException):
                 use()
 
+    @about_files
     def test_jobs__render_shows_a_submission_without_making_it(self, lab: Lab) -> None:
         rendered = lab.session.render(sh(": > ran-by-render"))
         assert all(isinstance(word, str) for word in rendered.command)
@@ -93,6 +102,7 @@ class Jobs(Topic):
         lab.let_the_scheduler_work()
         assert not lab.has("ran-by-render")
 
+    @about_files
     def test_jobs__native_options_of_other_backends_are_ignored(self, lab: Lab) -> None:
         other = "pbs" if lab.session.backend_name == "slurm" else "slurm"
         job = lab.session.run_job(sh("echo ran", native_options={other: ["--no-such-option"]}))

@@ -1,10 +1,11 @@
 """The outcome is true."""
 
 from drmaa2py import JobTemplate
-from drmaa2py.testing._lab import Lab, Topic, outcome, state
+from drmaa2py.testing._lab import Lab, Topic, about_files, outcome, state
 
 
 class Outcomes(Topic):
+    @about_files
     def test_outcomes__only_exit_0_is_done(self, lab: Lab) -> None:
         # Grid Engine gives 99 and 100 a meaning, shells 127, and 137 looks like a SIGKILL.
         statuses = [0, 3, 99, 100, 127, 137, 255]
@@ -13,11 +14,13 @@ class Outcomes(Topic):
         assert seen == [("FAILED EXITED" if status else "DONE", status, None) for status in statuses]
         assert [job.read_output() for job in jobs] == ["ran\n"] * len(jobs)
 
+    @about_files
     def test_outcomes__a_signal_is_named(self, lab: Lab) -> None:
         jobs = [lab.run('ulimit -c 0; kill -s "$1" $$', name) for name in ("SEGV", "KILL")]
         seen = [(outcome(info), info.terminating_signal) for info in lab.finish(*jobs)]
         assert seen == [("FAILED SIGNALED", "SIGSEGV"), ("FAILED SIGNALED", "SIGKILL")]
 
+    @about_files
     def test_outcomes__a_missing_path_is_a_start_failure_that_names_it(self, lab: Lab) -> None:
         missing = str(lab.folder / "missing")
         mark = lab.folder / "ran"
@@ -35,6 +38,7 @@ class Outcomes(Topic):
         assert not lab.has("ran")
         assert not lab.has("missing")
 
+    @about_files
     def test_outcomes__a_command_that_cannot_run_is_a_start_failure(self, lab: Lab) -> None:
         (lab.folder / "plain-file").write_text("not a program\n")
         commands = ["drmaa2py-no-such-command", str(lab.folder / "plain-file")]
@@ -43,6 +47,7 @@ class Outcomes(Topic):
             assert outcome(info) == "FAILED START_FAILURE"
             assert command in (info.annotation or "")
 
+    @about_files
     def test_outcomes__a_final_state_never_changes(self, lab: Lab) -> None:
         jobs = [lab.run("echo ran"), lab.run("echo ran; exit 99", rerunnable=True)]
         assert lab.outcomes(*jobs) == ["DONE", "FAILED EXITED"]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from drmaa2py import Job, Retry
-from drmaa2py.testing._lab import AT_GATE, FOR_EVER, HEARTBEAT, Lab, Topic, sh, state
+from drmaa2py.testing._lab import AT_GATE, FOR_EVER, HEARTBEAT, Lab, Topic, about_files, sh, state
 
 
 def _packed(lab: Lab, *scripts: str, per_job: int = 9, **fields: Any) -> list[Job]:
@@ -11,6 +11,7 @@ def _packed(lab: Lab, *scripts: str, per_job: int = 9, **fields: Any) -> list[Jo
 
 
 class Packing(Topic):
+    @about_files
     def test_packing__each_command_has_its_own_outcome_and_output(self, lab: Lab) -> None:
         says = 'echo "$DRMAA2PY_JOB_ID $DRMAA2PY_ATTEMPT ${DRMAA2PY_INDEX-none}"'
         jobs = _packed(lab, says, "echo no >&2; exit 3", "kill 0", "kill -KILL $$", says, per_job=3)
@@ -19,6 +20,7 @@ class Packing(Topic):
         assert (jobs[1].get_info().exit_status, jobs[1].read_error()) == (3, "no\n")
 
     def test_packing__terminate_ends_one_command_with_its_processes(self, lab: Lab) -> None:
+        lab.needs("shared_folder")
         first, skipped, last = _packed(lab, f"({HEARTBEAT}) & wait", ": > ran", AT_GATE)
         lab.until(lambda: lab.has("heartbeat"), "the first command to begin")
         skipped.terminate()

@@ -16,7 +16,8 @@ SLOTS = 'echo "$DRMAA2PY_SLOTS"'
 def _while_running(lab: Lab, **fields: Any) -> JobInfo:
     """The info of a job with these fields, from while it ran."""
     job = lab.running(**fields)
-    lab.until(lambda: job.get_info().allocated_machines and job.get_info().queue_name, "the job's place")
+    lab.until(lambda: job.get_info().allocated_machines, "the job's machines")
+    lab.until(lambda: job.get_info().queue_name or not lab.session.supports("queue_name"), "the job's queue")
     info = job.get_info()
     lab.open_gate()
     lab.outputs(job)
@@ -119,7 +120,7 @@ class Resources(Topic):
         """The job stays held, so it takes no machine, sends no mail and bills no one."""
         choices: dict[str, dict[str, Any]] = {
             "exclusive": {"exclusive": True},
-            "email": {"email": [lab.user], "email_on_started": True},
+            "email": {"email": [lab.user], "email_on_terminated": True},
             "accounting_id": {"accounting_id": "drmaa2py"},
         }
         try:

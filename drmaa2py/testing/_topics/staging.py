@@ -6,7 +6,7 @@ import re
 import pytest
 
 from drmaa2py import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR, InvalidArgumentException
-from drmaa2py.testing._lab import AnyPath, Lab, Topic, names, outcome
+from drmaa2py.testing._lab import AnyPath, Lab, Topic, about_files, names, outcome
 
 ODD = "-it's a $(name) *\n\\"
 
@@ -18,6 +18,7 @@ def _other_folder(lab: Lab) -> AnyPath:
 
 
 class Staging(Topic):
+    @about_files
     def test_staging__copies_files_and_folders_both_ways(self, lab: Lab) -> None:
         there = _other_folder(lab)
         (lab.here / "tree/deep").mkdir(parents=True)
@@ -38,11 +39,12 @@ class Staging(Topic):
         assert (lab.here / "back/tree/result").read_text() == "input\nleaf\n"
         assert (lab.here / "back/tree/deep/.hidden").read_text() == "leaf\n"
         assert (lab.here / f"{ODD}.log").read_text() == "printed\n"
-        assert names(there) == ["bin", "copy", "log", "new"]
+        assert names(there) == (["bin", "copy", "log", "new"] if lab.is_shared else ["log"])
 
+    @about_files
     def test_staging__takes_placeholders(self, lab: Lab) -> None:
         there = _other_folder(lab)
-        from_home = os.path.relpath(there, lab.home)
+        inside = f"{HOME_DIR}/{os.path.relpath(there, lab.home)}" if lab.is_shared else WORKING_DIR
         for index in (1, 2):
             (lab.here / f"in{index}").write_text(f"input {index}\n")
         array = lab.run_array(
@@ -50,13 +52,14 @@ class Staging(Topic):
             2,
             working_directory=there,
             stage_in_files={f"in{PARAMETRIC_INDEX}": f"{WORKING_DIR}/got{PARAMETRIC_INDEX}"},
-            stage_out_files={f"{HOME_DIR}/{from_home}/made{PARAMETRIC_INDEX}": f"out/{JOB_ID}"},
+            stage_out_files={f"{inside}/made{PARAMETRIC_INDEX}": f"out/{JOB_ID}"},
         )
         lab.outputs(*array.jobs)
         assert "out" in names(lab.here)
         copies = [(lab.here / "out" / job.job_id).read_text() for job in array.jobs]
         assert copies == ["input 1\n", "input 2\n"]
 
+    @about_files
     def test_staging__a_failed_copy_in_is_a_start_failure(self, lab: Lab) -> None:
         (lab.folder / "stale").touch()
         source = "absent"
@@ -72,18 +75,20 @@ class Staging(Topic):
         assert str(lab.folder / "absent") in (info.annotation or "")
         assert {*names(lab.folder), *names(lab.here)} == {"stale"}
 
+    @about_files
     def test_staging__a_failed_copy_out_fails_the_job_and_stops_no_other(self, lab: Lab) -> None:
         job = lab.run(": > made", stage_out_files={"absent": "first", "made": "second"})
         after = [lab.run(": > ran", after_success=job)] if lab.session.supports("after_success") else []
         (info,) = lab.finish(job)
         assert (outcome(info), info.exit_status) == ("FAILED EXITED", 0)
-        assert str(lab.folder / "absent") in (info.annotation or "")
+        assert (str(lab.folder / "absent") if lab.is_shared else "absent") in (info.annotation or "")
         assert [outcome(info) for other in after for info in lab.finish(other)] == [
             "FAILED DEPENDENCY"
         ] * len(after)
-        assert {*names(lab.folder), *names(lab.here)} == {"made", "second"}
+        assert {*names(lab.folder), *names(lab.here)} == {"second", *["made"] * lab.is_shared}
         assert "second" in names(lab.here)
 
+    @about_files
     def test_staging__a_failed_command_keeps_its_status_and_its_files(self, lab: Lab) -> None:
         (info,) = lab.finish(lab.run(": > log; exit 3", stage_out_files={"absent": "result", "log": "kept"}))
         assert (outcome(info), info.exit_status) == ("FAILED EXITED", 3)

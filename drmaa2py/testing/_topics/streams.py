@@ -4,12 +4,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from drmaa2py import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
-from drmaa2py.testing._lab import AT_GATE, Lab, Topic, names
+from drmaa2py.testing._lab import AT_GATE, Lab, Topic, about_files, names
 
 BOTH = "echo out; echo err >&2"
 
 
 class Streams(Topic):
+    @about_files
     def test_streams__by_default_are_kept_apart_and_hold_only_what_the_command_wrote(self, lab: Lab) -> None:
         talker, silent, binary = lab.run(BOTH), lab.run("cat"), lab.run(r"printf 'a\377b'")
         assert lab.outputs(talker, silent, binary) == ["out\n", "", "a\ufffdb"]
@@ -19,6 +20,7 @@ class Streams(Topic):
         assert lab.path(info.error_path).read_text() == "err\n"
         assert names(lab.folder) == [], "the scheduler left files in the working directory"
 
+    @about_files
     def test_streams__named_files_are_created_or_appended_to(self, lab: Lab) -> None:
         for name in ("in", "old.out", "old.err"):
             (lab.folder / name).write_text(f"{name}\n")
@@ -30,6 +32,7 @@ class Streams(Topic):
         assert (old.read_output(), list(old.tail()), old.read_error()) == ("out\n", ["out\n"], "err\n")
         assert new.get_info().output_path == str(lab.folder / "out")
 
+    @about_files
     def test_streams__of_jobs_that_use_one_file_in_turn_are_read_apart(self, lab: Lab) -> None:
         first = lab.run("echo half", output_path="out", join_files=True)
         lab.finish(first)
@@ -37,11 +40,13 @@ class Streams(Topic):
         assert list(second.tail()) == ["whole\n"]
         assert (first.read_output(), second.read_error()) == ("half\n", "whole\n")
 
+    @about_files
     def test_streams__get_their_folders_made(self, lab: Lab) -> None:
         job = lab.run(BOTH, output_path="logs/new/out", error_path=lab.folder / "errors" / "err")
         assert (lab.outputs(job), job.read_error()) == (["out\n"], "err\n")
         assert (lab.folder / "logs" / "new" / "out").read_text() == "out\n"
 
+    @about_files
     def test_streams__join_files_ignores_the_error_path(self, lab: Lab) -> None:
         named = lab.run(BOTH, join_files=True, output_path="out", error_path="err")
         default = lab.run(BOTH, join_files=True)
@@ -49,15 +54,19 @@ class Streams(Topic):
         assert named.get_info().error_path == named.get_info().output_path
         assert not lab.has("err")
 
+    @about_files
     def test_streams__relative_paths_start_in_the_working_directory(self, lab: Lab) -> None:
         inner = lab.folder / "inner"
         inner.mkdir()
         (inner / "in").write_text("inner input\n")
         default = lab.run("pwd -P")
         moved = lab.run("pwd -P; cat", working_directory=inner, input_path="in", output_path="out")
-        assert lab.outputs(default, moved) == [f"{lab.folder}\n", f"{inner}\ninner input\n"]
+        (first,), (second, read) = map(str.splitlines, lab.outputs(default, moved))
+        assert read == "inner input"
+        assert ([first, second] == [str(lab.folder), str(inner)]) == lab.is_shared  # or in scratch folders
         assert (inner / "out").exists()
 
+    @about_files
     def test_streams__placeholders_stand_for_home_and_working_directory(self, lab: Lab) -> None:
         from_home = os.path.relpath(lab.folder, lab.home)
         (lab.folder / "in").write_text("input\n")
@@ -68,9 +77,11 @@ class Streams(Topic):
             output_path=f"{WORKING_DIR}/out",
             error_path=f"{HOME_DIR}/{from_home}/err",
         )
-        assert lab.outputs(at_home, job) == [f"{lab.home}\n", "input\n"]
+        where, read = lab.outputs(at_home, job)
+        assert (where == f"{lab.home}\n", read) == (lab.is_shared, "input\n")
         assert [(lab.folder / name).read_text() for name in ("out", "err")] == ["input\n", "err\n"]
 
+    @about_files
     def test_streams__placeholders_stand_for_the_id_and_the_index(self, lab: Lab) -> None:
         both = f"{JOB_ID}-{PARAMETRIC_INDEX}"
         job = lab.run('echo "$1 $BOTH"', both, job_environment={"BOTH": both}, output_path=f"{both}.out")

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from drmaa2py import JobTemplate
-from drmaa2py.testing._lab import AnyPath, Lab, Topic, names
+from drmaa2py.testing._lab import AnyPath, Lab, Topic, about_files, names
 
 TRAPS = (
     *(" ", "  ", "\t", "\n", "\r", "'", '"', "\\", "\\n", ",", ";", ":", "=", "&", "|", "<", ">", "(", "#"),
@@ -57,6 +57,7 @@ def _check_arrival(lab: Lab, template: JobTemplate, expected: list[str]) -> None
 
 class Text(Topic):
     @pytest.mark.parametrize("seed", [1, 2])
+    @about_files
     def test_text__arguments_variables_names_and_paths_arrive_byte_for_byte(
         self, lab: Lab, seed: int
     ) -> None:
@@ -67,13 +68,17 @@ class Text(Topic):
         jobs = []
         for number, (args, values) in enumerate(cases):
             lab.setenv("INHERITED", values[3])
-            jobs.append(lab.session.run_job(_template(lab.folder / str(number), chance, args, values)))
+            template = _template(lab.folder / str(number), chance, args, values)
+            if not lab.is_shared:  # Only a relative command travels.
+                template = template.replace(remote_command=f"./{lab.path(template.remote_command).name}")
+            jobs.append(lab.session.run_job(template))
         lab.outputs(*jobs)
         for job, (args, values) in zip(jobs, cases, strict=True):
             _check_arrival(lab, job.job_template, args + values)
             assert job.get_info().job_name == job.job_template.job_name
         assert not lab.has("canary")
 
+    @about_files
     def test_text__arrives_byte_for_byte_in_arrays_and_batches(self, lab: Lab) -> None:
         words = [_text(random.Random(seed), 20) for seed in range(3)]
         template = JobTemplate(remote_command="printf", job_environment={"CANARY": lab.folder / "canary"})
@@ -83,6 +88,7 @@ class Text(Topic):
         assert lab.outputs(*batch) == [f"{word}|" for word in words]
         assert not lab.has("canary")
 
+    @about_files
     def test_text__may_be_long(self, lab: Lab) -> None:
         long = "0123456789 '" * 2500
         job = lab.run('printf %s "$1$LONG"', long, job_environment={"LONG": long}, job_name="n" * 1000)

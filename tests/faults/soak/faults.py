@@ -20,6 +20,7 @@ CAP = {
     "sge": "job rejected: only 9 jobs are allowed per user",
     "pbs": "qsub: would exceed complex-wide per-user limit",
     "lsf": "Pending job threshold reached. Job not submitted.",
+    "htcondor": "Number of submitted jobs would exceed MAX_JOBS_PER_OWNER",
 }
 BROKEN_ANSWERS = {
     "fails": wrappers.FAIL,

@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-from drmaa2py import JobTemplate, Retry, TerminationReason
+from drmaa2py import Retry, TerminationReason
 
 from ..site import RUN_LOG
 
@@ -103,13 +103,7 @@ class Batch(NamedTuple):
             ),
             "esac",
         ]
-        return JobTemplate(
-            remote_command="/bin/sh",
-            args=["-c", "\n".join(lines)],
-            working_directory=site.folder,
-            job_name=site.job_name,
-            **fields,
-        )
+        return site.template(lines, **fields)
 
     def _attempt(self, ending, number):
         if (ending, number, self.at_once) == (IS_KILLED, 1, 1) and self.per_job > 1:

@@ -1,0 +1,55 @@
+"""What HTCondor is asked: the cost of a submission, and the commands of a poll."""
+
+import os
+import subprocess
+import time
+
+import drmaa2py as drmaa2
+
+from .support import TRUE, commands, medians, others, running, show
+
+POOLS = {"htcondor": "with a shared folder", "htcondor-unshared": "without a shared folder"}
+BARE = "executable = /bin/true\ntransfer_executable = false\nshould_transfer_files = {}\nqueue\n"
+
+
+def rows(folder):
+    """No job starts, since running jobs would compete with the submitter for the cores."""
+    for name, how in POOLS.items():
+        os.environ["DRMAA2PY_POLL_INTERVAL"] = "30"
+        with running(name, settings={"START": False, "CONDOR_FSYNC": True}):
+            yield _submission(folder, how, BARE.format("NO" if name == "htcondor" else "YES"))
+            yield _polls(how)
+
+
+def _submission(folder, how, description):
+    def bare():
+        argv = ["condor_submit", "-terse"]
+        subprocess.run(argv, input=description, text=True, capture_output=True, check=True, cwd=folder)
+
+    with drmaa2.create_job_session(contact="htcondor") as session:
+        times = medians({"ours": lambda: session.run_job(TRUE), "bare": bare}, 30, 5)
+        session.terminate_all()
+    ours = times.pop("ours")
+    figure, met = f"{show(ours)}: {ours / times['bare']:.2f}x bare", ours <= 1.25 * times["bare"]
+    return f"One HTCondor submission, {how}", figure, others(times), "at most 1.25x bare", met
+
+
+def _polls(how):
+    counts = {}
+    for jobs in (1, 1000):
+        with drmaa2.create_job_session(contact="htcondor") as session:
+            for size in [1] if jobs == 1 else [1] * 100 + [100] * 9:
+                session.run_bulk_jobs(TRUE, 1, size)
+            time.sleep(10)  # The last poll grows old, and the polls' allowance fills again.
+            with commands() as seen:
+                assert {job.get_state()[0].name for job in session.get_jobs()} == {"QUEUED"}
+            counts[jobs] = len(seen)
+            session.terminate_all()
+    figure = f"{counts[1]} for 1 job, {counts[1000]} for 1,000"
+    return (
+        f"HTCondor's commands for every job's state, {how}",
+        figure,
+        "",
+        "no more",
+        counts[1000] <= counts[1],
+    )
