@@ -30,7 +30,9 @@ def log_path(shared: JobEntry) -> str:
 
 
 def record_in(log: bytes, n: int) -> bytes:
-    return b"".join(re.findall(rb"^%d (.*\n)" % n, log, re.MULTILINE))
+    """A search for plain text, since reading each command's output goes through the whole log."""
+    _, *pieces = (b"\n" + log[: max(log.rfind(b"\n"), 0)]).split(b"\n%d " % n)
+    return b"".join(piece.partition(b"\n")[0] + b"\n" for piece in pieces)
 
 
 class Log:

@@ -26,11 +26,11 @@ _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 class Worker:
     def __init__(self) -> None:
         self._log, self._base = os.environ.pop("_DRMAA2PY_LOG"), os.environ.pop("_DRMAA2PY_BASE")
-        self._name, first, per_folder, self._pack_id, self._machine, *signals = _setting("WORKER")
+        self._name, first, per_folder, listed, self._pack_id, self._machine = _setting("WORKER")
         self._first, self._per_folder = int(first), int(per_folder)
-        self._ignored = [getattr(signal, f"SIG{name}") for name in signals]
+        self._ignored = [getattr(signal, f"SIG{name}") for name in _setting("SIGNALS")]
         self._answer, self._folder = _setting("ANSWER"), -1
-        self._commands: list[str] = []
+        self._are_listed, self._commands = listed == "listed", [""]
         self._directory, self._parent = os.environ["PWD"], os.getppid()
         stem = f"{self._stem(int(self._answer[0]))}."
         self._own_files = {k: v[len(stem) - 1 :] for k, v in os.environ.items() if v.startswith(stem)}
@@ -71,8 +71,11 @@ class Worker:
     def _note(self, line: str) -> bool:
         data = os.fsencode(f"{line}\n")
         try:
-            with open(self._log, "ab", buffering=0) as log:
-                return log.write(data) == len(data)
+            log = os.open(self._log, _APPEND, 0o666)  # each time, so that NFS stores the line
+            try:
+                return os.write(log, data) == len(data)
+            finally:
+                os.close(log)
         except OSError:
             return False
 
@@ -82,13 +85,14 @@ class Worker:
         return self._note(f"{n} start {now} {self._machine}")
 
     def _arguments(self, n: int) -> "list[str]":
-        """As `pack.words` has spelled them at the end of the folder's tasks. Without tasks, all are the same."""
+        """As `pack.words` has spelled them at the end of the folder's tasks. Unless they are listed, all are alike."""
         if n // self._per_folder != self._folder:
             self._folder = n // self._per_folder
-            if os.path.exists(path := f"{self._base}/{self._folder}/tasks.sh"):
-                with open(path, "rb") as tasks:
+            os.makedirs(folder := f"{self._base}/{self._folder}", exist_ok=True)
+            if self._are_listed:
+                with open(f"{folder}/tasks.sh", "rb") as tasks:
                     self._commands = tasks.read().rsplit(b"'", 2)[1].decode().split(",")
-        if not self._commands:
+        if not self._are_listed:
             return sys.argv[1:]
         words = self._commands[n % self._per_folder].split(".")
         return [
@@ -101,8 +105,9 @@ class Worker:
         variables["DRMAA2PY_JOB_ID"] = f"{self._pack_id}-{n - self._first + 1}"
         try:
             os.chdir(self._directory)
+            arguments = self._arguments(n)
             streams = [os.open(f"{stem}.{ending}", _APPEND, 0o666) for ending in ("out", "err")]
-            pid = self._start(self._arguments(n), variables, streams)
+            pid = self._start(arguments, variables, streams)
         except OSError:
             self._hand_back("noted")
         for descriptor in streams:

@@ -124,16 +124,17 @@ _d2_run_plain() {
     _d2_account
 }
 
-# A command that forks runs the program itself. Any other needs the system's Python.
+# A command that forks runs the program itself, and knows by its CAUSE_FILE that it is to: a variable might get lost
+# on the way, and the command would then run twice. Any other needs the system's Python.
 _d2_become_plain_worker() {
-    _d2_exec_prefix=
+    _d2_exec_prefix= _d2_listed=${_d2_words:+listed} _d2_stem=/dev/null/worker
     if [ -z "$_d2_forks" ]; then
         [ -r /proc/self/environ ] && _d2_exec_prefix=$(command -pv python3) || exit
         _d2_exec_prefix="$_d2_exec_prefix -IS -c exec(__import__('os').environ.pop('_DRMAA2PY_PROGRAM'));Spawning().work()"
     fi
     export _DRMAA2PY_PROGRAM="$_d2_plain_worker" _DRMAA2PY_LOG="$_d2_pack_log" _DRMAA2PY_BASE="$_d2_base" \
-        _DRMAA2PY_WORKER="$_d2_worker $_d2_first $_d2_per_folder $_d2_pack_id $_d2_machine $_d2_signals $_d2_end_signals PIPE" \
-        _DRMAA2PY_ANSWER="$_d2_n $_d2_tick $_d2_now"
+        _DRMAA2PY_WORKER="$_d2_worker $_d2_first $_d2_per_folder ${_d2_listed:-alike} $_d2_pack_id $_d2_machine" \
+        _DRMAA2PY_SIGNALS="$_d2_signals $_d2_end_signals PIPE" _DRMAA2PY_ANSWER="$_d2_n $_d2_tick $_d2_now"
     _d2_note() { :; }
     set +m
     _d2_enter_directory

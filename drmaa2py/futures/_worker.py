@@ -31,7 +31,7 @@ if __name__ == "__main__":
             )
         sys.exit(69)
     main = _load().main  # type: ignore[no-untyped-call]
-    if "_DRMAA2PY_PROGRAM" in os.environ:
+    if sys.argv[6:7] == ["/dev/null/worker.cause"]:
         exec(os.environ.pop("_DRMAA2PY_PROGRAM") + "Forking().work()", {"__name__": "plain_worker"})
     sys.exit(main(*sys.argv[1:]))
 elif __name__ == "__mp_main__":  # a process that `multiprocessing` has spawned

@@ -506,3 +506,10 @@ def test_packed_calls_are_forked_and_share_nothing(start, tmp_path, monkeypatch)
     assert (len({*seeds}), {*parents}) == (len(good), {Path(sys.executable).resolve()})
     assert [*ids] == [calls[n].job.job_id for n in good]
     assert [calls[n].job.read_output() for n in good] == [f"left {n}\n" for n in good]
+
+
+def test_packed_calls_run_once_through_a_wrapper_that_drops_variables(start, tmp_path):
+    (wrapper := tmp_path / "python").write_text(f'#!/bin/sh\nexec env -i {sys.executable} "$@"\n')
+    wrapper.chmod(0o755)
+    assert outcomes(start(python=wrapper).submit_many(noted, range(1, 9), per_job=8))[:2] == [12, 6]
+    assert ran() == list(range(1, 9))

@@ -22,8 +22,15 @@ from drmaa2py.backend import ShellWords, Traits
 from tests.script.support import COUNT_TERMS, PATIENCE, is_stopped, sh, until
 
 WAITS = "echo ready; until [ -e go ]; do sleep 0.1; done"
-BOTH_WAYS = pytest.mark.parametrize("is_plain", [False, True], ids=["shell", "plain"])
-PLAIN = pytest.mark.parametrize("is_plain", [True], ids=["plain"])
+_SHELLS = [pytest.param(name, False, id=name) for name in ("bash", "dash")]
+_PLAIN = [
+    pytest.param("bash", True, id="plain"),
+    pytest.param("dash", True, id="dash-plain", marks=pytest.mark.slow),
+]
+PLAIN, BOTH_WAYS = (
+    pytest.mark.parametrize(("shell", "is_plain"), ways, indirect=["shell"])
+    for ways in (_PLAIN, _SHELLS + _PLAIN)
+)
 
 
 class Pack:
@@ -362,6 +369,16 @@ def test_plain_commands_get_their_own_arguments_in_each_folder(pack, tmp_path, m
         monkeypatch.setattr(f"drmaa2py.{module}.TASKS_PER_FOLDER", 2)
     pack(*(f"echo {n} $DRMAA2PY_JOB_ID >>ran" for n in range(5))).run()
     assert (tmp_path / "ran").read_text().splitlines() == [f"{n} pack-7-{n + 1}" for n in range(5)]
+
+
+@PLAIN
+def test_plain_commands_of_one_template_stay_plain_in_each_folder(pack, tmp_path):
+    made = pack("ps -o comm= -p $PPID >>ran")
+    for name, value in (("total", 3), ("per_job", 3)):
+        made.edit(f"_d2_{name}='1'", f"_d2_{name}={value}")
+    made.edit("_d2_per_folder='500'", "_d2_per_folder=2")
+    made.run()
+    assert (tmp_path / "ran").read_text().split() == ["python3"] * 3
 
 
 @PLAIN
