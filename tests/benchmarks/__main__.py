@@ -9,6 +9,7 @@ import tempfile
 from . import (
     command,
     executor,
+    htcondor,
     listing,
     noticing,
     over_ssh,
@@ -25,6 +26,7 @@ GROUPS = {
     "slurm": submitting.slurm,
     "soon": submitting.soon,
     "sge": submitting.sge,
+    "htcondor": htcondor.rows,
     "ssh": over_ssh.submission,
     "step": steps.round_trip,
     "notice": noticing.lone_job,
