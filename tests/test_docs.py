@@ -85,4 +85,6 @@ def test_the_readme_links_every_page_and_nothing_that_is_missing():
         for to in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     }
     assert [path for path in linked if not path.exists()] == []
-    assert [page for page in MANUAL if page not in linked and page.parent.name not in ("api", "reference")] == []
+    assert [
+        page for page in MANUAL if page not in linked and page.parent.name not in ("api", "reference")
+    ] == []

@@ -29,6 +29,8 @@ class Prerequisite(NamedTuple):
 
     name: str
     subject: Sequence[JobEntry] | Submission
+    without_jobs: Ends = Ends(0, 0, 1)
+    """How it has ended, if its jobs are no longer known."""
 
     def jobs(self) -> Sequence[JobEntry]:
         return self.subject.jobs() if isinstance(self.subject, Submission) else self.subject
@@ -37,8 +39,8 @@ class Prerequisite(NamedTuple):
         if isinstance(subject := self.subject, Submission):
             lost = subject.accepted - subject.unfinished - subject.succeeded - subject.failed
             return Ends(subject.unfinished + subject.intent.count - subject.accepted, subject.failed, lost)
-        if not subject:  # nobody knows it any longer
-            return Ends(0, 0, 1)
+        if not subject:
+            return self.without_jobs
         states = [job.status.state for job in subject if job.status.finished]
         return Ends(
             len(subject) - len(states), states.count(JobState.FAILED), states.count(JobState.UNDETERMINED)
@@ -182,10 +184,15 @@ def withheld(table: "JobTable") -> list[Submission]:
     return [each for each in live if each and each.intent.withheld]
 
 
+def _awaited_by(dependant: Submission) -> set[Submission]:
+    if dependant.awaited is None:
+        dependant.awaited = within(dependant.table, dependant.template()).submissions()
+    return dependant.awaited
+
+
 def withholds(submission: Submission) -> bool:
     """Whether one of those waits for a job of this submission."""
-    table = submission.table
-    return any(submission in within(table, each.template()).submissions() for each in withheld(table))
+    return any(submission in _awaited_by(each) for each in withheld(submission.table))
 
 
 def as_targets(prerequisites: Iterable[Prerequisite]) -> list[Target]:

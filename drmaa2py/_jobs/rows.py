@@ -1,7 +1,7 @@
 """What a job table holds. One call makes a submission, which goes out as native jobs, which hold the jobs."""
 
 import bisect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Both are part of the stored format.
 SUBMISSIONS_PER_FOLDER = 400
 TASKS_PER_FOLDER = 500
+
+_NONE: Mapping[str, Any] = {}
 
 Listener = Callable[["JobEntry"], None]
 
@@ -130,6 +132,10 @@ class Submission:
     replaced: frozenset[int] = frozenset()
     """The tasks whose places later jobs have taken, even if those are reaped by now."""
     tried_size: int | None = None
+    awaited: "set[Submission] | None" = None
+    """If it is withheld, the submissions of its prerequisites in this session, once they have been looked up."""
+    ended_outside: Mapping[str, tuple[int, int]] = _NONE
+    """Of its other prerequisites, those that have ended: how many of their jobs FAILED, and are UNDETERMINED."""
     _templates: dict[tuple[int, bool], JobTemplate] = Factory(dict)
 
     @property

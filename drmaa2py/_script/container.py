@@ -51,6 +51,10 @@ def check(template: JobTemplate) -> None:
         raise UnsupportedAttributeException("container: cannot be combined with launch='mpi'")
     for key in (template.resource_limits or {}).keys() - {WALLCLOCK_TIME}:
         raise UnsupportedAttributeException(f"resource_limits: {key} cannot be set for a container")
+    for name in (template.secret_environment or {}).keys() & {*_RUNTIMES_OWN}:
+        raise InvalidArgumentException(
+            f"secret_environment: {name} could reach a container only on a command line"
+        )
     texts = {
         "remote_command": [template.remote_command or ""],
         "args": template.args or (),
@@ -126,7 +130,11 @@ def command(template: JobTemplate, odd: Sequence[str], word: Callable[[str], str
     yield " ".join(["_d2_container_binds", *binds])
     plain = [name for name in variables if name.isascii() and name.isidentifier() and name not in replaced]
     yield " ".join(
-        ["_d2_container_prepare", *_JOBS_OWN, *(name for name in plain if name not in _SHELLS_OWN)]
+        [
+            "_d2_container_prepare $_d2_secrets",
+            *_JOBS_OWN,
+            *(name for name in plain if name not in _SHELLS_OWN),
+        ]
     )
     inside = [*odd]
     for name in replaced:

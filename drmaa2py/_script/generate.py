@@ -159,6 +159,7 @@ def _settings(submission: Submission, traits: Traits, *, has_environment: bool) 
         else "",
         "read_once": "yes" if has_environment and reads_once else "",
         "attempts": retry.rule(template)[0],
+        "secrets": " ".join(intent.secrets or template.secret_environment or ()),
         "patience": _PATIENCE,
         "return": "\r",
         "rerunnable": "yes" if template.rerunnable else "",

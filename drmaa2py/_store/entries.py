@@ -105,6 +105,10 @@ def replaced(jobs: Iterable[JobEntry]) -> list[Entry]:
     return [*_ranges("replaced", jobs)]
 
 
+def ended_outside(submission: Submission, ends: dict[str, tuple[int, int]]) -> Entry:
+    return _entry("outside", submission, ends=ends)
+
+
 def trying(submission: Submission, count: int) -> Entry:
     return _entry("trying", submission, count=count)
 
@@ -264,6 +268,8 @@ def _note_progress(submission: Submission, entry: Entry) -> None:
         table.uploads.update(dict.fromkeys(entry["versions"], submission.intent.token))
     elif kind == "replaced":
         table.mark(submission, replaced=submission.replaced.union(*(range(*span) for span in entry["tasks"])))
+    elif kind == "outside":
+        table.mark(submission, ended_outside={**submission.ended_outside, **entry["ends"]})
     elif kind == "trying":
         table.mark(submission, tried_size=entry["count"])
     elif kind in _FLAGS:

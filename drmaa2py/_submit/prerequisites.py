@@ -1,8 +1,10 @@
 """Finding the jobs that a template waits for, in any open session or at the scheduler."""
 
+from collections.abc import Mapping
+
 from drmaa2py._jobs import dependencies
-from drmaa2py._jobs.dependencies import Prerequisite, Prerequisites
-from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.dependencies import Ends, Prerequisite, Prerequisites
+from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.errors import InvalidArgumentException, InvalidStateException
 from drmaa2py._model.templates import JobTemplate
@@ -14,8 +16,8 @@ class UnknownPrerequisite(InvalidArgumentException):
     """Neither a session nor the scheduler has a job with that id."""
 
 
-def look_up(table: JobTable, template: JobTemplate) -> Prerequisites:
-    """With their present states. One that nobody knows has no jobs."""
+def look_up(table: JobTable, template: JobTemplate, ended: Mapping[str, Ends] = {}) -> Prerequisites:
+    """With their present states. Those in `ended`, and those that nobody knows, have no jobs."""
     if not (template.after_success or template.after_failure or template.after_any):
         return Prerequisites()
     table.refresh()
@@ -23,6 +25,8 @@ def look_up(table: JobTable, template: JobTemplate) -> Prerequisites:
     tables = [table, *poller.sessions()]
 
     def find(name: str) -> Prerequisite:
+        if name in ended:
+            return Prerequisite(name, (), ended[name])
         return dependencies.find(name, tables) or Prerequisite(name, external.find(poller, name))
 
     found = Prerequisites(
@@ -40,6 +44,12 @@ def for_new_job(table: JobTable, template: JobTemplate) -> Prerequisites:
     for kind, listed in zip(dependencies.KINDS, found, strict=True):
         for name in (each.name for each in listed if not each.subject):
             raise UnknownPrerequisite(f"{kind}: no open session and no scheduler knows the job {name!r}")
+    if any(
+        isinstance(each.subject, Submission) and not each.subject.complete for kind in found for each in kind
+    ):
+        raise InvalidStateException(
+            "cannot wait for an array that is only partly submitted; submit the rest first"
+        )
     for job in found.unfinished():
         if job.table is not table and not job.is_external:
             _check_other_session(job)

@@ -75,6 +75,8 @@ class _Group(Generic[T]):
     requests: deque[_Request[T]] = Factory(deque)
     size: int = MAX_TASKS
     due: float = 0.0
+    refusals: list[str] = Factory(list)
+    """The scheduler's words, for each single job that it has refused since it last took one."""
 
 
 class Sender(ForkSafe, Generic[T]):
@@ -118,10 +120,17 @@ class Sender(ForkSafe, Generic[T]):
                 self.wakeup.set()
             self._new.append(request)
             self._unresolved.add(request)
-            if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._run, name=_THREAD, daemon=False)
-                self._thread.start()
+        self._start()
         return request
+
+    def _start(self) -> None:
+        """Of threads that are started together, one stays."""
+        if self._thread:
+            return
+        if threading.current_thread() is threading.main_thread() and not threading.main_thread().is_alive():
+            self._run()  # in an `atexit` function, after which no thread is waited for
+        else:
+            threading.Thread(target=self._run, name=_THREAD, daemon=False).start()
 
     def flush(self, *, wait_for_room: bool) -> None:
         """Return once every call has its job or its refusal."""
@@ -130,7 +139,9 @@ class Sender(ForkSafe, Generic[T]):
         for request in () if wait_for_room else requests:
             request.until = 0
         self.wakeup.set()
-        futures.wait(requests)
+        if requests and not self.lock._is_owned():  # type: ignore[attr-defined]  # a signal handler may hold it
+            self._start()
+            futures.wait(requests)
 
     def withdraw(self) -> None:
         """Those that are going out are ended as soon as they have."""
@@ -141,6 +152,10 @@ class Sender(ForkSafe, Generic[T]):
     # What the thread does.
 
     def _run(self) -> None:
+        with self.lock:
+            if self._thread:
+                return
+            self._thread = threading.current_thread()
         while True:
             with self.lock:
                 self._unresolved = {each for each in self._unresolved if not each.done()}
@@ -180,7 +195,7 @@ class Sender(ForkSafe, Generic[T]):
                 self._put_back(group, part)
                 if len(part) > 1 and not isinstance(error, DrmCommunicationException):
                     group.size = len(part) // 2
-                elif isinstance(error, TryLaterException) or getattr(error, "command", None):
+                elif _holds_for_all(group, error):
                     self._refuse_all(group, error)
                     break
                 else:
@@ -188,6 +203,7 @@ class Sender(ForkSafe, Generic[T]):
             else:
                 group.size = min(group.size * 2, MAX_TASKS)
                 group.no_room.reset()
+                group.refusals.clear()
         return True
 
     def _take(self, group: _Group[T]) -> list[_Request[T]]:
@@ -245,6 +261,15 @@ class Sender(ForkSafe, Generic[T]):
         with self.lock:
             was_free, request.is_going_out = not request.is_going_out, True
         return was_free
+
+
+def _holds_for_all(group: _Group[T], error: Exception) -> bool:
+    """A site may also refuse one job for its name or directory, but will hardly do so three times in a row."""
+    if isinstance(error, TryLaterException | DrmCommunicationException):
+        return True
+    if getattr(error, "command", None):
+        group.refusals.append(str(error))
+    return group.refusals[-3:] == [str(error)] * 3
 
 
 def _has_crashed() -> bool:

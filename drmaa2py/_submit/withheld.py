@@ -4,12 +4,15 @@ import logging
 from collections.abc import Sequence
 
 from drmaa2py._jobs import dependencies
+from drmaa2py._jobs.dependencies import Ends, Prerequisites
 from drmaa2py._jobs.events import LetGo
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import QUEUED_STATES, JobState, TerminationReason
 from drmaa2py._model.errors import Drmaa2Exception, InvalidStateException
 from drmaa2py._poll import commands
 from drmaa2py._poll.poller import poller_for
+from drmaa2py._store import entries
+from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import prerequisites
 from drmaa2py.backend import Action
 
@@ -24,9 +27,7 @@ def release_due(submission: Submission) -> None:
     if not waiting or submission.awaits_release or not (submission.complete or intent.wait_for_room):
         return
     try:
-        awaited = dependencies.within(table, submission.template())
-        if not (awaited.failure() or awaited.unfinished()):
-            awaited = prerequisites.look_up(table, submission.template())
+        awaited = _prerequisites(submission)
         if why := awaited.failure():
             change = commands.cancel(table.scheduler, waiting, TerminationReason.DEPENDENCY, why)
             poller_for(table.scheduler).actions.apply([change])
@@ -36,6 +37,26 @@ def release_due(submission: Submission) -> None:
             _let_go([job for job in waiting if not job.is_held_by_user and job.native.is_addressable][:room])
     except Drmaa2Exception as error:
         log.info("could not release the job %s, and will try again: %s", waiting[0].job_id, error)
+
+
+def _prerequisites(submission: Submission) -> Prerequisites:
+    """The ends of those outside its session are stored, since their sessions and the scheduler may forget them."""
+    table, template = submission.table, submission.template()
+    names = {name for kind in dependencies.KINDS for name in getattr(template, kind) or ()}
+    outside = {
+        name for name in names if not dependencies.find(name, [table])
+    } - submission.ended_outside.keys()
+    if not outside and (own := dependencies.within(table, template)).unfinished():
+        return own
+    found = prerequisites.look_up(
+        table, template, {k: Ends(0, *v) for k, v in submission.ended_outside.items()}
+    )
+    ends = {
+        each.name: each.ends() for kind in found for each in kind if each.name in outside and each.subject
+    }
+    if (new := {k: v[1:] for k, v in ends.items() if not v.unfinished}) and isinstance(table, SessionTable):
+        table.write([entries.ended_outside(submission, new)])
+    return found
 
 
 def _let_go(jobs: Sequence[JobEntry]) -> None:

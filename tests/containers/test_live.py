@@ -57,6 +57,11 @@ def test_the_job_environment_beats_the_image_and_the_hosts_paths_stay_outside(se
     assert {name: changed.get(name) for name in given} == given
 
 
+def test_a_secret_beats_the_image(session, box):
+    template = sh('echo "$FROM_IMAGE"', secret_environment={"FROM_IMAGE": "secret"})
+    assert output(session.run_job(template.replace(container=Container(image=box.image)))) == "secret\n"
+
+
 def test_it_runs_in_the_image_with_a_clean_environment_and_a_setup(session, use):
     box = use("apptainer")
     setup = [f"export {name}='{value}'" for name, value in box.variables.items()]

@@ -4,6 +4,8 @@ import concurrent.futures
 import os
 import subprocess
 import sys
+import threading
+from unittest import mock
 
 import pytest
 
@@ -77,8 +79,33 @@ def test_each_call_gets_its_own_refusal(session, scripted):
     assert type(gpu.exception()) is UnsupportedAttributeException
     assert {str(future.exception()) for future in closed} == {"the queue is closed"}
     assert kept.result() == session.find_job("taken")
-    assert scripted.calls["refusal"] < 12
+    assert scripted.calls["refusal"] < 14
     assert len(session.get_jobs()) == 23
+
+
+def test_a_refusal_for_one_jobs_name_does_not_reach_the_others(session, scripted):
+    def refuse(request):
+        if request.name == "bad":
+            error = InvalidArgumentException("no such names here")
+            error.command = ["submit"]
+            raise error
+
+    scripted.refuses = refuse
+    with scripted.hanging("submit") as begun:
+        session.run_job_soon(TRUE)
+        begun()
+        futures = [session.run_job_soon(TRUE.replace(job_name=name)) for name in ("bad", "one", "two")]
+    assert [future.exception() is None for future in futures] == [False, True, True]
+
+
+def test_closing_sends_a_call_whose_thread_never_started(session, monkeypatch):
+    with monkeypatch.context() as patched, pytest.raises(RuntimeError):
+        patched.setattr(
+            threading.Thread, "start", mock.Mock(side_effect=RuntimeError("can't start new thread"))
+        )
+        session.run_job_soon(TRUE)
+    session.close()
+    assert len(session._table.jobs()) == 1
 
 
 def test_an_outage_is_an_exported_error_for_every_call(session, scripted):
@@ -113,6 +140,15 @@ def test_a_wait_for_room_can_be_bounded(session, scripted):
         session.run_job(TRUE, wait_for_room="soon")
     scripted.refuses = lambda request: False
     assert len(session.run_jobs([TRUE] * 3, keys=["a", "b", "c"])) == len(session.get_jobs()) == 3
+
+
+def test_no_job_can_wait_for_an_array_that_is_only_partly_submitted(session, scripted):
+    cap_at(scripted, 2)
+    with pytest.raises(TryLaterException):
+        session.run_bulk_jobs(TRUE, 1, 4, wait_for_room=0.1)
+    array_id = session.get_jobs()[0].job_id.partition(".")[0]
+    with pytest.raises(drmaa2py.InvalidStateException, match="only partly submitted"):
+        session.run_job(TRUE.replace(after_success=array_id))
 
 
 def test_closing_sends_what_waits_and_a_callback_may_close(session, scripted):
@@ -166,10 +202,11 @@ def test_variables_directory_and_umask_are_those_of_the_call(tmp_path, monkeypat
 
 
 def test_a_normal_exit_sends_what_waits():
-    program = """import drmaa2py
+    program = """import atexit, drmaa2py
 session = drmaa2py.create_job_session("exiting", "local")
-for n in range(3):
+for n in range(2):
     session.run_job_soon(drmaa2py.JobTemplate(remote_command="true"))
+atexit.register(session.run_job_soon, drmaa2py.JobTemplate(remote_command="true"))
 """
     subprocess.run([sys.executable, "-c", program], check=True)
     with drmaa2py.open_job_session("exiting") as session:

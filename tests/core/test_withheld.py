@@ -67,6 +67,20 @@ def test_a_job_from_outside_can_be_waited_for(session, scripted, status):
         wait_until(lambda: not is_held(scripted, dependant), "the release")
 
 
+def test_the_end_of_another_sessions_job_is_kept_after_all_have_forgotten_it(session, scripted, open_session):
+    other = open_session("other", poll_interval=0.05).run_job(TRUE)
+    own = session.run_job(TRUE)
+    dependant = session.run_job(TRUE.replace(after_success=[other, own]))
+    scripted.end(other.job_id)
+    other.wait_terminated()
+    wait_until(lambda: dependant._entry.submission.ended_outside, "its end to be stored")
+    other.reap()
+    del scripted.queue[other.job_id]
+    scripted.end(own.job_id)
+    wait_until(lambda: not is_held(scripted, dependant), "the release")
+    assert scripted.queue[dependant.job_id].state is JobState.QUEUED
+
+
 def test_the_users_hold_and_the_prerequisites_must_both_be_over(session, scripted):
     first = session.run_job(TRUE)
     early = session.run_job(TRUE.replace(after_any=first, submit_as_hold=True))
