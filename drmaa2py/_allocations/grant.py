@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from drmaa2py._allocations.resources import Size
 from drmaa2py._allocations.runners import Runners
-from drmaa2py._backoff import attempts
+from drmaa2py._backoff import LongWait, attempts
 from drmaa2py._jobs.info import job_info
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model.errors import HostUnreachable, InvalidStateException, TimeoutException
@@ -51,8 +51,10 @@ def _started(job: JobEntry, backend: Allocations | Runners, timeout: wait.Timeou
 
 
 def _await_runners(job: JobEntry, runners: Runners, seconds: float) -> None:
+    long_wait = LongWait(30)
     for _ in attempts(0.02, 0.25, timeout=seconds):
         job.table.check()
+        long_wait.note(f"the allocation {job.job_id} to begin on all its machines")
         with contextlib.suppress(HostUnreachable):
             if job.status.finished or runners.are_ready():
                 return

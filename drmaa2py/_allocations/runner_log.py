@@ -10,6 +10,7 @@ from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py._model.info import SlotInfo
+from drmaa2py._poll import wait
 from drmaa2py.backend import Report, parse_epoch, signal_name
 
 _MAX_READ = 1 << 24
@@ -99,6 +100,8 @@ def listing(job: JobEntry) -> list[Report]:
         (log := RunnerLog(job, rank)).read()
         for number, copy in log.copies.items():
             steps.setdefault(number, []).append(copy)
+    if any(copy.status is None for copies in steps.values() for copy in copies):
+        wait.for_current_states([job])  # a runner that was killed has logged no ends
     return [_listed(job, f"{job.job_id}:{number}", steps[number]) for number in sorted(steps)]
 
 
