@@ -17,6 +17,7 @@ _d2_hold() {
     _d2_runner=$!
     for _d2_name in $_d2_signals; do trap "_d2_got=$_d2_name; kill -s HUP $_d2_runner" "$_d2_name"; done
     until wait "$_d2_runner"; _d2_status=$?; ! kill -0 "$_d2_runner"; do :; done
+    kill -s KILL -- "-$_d2_runner" # LSF keeps a job running for as long as any of its processes does.
     [ -z "$_d2_got" ] || { trap - "$_d2_got" && kill -s "$_d2_got" "$$"; }
     [ "$_d2_status" = 0 ] || echo "the step runner on $(command -p uname -n) ended with status $_d2_status" >&3
     exit 1

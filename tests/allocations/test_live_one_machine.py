@@ -154,6 +154,8 @@ class TestOneMachine(Topic):
             while b".script/job" not in Path(f"/proc/{runner}/cmdline").read_bytes():
                 runner = int(Path(f"/proc/{runner}/stat").read_text().rpartition(") ")[2].split()[1])
             os.kill(runner, 9)
+            in_its_group = ["pgrep", "--pgroup", str(runner), "--runstates", "R,S,D"]
+            lab.until(lambda: subprocess.call(in_its_group) == 1, "the runner's helpers to end")
             assert outcomes(lab, step) == ["FAILED CANCELLED"]
             assert lab.outcomes(allocation.job) == ["FAILED EXITED"]
             assert "the step runner on" in allocation.job.read_error()
