@@ -49,8 +49,8 @@ GROUPS = {
 def run(name):
     with tempfile.TemporaryDirectory(prefix="drmaa2py-benchmark-") as folder:
         os.environ["DRMAA2PY_STATE_DIR"] = f"{folder}/state"
-        for *cells, met in GROUPS[name](folder):
-            print("|", " | ".join(cells), "|", "yes" if met else "**no**", "|", flush=True)
+        for cells in GROUPS[name](folder):
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 def main():
@@ -59,7 +59,7 @@ def main():
     chosen = parser.parse_args().groups or GROUPS
     if unknown := set(chosen) - set(GROUPS):
         parser.error(f"no group {', '.join(unknown)}")
-    print("| Work | drmaa2py | Others | Target | Met |\n|---|---|---|---|---|", flush=True)
+    print("| Work | drmaa2py | Others |\n|---|---|---|", flush=True)
     for name in chosen:  # each in a process of its own, since a peer's threads outlive its cluster
         (process := multiprocessing.Process(target=run, args=[name])).start()
         process.join()

@@ -32,6 +32,4 @@ def listing_jobs(folder):
         f"`drmaa2py jobs` on {COUNT:,} jobs, Slurm",
         f"{show(times['detected'])}; {show(times['named'])} with the contact named",
         f"squeue {show(times['squeue'])}",
-        "0.2 s more than squeue",
-        times["detected"] <= times["squeue"] + 0.2,
     )

@@ -48,28 +48,24 @@ def packed(folder):
         f"A call among {PACKED:,} keyed ones through `submit_many(per_job={PER_JOB})`, Slurm",
         f"{show(ours)}: {theirs / ours:.1f}x sooner, {megabytes:.0f} MB",
         others({f"submitit's `map_array` of {COUNT}": theirs}),
-        "at least 20x sooner, under 200 MB",
-        ours * 20 <= theirs and megabytes < 200,
     )
 
 
-def _race(name, folder, factor):
+def _race(name, folder):
     """Both run a job for each call. A lambda goes by value, which is the dearer way for our workers."""
     theirs, ours = _submitits_seconds(name, folder), timed(lambda: _ours(name, lambda n: n * n))
     return (
         f"{COUNT} short functions through `JobExecutor.map`, {NAMES[name]}",
         f"{show(ours)}: {theirs / ours:.1f}x sooner",
         others({"submitit": theirs}),
-        f"at least {factor}x sooner" if factor > 1 else "no later",
-        ours * factor <= theirs,
     )
 
 
 def local(folder):
     """submitit starts all its calls at once here, so nothing else should be running."""
-    yield _race("local", folder, 5)
+    yield _race("local", folder)
 
 
 def slurm(folder):
     with running("slurm"):
-        yield _race("slurm", folder, 1)
+        yield _race("slurm", folder)

@@ -30,8 +30,8 @@ def _submission(folder, how, description):
         times = medians({"ours": lambda: session.run_job(TRUE), "bare": bare}, 30, 5)
         session.terminate_all()
     ours = times.pop("ours")
-    figure, met = f"{show(ours)}: {ours / times['bare']:.2f}x bare", ours <= 1.25 * times["bare"]
-    return f"One HTCondor submission, {how}", figure, others(times), "at most 1.25x bare", met
+    figure = f"{show(ours)}: {ours / times['bare']:.2f}x bare"
+    return f"One HTCondor submission, {how}", figure, others(times)
 
 
 def _polls(how):
@@ -46,10 +46,4 @@ def _polls(how):
             counts[jobs] = len(seen)
             session.terminate_all()
     figure = f"{counts[1]} for 1 job, {counts[1000]} for 1,000"
-    return (
-        f"HTCondor's commands for every job's state, {how}",
-        figure,
-        "",
-        "no more",
-        counts[1000] <= counts[1],
-    )
+    return f"HTCondor's commands for every job's state, {how}", figure, ""

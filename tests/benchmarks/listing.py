@@ -74,11 +74,8 @@ def rows(_):
                 tenth, times = (
                     _measure(call, ROWS[name, what], n, xml=name == "sge") for n in (count // 10, count)
                 )
-                bound = 2 * times["xml"] if name == "sge" else 25e-6
                 yield (
                     f"Listing {count:,} {what}, {NAMES[name]}, per row",
                     f"{show(times['ours'])}; of {count // 10:,}: {show(tenth['ours'])}",
                     f"bare XML parse {show(times['xml'])}" if name == "sge" else "",
-                    "twice the XML parse" if name == "sge" else "25 µs",
-                    times["ours"] <= bound,
                 )

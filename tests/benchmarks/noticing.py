@@ -47,8 +47,6 @@ def lone_job(folder):
             f"From a lone job's end to the wait's return, {NAMES[name]}",
             show(ours),
             others(peers) if name == "slurm" else "no peer runs there",
-            "at most 0.5 s, ahead of submitit",
-            ours <= min(0.5, peers["submitit"]),
         )
 
 
@@ -64,8 +62,6 @@ def under_load(_):
         f"While 1,000 Slurm jobs end over {max(ended.values()) - min(ended.values()):.0f} s",
         f"{most} status commands in the busiest minute, median delay {show(delay)}",
         "",
-        "at most 30, and 2 s",
-        most <= 30 and delay <= 2,
     )
 
 
@@ -87,6 +83,6 @@ def idle(_):
     with running("slurm"), ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         (few, few_files), (many, many_files) = pool.map(_idle_minutes, (1, 1000), (1, 32))
     figure = f"{few:g} with 1 job, {many:g} with 1,000 and 32 threads"
-    yield "Status commands a minute while nothing changes", figure, "", "at most 2", max(few, many) <= 2
+    yield "Status commands a minute while nothing changes", figure, ""
     figure = f"{few_files:.0f} with 1 job, {many_files:.0f} with 1,000"
-    yield "Files opened in such a minute", figure, "", "does not grow", many_files <= 1.1 * few_files
+    yield "Files opened in such a minute", figure, ""

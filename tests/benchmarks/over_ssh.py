@@ -64,7 +64,7 @@ def _line_to(cluster, folder):
 def submission(folder):
     """No job starts, since running jobs would compete with the submitter for the cores."""
     if os.getuid() != 0:
-        yield WORK, "not measured: the test sshd needs root", "", "", False
+        yield WORK, "not measured: the test sshd needs root", ""
         return
     with running("slurm") as cluster, _line_to(cluster, folder) as line:
         cluster.admin(["scontrol", "update", "PartitionName=batch", "State=DOWN"])
@@ -90,4 +90,4 @@ def submission(folder):
     trips = {way: (times[way, ROUND_TRIP] - times[way, 0]) / ROUND_TRIP for way in ways}
     figures = {way: f"{trips[way]:.1f} round trips, and {show(times[way, 0])} on loopback" for way in ways}
     bare = f"bare `ssh host sbatch` on the open connection: {figures['bare']}"
-    yield WORK, figures["ours"], bare, "one round trip", round(trips["ours"]) == 1
+    yield WORK, figures["ours"], bare

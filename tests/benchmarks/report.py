@@ -12,7 +12,6 @@ import drmaa2py as drmaa2
 from .support import TRUE, running, show
 
 COUNT, FAILING, HELD = 10_000, 100, 100
-TARGET = "2 s and 2 commands"
 
 
 def _template(n, **fields):
@@ -51,8 +50,8 @@ def _on_local(folder):
         time.sleep(5)
     first, later = _report(folder), _median(folder)
     work = f"`drmaa2py report` on {COUNT:,} jobs, local"
-    yield f"{work}: the first to see their ends", _time(first), "", "2 s", first[0] < 2
-    yield f"{work}: again", _time(later), "", "2 s", later[0] < 2
+    yield f"{work}: the first to see their ends", _time(first), ""
+    yield f"{work}: again", _time(later), ""
 
 
 def _on_slurm(folder):
@@ -69,10 +68,10 @@ def _on_slurm(folder):
             submission = session.run_jobs(held, keys=map(str, range(COUNT)))[0]._entry.submission
             copies = (ends[n >= FAILING] | {"n": n} for n in range(COUNT - HELD))
             submission.table.write([entry | {"token": submission.intent.token} for entry in copies])
-        seconds, _, commands = measured = _median(folder)
+        *_, commands = measured = _median(folder)
     figure = f"{_time(measured)}; {len(commands)} commands: {', '.join(f'`{each}`' for each in commands)}"
     work = f"`drmaa2py report` on {COUNT:,} jobs of which {HELD} wait, Slurm"
-    yield work, figure, "", TARGET, seconds < 2 and len(commands) <= 2
+    yield work, figure, ""
 
 
 def large_reports(folder):

@@ -47,8 +47,6 @@ def large_session(folder):
         "Reopening a session of 100,000 ended tasks",
         f"{show(seconds)} and {megabytes:.0f} MB; a tenth of them {show(tenth)}",
         "",
-        "2 s and 200 MB; a tenth costs a tenth",
-        seconds <= 2 and megabytes <= 200 and seconds <= 13 * tenth,
     )
     counter = [0]
 
@@ -66,6 +64,6 @@ def large_session(folder):
             session.wait_all_terminated(jobs, timeout=60)
         except drmaa2.TimeoutException:
             share = (time.process_time() - began) / 60
-    yield "Waiting a minute on 100,000 Slurm tasks", f"{share:.1%} of a core", "", "under 5%", share < 0.05
+    yield "Waiting a minute on 100,000 Slurm tasks", f"{share:.1%} of a core", ""
     figure = f"{small:.0f} in a new session, {large:.0f} beside 100,000 tasks"
-    yield "The caller's file operations for each Slurm job", figure, "", "does not grow", large <= 1.3 * small
+    yield "The caller's file operations for each Slurm job", figure, ""

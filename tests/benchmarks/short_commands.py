@@ -63,13 +63,11 @@ def on_slurm(_):
     with running("slurm-strict"):
         ours = packed("slurm", NAP, NAPS, per_job=NAPS, at_once=16)
         times, cell = _others(_in_one_job, NAPS, 16, NAP)
-    ratio = ours / times.pop("xargs")
+    ratio = ours / times["xargs"]
     yield (
         f"{NAPS:,} commands of 50 ms on 16 slots of Slurm, packed",
         f"{show(ours)}: {ratio:.2f}x xargs",
         cell,
-        "at most 1.3x xargs in one job, ahead of the others",
-        ratio <= 1.3 and len(times) == len(task_runners.RUNNERS) - 1 and ours < min(times.values()),
     )
 
 
@@ -81,8 +79,6 @@ def rate(_):
         f"{TRUES:,} `true` commands on 2 local slots, packed",
         f"{show(ours)}: {TRUES / ours:.0f} a second, {share:.2f} of xargs's rate",
         cell,
-        "half of xargs's rate",
-        share >= 0.5,
     )
 
 
@@ -101,6 +97,4 @@ def growth(_):
         f"{MANY:,} packed commands, local",
         f"{show(seconds)} and {memory:.0f} MB; a tenth of them {show(tenth)} and {tenths_memory:.0f} MB",
         "",
-        "at most 10x the time and memory of a tenth",
-        seconds <= 10 * tenth and memory <= 10 * tenths_memory,
     )

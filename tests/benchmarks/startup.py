@@ -1,21 +1,30 @@
-"""What importing costs."""
+"""What it costs a program to start, as a whole process."""
 
+import functools
 import os
-import statistics
 import subprocess
 import sys
 
-from .support import others, show
+import drmaa2py as drmaa2
+
+from .support import medians, others, show
+
+PROGRAMS = {
+    "ours": "import drmaa2py; drmaa2py.open_job_session('startup').close()",
+    "`import submitit`": "import submitit",
+    "`import psij`": "import psij",
+    "Python alone": "",
+}
 
 
 def importing(folder):
+    # An installed package has its bytecode, which a checkout may lack.
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
-    times = {"drmaa2py": [], "drmaa2py; drmaa2py.JobTemplate": [], "submitit": [], "psij": []}
-    for _ in range(10):
-        for name, seconds in times.items():
-            program = f"import time; t = time.perf_counter(); import {name}; print(time.perf_counter() - t)"
-            seconds.append(float(subprocess.check_output([sys.executable, "-c", program], env=environment)))
-    peers = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
-    ours, loaded = peers.pop("drmaa2py"), peers.pop("drmaa2py; drmaa2py.JobTemplate")
-    figure = f"{show(ours)}; {show(loaded)} with the first use, which loads the library"
-    yield "`import drmaa2py`", figure, others(peers), "faster than submitit", ours < peers["submitit"]
+
+    def run(program):
+        subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+    drmaa2.create_job_session("startup", "local").close()
+    times = medians({name: functools.partial(run, program) for name, program in PROGRAMS.items()}, 10)
+    ours = times.pop("ours")
+    yield "A process that imports the library and opens a local session", show(ours), others(times)

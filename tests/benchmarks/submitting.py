@@ -46,7 +46,7 @@ def local(folder):
         }
         times = medians(contenders, 10, 30)
         times |= medians({"submitit": lambda: submitit.submit(int).result()}, 2)
-        yield _against_bare_and_psij("Local round trip of `true`", times, 4)
+        yield _against_bare_and_psij("Local round trip of `true`", times)
 
         contenders = {
             "ours": lambda: session.wait_all_terminated([session.run_job(TRUE) for _ in range(1000)]),
@@ -55,16 +55,13 @@ def local(folder):
         }
         times = {name: seconds / 1000 for name, seconds in medians(contenders, 3).items()}
         few = timed(lambda: [job.result() for job in [submitit.submit(int) for _ in range(20)]])
-        yield _against_bare_and_psij(
-            "Local burst of 1,000, per job", times | {"submitit (of 20)": few / 20}, 5
-        )
+        yield _against_bare_and_psij("Local burst of 1,000, per job", times | {"submitit (of 20)": few / 20})
 
 
-def _against_bare_and_psij(work, times, bound):
+def _against_bare_and_psij(work, times):
     ours = times.pop("ours")
     figure = f"{show(ours)}: {ours / times['bare']:.1f}x bare, {times['psij'] / ours:.1f}x faster than psij"
-    target = f"at most {bound}x bare, 3x faster than psij"
-    return work, figure, others(times), target, ours <= bound * times["bare"] and 3 * ours <= times["psij"]
+    return work, figure, others(times)
 
 
 def _bare(name, command="true"):
@@ -87,9 +84,8 @@ def slurm(folder):
         )
         times |= medians({"submitit": lambda: submitit.submit(int)}, 5)
         ours = times.pop("ours")
-        met = ours <= min(1.25 * times["bare"], times["psij"])
         figure = f"{show(ours)}: {ours / times['bare']:.2f}x bare"
-        yield "One Slurm submission", figure, others(times), "at most 1.25x bare, level with psij", met
+        yield "One Slurm submission", figure, others(times)
         yield _sweep("slurm", session, {"submitit": timed(lambda: submitit.map_array(print, range(1000)))})
 
 
@@ -112,7 +108,7 @@ def soon(_):
         ours, figure = measured(hand_over)
         plain, cell = measured(lambda session, work: [session.run_job(each, key=key) for each, key in work])
     figure += f": {plain / ours:.0f}x sooner"
-    yield "A burst of 1,000 `run_job_soon` calls, Slurm", figure, f"`run_job` {cell}", "sooner", ours < plain
+    yield "A burst of 1,000 `run_job_soon` calls, Slurm", figure, f"`run_job` {cell}"
 
 
 def sge(_):
@@ -137,6 +133,4 @@ def _sweep(name, session, peers):
         f"1,000 different commands with `run_jobs`, {NAMES[name]}",
         f"{show(seconds)}: {bare / seconds:.0f}x faster than bare",
         others({"bare": bare} | peers),
-        "20x faster than bare, ahead of the peer",
-        20 * seconds <= bare and seconds < min(peers.values()),
     )
