@@ -67,6 +67,7 @@ nav:
       - SSH: reference/ssh.md
       - Containers: reference/containers.md
       - Listings and reservations: reference/monitoring.md
+      - The local supervisor: reference/local-supervisor.md
       - The drmaa package: reference/drmaa-v1.md
       - API: api/drmaa2py.md
       - API of the adapters: api/adapters.md
@@ -76,10 +77,15 @@ nav:
       - Glossary: reference/glossary.md
   - Contributing:
       - Architecture: architecture.md
+      - Terms of the source: architecture/terms.md
+      - Design decisions: architecture/decisions.md
       - Write a backend: write-a-backend.md
       - API for backends: api/plugins.md
       - Conformance suite: conformance.md
       - Stored format: stored-format.md
+      - The stored journal: stored-format/journal.md
+      - The stored job folder: stored-format/job-folder.md
+      - Stored local pools: stored-format/local.md
 
 validation:  # with --strict, each of these fails the build
   omitted_files: warn

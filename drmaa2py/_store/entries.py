@@ -1,4 +1,4 @@
-"""The journal's entries: the only module that knows their stored words. See docs/stored-format.md."""
+"""The journal's entries: the only module that knows their stored words. See docs/stored-format/journal.md."""
 
 import json
 import logging

@@ -35,7 +35,7 @@ class Attempt:
 
 
 def path_of(job: Job, position: int) -> str:
-    """An array's notes lie beside the record of its first task; see docs/stored-format.md."""
+    """An array's notes lie beside the record of its first task; see docs/stored-format/local.md."""
     stem: str = job.spec["notes"].removesuffix(".notes")
     folder, first = os.path.split(stem)
     if job.indices and first.isdecimal():
