@@ -52,6 +52,7 @@ nav:
       - HTCondor: schedulers/htcondor.md
       - The local machine: schedulers/local.md
       - What was run where: tested.md
+      - Tested features and engines: tested-features.md
   - Reference:
       - Template fields: templates.md
       - States, outcomes and errors: outcomes.md
