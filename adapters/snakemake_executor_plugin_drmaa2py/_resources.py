@@ -7,6 +7,7 @@ are, and on any other scheduler carries each over or refuses it, as for a user's
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import re
 import shlex
@@ -23,6 +24,7 @@ Resources = Mapping[str, Any]
 
 _CLUSTERS = ("cluster", "clusters", "slurm_cluster")
 _OF_SLURM = {"slurm_account", "slurm_cluster", "slurm_extra", "slurm_nodes", "slurm_partition"}
+_OUTSIDE_SINGLE_QUOTES = re.compile(r"""('[^']*')|"[^"]*"|[^'"]+""")
 _NOT_IN_EXTRA = {
     "job_name": "--job-name",
     "output_path": "--output",
@@ -80,10 +82,16 @@ def _count(resources: Resources, name: str, least: int = 0) -> int:
     return int(value)
 
 
+def _gpus(resources: Resources) -> int:
+    """Those that are not asked for in `gres`."""
+    if "gpu" in resources or "gpu" in str(resources.get("gres", "")):
+        return _count(resources, "gpu")
+    return _count(resources, "gpus") if "gpus" in resources else int(bool(resources.get("gpu_model")))
+
+
 def _amounts(resources: Resources) -> dict[str, object]:
     model, each = resources.get("gpu_model"), _first(resources, "mem_mb_per_cpu")
-    in_gres = "gpu" in str(resources.get("gres", ""))
-    gpus = resources.get("gpu", None if in_gres else resources.get("gpus", 1 if model else None))
+    gpus = _gpus(resources)
     return {
         "time": _first(resources, "runtime"),
         "mem-per-cpu": each,
@@ -98,8 +106,12 @@ def _tasks(resources: Resources, on_slurm: bool) -> dict[str, object]:
     nodes, per_node = _count(resources, "nodes", 1), _count(resources, "tasks_per_node")
     options: dict[str, object] = {"nodes": nodes or None}
     in_gres = re.fullmatch(r"gpu(?::.*?)??(?::([0-9]+))?", str(resources.get("gres", "")))
-    gpus = int(in_gres[1] or 1) * (nodes or 1) if in_gres else _count(resources, "gpu")
+    gpus = int(in_gres[1] or 1) * (nodes or 1) if in_gres else _gpus(resources)
     tasks = resources.get("tasks")
+    if per_node and not resources.get("mpi"):
+        logging.getLogger("drmaa2py").warning(
+            "Without mpi, tasks_per_node has no effect, as with Snakemake's Slurm plugin."
+        )
     if resources.get("mpi"):
         if bool(tasks) == bool(per_node):
             raise WorkflowError("mpi: give either tasks or tasks_per_node.")
@@ -140,8 +152,14 @@ def _extra(text: str) -> Iterator[str]:
     """The Slurm plugin gives it to a shell."""
     if "$(" in text or "`" in text:
         raise WorkflowError(f"slurm_extra: commands are not run in it; compute {text!r} in the Snakefile.")
+    if re.search(r"--export[= ]\S*\$", text):
+        raise WorkflowError(
+            "slurm_extra: the job's script is stored, so pass a variable's value with envvars."
+        )
     try:
-        words = shlex.split(os.path.expandvars(text))
+        words = shlex.split(
+            _OUTSIDE_SINGLE_QUOTES.sub(lambda part: part[1] or os.path.expandvars(part[0]), text)
+        )
     except ValueError as error:
         raise WorkflowError(f"slurm_extra: cannot read {text!r}: {error}.") from None
     if words:

@@ -5,6 +5,8 @@ from toil.batchSystems.registry import add_batch_system_factory
 
 
 def _batch_system() -> type[AbstractBatchSystem]:
+    from toil.worker import WALLTIME_SIGNAL  # noqa: F401  # an older Toil lacks it, and then passes over us
+
     from toil_batch_system_drmaa2py.batch_system import Drmaa2BatchSystem
 
     return Drmaa2BatchSystem

@@ -1,11 +1,13 @@
-"""Issuing Toil's jobs, and telling it of their ends."""
+"""Issuing Toil's jobs, and telling it of their ends. Every start of Toil imports this, so it loads no more."""
+
+from __future__ import annotations
 
 import contextlib
 import functools
 import logging
 import queue
-from concurrent.futures import Future
-from typing import Any
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, Any
 
 from toil.batchSystems.abstractBatchSystem import (
     EXIT_STATUS_UNAVAILABLE_VALUE,
@@ -20,24 +22,23 @@ from toil.common import Config
 from toil.job import JobDescription, Requirer
 
 import drmaa2py
-from drmaa2py import Job, JobInfo, JobState, JobTemplate, TerminationReason
-from drmaa2py.tools import summarize
-from toil_batch_system_drmaa2py.resources import Resources
+
+if TYPE_CHECKING:
+    from drmaa2py import Job, JobInfo, JobTemplate
 
 log = logging.getLogger("toil.batchSystems.drmaa2py")  # Toil shows only its own loggers' messages
 _REASONS = {
-    TerminationReason.CANCELLED: BatchJobExitReason.KILLED,
-    TerminationReason.DEADLINE: BatchJobExitReason.KILLED,
-    TerminationReason.PREEMPTED: BatchJobExitReason.KILLED,
-    TerminationReason.TIME_LIMIT: BatchJobExitReason.TIMELIMIT,
-    TerminationReason.MEMORY_LIMIT: BatchJobExitReason.MEMLIMIT,
-    TerminationReason.NODE_FAILURE: BatchJobExitReason.LOST,
-    TerminationReason.START_FAILURE: BatchJobExitReason.ERROR,
-    TerminationReason.LOST: BatchJobExitReason.MISSING,
+    "CANCELLED": BatchJobExitReason.KILLED,
+    "DEADLINE": BatchJobExitReason.KILLED,
+    "PREEMPTED": BatchJobExitReason.KILLED,
+    "TIME_LIMIT": BatchJobExitReason.TIMELIMIT,
+    "MEMORY_LIMIT": BatchJobExitReason.MEMLIMIT,
+    "NODE_FAILURE": BatchJobExitReason.LOST,
+    "START_FAILURE": BatchJobExitReason.ERROR,
+    "LOST": BatchJobExitReason.MISSING,
 }
-_RUNNING = (JobState.RUNNING, JobState.SUSPENDED)
 # They name the leader's login session, whose folder a worker would take for its locks.
-_OF_THE_LOGIN = "XDG_RUNTIME_DIR XDG_SESSION_ID DBUS_SESSION_BUS_ADDRESS"
+_OF_THE_LOGIN = ("XDG_RUNTIME_DIR", "XDG_SESSION_ID", "DBUS_SESSION_BUS_ADDRESS")
 
 
 class Drmaa2BatchSystem(AbstractGridEngineBatchSystem):
@@ -47,6 +48,8 @@ class Drmaa2BatchSystem(AbstractGridEngineBatchSystem):
     """
 
     def __init__(self, config: Config, maxCores: float, maxMemory: float, maxDisk: int) -> None:
+        from toil_batch_system_drmaa2py.resources import Resources
+
         self._session = _open_session(config)
         try:
             self._resources = Resources(config, self._session)
@@ -89,9 +92,10 @@ class Drmaa2BatchSystem(AbstractGridEngineBatchSystem):
             return local_id
         self.check_resource_request(job_desc)
         template, job_id, own = self._resources.template(job_desc), self.getNextJobID(), job_environment or {}
+        hidden = [name for name in _OF_THE_LOGIN if name not in own and name not in self.environment]
         self._waiting[job_id] = template.replace(
             remote_command="/bin/sh",
-            args=["-c", f"unset {_OF_THE_LOGIN}; exec {command}"],
+            args=["-c", "".join(f"unset {name}; " for name in hidden) + f"exec {command}"],
             job_name=template.job_name or f"toil_job_{job_id}_{get_job_kind(job_desc.get_names())}",
             job_environment={**(template.job_environment or {}), **own},
             secret_environment={name: value for name, value in self.environment.items() if name not in own},
@@ -142,8 +146,9 @@ class Drmaa2BatchSystem(AbstractGridEngineBatchSystem):
         return [*self.getIssuedLocalJobIDs(), *self._sent, *self._waiting]
 
     def getRunningBatchJobIDs(self) -> dict[int, float]:
+        states = (drmaa2py.JobState.RUNNING, drmaa2py.JobState.SUSPENDED)
         running = {
-            n: _seconds(info) or 0.0 for n, info in self._accepted().items() if info.job_state in _RUNNING
+            n: _seconds(info) or 0.0 for n, info in self._accepted().items() if info.job_state in states
         }
         return running | self.getRunningLocalJobIDs()
 
@@ -156,9 +161,9 @@ class Drmaa2BatchSystem(AbstractGridEngineBatchSystem):
         for job_id in jobIDs:
             self._waiting.pop(job_id, None)
         submissions = [self._sent.pop(job_id) for job_id in jobIDs if job_id in self._sent]
-        gone_out = [each for each in submissions if not each.cancel()]
-        self._end([job for each in gone_out if (job := _job_of(each))])  # first, to make room for the others
-        self._end([each.result() for each in gone_out if not each.exception()])
+        while going_out := [each for each in submissions if not (each.cancel() or each.done())]:
+            wait(going_out, 0.1)  # they may find no room, and can then be cancelled
+        self._end([job for each in submissions if (job := _job_of(each))])
         self._send()
 
     def _end(self, jobs: list[Job]) -> None:
@@ -198,11 +203,13 @@ def _seconds(info: JobInfo) -> float | None:
 
 
 def _update(job_id: int, info: JobInfo) -> UpdatedBatchJobInfo:
+    from drmaa2py.tools import summarize
+
     wall_time = None if (seconds := _seconds(info)) is None else max(seconds, 0.001)  # Toil takes no 0
-    if info.job_state is JobState.DONE:
+    if info.job_state is drmaa2py.JobState.DONE:
         return UpdatedBatchJobInfo(job_id, 0, BatchJobExitReason.FINISHED, wall_time, info.job_id)
     log.warning("Job with batch system ID %s ended as job %s: %s", job_id, info.job_id, summarize(info))
-    reason = _REASONS.get(info.termination_reason or TerminationReason.EXITED)
+    reason = _REASONS.get(info.termination_reason.name if info.termination_reason else "")
     if not reason:  # a worker that was warned stops by itself
         reason = BatchJobExitReason.TIMELIMIT if info.warned else BatchJobExitReason.FAILED
     code = info.returncode or 0

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from toil.job import JobDescription
-from toil.worker import WALLTIME_SIGNAL  # an older Toil lacks it, and then passes over this batch system
+from toil.worker import WALLTIME_SIGNAL
 
 import drmaa2py
 from drmaa2py import InvalidArgumentException, JobTemplate, QueueInfo, UnsupportedOperationException

@@ -350,8 +350,11 @@ class JobSession(Session):
     def terminate_all(self, jobs: Jobs | None = None) -> None:
         """End these jobs, or all of the session's, in as few commands as can be. Ended ones are skipped.
 
-        All of the session's include those that `run_job_soon` has yet to send.
+        All of the session's include those that `run_job_soon` has yet to send. A call in another thread that
+        waits for room then raises `TryLaterException`, and submits no more.
         """
+        if jobs is None:
+            self._table.times_all_terminated += 1
         if jobs is None and "_sender" in vars(self):
             self._sender.withdraw()
         entries: list[JobEntry] = (

@@ -74,6 +74,7 @@ class JobTable(ForkSafe):
         self.release_due: Callable[[Submission], None] | None = None
         """Releases the withheld jobs whose turn has come."""
         self.has_withheld = False
+        self.times_all_terminated = 0
         self.may_submit = False
         """This process has waited on the session or submitted to it. One that only looks submits no further run."""
         super().__init__()

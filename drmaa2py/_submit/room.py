@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from drmaa2py._backoff import LongWait, pauses
 from drmaa2py._jobs.reports import has_ended
 from drmaa2py._jobs.rows import NativeJob, Submission
-from drmaa2py._model.errors import Drmaa2Exception, TimeoutException
+from drmaa2py._model.errors import Drmaa2Exception, TimeoutException, TryLaterException
 from drmaa2py._model.info import JobInfo
 from drmaa2py._poll import wait
 from drmaa2py._store import entries
@@ -27,8 +27,13 @@ class Room:
     def __init__(self, table: SessionTable, submission: Submission, until: float) -> None:
         self._table, self._submission, self._intent, self._until = table, submission, submission.intent, until
         self._size, self._no_room = self._intent.native_size, NoRoom(table)
+        self._terminations = table.times_all_terminated
 
     def next_count(self, first: int) -> int:
+        if self._intent.wait_for_room and self._terminations != self._table.times_all_terminated:
+            raise TryLaterException(
+                "all of the session's jobs were terminated while this call waited for room"
+            )
         count = min(self._size, self._intent.count - first)
         if self._intent.wait_for_room:  # the size is in the job's tag, by which a crash is cleared up
             self._table.write([entries.trying(self._submission, count)], essential=True)

@@ -10,7 +10,8 @@ import itertools
 import logging
 import math
 import ssl
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import drmaa2py
@@ -164,7 +165,7 @@ class Drmaa2Cluster(SpecCluster):
         await asyncio.sleep(0)
         jobs, self._ending = self._ending, []
         if jobs:
-            await asyncio.to_thread(self._session.terminate_all, jobs)
+            await _off_the_loop(self._session.terminate_all, jobs)
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
         if op == "add":
@@ -213,7 +214,7 @@ class Drmaa2Cluster(SpecCluster):
     async def _close(self) -> None:
         await super()._close()
         with contextlib.suppress(drmaa2py.InvalidSessionException):  # Dask may close a cluster twice
-            await asyncio.to_thread(self._session.close)
+            await _off_the_loop(self._session.close)
 
 
 class _Worker(ProcessInterface):
@@ -264,6 +265,14 @@ class _WholeJobs(Adaptive):
         each = len(self.cluster.new_spec["group"])  # type: ignore[attr-defined]
         jobs = math.ceil(await super().safe_target() / each)
         return each * (jobs - 1 if jobs > 1 and jobs * each > self.maximum else jobs)
+
+
+async def _off_the_loop(call: Callable[..., None], *args: object) -> None:
+    """Dask closes a cluster that is left open as the interpreter exits, when a pool takes no more work."""
+    if threading.main_thread().is_alive():
+        await asyncio.to_thread(call, *args)
+    else:
+        call(*args)
 
 
 def _job_of(worker: Any) -> str:

@@ -175,7 +175,9 @@ class _Run:
             destroy_session(self._executor.session.session_name)
 
     def _end_jobs(self) -> None:
-        self._executor.session.terminate_all([each.job for each in list(self._running) if each.job])
+        """In a session of its own, that also ends the thread's wait at a site's cap."""
+        known = [each.job for each in list(self._running) if each.job]
+        self._executor.session.terminate_all(known if self._is_kept else None)
 
     def _work(self) -> None:
         try:
@@ -187,7 +189,9 @@ class _Run:
                     self._submit()
         except BaseException as error:
             self._error = error
-            for callback in list(self._unanswered)[:1]:  # joblib raises it, and stops the run
+            for callback in list(self._unanswered)[
+                : not self._stopping
+            ]:  # joblib raises it, and stops the run
                 callback(error)
 
     def _await_news(self) -> None:

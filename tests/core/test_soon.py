@@ -142,6 +142,16 @@ def test_a_wait_for_room_can_be_bounded(session, scripted):
     assert len(session.run_jobs([TRUE] * 3, keys=["a", "b", "c"])) == len(session.get_jobs()) == 3
 
 
+def test_terminate_all_ends_another_threads_wait_for_room(session, scripted):
+    cap_at(scripted, 1)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        call = pool.submit(session.run_jobs, [TRUE] * 3, wait_for_room=True)
+        wait_until(lambda: scripted.calls["refusal"] > 3, "the call to wait")
+        session.terminate_all()
+        assert type(call.exception()) is TryLaterException
+    assert len(session.get_jobs()) == 1
+
+
 def test_no_job_can_wait_for_an_array_that_is_only_partly_submitted(session, scripted):
     cap_at(scripted, 2)
     with pytest.raises(TryLaterException):

@@ -80,6 +80,17 @@ def test_adapt_follows_the_work_up_and_down(run, contact):
     assert [job.job_id for job in jobs_of("dask")] == [ran_in]
 
 
+def test_a_program_that_exits_without_closing_leaves_no_job_in_the_queue(run):
+    program = """
+        cluster = start(JobTemplate(submit_as_hold=True))
+        cluster.scale(1)
+        until(lambda: [worker for worker in list(cluster.workers.values()) if worker.job])
+        print("null")
+    """
+    run(program)
+    assert [job.get_info().termination_reason.name for job in jobs_of("dask")] == ["CANCELLED"]
+
+
 def test_a_worker_whose_job_is_killed_is_replaced(run):
     program = """
         with start(n_workers=1) as cluster, Client(cluster) as client:

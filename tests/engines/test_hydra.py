@@ -166,6 +166,7 @@ def test_slurm_is_asked_for_what_the_submitit_launcher_asks_for(settings, cluste
         ({"mem_gb": 1, "mem_per_cpu": "1G"}, "only one of"),
         ({"max_num_timeout": -1}, "max_num_timeout"),
         ({"template": {"memory": "1G"}}, "memory"),
+        ({"submitit_folder": "logs/%A"}, "write %j in place of %A"),
         ({"partitoin": "short"}, "hydra.launcher.partitoin"),
     ],
 )

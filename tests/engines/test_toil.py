@@ -200,6 +200,15 @@ def test_a_worker_that_stops_at_the_warning_has_met_its_time_limit(start, monkey
     assert next_end(system) == (job_id, 77, "TIMELIMIT")
 
 
+def test_toils_start_does_not_load_the_library(tmp_path):
+    program = """
+        import sys
+        from toil.batchSystems.registry import get_batch_system
+        print(get_batch_system("drmaa2py").__name__, [name for name in sys.modules if name.startswith("drmaa2py.")])
+    """
+    assert run_program(tmp_path, program).stdout == "Drmaa2BatchSystem []\n"
+
+
 def test_max_jobs_holds_jobs_back_and_a_kill_lets_the_next_go(start):
     system = start(LOCAL, "--maxJobs=1")
     first, second, third = [issue(system, command) for command in ("sleep 1000", "sleep 1000", "true")]

@@ -101,6 +101,10 @@ def _set_in(template: JobTemplate) -> dict[str, Any]:
 
 def _of_submitit(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A preempted job is requeued, and one at its time limit `max_num_timeout` times, with the same limit."""
+    if pattern := re.search("%[Aa]", settings["submitit_folder"]):
+        raise UnsupportedAttributeException(
+            f"hydra.launcher.submitit_folder: write %j in place of {pattern[0]}"
+        )
     logs = f"{settings['submitit_folder']}/%j_0_log".replace("%j", JOB_ID).replace("%t", "0")
     fields = {"job_name": settings["name"], "setup": settings["setup"] or None, "output_path": f"{logs}.out"}
     fields |= {"join_files": True} if settings["stderr_to_stdout"] else {"error_path": f"{logs}.err"}

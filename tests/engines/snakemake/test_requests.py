@@ -45,6 +45,7 @@ def local():
         ),
         ({"mem_mb_per_cpu": 100, "mem_mb": 1000}, {"memory_per_slot": "100M", "min_phys_memory": None}),
         ({"gpu": 2, "cpus_per_gpu": 3}, {"gpus": 2, "min_slots": 6}),
+        ({"gpus": 2, "cpus_per_gpu": 3}, {"gpus": 2, "min_slots": 6}),
         ({"gpu_model": "a100"}, {"gpus": 1, "gpu_type": "a100"}),
         ({"gpus": 2}, {"gpus": 2}),
         ({"gres": "gpu:a100:2", "tasks": 2}, {"gpus": 2, "gpu_type": "a100", "tasks_per_node": 4}),
@@ -60,6 +61,12 @@ def test_off_slurm_resources_become_portable_fields(request_for, local, resource
     assert template.native_options is None
 
 
+def test_variables_in_slurm_extra_are_expanded_as_a_shell_would(request_for, local, monkeypatch):
+    monkeypatch.setenv("WORD", "value")
+    script = request_for(local, {"slurm_extra": """--comment='$WORD' --qos="$WORD" -C $WORD"""}).script
+    assert "'--comment=$WORD' --qos=value -C value" in script
+
+
 @pytest.mark.parametrize(
     ("resources", "cause"),
     [
@@ -69,6 +76,7 @@ def test_off_slurm_resources_become_portable_fields(request_for, local, resource
         ({"slurm_extra": "--comment='open"}, "slurm_extra: cannot read"),
         ({"slurm_extra": "--comment=$(date)"}, "commands are not run"),
         ({"slurm_extra": "\u2013\u2013exclusive"}, "is no option"),
+        ({"slurm_extra": "--export=ALL,T=$HOME"}, "with envvars"),
         ({"slurm_partition": "a\ntouch x"}, "line break"),
         ({"clusters": "far"}, "slurm?cluster=NAME"),
         ({"mpi": "srun"}, "either tasks or tasks_per_node"),
