@@ -9,6 +9,7 @@
 #   pid WORKER PID           Its command, or then the staging out, is this process and process group.
 #   done WORKER              It has been told the end.
 #   tick - - - - SIGNALS       Four times a second, with the signals that the workers' parent was sent.
+#   killed                   A worker was, and another is about to begin.
 #   fail - - - - TEXT         A worker cannot go on.
 
 # From here on a command's record is its lines in the log of the shared job, whose stem is $1.
@@ -220,6 +221,10 @@ _d2_pass_signals() {
     _d2_pending=${_d2_pending#"$_d2_batch"} _d2_batch=$_d2_pending
 }
 
+# A worker that is killed while it asks takes the turn with it, and no other can ask, not even the one in its place.
+# A second turn might let two read one answer. So the shared job is killed too, and runs again.
+_d2_check_turn() { [ "$((_d2_run_time - ${_d2_killed_at:-$_d2_run_time}))" -le 5 ] || kill -s KILL "$$"; }
+
 # Time during which the job was suspended does not count.
 _d2_take_tick() {
     _d2_ticks=$((_d2_ticks + 1)) _d2_before_tick=${_d2_now%[.,]*}
@@ -228,6 +233,7 @@ _d2_take_tick() {
     _d2_took=$((${_d2_now%[.,]*} - _d2_before_tick))
     if [ "$_d2_took" -gt 0 ]; then
         _d2_run_time=$((_d2_run_time + (_d2_took > 3 ? 1 : _d2_took))) _d2_groups=
+        _d2_check_turn
         _d2_read_cancels
         _d2_for_running _d2_watch_packed
         _d2_remove_empty
@@ -247,7 +253,7 @@ _d2_read_clock() {
 # The first two cases and the handing out are what each short command costs, and so they call next to nothing.
 _d2_serve_workers() {
     _d2_working=$_d2_at_once _d2_ticks=0 _d2_run_time=0 _d2_explained_kills=0 _d2_batch= _d2_reached= _d2_coarse_time=
-    _d2_empty=
+    _d2_empty= _d2_killed_at=
     _d2_read_clock
     while :; do
         _d2_woken=
@@ -263,7 +269,7 @@ _d2_serve_workers() {
             *) _d2_take_line || break; continue ;;
         esac
         [ -z "$_d2_some_taken" ] || while _d2_is_taken "$_d2_next"; do _d2_next=$((_d2_next + 1)); done
-        _d2_news=yes
+        _d2_news=yes _d2_killed_at=
         case $((_d2_next < _d2_stop))$_d2_caught in 1-) ;; *) _d2_dismiss_worker; continue ;; esac
         echo "$_d2_next $_d2_ticks $_d2_coarse_time" >&5
         eval "_d2_worker_$_d2_worker='$_d2_next $_d2_run_time $_d2_ticks running' _d2_child_$_d2_worker="
@@ -278,6 +284,7 @@ _d2_take_line() {
         pid) set -- "$_d2_n"; _d2_note_late; eval "_d2_child_$_d2_worker=$1" ;;
         tick) _d2_take_tick "$_d2_rest" ;;
         done) _d2_working=$((_d2_working - 1)) ;;
+        killed) _d2_killed_at=$_d2_run_time ;;
         fail) _d2_give_up_pack "the job that it shared $_d2_rest" ;;
     esac
     [ "$_d2_working" != 0 ]

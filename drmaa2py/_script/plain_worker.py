@@ -31,12 +31,15 @@ class Worker:
         self._ignored = [getattr(signal, f"SIG{name}") for name in _setting("SIGNALS")]
         self._answer, self._folder = _setting("ANSWER"), -1
         self._are_listed, self._commands = listed == "listed", [""]
-        self._directory, self._parent = os.environ["PWD"], os.getppid()
+        self._directory, self._parent = os.environ["PWD"], int(*_setting("PARENT"))
+        self._inodes = _setting("INODES")[::2]
         stem = f"{self._stem(int(self._answer[0]))}."
         self._own_files = {k: v[len(stem) - 1 :] for k, v in os.environ.items() if v.startswith(stem)}
 
     def work(self) -> None:
         """It tells the shell that it has begun, and at last the runner's answer with which that is to go on."""
+        if not self._is_fit():
+            os._exit(1)  # the shell then starts every command
         for descriptor in (_SHELL, _LINES, _ANSWERS, _TURN):
             os.set_inheritable(descriptor, False)
         os.write(_SHELL, b"begun ")
@@ -52,6 +55,11 @@ class Worker:
                 return
             self._ask(ending)
         self._hand_back("ended")
+
+    def _is_fit(self) -> bool:
+        """A wrapper around Python may have taken the shell's descriptors, or have given it other process numbers."""
+        found = [str(os.fstat(_SHELL + at).st_ino) for at in range(len(self._inodes))]
+        return found == self._inodes and os.getppid() == self._parent
 
     def _hand_back(self, how: str) -> None:
         os.write(_SHELL, " ".join([how, *self._answer]).encode())
@@ -165,6 +173,13 @@ class Spawning(Worker):
 
 class Forking(Worker):
     """The commands are `python SCRIPT ARGUMENTS`, and that script runs it. `work` returns in each command's process."""
+
+    def _is_fit(self) -> bool:
+        """Every command would get the state of a generator that Python's start-up has made, such as NumPy's.
+
+        Modules that have one import `random`.
+        """
+        return "random" not in sys.modules and super()._is_fit()
 
     def _start(self, arguments: "list[str]", variables: "dict[str, str]", streams: "list[int]") -> int:
         gc.freeze()  # so that the command's exit does not search what it shares with this process

@@ -46,6 +46,7 @@ _d2_keep_worker() {
         ended) return ;;
         ?*) ! kill -0 "$_d2_pid" && { ! wait "$_d2_pid" || ! eval "_d2_process_$_d2_worker=ended"; } || return ;;
     esac
+    [ -z "$_d2_pid" ] || echo killed >&4
     _d2_work_on &
     eval "_d2_process_$_d2_worker=$!"
 }
@@ -116,6 +117,7 @@ _d2_share_gpus() {
 _d2_run_plain() {
     _d2_load_packed
     [ -z "$_d2_stages_out$_d2_sizes" ] || return
+    _d2_whoami
     set -- $(_d2_become_plain_worker 3>&1 >/dev/null 7>&- 8<&-)
     [ "$#" != 0 ] || return
     [ "$#" != 1 ] || exit 1
@@ -126,15 +128,19 @@ _d2_run_plain() {
 
 # A command that forks runs the program itself, and knows by its CAUSE_FILE that it is to: a variable might get lost
 # on the way, and the command would then run twice. Any other needs the system's Python.
+# The user's may be a wrapper that puts other files on descriptors 3 to 6, so the program is told their inodes.
 _d2_become_plain_worker() {
-    _d2_exec_prefix= _d2_listed=${_d2_words:+listed} _d2_stem=/dev/null/worker
+    _d2_exec_prefix= _d2_listed=${_d2_words:+listed} _d2_stem=/dev/null/worker _d2_inodes=
     if [ -z "$_d2_forks" ]; then
         [ -r /proc/self/environ ] && _d2_exec_prefix=$(command -pv python3) || exit
         _d2_exec_prefix="$_d2_exec_prefix -IS -c exec(__import__('os').environ.pop('_DRMAA2PY_PROGRAM'));Spawning().work()"
+    else
+        _d2_inodes=$(command -p ls -diL /dev/fd/3 /dev/fd/4 /dev/fd/5 /dev/fd/6) || exit
     fi
     export _DRMAA2PY_PROGRAM="$_d2_plain_worker" _DRMAA2PY_LOG="$_d2_pack_log" _DRMAA2PY_BASE="$_d2_base" \
         _DRMAA2PY_WORKER="$_d2_worker $_d2_first $_d2_per_folder ${_d2_listed:-alike} $_d2_pack_id $_d2_machine" \
-        _DRMAA2PY_SIGNALS="$_d2_signals $_d2_end_signals PIPE" _DRMAA2PY_ANSWER="$_d2_n $_d2_tick $_d2_now"
+        _DRMAA2PY_SIGNALS="$_d2_signals $_d2_end_signals PIPE" _DRMAA2PY_ANSWER="$_d2_n $_d2_tick $_d2_now" \
+        _DRMAA2PY_PARENT="$_d2_pid" _DRMAA2PY_INODES="$_d2_inodes"
     _d2_note() { :; }
     set +m
     _d2_enter_directory

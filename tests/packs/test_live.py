@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import drmaa2py
 from drmaa2py import JobState, Retry
 from drmaa2py.futures import JobExecutor
 from tests.faults.callers import elsewhere
-from tests.script.support import COUNT_TERMS, EVERYWHERE, await_ready, ending, run, sh, slow, until
+from tests.script.support import COUNT_TERMS, EVERYWHERE, PATIENCE, await_ready, ending, run, sh, slow, until
 from tests.script.unwatched import lines
 
 WAITS = "until [ -e go ]; do sleep 0.1; done"
@@ -72,6 +73,39 @@ def test_many_plain_commands_and_calls_keep_their_own_outcomes(connect, name):
         alone, calls = executor.submit(pow, 2, 5), executor.submit_many(lambda n: 8 // n, range(8), per_job=8)
         assert isinstance(calls[0].exception(), ZeroDivisionError)
         assert [call.result() for call in (alone, *calls[1:])] == [32, 8, 4, 2, 2, 1, 1, 1]
+
+
+WRAPPERS = {
+    "none": 'exec "$python" "$@"',
+    "takes descriptor 3": 'exec "$python" "$@" 3>>log',
+    "has a pipe on 3": 'mkfifo $$; exec "$python" "$@" 3<>$$',
+    "takes descriptor 5": 'exec "$python" "$@" 5</dev/null',
+    "stays the parent": '"$python" "$@"; exit',
+    "has its own process numbers": 'exec unshare -Urpf "$python" "$@"',
+    "makes a generator": 'PYTHONPATH=$PWD exec "$python" "$@"',
+}
+
+
+@pytest.mark.parametrize("kind", WRAPPERS)
+def test_calls_run_once_and_are_forked_only_from_a_python_that_is_fit_for_it(connect, kind):
+    if "unshare" in WRAPPERS[kind] and subprocess.call("unshare -Urpf true", shell=True):
+        pytest.skip("needs user namespaces")
+    session, wrapper = connect("local"), Path("python").absolute()
+    wrapper.write_text(f"#!/bin/sh\npython={sys.executable}\n{WRAPPERS[kind]}\n")
+    wrapper.chmod(0o755)
+    Path("sitecustomize.py").write_text("import random\ndice = random.Random()")
+
+    def call(n):
+        with open("ran", "a") as file:
+            print(n, file=file)
+        dice = getattr(sys.modules.get("sitecustomize"), "dice", None)
+        return "/dev/null/worker" in Path("/proc/self/cmdline").read_text(), dice.random() if dice else n
+
+    with JobExecutor(contact=session.contact, python=str(wrapper)) as executor:
+        calls = executor.submit_many(call, range(8), per_job=8)
+        are_forked, drawn = zip(*(each.result(PATIENCE) for each in calls), strict=True)
+    assert (set(are_forked), len(set(drawn))) == ({kind == "none"}, 8)
+    assert lines("ran") == [*map(str, range(8))]
 
 
 @pytest.mark.parametrize("name", ["local", *slow("sge", "pbs", "lsf")])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -302,6 +303,28 @@ def test_commands_stop_and_die_with_the_process_group_of_the_shared_job(pack):
     assert made.endings() == ["None", None]
     made.run(attempt=2)
     assert (made.endings(), made.outputs()) == (["None", "0"], [f"{pid} ready\n", "ran\n"])
+
+
+@BOTH_WAYS
+def test_a_worker_that_is_killed_while_it_asks_has_the_shared_job_run_again(pack, tmp_path):
+    made = pack(f"echo $PPID; {WAITS}", "echo ran", "echo ran", words={"tracking": "job"})
+    made.edit("-le 5 ]", "-le 1 ]")
+    made.start().await_ready(0)
+    made.process.send_signal(signal.SIGSTOP)  # so that it gets no answer
+    (tmp_path / "go").touch()
+    with open(f"/proc/{made.process.pid}/fd/6", "rb") as turn:
+        until(lambda: not select.select([turn], [], [], 0)[0], "the worker to take the turn")
+    os.kill(int(made.output(0).split()[0]), signal.SIGKILL)
+    made.process.send_signal(signal.SIGCONT)
+    assert made.wait() == -signal.SIGKILL
+    assert (made.run(attempt=2).endings()[1:], made.outputs()[1:]) == (["0"] * 2, ["ran\n"] * 2)
+
+
+@pytest.mark.slow
+@BOTH_WAYS
+def test_a_worker_that_is_killed_at_any_other_time_does_not(pack):
+    made = pack("kill -KILL $PPID; sleep 600", "sleep 8").run()
+    assert made.endings() == ["SIGKILL", "0"]
 
 
 @BOTH_WAYS
