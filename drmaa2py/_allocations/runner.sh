@@ -12,12 +12,13 @@ _d2_hold() {
     cd / && umask 077
     exec 3>&2 2>/dev/null
     [ -z "${BASH_VERSION-}" ] || eval 'exec 8<> <(:) 9</dev/fd/8'
-    _d2_got=
+    _d2_got= _d2_stem=${DRMAA2PY_HOSTFILE%/*}/$DRMAA2PY_NODE_RANK
     _d2_start_apart _d2_run_steps "$@"
     _d2_runner=$!
     for _d2_name in $_d2_signals; do trap "_d2_got=$_d2_name; kill -s HUP $_d2_runner" "$_d2_name"; done
     until wait "$_d2_runner"; _d2_status=$?; ! kill -0 "$_d2_runner"; do :; done
     kill -s KILL -- "-$_d2_runner" # LSF keeps a job running for as long as any of its processes does.
+    _d2_remove_requests
     [ -z "$_d2_got" ] || { trap - "$_d2_got" && kill -s "$_d2_got" "$$"; }
     [ "$_d2_status" = 0 ] || echo "the step runner on $(command -p uname -n) ended with status $_d2_status" >&3
     exit 1
@@ -26,7 +27,7 @@ _d2_hold() {
 _d2_run_steps() {
     exec 8>&-
     _d2_whoami
-    _d2_stem=${DRMAA2PY_HOSTFILE%/*}/$DRMAA2PY_NODE_RANK _d2_next=0 _d2_copies= _d2_unwritten= _d2_stopped= _d2_idle=0
+    _d2_next=0 _d2_copies= _d2_unwritten= _d2_stopped= _d2_idle=0
     unset DRMAA2PY_THREADS
     command -p mkdir "$_d2_stem.requests" 2>&3 || exit
     for _d2_name in $_d2_signals; do trap "_d2_on_signal $_d2_name" "$_d2_name"; done
@@ -45,16 +46,25 @@ _d2_run_steps() {
 
 _d2_on_signal() {
     _d2_got="$_d2_got $1"
-    echo ending >>"$_d2_stem.steps"
+    _d2_append 'ending
+'
 }
 
 # A line that cannot be written now goes before the next one. runner_log.py reads them.
 _d2_log() {
     _d2_unwritten="$_d2_unwritten$*
-" _d2_idle=0
+" _d2_last_line=$* _d2_idle=0
     _d2_flush
 }
-_d2_flush() { [ -z "$_d2_unwritten" ] || { printf %s "$_d2_unwritten" >>"$_d2_stem.steps" && _d2_unwritten=; }; }
+
+# NFS may refuse a write only when the file is closed, which the shell does not report. So the line is read back.
+_d2_flush() {
+    [ -n "$_d2_unwritten" ] && _d2_append "$_d2_unwritten" || return 0
+    [ "$(command -p tail -n 1 "$_d2_stem.steps")" != "$_d2_last_line" ] || _d2_unwritten=
+}
+
+# The mark ends and cancels a line that a full disk has cut off, which might else be read with a shorter number.
+_d2_append() { printf ' !\n%s' "$1" >>"$_d2_stem.steps"; }
 _d2_log_time() { _d2_log "$1" "$2" "${EPOCHREALTIME:-$(command -p date +%s)}" "$3"; }
 
 # It looks often just after something has happened, and twice a second otherwise.
@@ -87,6 +97,9 @@ _d2_take_requests() {
         command -p rm -f "$_d2_path"
     done
 }
+
+# One that was never taken still holds its step's variables, and the caller may be dead.
+_d2_remove_requests() { command -p rm -rf "$_d2_stem.requests"; }
 
 # The arguments: the step's number and name, this machine's name, the slots, the GPUs as for _d2_share_gpus,
 # the lines that export its variables, and its script.
@@ -158,6 +171,7 @@ _d2_collect() {
         if kill -0 "${_d2_copy#*:}"; then _d2_running="$_d2_running $_d2_copy" && continue; fi
         wait "${_d2_copy#*:}"
         _d2_status=$?
+        [ "$_d2_status" -le 128 ] || _d2_kill_orphans "${_d2_copy#*:}"
         kill -s KILL -- "-${_d2_copy#*:}"
         [ "$_d2_status" -le 128 ] || [ -n "$_d2_has_paused" ] || { _d2_has_paused=yes && command -p sleep 0.2; }
         _d2_log_time ended "${_d2_copy%:*}" "$_d2_status"
@@ -165,9 +179,15 @@ _d2_collect() {
     _d2_copies=$_d2_running
 }
 
+# The command of the killed script $1 may lead a group of its own. Its parent is still in the script's.
+_d2_kill_orphans() {
+    for _d2_member in $(_d2_processes "$1"); do kill -s KILL $(_d2_processes "$_d2_member"); done
+}
+
 # A TERM that has reached the runner was sent to every process. A later signal shows that a KILL is not far off.
 _d2_end_copies() {
     _d2_log ending
+    _d2_remove_requests
     [ -z "$_d2_stopped" ] || _d2_signal_all CONT
     [ -z "$_d2_copies" ] || command -p sleep 0.2
     case $_d2_got in *TERM*) ;; *) for _d2_copy in $_d2_copies; do _d2_send_term "${_d2_copy#*:}"; done ;; esac
@@ -177,5 +197,6 @@ _d2_end_copies() {
         kill -0 "$$" && [ -z "$_d2_got" ] || break
         command -p sleep 0.25
     done
+    _d2_remove_requests
     _d2_signal_all KILL
 }

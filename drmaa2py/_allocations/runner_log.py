@@ -50,21 +50,25 @@ class RunnerLog:
             self._take(line.split())
 
     def _take(self, words: list[str]) -> None:
+        """A write that failed is repeated whole, so a line may come twice."""
         match words:
+            case [*_, "!"]:  # it was cut off
+                pass
             case ["ready", slots, *names] if slots.isdecimal():
                 self.slots, self.names = int(slots), names
             case ["ending"]:
                 self._is_ending = True
             case ["started", number, at, slots, machine, name] if f"{number}{slots}".isdecimal():
                 place = SlotInfo(machine_name=machine, slots=int(slots))
-                self.copies[int(number)] = Copy(name, place, _instant(at))
-            case ["terminated", number] if copy := self._copy(number):
+                self.copies.setdefault(int(number), Copy(name, place, _instant(at)))
+            case ["terminated", number] if copy := self._running(number):
                 copy.was_terminated = True
-            case ["ended", number, at, status] if status.isdecimal() and (copy := self._copy(number)):
+            case ["ended", number, at, status] if status.isdecimal() and (copy := self._running(number)):
                 copy.finished, copy.status, copy.ended_with_job = _instant(at), int(status), self._is_ending
 
-    def _copy(self, number: str) -> Copy | None:
-        return self.copies.get(int(number)) if number.isdecimal() else None
+    def _running(self, number: str) -> Copy | None:
+        copy = self.copies.get(int(number)) if number.isdecimal() else None
+        return copy if copy and copy.status is None else None
 
 
 def _instant(text: str) -> datetime | None:
