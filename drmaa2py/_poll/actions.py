@@ -168,7 +168,8 @@ class Actions:
             with contextlib.suppress(DrmCommunicationException):  # a later poll leads here again
                 if final := delivering.with_results(job, effect.outcome, patient=effect.patient):
                     _finish(job.table, [job], final)
-                if job.status.state is JobState.DONE and job.template.stage_out_files:
+                is_in_place = job.status.state is JobState.DONE and not (final and final.annotation)
+                if is_in_place and job.template.stage_out_files:
                     self._folder.remove_result_archive(job)
         finally:
             self._report([([job], WorkerStopped())])

@@ -10,6 +10,7 @@ from drmaa2py._jobs import places
 from drmaa2py._jobs.record import NO_JOB_FOLDER
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._model.constants import HOME_DIR, PARAMETRIC_INDEX, WORKING_DIR
+from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import copying
 from drmaa2py._script.text import assignments
@@ -20,6 +21,8 @@ _COPY = "drmaa2py"
 _LOG_LIMIT, _LAST_LIMIT = 8 << 20, 64 << 20
 """How many bytes of its files a job sends through its log while it runs, and when it is being ended."""
 _CHOOSE_INPUT = "_d2_choose_input"
+_ENTRY = r"(?:/(\w[\w.-]*))?([^/\s\0'\";&|<>),:]?)"
+"""A name, and whatever follows it that does not end a path."""
 _IMAGE = re.compile(r"\./.*|[^:]*\.(sif|simg|sqsh|img)")
 _FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
 
@@ -83,8 +86,13 @@ def own_files(template: JobTemplate, submission: Submission) -> set[str]:
         *(template.args or ()),
         *(template.job_environment or {}).values(),
     ]
-    pattern = rf"{re.escape(submission.table.job_folder)}/(files/[^/\0\n]+)"
-    return set(re.findall(pattern, "\0".join(texts)))
+    found = re.findall(re.escape(f"{submission.table.job_folder}/files") + _ENTRY, "\0".join(texts))
+    if not all(name and not after for name, after in found):
+        raise InvalidArgumentException(
+            "args: what is in get_files_folder() travels with a job only if it is named, with no placeholder, "
+            "and in letters, digits and ._-; make a folder there for the job's files"
+        )
+    return {f"files/{name}" for name, _ in found}
 
 
 def start_script(submission: Submission) -> str:
@@ -92,7 +100,8 @@ def start_script(submission: Submission) -> str:
     folder, token = os.path.dirname(f"{_COPY}/{submission.stem}"), submission.intent.token
     return (
         f"_d2_script=$PWD/{folder}/{token}.sh; : >{Transfer.RESULTS}\n"
-        f"command -p mkdir -m 700 {_COPY} {folder} && command -p mv {token}.* {folder} || exit {NO_JOB_FOLDER}\n"
+        f"command -p mkdir -m 700 {_COPY} {_COPY}/files {folder} &&\n"
+        f"command -p mv {token}.* {folder} || exit {NO_JOB_FOLDER}\n"
     )
 
 
@@ -133,11 +142,10 @@ def task_places(template: JobTemplate, submission: Submission, word: Callable[[s
 
 def with_own_files(template: JobTemplate, submission: Submission) -> JobTemplate:
     """A container sees the caller's own files that have travelled."""
-    if not (container := template.container):
+    if not (own_files(template, submission) and (container := template.container)):
         return template
-    paths = (f"{submission.table.job_folder}/{name}" for name in sorted(own_files(template, submission)))
-    binds = {**{path: path for path in paths}, **(container.binds or {})}
-    return template.replace(container=container.replace(binds=binds or None))
+    folder = f"{submission.table.job_folder}/files"
+    return template.replace(container=container.replace(binds={folder: folder, **(container.binds or {})}))
 
 
 def before(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:

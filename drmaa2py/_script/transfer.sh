@@ -95,12 +95,18 @@ _d2_stop_sending() {
     _d2_sender=
 }
 
+# Lines that make the caller's own files count as replaced, since a list does not show a change in place.
+_d2_note_rewritten() (
+    command cd "$_d2_folder" && _d2_find_returning -path './files/*' -newer ../brought -print | sed 's/^/- - - - - 0 /'
+)
+
 # A scheduler that is ending the job may not take the archive, so the log then gets as much as it can.
 _d2_send_rest() {
     trap '' $_d2_signals $_d2_end_signals
     _d2_stop_sending
     _d2_tools '
         _d2_send -1
+        _d2_note_rewritten >rewritten && cat rewritten >>brought && cat rewritten >>sent
         [ "$_d2_caught" = - ] || { _d2_send "$_d2_last_limit" && printf "\nend .\n"; }
         _d2_changes brought listed | sed "s,^[^ ]* [^ ]* ,./,; /[.]rec\$/d" >names
         echo ./bell >>names
@@ -115,7 +121,9 @@ _d2_take_input() { _d2_why=$(_d2_copy_input "$@" 2>&1) || _d2_fail "cannot stage
 
 _d2_copy_input() (
     PATH=/usr/bin:/bin:${PATH-} carried=$_d2_scratch/$1 named=$_d2_work.in/${2##*/}
-    [ -n "${_d2_pack_log-}" ] || cp() { command cp -l "$@" 2>/dev/null || command cp "$@"; } # no one else uses it
+    if [ -z "${_d2_pack_log-}" ] && mkdir "$carried.used" 2>/dev/null; then # its first use needs no copy
+        cp() { command cp -l "$@" 2>/dev/null || command cp "$@"; }
+    fi
     trap 'rm -rf "$_d2_work.in"' EXIT
     mkdir "$_d2_work.in" || exit
     if [ -e "$carried.tar" ]; then
@@ -142,6 +150,7 @@ _d2_choose_input() {
         _d2_input=$3
     elif [ -e "$_d2_scratch/$1" ]; then
         _d2_input=$_d2_scratch/$1
+        [ -d "$_d2_input.used" ] || command -p mkdir "$_d2_input.used"
     else
         _d2_input=$2
     fi

@@ -16,7 +16,7 @@ from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import FINAL_STATES
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, OutOfResourceException
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import clusters, entries, keys, sessions
+from drmaa2py._store import clusters, delivering, entries, keys, sessions
 from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.journal import Entry, Journal, encode
 from drmaa2py._store.session_table import SessionTable
@@ -118,9 +118,12 @@ def _reap_without_room(
 
 def erase_if_idle(scheduler: Scheduler, session: StoredSession) -> None:
     """Remove a destroyed session's files, unless a job may still need them."""
-    if _has_live_jobs(_read(scheduler, session)):
+    if _has_live_jobs(table := _read(scheduler, session)):
         return
     with contextlib.suppress(DrmCommunicationException):  # it is pruned later
+        if problems := delivering.unseen(table.submissions.values()):
+            log.warning("the files of the destroyed session are kept for its results: %s", problems[0])
+            return
         scheduler.host.remove([session.job_folder])
         with _files.storing(session.folder):
             _files.remove(session.folder)
@@ -197,6 +200,7 @@ def _prune_one(scheduler: Scheduler, session: StoredSession) -> None:
 def _has_output(scheduler: Scheduler, session: StoredSession) -> bool:
     """Whether a default stream of any job, attempt or step holds anything. True unless the contrary is known."""
     streams = ["-name", "*.out", "-o", "-name", "*.err", "-o", "-name", "*.attempt*"]
+    streams += ["-o", "-name", "*.work.tar", "-o", "-path", "*.transfer/*.log"]  # not yet put in place
     script = '[ ! -e "$1" ] || exec find -H "$@"'
     argv = [
         "/bin/sh",

@@ -3,13 +3,14 @@
 import os
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timezone
 
 from drmaa2py._jobs import places
 from drmaa2py._jobs.record import Record, parse_record
-from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._jobs.status import Outcome
-from drmaa2py._model.enums import JobState
+from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._script import copying, transfer, user_script
 from drmaa2py._script.text import assignments
 from drmaa2py._shell import fragment
@@ -18,6 +19,7 @@ from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.sending import call
 
 _FINE = "-"
+_UNKNOWN = Outcome(JobState.FAILED, TerminationReason.LOST)
 
 
 def with_results(job: JobEntry, decided: Outcome, *, patient: bool) -> Outcome | None:
@@ -37,33 +39,54 @@ def _on_host(job: JobEntry, decided: Outcome, *, patient: bool) -> Outcome | Non
         if (taken := receiving.take_all(job, decided.reason, patient=patient and succeeded)) is None:
             return None
         is_whole = taken
-    if (problem := _deliver(job)) is None:
+    if (result := _deliver(job)) is None:
         return None
     if succeeded and not is_whole:
-        problem = (
-            "the job's files did not come back from its machine, whose scratch folder may have been full"
-        )
-    if not problem:
-        return decided
-    annotation = "; ".join(filter(None, (decided.annotation, problem)))
-    return decided._replace(state=JobState.FAILED, annotation=annotation)
+        result = "the job's files did not come back from its machine, whose scratch folder may have been full"
+    annotation = "; ".join(filter(None, (decided.annotation, result.removeprefix(_FINE)))) or None
+    state = decided.state if result.startswith(_FINE) else JobState.FAILED
+    return decided._replace(state=state, annotation=annotation)
 
 
 def _deliver(job: JobEntry) -> str | None:
-    """What has gone wrong, if anything. None while another process is at it, since streams are appended only once."""
+    """`_FINE` and any remarks, or what has gone wrong. None while another process is at it."""
     host, mark = job.table.scheduler.host, f"{places.transfer_folder(job.submission.path)}/{job.n}.delivered"
     record = parse_record(JobFolder(job.table.scheduler).records([job])[0])
-    if not (record and (lines := list(_steps(job, record)))):
-        return ""
-    if (result := host.claim(mark, None)) is None:
-        if not _has_turn(job, mark):
-            return None
-        settings = assignments({"token": job.submission.intent.token, "n": job.n, "stem": job.path})
-        functions = fragment("drmaa2py._script", "copying") + fragment(__package__, "delivering")
-        done = host.run_patiently("\n".join([settings, functions, *lines, call("finish", _FINE, mark)]))
-        problem = " ".join(done.stderr.split())[:900] or "the job's files could not be put in their places"
-        result = host.claim(mark, problem if done.status else _FINE)
-    return "" if result == _FINE else result
+    if not (record and (lines := list(_steps(job, record, mark)))):
+        return _FINE
+    if (result := host.claim(mark, None)) or not _has_turn(job, mark):
+        return result
+    settings = {
+        "token": job.submission.intent.token,
+        "n": job.n,
+        "stem": job.path,
+        "ended": _end(job, record),
+    }
+    script = [assignments(settings), fragment(__package__, "delivering"), *lines, call("finish", _FINE, mark)]
+    done = host.run_patiently("\n".join(script))
+    said = (
+        (done.stderr or "the job's files could not be put in their places")
+        if done.status
+        else _FINE + done.stdout
+    )
+    return host.claim(mark, " ".join(said.split())[:900])
+
+
+def _end(job: JobEntry, record: Record) -> str:
+    """For `touch`. Where clocks differ it is rather too late, since results give way to files that are newer."""
+    now = datetime.fromtimestamp(job.table.scheduler.host.now(), timezone.utc)
+    told = [record.finished, job.status.report.finished if job.status.report else None]
+    end = min(max(job.submission.submitted, max(filter(None, told), default=now)), now)
+    return end.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def unseen(submissions: Iterable[Submission]) -> list[str]:
+    """For jobs that have left the queue, and whose ends no process has seen. Returns what is not in place."""
+    jobs = (job for each in submissions if each.intent.transfers for job in each.jobs())
+    shared_first = sorted(jobs, key=lambda job: not job.submission.intent.packs)
+    ends = (with_results(job, _UNKNOWN, patient=False) for job in shared_first if not job.status.finished)
+    remarks = (end.annotation if end else "another process is putting them in place" for end in ends)
+    return list(filter(None, remarks))
 
 
 def _has_turn(job: JobEntry, mark: str) -> bool:
@@ -82,7 +105,7 @@ def _has_turn(job: JobEntry, mark: str) -> bool:
         number += 1
 
 
-def _steps(job: JobEntry, record: Record) -> Iterator[str]:
+def _steps(job: JobEntry, record: Record, mark: str) -> Iterator[str]:
     template, intent, host = job.template, job.submission.intent, job.table.scheduler.host
     given = places.places(template, intent.directory)
 
@@ -102,7 +125,8 @@ def _steps(job: JobEntry, record: Record) -> Iterator[str]:
         if path.startswith(places.STEM):
             yield from [call("name_last", files[-1], filled(path))] * bool(template.retry)
         elif path != os.devnull:
-            yield call("append", ">" if user_script.truncates(template)[at] else ">>", filled(path), *files)
+            how = ">" if user_script.truncates(template)[at] else ">>"
+            yield call("append", f"{mark}.{('out', 'err')[at]}", how, filled(path), *files)
     for place, (source, destination) in enumerate((template.stage_out_files or {}).items()):
         if not (host.is_remote and places.is_callers(destination)):
             name = posixpath.basename(filled(copying.anchored(source))) or "folder"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from weakref import WeakSet
 
 from drmaa2py._jobs import dependencies, places
-from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._jobs.rows import JobEntry, Submission, numbers_by_submission
 from drmaa2py._model.constants import PARAMETRIC_INDEX
 from drmaa2py._model.errors import OutOfResourceException
 from drmaa2py._script import transfer
@@ -67,18 +67,20 @@ def prepare(submission: Submission, files: Mapping[str, bytes]) -> Mapping[str, 
     generated = [path.removeprefix(start) for path in files if not path.endswith(direct)]
     own = own_files(submission.commands or submission)
     archives = [call("archive", "script.tar", *generated), call("archive", "state.tar", *own)]
-    _run(submission, [*archives, *_giving_inputs(submission)])
+    _run(submission, [*archives, *_giving_inputs(submission, range(submission.intent.count))])
     return {}
 
 
 def before_release(jobs: Iterable[JobEntry]) -> None:
     """Gather the inputs anew, since prerequisites, or the user who held the jobs, may have made them meanwhile."""
-    for submission in {job.submission for job in jobs if job.native.submission}:
-        if not (submission.intent.transfers and _needs_more(submission)) or submission in _gathered:
-            continue
+    travelling = (job for job in jobs if job.native.submission and job.submission.intent.transfers)
+    for submission, numbers in numbers_by_submission(travelling).items():
         template = submission.template()
-        if template.submit_as_hold or any(getattr(template, kind) for kind in dependencies.KINDS):
-            _run(submission, _giving_inputs(submission))
+        if template.submit_as_hold and _needs_more(submission):
+            _run(submission, _giving_inputs(submission, numbers))
+        elif submission not in _gathered and any(getattr(template, kind) for kind in dependencies.KINDS):
+            if _needs_more(submission):  # all its tasks have the same prerequisites
+                _run(submission, _giving_inputs(submission, range(submission.intent.count)))
             _gathered.add(submission)
 
 
@@ -126,9 +128,9 @@ def _inputs(submission: Submission, n: int) -> Iterator[tuple[str, str]]:
             yield each.name(index), call(each.gathering, each.name(index), path)
 
 
-def _giving_inputs(submission: Submission) -> list[str]:
+def _giving_inputs(submission: Submission, numbers: Iterable[int]) -> list[str]:
     if _varies(submission):
-        folders = {f"inputs.{n}": dict(_inputs(submission, n)) for n in range(submission.intent.count)}
+        folders = {f"inputs.{n}": dict(_inputs(submission, n)) for n in numbers}
     else:
         folders = {"inputs": dict(_inputs(submission, 0))}
     return [

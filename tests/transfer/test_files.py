@@ -10,6 +10,7 @@ import drmaa2py
 from drmaa2py import JOB_ID, PARAMETRIC_INDEX, JobTemplate
 from drmaa2py._site import plugins
 
+from ..clusters import wait_until
 from .support import ends, job_folder, outputs, sh, tree
 
 BOTH = "echo out; echo err >&2"
@@ -79,7 +80,9 @@ def test_each_task_takes_only_its_own_input_and_only_staged_results_come_back(se
     outputs(session, *session.run_array(template, [3, 7]).jobs)
     made = {f"out{index}/made": f"in{index}\ncommon\n" for index in (3, 7)}
     assert tree(here) == before | made | {"folder/empty": "", "log": "said\nsaid\n"}
-    carried = [{path.read_text() for path in task.scratch.glob("in.*")} for task in pool.tasks]
+    carried = [
+        {path.read_text() for path in task.scratch.glob("in.*") if path.is_file()} for task in pool.tasks
+    ]
     assert carried == [{"", "common\n", f"in{index}\n"} for index in (3, 7)]
 
 
@@ -176,3 +179,67 @@ def test_a_backend_can_do_the_copying_itself(contact, pool, here, tmp_path):
         assert next(job.tail()) == "begun\n"
         (tmp_path / "gate").touch()
         assert (ends(session, job), tree(here)) == (["DONE"], {"file": "made\n"})
+
+
+def _unwatched(contact, pool, template):
+    """A session whose one job has ended, and which no process has seen since."""
+    pool.paused = True
+    with drmaa2py.create_job_session("unwatched", contact) as session:
+        session.run_job(template)
+    pool.paused = False
+    wait_until(lambda: pool.tasks[0].end, "the job to end")
+
+
+@pytest.mark.parametrize("staged", [None, {"edited": "edited", "old": "old"}])
+def test_late_results_do_not_replace_newer_work(contact, pool, here, staged):
+    (here / "old").write_text("mine\n")
+    _unwatched(contact, pool, sh("echo job | tee edited old", stage_out_files=staged))
+    (here / "edited").write_text("mine\n")
+    with drmaa2py.open_job_session("unwatched") as session:
+        (info,) = session.wait_all_terminated(session.get_jobs(), 120)
+    assert (info.job_state.name, tree(here)) == ("DONE", {"edited": "mine\n", "old": "job\n"})
+    assert info.annotation.startswith(f"{here}/edited has changed")
+    assert os.path.exists(info.annotation.split()[-1].removesuffix("."))
+
+
+def test_destroying_a_session_first_puts_its_results_in_place(contact, pool, here):
+    _unwatched(contact, pool, sh("echo said; echo made > file", output_path="log"))
+    drmaa2py.destroy_session("unwatched")
+    assert tree(here) == {"file": "made\n", "log": "said\n"}
+
+
+def test_results_follow_the_users_linked_folders_and_no_link_of_a_jobs(session, here, tmp_path):
+    (tmp_path / "precious").write_text("mine\n")
+    (here / "linked").symlink_to(tmp_path)
+    (here / "file").symlink_to(tmp_path / "precious")
+    script = 'mkdir linked; echo job | tee file linked/new; ln -s "$1" out; ln -s .. up; ln -s file near'
+    job = session.run_job(sh(script, tmp_path))
+    outputs(session, job)
+    assert tree(tmp_path) == {"precious": "mine\n", "new": "job\n"}
+    assert sorted(path.name for path in here.iterdir()) == ["file", "linked", "near"]
+    assert f"link {here}/out was left out" in job.get_info().annotation
+
+
+def test_the_callers_own_files_travel_both_ways_if_they_are_named(session):
+    folder = Path(session.get_files_folder())
+    (folder / "count").write_text("1")
+    outputs(session, session.run_job(sh(f"cat {folder}/count > {folder}/was; printf 2 1<> {folder}/count")))
+    assert tree(folder) == {"count": "2", "was": "1"}
+    for path in (folder, f"{folder}/out.{PARAMETRIC_INDEX}"):
+        with pytest.raises(drmaa2py.InvalidArgumentException, match="get_files_folder"):
+            session.run_job(sh(":", path))
+    assert len(session.get_jobs()) == 1
+
+
+def test_each_held_task_gets_its_input_as_it_is_released(session, here):
+    template = sh("cat", input_path=f"in{PARAMETRIC_INDEX}", submit_as_hold=True)
+    for index, job in enumerate(session.run_array(template, [0, 1]).jobs):
+        (here / f"in{index}").write_text(str(index))
+        job.release()
+        assert outputs(session, job) == [str(index)]
+
+
+def test_two_copies_of_one_source_are_apart(session, here):
+    (here / "source").write_text("old\n")
+    job = session.run_job(sh("echo new >> a; cat b", stage_in_files={"source": "a", here / "source": "b"}))
+    assert outputs(session, job) == ["old\n"]
