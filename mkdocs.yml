@@ -81,6 +81,8 @@ nav:
       - Terms of the source: architecture/terms.md
       - Design decisions: architecture/decisions.md
       - Write a backend: write-a-backend.md
+      - Offer more features: backends/features.md
+      - A backend with no shared folder: backends/no-shared-folder.md
       - API for backends: api/plugins.md
       - Conformance suite: conformance.md
       - Stored format: stored-format.md
