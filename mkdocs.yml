@@ -1,5 +1,5 @@
 site_name: drmaa2py
-site_description: Run and control jobs on Slurm, Grid Engine, PBS, LSF and the local machine
+site_description: Run and control jobs on Slurm, Grid Engine, PBS, LSF, HTCondor and the local machine
 use_directory_urls: false  # so that the built pages can be read straight from the disk
 
 theme:
@@ -58,14 +58,19 @@ nav:
       - States, outcomes and errors: outcomes.md
       - Settings: configuration.md
       - Commands: command-line.md
+      - Commands that start jobs: reference/run-and-submit.md
       - Sheets and reports: reference/sheets-and-reports.md
       - Submit options: reference/submit-options.md
       - Directives: reference/directives.md
       - The job script: reference/job-script.md
       - Sessions and keys: reference/sessions.md
       - Retries: reference/retries.md
+      - Packed commands: reference/packing.md
+      - Functions as jobs: reference/functions.md
+      - Allocations and steps: reference/allocations.md
       - Files: reference/files.md
       - SSH: reference/ssh.md
+      - Jobs with no shared folder: reference/no-shared-folder.md
       - Containers: reference/containers.md
       - Listings and reservations: reference/monitoring.md
       - The local supervisor: reference/local-supervisor.md
@@ -76,6 +81,8 @@ nav:
       - Faults: reference/faults.md
       - Performance: performance.md
       - Glossary: reference/glossary.md
+      - Changelog: reference/changelog.md
+      - Upgrade steps: reference/upgrading.md
   - Contributing:
       - Architecture: architecture.md
       - Terms of the source: architecture/terms.md
@@ -98,6 +105,7 @@ validation:  # with --strict, each of these fails the build
 
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
+  - pymdownx.snippets: {base_path: !relative $config_dir, check_paths: true}  # for CHANGELOG.md
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
