@@ -44,10 +44,12 @@ def test_a_bad_name_is_refused(name):
         drmaa2.create_job_session(name, "local")
 
 
-@pytest.mark.parametrize("flag", ["retry_failed", "wait_for_room"])
-def test_text_is_no_flag(flag):
+@pytest.mark.parametrize(
+    ("flag", "words"), [("retry_failed", "expected True or False"), ("wait_for_room", "cannot read 'no'")]
+)
+def test_text_is_no_flag(flag, words):
     with drmaa2.create_job_session("s", "local") as session:
-        with pytest.raises(InvalidArgumentException, match=f"{flag}: expected True or False"):
+        with pytest.raises(InvalidArgumentException, match=f"{flag}: {words}"):
             session.run_job(TRUE, **{flag: "no"})
         assert session.get_jobs() == []
 

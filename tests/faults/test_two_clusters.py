@@ -147,9 +147,11 @@ def test_a_session_that_opened_during_an_outage_is_refused_once_the_cluster_answ
     calls = {
         "wait": lambda: job.wait_terminated(PATIENCE),
         "future": lambda: job.as_future().result(PATIENCE),
-        "state": lambda: until(lambda: state_if_known(job) and None),
+        "state": lambda: after_the_outage(job.get_state),
         "terminate": lambda: job.terminate(),
-        "resume": lambda: session.run_job(site.job(submit_as_hold=True), key="k", retry_failed=True),
+        "resume": lambda: after_the_outage(
+            lambda: session.run_job(site.job(submit_as_hold=True), key="k", retry_failed=True)
+        ),
         "submit": lambda: session.run_job(site.job("new")),
     }
     with unreachable(site):
@@ -171,9 +173,15 @@ def test_an_outage_does_not_let_the_other_cluster_destroy_the_session(pair):
     finishes_on_alpha(pair)
 
 
-def state_if_known(job):
-    with contextlib.suppress(drmaa2py.DrmCommunicationException):
-        return job.get_state()
+def after_the_outage(call):
+    """A failed poll is believed for a few seconds."""
+
+    def answered():
+        with contextlib.suppress(drmaa2py.DrmCommunicationException):
+            call()
+            return True
+
+    until(answered)
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ def required_by(distribution):
             yield from required_by(found)
 
 
-def test_the_wheel_holds_the_two_packages_whole_and_nothing_else(wheel):
+def test_the_wheel_holds_its_packages_whole_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
     sources = {
@@ -47,7 +47,7 @@ def test_the_wheel_declares_its_command_backends_and_licence(wheel):
     distribution = described(wheel)
     assert {(point.group, point.name) for point in distribution.entry_points} == {
         ("console_scripts", "drmaa2py"),
-        *(("drmaa2py.backends", name) for name in ("local", "slurm", "sge", "pbs", "lsf")),
+        *(("drmaa2py.backends", name) for name in ("local", "slurm", "sge", "pbs", "lsf", "htcondor")),
         *(("drmaa2py.commands", name) for name in ("slurm", "sge", "pbs", "lsf", "htcondor")),
     }
     assert distribution.metadata["License-Expression"] == "Apache-2.0"
@@ -64,4 +64,4 @@ def test_the_readme_works_from_the_wheel_with_no_extra(wheel, tmp_path):
                 (packages / name).symlink_to(needed.locate_file(name))
     user.pip_install("--no-index", wheel)
     user.follows_the_readme()
-    user.run("python", "-c", "from drmaa2py_backends import lsf, pbs, sge, slurm")
+    user.run("python", "-c", "from drmaa2py_backends import htcondor, lsf, pbs, sge, slurm")

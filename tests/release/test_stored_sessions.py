@@ -231,4 +231,5 @@ def test_a_stored_job_can_be_reaped(expected, state):
         job.reap()
         assert session.find_job("sample/17") is None and not output.exists()
         with pytest.raises(InvalidArgumentException, match="reaped"):
-            asyncio.run(wait(job))
+            job.read_output()
+        assert asyncio.run(wait(job)).output_path == str(output)
