@@ -22,7 +22,10 @@ def test_a_wrappers_refusal_is_tried_once(make_site, scheduler, ending_with):
     ):
         session.run_job(site.job(), key="k")
     assert (caught.value.output, caught.value.command[0]) == (REFUSAL, site.commands.submit)
-    assert len([call for call in site.wrappers.calls(site.commands.submit) if "d2p" in call]) == 1
+    calls = site.wrappers.calls(site.commands.submit)
+    assert (
+        len([call for call in calls if "d2p" in call or site.kind == "htcondor"]) == 1
+    )  # Its tag is in its input.
     assert ending(session.run_job(site.job(), key="k")) == DONE
     assert site.final_runs() == {"job": 1}
 

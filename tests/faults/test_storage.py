@@ -89,7 +89,15 @@ def test_a_disk_that_fails_just_after_the_submit_command_loses_no_job(make_site,
     folders = f"{site.state_dir} {site.job_dir}"
     site.wrappers.once(site.commands.submit, f'real "$@"; chmod -R a-w {folders}')
     template = site.job(then="exit 3", submit_as_hold=True)
-    job_id = elsewhere(lambda: site.session().run_job(template, key="k").job_id)
+
+    def submit():
+        if site.is_shared:
+            return site.session().run_job(template, key="k").job_id
+        with pytest.raises(OutOfResourceException):  # The job cannot run until its permit is written.
+            site.session().run_job(template, key="k")
+        return site.queued()[0]
+
+    job_id = elsewhere(submit)
     subprocess.run(["chmod", "-R", "u+w", *folders.split()], check=True)
     job = site.session().run_job(template, key="k")
     assert job.job_id == job_id

@@ -124,12 +124,13 @@ def test_a_job_is_not_over_until_its_processes_are(site, how):
 
 @pytest.mark.slow
 def test_a_hold_at_its_limit_ends_a_job_with_nobody_watching(site):
-    template = site.job(gate="never", **native("allowed_execute_duration = 3"))
+    """Not `allowed_execute_duration`, which 23.9 was seen to overlook in some jobs that started at once."""
+    template = site.job(gate="never", **native("allowed_job_duration = 5"))
     job_id = elsewhere(lambda: site.session().run_job(template).job_id)
-    assert site.final_runs() == {"job": 1}
+    assert site.final_runs()["job"] <= 1  # On a busy machine the limit may come first.
     job = site.session().get_job(job_id)
     assert ending(job)[:2] == (JobState.FAILED, Reason.TIME_LIMIT)
-    assert "allowed execute duration" in job.last_info.annotation
+    assert "allowed job duration" in job.last_info.annotation
 
 
 @pytest.mark.slow

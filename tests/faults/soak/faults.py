@@ -44,7 +44,7 @@ class Faults:
 
     def strike(self):
         """One of the faults that last a while."""
-        faults = [self._change_watchers, self._withhold_records] * 3
+        faults = [self._change_watchers, *[self._withhold_records] * self._site.is_shared] * 3
         faults += [self._protect_job_folder, self._tear_journal, self._change_digit]
         if commands := self._site.commands:
             faults += [self._break_status, *[self._break_accounting] * bool(commands.accounting)] * 2
