@@ -1,12 +1,13 @@
 """What no public name tells of a contact. Only this module uses private ones."""
 
+import contextlib
 import os
 
 from drmaa2py._site.config import load_config
 from drmaa2py._site.host import SiteHost
 from drmaa2py._site.scheduler import Scheduler, choose_contact, scheduler_for
 from drmaa2py._site.settings import resolve
-from drmaa2py.backend import Action, CommandBackend
+from drmaa2py.backend import Action, CommandBackend, Drmaa2Exception
 
 
 def _scheduler(contact: str) -> Scheduler:
@@ -28,11 +29,12 @@ def cancel_by_id(contact: str, job_id: str) -> None:
     """As a user would who pastes the id into the scheduler's own command, where it has one."""
     backend = _scheduler(contact).backend
     if isinstance(backend, CommandBackend):
-        backend.client.change([*backend.controls[Action.TERMINATE], job_id])
-    else:
-        target = backend.parse_id(job_id)
-        assert target, f"the backend cannot read the id {job_id}"
-        backend.control(Action.TERMINATE, [target])
+        with contextlib.suppress(Drmaa2Exception):  # Some schedulers have another command for a running job.
+            backend.client.change([*backend.controls[Action.TERMINATE], job_id])
+            return
+    target = backend.parse_id(job_id)
+    assert target, f"the backend cannot read the id {job_id}"
+    backend.control(Action.TERMINATE, [target])
 
 
 def job_folder(contact: str, instead: str | os.PathLike[str] | None = None) -> str:

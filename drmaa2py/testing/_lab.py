@@ -33,7 +33,7 @@ FOR_EVER = f'while [ -d "$PWD" ]; do {NAP}; done'
 HEARTBEAT = f'while [ -d "$PWD" ]; do echo >> heartbeat; {NAP}; done'
 
 # A job that shares no folder with its caller starts in a scratch folder of its own; see `Topic.scratch`.
-_MEETING = "DRMAA2_CONFORMANCE_FOLDER"
+_MEETING = "CONFORMANCE_FOLDER"  # With $DRMAA2_ in its text, no job would count as plain.
 _ENTER_MEETING = f'[ -z "${{{_MEETING}-}}" ] || cd "${_MEETING}" || exit 96; '
 _ABOUT_FILES: set[str] = set()
 

@@ -79,6 +79,12 @@ FAST = {
 }
 
 
+def _kill(pids):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 class HTCondor(Cluster):
     """The daemons are collector, schedd, startd and negotiator. Jobs see the caller's folders.
 
@@ -148,13 +154,17 @@ class HTCondor(Cluster):
             **self._settings,
         }
 
+    def stop_daemon(self, name, *, crash=False):
+        """A schedd that stops in good order evicts its jobs. A master would end the shadows of one that has died."""
+        shadows = descendants(self.pids()[name], "condor_shadow") if name in self.pids() else []
+        super().stop_daemon(name, crash=crash or name == "schedd")
+        _kill(shadows)
+
     def _tear_down(self):
         """Their helpers would outlive the daemons by a minute."""
         helpers = [pid for daemon in self.pids().values() for pid in descendants(daemon, "condor_")]
         super()._tear_down()
-        for pid in helpers:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        _kill(helpers)
 
     def _cancel_jobs(self):
         self.admin(["condor_rm", "-all"], check=False)

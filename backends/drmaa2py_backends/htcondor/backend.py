@@ -124,7 +124,7 @@ class HTCondorBackend(CommandBackend):
                     raise InvalidArgumentException(f"{field}: no machine of the pool meets {test}")
 
     def submit_command(self, request: Request, options: Sequence[Option]) -> Command:
-        return submit.command(request, options, streams=self._streams)
+        return submit.command(request, options, self.host.user, streams=self._streams)
 
     def find(self, tag: str) -> list[Handle]:
         reports = status.listing(self.client, one_of(TAG, [tag]))

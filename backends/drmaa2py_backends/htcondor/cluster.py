@@ -14,8 +14,9 @@ from drmaa2py.backend import (
 )
 from drmaa2py_backends.htcondor.client import Ad, HTCondorClient
 
+_DOMAINS = {"FileSystemDomain": "FILESYSTEM_DOMAIN", "UidDomain": "UID_DOMAIN"}
 _SETTINGS = (
-    *("CONDOR_VERSION", "DAEMON_LIST", "SCHEDD_HOST", "SCHEDD_NAME", "FULL_HOSTNAME", "FILESYSTEM_DOMAIN"),
+    *("CONDOR_VERSION", "DAEMON_LIST", "SCHEDD_HOST", "SCHEDD_NAME", "FULL_HOSTNAME", *_DOMAINS.values()),
     *("FLOCK_TO", "HISTORY", "MAX_JOBS_PER_SUBMISSION", "SCHEDD_ALLOW_LATE_MATERIALIZE"),
 )
 _ATTRIBUTES = (
@@ -29,7 +30,7 @@ _ATTRIBUTES = (
         "TotalGPUs",
         "GPUs_DeviceName",
     ),
-    *("GPUs_GlobalMemoryMb", "GPUs_Capability", "FileSystemDomain", "HasSingularity", "GLIDEIN_Site"),
+    *("GPUs_GlobalMemoryMb", "GPUs_Capability", *_DOMAINS, "HasSingularity", "GLIDEIN_Site"),
 )
 # Each running job has a dynamic slot, cut from its machine's partitionable one.
 _NOT_DYNAMIC = "DynamicSlot =!= true"
@@ -58,10 +59,13 @@ class Pool:
         )
 
     def shares_folders(self) -> bool:
-        """Whether most machines say that they have this one's file system. Jobs then run only on those."""
-        own = self.settings.get("FILESYSTEM_DOMAIN", "").lower()
-        machines = {slot.get("Machine"): slot.get("FileSystemDomain", "").lower() for slot in self.slots()}
-        return 2 * sum(domain == own for domain in machines.values()) > len(machines)
+        """Whether most machines say that they have this one's file system, and run jobs as their owners."""
+        own = {attribute: self.settings.get(setting, "").lower() for attribute, setting in _DOMAINS.items()}
+        shares = {
+            slot.get("Machine"): all(slot.get(name, "").lower() == domain for name, domain in own.items())
+            for slot in self.slots()
+        }
+        return 2 * sum(shares.values()) > len(shares)
 
     def grows(self) -> bool:
         """Whether jobs may run in other pools, or on machines that join when there is work for them."""

@@ -37,6 +37,8 @@ TO_REMOVE = "To be removed"
 """The sub-state of a job of ours whose run is over, though HTCondor would keep it for ever."""
 
 # Our own attributes of a job.
+USER = "Drmaa2pyUser"
+"""The login name that submitted it. A site may map that to another Owner."""
 TIME_LIMIT = "Drmaa2pyTimeLimit"
 START_COUNTER = "Drmaa2pyStartCounter"
 """In a job that may start only once, the name of the attribute that counts its starts."""
@@ -57,11 +59,11 @@ OWN_HOLDS = {
     **dict.fromkeys((46, 47), Reason.TIME_LIMIT),
 }
 _POLICY_HOLDS = (3, 21, 26)  # of the job, of the machine, of the site
-_EXCESS = r"exceed|\bover\b|more than|too (much|long)|limit|>"
+_EXCESS = r"exceed|\bover\b|more than|too (much|long)|limit|usage|ResidentSetSize|failed to complete in"
 _LIMITS = {
     r"memory|ResidentSetSize": Reason.MEMORY_LIMIT,
     r"disk": Reason.DISK_LIMIT,
-    r"(wall|run|cpu)[ _-]?(clock)? ?time|time limit|duration": Reason.TIME_LIMIT,
+    r"(wall|run|cpu)[ _-]?(clock)? ?time|time limit|duration|complete in": Reason.TIME_LIMIT,
 }
 ATTRIBUTES = (
     *("ClusterId", "ProcId", "TotalSubmitProcs", "JobMaterializeNextProcId", "JobMaterializePaused"),
@@ -83,8 +85,7 @@ Cause = tuple[Reason, str]
 def query(client: HTCondorClient, handles: Sequence[Handle]) -> list[Report]:
     """All that we submitted for this user, and the jobs of others that are asked for."""
     others = [int(IDS.checked(handle.job_id)) for handle in handles if not handle.tag]
-    ours = f"{TAG} =!= undefined && {one_of('Owner', [client.host.user])}"
-    constraint = f"{ours} || {one_of('ClusterId', others)}"
+    constraint = f"{one_of(USER, [client.host.user])} || {one_of('ClusterId', others)}"
     ads = client.ads(QUEUE, constraint, ATTRIBUTES)
     awaited = {handle.job_id for handle in handles if handle.indices or not handle.tag}
     if awaited - {str(ad.get("ClusterId")) for ad in ads}:
@@ -119,7 +120,7 @@ def history(client: HTCondorClient, targets: Sequence[Target]) -> list[Report]:
         for ad in _past(client, one_of('strcat(ClusterId, ".", ProcId)', some), len(some))
     ]
     for ad in ads:
-        tasks[str(ad["ClusterId"])].discard(ad["ProcId"])
+        tasks.get(str(ad["ClusterId"]), set()).discard(ad["ProcId"])
     return [*_never_made(client, tasks), *parse_rows(reversed(ads), final_report)]
 
 
@@ -129,13 +130,14 @@ def _past(client: HTCondorClient, constraint: str, count: int) -> list[Ad]:
 
 def _never_made(client: HTCondorClient, missing: dict[str, set[int]]) -> Iterator[Report]:
     """To remove a throttled array leaves no trace of the tasks that were yet to be made."""
-    arrays = [int(job_id) for job_id, numbers in missing.items() if numbers - {0}]
-    constraint = f"{one_of('ClusterId', arrays)} && JobMaterializeNextProcId < TotalSubmitProcs"
-    latest = _past(client, f"{constraint} && JobStatus == {REMOVED}", len(arrays)) if arrays else []
-    for ad in latest:
-        unmade = runs(missing[str(ad["ClusterId"])].intersection(unmade_tasks(ad)))
-        if unmade:
-            yield evolve(_cancelled(ad, unmade), only_if_unstarted=True)
+    arrays = {int(job_id) for job_id, numbers in missing.items() if numbers - {0}}
+    cut_short = f"JobStatus == {REMOVED} && JobMaterializeNextProcId < TotalSubmitProcs"
+    while arrays and (ads := _past(client, f"{one_of('ClusterId', arrays)} && {cut_short}", len(arrays))):
+        latest = {ad["ClusterId"]: ad for ad in reversed(ads) if ad["ClusterId"] in arrays}
+        arrays = arrays - latest.keys() if latest else set()
+        for cluster, ad in latest.items():
+            if unmade := runs(missing[str(cluster)].intersection(unmade_tasks(ad))):
+                yield evolve(_cancelled(ad, unmade), only_if_unstarted=True)
 
 
 def task_count(ad: Ad) -> int:
@@ -246,6 +248,10 @@ def _why_over(ad: Ad, status: int | None, code: int | None, words: str) -> Cause
         return Reason.CANCELLED, "it was cancelled"
     if ad.get(ad.get(START_COUNTER, ""), 0) <= ad.get("TransferInputError", 0):  # of NumHoldsByReason
         return None
+    last_hold = ad.get("LastHoldReason", "")
+    limit = _reason_of_hold(ad.get("LastHoldReasonCode"), last_hold)
+    if limit and limit in _LIMITS.values():
+        return limit, last_hold  # Someone has released it.
     if ad.get("LastVacateTime"):
         return Reason.PREEMPTED, "HTCondor evicted the job, and it is not rerunnable"
     return Reason.NODE_FAILURE, "HTCondor lost touch with the job, which may have begun and is not rerunnable"

@@ -48,6 +48,7 @@ _PLATFORMS = {
     CpuArchitecture.ARM64: 'TARGET.Arch == "aarch64"',
     CpuArchitecture.PPC64LE: 'TARGET.Arch == "ppc64le"',
 }
+_MACHINE_NAMES = ("TARGET.Machine", 'split(TARGET.Machine, ".")[0]')
 _SPECIAL = r'[$,;="\\\x00-\x1f]'  # in a path, to one key or another
 
 _IS_IDLE, _IS_HELD = f"JobStatus == {status.IDLE}", f"JobStatus == {status.HELD}"
@@ -117,7 +118,8 @@ def demands(template: JobTemplate) -> Iterator[tuple[str, str]]:
         yield "features", f"TARGET.{plain_word('features', feature, '[A-Za-z_][A-Za-z0-9_]*')} =?= true"
     for field, negation in (("candidate_machines", ""), ("excluded_machines", "!")):
         if names := getattr(template, field):
-            yield field, negation + one_of("TARGET.Machine", (plain_word(field, name) for name in names))
+            tests = (one_of(each, [plain_word(field, name) for name in names]) for each in _MACHINE_NAMES)
+            yield field, f"{negation}({' || '.join(tests)})"
     for field in ("machine_os", "machine_arch"):
         if test := _PLATFORMS.get(getattr(template, field)):
             yield field, test
@@ -223,9 +225,9 @@ def _path(path: str) -> str:
     return path
 
 
-def command(request: Request, options: Sequence[Option], *, streams: bool) -> Command:
+def command(request: Request, options: Sequence[Option], user: str, *, streams: bool) -> Command:
     """The command's directory is the job's `initialdir`. Ours come last, so that no native option changes them."""
-    lines = [*options, *_own_lines(request)]
+    lines = [*options, *_own_lines(request), (f"MY.{status.USER}", f'"{user}"')]
     if request.transfer:
         lines += _transfer_lines(request.transfer, streams=streams)
     description = "".join(f"{key} = {value}\n" for key, value in lines)

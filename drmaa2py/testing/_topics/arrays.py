@@ -106,10 +106,10 @@ class Arrays(Topic):
             lambda: [task for task in tasks if lab.has(f"begun{task.last_info.array_index}")],
             "a task to begin",
         )
-        cancel_by_id(lab.contact, begun[-1].job_id)
-        assert lab.session.wait_any_terminated(tasks, lab.patience).job_id == begun[-1].job_id
+        cancel_by_id(lab.contact, begun[0].job_id)
+        assert lab.session.wait_any_terminated(tasks, lab.patience).job_id == begun[0].job_id
         lab.open_gate()
-        assert [each == "DONE" for each in lab.outcomes(*tasks)] == [task != begun[-1] for task in tasks]
+        assert [each == "DONE" for each in lab.outcomes(*tasks)] == [task != begun[0] for task in tasks]
 
     def test_arrays__of_calls_of_run_job_soon_do_not_show_in_their_jobs(self, lab: Lab) -> None:
         script = 'echo "$1 $DRMAA2PY_JOB_ID"; env | cut -d = -f 1 | grep -v "[0-9][0-9]$" | sort >&2'

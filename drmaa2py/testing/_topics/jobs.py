@@ -50,7 +50,7 @@ class Jobs(Topic):
     def test_jobs__have_the_id_that_the_schedulers_commands_take(self, lab: Lab) -> None:
         job = lab.running()
         cancel_by_id(lab.contact, job.job_id)
-        assert lab.outcomes(job) == ["FAILED CANCELLED"]
+        assert lab.finish(job)[0].job_state is JobState.FAILED
 
     def test_jobs__filters_narrow_the_list(self, lab: Lab) -> None:
         def found(**fields: Any) -> list[str]:

@@ -238,6 +238,15 @@ def test_what_could_never_match_is_refused(make_site, fields, words):  # noqa: F
     assert site.queued() == []
 
 
+@pytest.mark.slow
+def test_a_machine_is_also_known_by_its_short_name(make_site):  # noqa: F811
+    site = make_site("htcondor", private={"settings": {"STARTD.NETWORK_HOSTNAME": "localhost.localdomain"}})
+    assert site.ask("condor_status", "-af", "Machine").split() == ["localhost.localdomain"]
+    with pytest.raises(InvalidArgumentException, match="excluded_machines"):
+        site.session().run_job(site.job(excluded_machines=["localhost"]))
+    assert ending(site.session().run_job(site.job(candidate_machines=["localhost"]))) == DONE
+
+
 def test_a_line_that_htcondor_does_not_know_is_a_warning(make_site, warnings):  # noqa: F811
     site = make_site("htcondor-unshared")
     site.session().run_job(site.job(submit_as_hold=True, **native("prioritty = 3"))).terminate()

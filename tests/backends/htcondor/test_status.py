@@ -88,6 +88,11 @@ def test_a_job_whose_run_is_over_is_removed_only_if_it_is_ours(truth):
     assert status.live_report(ad(truth, **{TAG: None})).state in (JobState.QUEUED_HELD, JobState.QUEUED)
 
 
+def test_a_job_that_was_released_from_a_limit_keeps_that_reason():
+    last_hold = {"LastHoldReasonCode": 21, "LastHoldReason": "memory usage exceeded request_memory"}
+    assert status.final_report(ad("removed after its eviction", **last_hold)).reason is Reason.MEMORY_LIMIT
+
+
 def test_an_evicted_job_that_may_run_again_waits():
     report = status.live_report(ad("evicted, and idle again", **{status.START_COUNTER: None}))
     assert report.state is JobState.QUEUED
@@ -100,6 +105,9 @@ def test_an_evicted_job_that_may_run_again_waits():
         (34, "Job has gone over cgroup memory limit of 128 megabytes.", Reason.MEMORY_LIMIT),
         (34, "Job has exceeded request_disk.", Reason.DISK_LIMIT),
         (26, "Job exceeded its maximum wall time", Reason.TIME_LIMIT),
+        (26, "Job failed to complete in 72 hrs", Reason.TIME_LIMIT),
+        (26, "Put on hold due to memory usage 4123456.", Reason.MEMORY_LIMIT),
+        (26, "The expression 'JobStatus == 1 && RequestMemory > 64000' evaluated to TRUE", None),
         (12, "Transfer output files failure", Reason.EXITED),
         (26, "Held for maintenance of the disks", None),
         (26, "Over its memory or run time", None),

@@ -36,7 +36,7 @@ def test_a_native_line_replaces_ours_or_narrows_it():
         "8G",
         '"x = y"',
     )
-    assert found["requirements"].startswith('!member(TARGET.Machine, {"n1"})')
+    assert found["requirements"].startswith('!(member(TARGET.Machine, {"n1"}) || ')
     assert found["requirements"].endswith(" && (A || B)")
 
 
