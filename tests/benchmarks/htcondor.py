@@ -2,14 +2,22 @@
 
 import os
 import subprocess
-import time
+import sys
 
 import drmaa2py as drmaa2
 
-from .support import TRUE, commands, medians, others, running, show
+from .support import TRUE, medians, others, running, show
 
 POOLS = {"htcondor": "with a shared folder", "htcondor-unshared": "without a shared folder"}
 BARE = "executable = /bin/true\ntransfer_executable = false\nshould_transfer_files = {}\nqueue\n"
+# In a new process, which knows no state yet and has no poll under way.
+ASK_ALL = """
+import sys, drmaa2py
+from tests.benchmarks.support import commands
+with commands() as seen, drmaa2py.open_job_session(sys.argv[1]) as session:
+    assert {info.job_state.name for info in map(drmaa2py.Job.get_info, session.get_jobs())} == {"QUEUED"}
+    print(sum(result.argv[0] in ("condor_q", "condor_history") for _, result in seen))
+"""
 
 
 def rows(folder):
@@ -40,10 +48,7 @@ def _polls(how):
         with drmaa2.create_job_session(contact="htcondor") as session:
             for size in [1] if jobs == 1 else [1] * 100 + [100] * 9:
                 session.run_bulk_jobs(TRUE, 1, size)
-            time.sleep(10)  # The last poll grows old, and the polls' allowance fills again.
-            with commands() as seen:
-                assert {job.get_state()[0].name for job in session.get_jobs()} == {"QUEUED"}
-            counts[jobs] = len(seen)
+            counts[jobs] = int(subprocess.check_output([sys.executable, "-c", ASK_ALL, session.session_name]))
             session.terminate_all()
     figure = f"{counts[1]} for 1 job, {counts[1000]} for 1,000"
-    return f"HTCondor's commands for every job's state, {how}", figure, ""
+    return f"HTCondor's status commands for every job's state, {how}", figure, ""
