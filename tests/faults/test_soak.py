@@ -15,7 +15,8 @@ from .soak.plan import Batch, Prerequisite, Task, plan
 from .soak.records import function_beginning_with
 from .soak.run import SETTINGS, Soak
 
-JOBS = 20
+#: With the seed of `short_soak`, enough for packed commands of both kinds: started by a shell, and by Python.
+JOBS = 32
 #: A lost record is waited for as long as this says.
 SHORT_SETTINGS = {**SETTINGS, "grace_period": 30}
 SLOW_SOAKS = [

@@ -148,6 +148,8 @@ def _perhaps_packed(batch, dice):
     if len(batch.tasks) == 1 or batch.style == "cancelled while held" or dice.random() < 0.5:
         return batch
     batch = batch._replace(is_array=False, per_job=dice.randint(2, 8), at_once=dice.choice([1, 1, 2]))
+    if len(batch.tasks) >= 8:  # with that many for each worker, `plain_worker.py` starts them
+        batch = batch._replace(per_job=len(batch.tasks), at_once=1 + (len(batch.tasks) >= 16))
     if batch.style in ("plain", "retried") and dice.random() < 0.6:
         attempts = (IS_KILLED,) if batch.style == "plain" else (IS_KILLED, SUCCEEDS)
         batch.tasks[0] = batch.tasks[0]._replace(attempts=attempts)
