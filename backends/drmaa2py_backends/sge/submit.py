@@ -95,7 +95,7 @@ _WITHOUT_WAITING = """sh -c 'echo $$; exec stdbuf -oL "$@"' sh "$@" | {
     read -r pid
     while IFS= read -r line; do
         printf '%s\\n' "$line"
-        case $line in *[!0-9.:-]* | '') ;; *) kill -KILL "$pid" ;; esac
+        case $line in *[!0-9.:-]* | '') ;; *) kill -KILL "$pid" 2>/dev/null || : ;; esac
     done
 }"""
 

@@ -49,7 +49,9 @@ def native(installed):
 def queued_in(folder):
     """All that Slurm shows of the jobs that were submitted in the folder, by their rules."""
     jobs = {}
-    for line in subprocess.check_output(["scontrol", "--oneliner", "show", "job"], text=True).splitlines():
+    for line in subprocess.check_output(
+        ["scontrol", "--oneliner", "show", "job"], errors="replace"
+    ).splitlines():
         fields = dict(word.split("=", 1) for word in line.split() if "=" in word)
         if fields.get("WorkDir") == str(folder) and fields["JobState"] == "PENDING":
             rule = re.search(r"Comment=rule_(\w+)|JobName=snakejob\.(\w+)", line)
