@@ -6,6 +6,7 @@ import sys
 
 import drmaa2py as drmaa2
 
+from ..clusters.user import become, ensure_test_user, hand_over
 from .support import TRUE, medians, others, running, show
 
 POOLS = {"htcondor": "with a shared folder", "htcondor-unshared": "without a shared folder"}
@@ -22,6 +23,9 @@ with commands() as seen, drmaa2py.open_job_session(sys.argv[1]) as session:
 
 def rows(folder):
     """No job starts, since running jobs would compete with the submitter for the cores."""
+    if os.geteuid() == 0:  # HTCondor takes no job of root's
+        hand_over(folder, user := ensure_test_user())
+        become(user)
     for name, how in POOLS.items():
         os.environ["DRMAA2PY_POLL_INTERVAL"] = "30"
         with running(name, settings={"START": False, "CONDOR_FSYNC": True}):
@@ -32,7 +36,7 @@ def rows(folder):
 def _submission(folder, how, description):
     def bare():
         argv = ["condor_submit", "-terse"]
-        subprocess.run(argv, input=description, text=True, capture_output=True, check=True, cwd=folder)
+        subprocess.run(argv, input=description, text=True, stdout=subprocess.DEVNULL, check=True, cwd=folder)
 
     with drmaa2.create_job_session(contact="htcondor") as session:
         times = medians({"ours": lambda: session.run_job(TRUE), "bare": bare}, 30, 5)
