@@ -51,16 +51,20 @@ def control(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> b
 
 def _send(poller: Poller, action: Action, jobs: Sequence[JobEntry]) -> None:
     """Of a withheld job, only the journal hears. Its release may just have been sent, by any process."""
-    withheld = by_table(job for job in jobs if job.is_withheld and job.status.state in QUEUED_STATES)
+    withheld = by_table(job for job in jobs if _awaits_release(job))
     for table, own in withheld.items():
         table.store([(own, HoldRequested(time.time(), action is Action.HOLD))])
         table.refresh()
-    if others := [job for job in jobs if not (job.is_withheld and job.status.state in QUEUED_STATES)]:
+    if others := [job for job in jobs if not _awaits_release(job)]:
         poller.actions.apply([commands.send(poller.scheduler, action, others)])
     for table, own in withheld.items() if action is Action.RELEASE else ():
         for submission in {job.submission for job in own}:
             if table.release_due:
                 table.release_due(submission)
+
+
+def _awaits_release(job: JobEntry) -> bool:
+    return job.is_withheld and job.status.state in QUEUED_STATES
 
 
 def _cancel(poller: Poller, jobs: Sequence[JobEntry]) -> None:

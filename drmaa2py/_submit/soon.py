@@ -56,10 +56,10 @@ class _Request(futures.Future[T]):
         return True
 
     def add_done_callback(self, fn: Callable[[futures.Future[T]], object]) -> None:
+        """None runs on the sender's thread, since it may wait for another call, or close the session."""
+
         def call(future: futures.Future[T]) -> None:
-            if (
-                threading.current_thread().name == _THREAD
-            ):  # it may wait for another call, or close the session
+            if threading.current_thread().name == _THREAD:
                 callback_queue().put(functools.partial(fn, future))
             else:
                 fn(future)
@@ -213,7 +213,8 @@ class Sender(ForkSafe, Generic[T]):
             while group.requests and len(part) < group.size and group.requests[0].key not in keys:
                 if self._claim(request := group.requests.popleft()):
                     part.append(request)
-                    keys.update([request.key] * (request.key is not None))
+                    if request.key is not None:
+                        keys.add(request.key)
         return part
 
     def _put_back(self, group: _Group[T], part: Sequence[_Request[T]]) -> None:

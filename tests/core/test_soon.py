@@ -42,6 +42,17 @@ def cap_at(scripted, most):
     scripted.refuses = check
 
 
+def refuse(scripted, is_unwelcome, words):
+    def check(request):
+        if is_unwelcome(request):
+            scripted.calls["refusal"] += 1
+            error = InvalidArgumentException(words)
+            error.command = ["submit"]
+            raise error
+
+    scripted.refuses = check
+
+
 def test_calls_do_not_block_and_those_that_wait_go_out_as_one_array(session, scripted):
     with scripted.hanging("submit") as begun:
         first = session.run_job_soon(TRUE)
@@ -57,14 +68,7 @@ def test_calls_do_not_block_and_those_that_wait_go_out_as_one_array(session, scr
 def test_each_call_gets_its_own_refusal(session, scripted):
     session.run_job(TRUE, key="taken")
 
-    def refuse(request):
-        if request.template.queue_name == "closed":
-            scripted.calls["refusal"] += 1
-            error = InvalidArgumentException("the queue is closed")
-            error.command = ["submit"]
-            raise error
-
-    scripted.refuses = refuse
+    refuse(scripted, lambda request: request.template.queue_name == "closed", "the queue is closed")
     with scripted.hanging("submit") as begun:
         session.run_job_soon(TRUE)
         begun()
@@ -84,13 +88,7 @@ def test_each_call_gets_its_own_refusal(session, scripted):
 
 
 def test_a_refusal_for_one_jobs_name_does_not_reach_the_others(session, scripted):
-    def refuse(request):
-        if request.name == "bad":
-            error = InvalidArgumentException("no such names here")
-            error.command = ["submit"]
-            raise error
-
-    scripted.refuses = refuse
+    refuse(scripted, lambda request: request.name == "bad", "no such names here")
     with scripted.hanging("submit") as begun:
         session.run_job_soon(TRUE)
         begun()
