@@ -20,7 +20,6 @@ from drmaa2py._model.info import JobInfo, ReservationInfo
 from drmaa2py._model.templates import ReservationTemplate
 from drmaa2py._poll.notices import refusal_from
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._submit.validate import category_fields, fitting_machines
 from drmaa2py.backend import Booking, Monitoring, Reservations
 
 _MAX_TRIES = 20
@@ -82,6 +81,8 @@ def book(
     categories: Mapping[str, Mapping[str, Any]],
     token: str,
 ) -> ReservationInfo:
+    from drmaa2py._submit.validate import category_fields, fitting_machines
+
     backend = backend_of(scheduler)
     queue = (
         category_fields(template.job_category, categories).get("queue_name")

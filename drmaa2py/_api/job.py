@@ -5,8 +5,6 @@ import importlib
 from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from drmaa2py._allocations import runner_log
-from drmaa2py._api import streams
 from drmaa2py._api.public_errors import public_call, public_calls
 from drmaa2py._jobs import attempts, info
 from drmaa2py._jobs.record import parse_record
@@ -182,20 +180,29 @@ class Job:
 
     def read_output(self) -> str:
         """Its standard output so far, as UTF-8 with bad bytes replaced."""
-        return streams.read(self._usable_entry(), "output")
+        return self._read("output")
 
     def read_error(self) -> str:
         """Its standard error so far. With `join_files` that is the same file as the output."""
-        return streams.read(self._usable_entry(), "error")
+        return self._read("error")
+
+    def _read(self, stream: Literal["output", "error"]) -> str:
+        from drmaa2py._api import streams
+
+        return streams.read(self._usable_entry(), stream)
 
     def tail(self, follow: bool = True) -> Iterator[str]:
         """The lines of its output from the first on; with `follow`, until the job has ended."""
+        from drmaa2py._api import streams
+
         return streams.lines(self.tail_bytes(follow=follow))
 
     def tail_bytes(
         self, stream: Literal["output", "error"] = "output", *, follow: bool = True
     ) -> Iterator[bytes]:
         """Like `tail`, but for either stream, byte for byte, and in pieces as they are written."""
+        from drmaa2py._api import streams
+
         if stream not in ("output", "error"):
             raise InvalidArgumentException(f"stream: expected 'output' or 'error', got {stream!r}")
         return streams.chunks(self._usable_entry(), stream, follow)
@@ -207,6 +214,8 @@ class Job:
         if isinstance(scheduler.backend, Allocations):
             reports = scheduler.backend.steps(target) if (target := self._target()) else []
         elif "get_steps" in scheduler.features and not self._entry.is_external:
+            from drmaa2py._allocations import runner_log
+
             reports = runner_log.listing(self._usable_entry())
         else:
             raise UnsupportedOperationException(f"the {scheduler.name} backend cannot list this job's steps")

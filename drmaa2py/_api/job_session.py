@@ -1,22 +1,19 @@
-"""Submitting, finding and waiting for jobs."""
+"""Submitting, finding and waiting for jobs. What not every program needs is loaded when it is first used."""
 
-import math
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from drmaa2py._api.allocation import Allocation, allocate
 from drmaa2py._api.job import Job
 from drmaa2py._api.job_array import JobArray
 from drmaa2py._api.public_errors import public_call, public_calls
 from drmaa2py._api.session import Session
-from drmaa2py._api.subscription import Subscription
 from drmaa2py._forks import cached
 from drmaa2py._jobs import ids, info
-from drmaa2py._jobs.retries import Resources
-from drmaa2py._jobs.rows import JobEntry
+from drmaa2py._jobs.events import Resubmit
+from drmaa2py._jobs.rows import JobEntry, Submission
+from drmaa2py._jobs.table import Change
 from drmaa2py._model import indices as array_indices
-from drmaa2py._model import retry, values
+from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, Notification
 from drmaa2py._model.struct import checked
@@ -28,21 +25,20 @@ from drmaa2py._poll.sessions import table_for
 from drmaa2py._poll.wait import Timeout
 from drmaa2py._site.config import Config, Contact
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import clusters
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
-from drmaa2py._submit import further_runs, recover, resubmit, submit, withheld
-from drmaa2py._submit.keys import Call, Found, look_up, submit_once
-from drmaa2py._submit.packing import Packing
-from drmaa2py._submit.requests import Order
-from drmaa2py._submit.submit import Rendering
-from drmaa2py._submit.validate import MAX_TASKS, Planner, check_template
+from drmaa2py._submit.call import Call, Packing, Rendering, check_template, room_until
 from drmaa2py.backend import Action
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from drmaa2py._api.allocation import Allocation
+    from drmaa2py._api.subscription import Subscription
+    from drmaa2py._submit.keys import Found
     from drmaa2py._submit.soon import Sender
+    from drmaa2py._submit.submitter import Submitter
+    from drmaa2py._submit.validate import Planner
 
 Jobs = Iterable[Job] | JobArray
 Room = bool | values.Duration
@@ -56,7 +52,7 @@ class JobSession(Session):
         super().__init__(scheduler, stored.contact)
         self._stored, self._defaults, self._categories = stored, contact.template, config.categories
         self._table = table_for(scheduler, stored)
-        self._table.resubmit, self._table.release_due = further_runs.resubmit, withheld.release_due
+        self._table.resubmit, self._table.release_due = _resubmit, _release_due
         self._subscriptions: list[Subscription] = []
         self._poller = poller_for(scheduler)
         self._refreshed()
@@ -120,21 +116,29 @@ class JobSession(Session):
         check_template(template)
         key = None if key is None else checked("key", values.text, key)
         retry_failed = checked("retry_failed", values.flag, retry_failed)
-        return self._sender.add(template, key, retry_failed, _until(wait_for_room))
+        return self._sender.add(template, key, retry_failed, room_until(wait_for_room))
+
+    @cached
+    def _submitter(self) -> "Submitter":
+        from drmaa2py._submit.submitter import Submitter
+
+        return Submitter(self._table, self._defaults, self._categories)
 
     @cached
     def _sender(self) -> "Sender[Job]":
-        from drmaa2py._submit.soon import Sender  # it loads concurrent.futures
+        from drmaa2py._submit.soon import Sender
 
-        send = public_call(self._submit_even_if_closed)
+        send = public_call(self._submitter.submit)
         return Sender(self._table, self._planner, send, lambda entry: Job(entry=entry))
 
-    def subscribe(self, callback: Callable[[Notification], object]) -> Subscription:
+    def subscribe(self, callback: Callable[[Notification], object]) -> "Subscription":
         """Call `callback` with each job's present state, and then with each change, until either of them closes.
 
         Any number may subscribe. Each gets its calls one at a time, on a thread of its own. A passing state may
         be skipped, but no final one.
         """
+        from drmaa2py._api.subscription import Subscription
+
         subscription = Subscription(table=self._refreshed(), callback=callback)
         self._subscriptions = [*(each for each in self._subscriptions if each._is_open), subscription]
         return subscription
@@ -165,7 +169,7 @@ class JobSession(Session):
         if len(named) != len(listed):
             raise InvalidArgumentException(f"keys: there are {len(named)} for {len(listed)} templates")
         found = self._submit(
-            Call(listed, named, None, max_parallel, retry_failed, _until(wait_for_room), packing)
+            Call(listed, named, None, max_parallel, retry_failed, room_until(wait_for_room), packing)
         )
         return [Job(entry=entry) for each in found for entry in each.jobs()]
 
@@ -189,7 +193,7 @@ class JobSession(Session):
             raise InvalidArgumentException("end_index: must be below 2**62")
         indices = range(first, last + 1, min(checked("step", values.positive, step), last))
         found = self._submit(
-            Call([job_template], [key], indices, max_parallel, retry_failed, _until(wait_for_room))
+            Call([job_template], [key], indices, max_parallel, retry_failed, room_until(wait_for_room))
         )
         return JobArray(submission=found[0].submission)
 
@@ -212,7 +216,9 @@ class JobSession(Session):
             raise InvalidArgumentException("indices: give some, since the template has none")
         ascending, throttle = checked("indices", array_indices.parse, given)
         limit = throttle if max_parallel is None else max_parallel
-        found = self._submit(Call([template], [key], ascending, limit, retry_failed, _until(wait_for_room)))
+        found = self._submit(
+            Call([template], [key], ascending, limit, retry_failed, room_until(wait_for_room))
+        )
         return JobArray(submission=found[0].submission)
 
     def resubmit(
@@ -229,66 +235,34 @@ class JobSession(Session):
         By default that is each FAILED job that was neither cancelled nor already replaced; of an array, only the
         failed tasks. They get what their last attempts had, times the factors, or else `memory` and `time_limit`.
         """
-        amounts = Resources(
-            None if memory is None else checked("memory", values.memory, memory),
-            None
-            if time_limit is None
-            else math.ceil(checked("time_limit", values.span, time_limit).total_seconds()),
-        )
-        more = resubmit.More(
-            checked("memory_factor", retry.factor, memory_factor),
-            checked("time_factor", retry.factor, time_factor),
-            amounts,
-        )
-        table = self._refreshed()
-        clusters.check_if_known(self._scheduler, self._stored)
-        further_runs.catch_up(table)
+        from drmaa2py._submit import resubmit
+
+        more, table = resubmit.More.checked(memory_factor, time_factor, memory, time_limit), self._refreshed()
+        self._submitter.catch_up()
         chosen = None if jobs is None else [job._usable_entry() for job in self._own(jobs)]
         if chosen and isinstance(jobs, JobArray):
             chosen = resubmit.failed_among(chosen)
         return [Job(entry=entry) for entry in resubmit.resubmit(table, self._planner(), chosen, more)]
 
-    def _submit(self, call: Call, planner: Planner | None = None) -> list[Found]:
+    def _submit(self, call: Call, planner: "Planner | None" = None) -> "list[Found]":
         Session._check(self)
-        return self._submit_even_if_closed(call, planner)
+        return self._submitter.submit(call, planner)
 
-    def _submit_even_if_closed(self, call: Call, planner: Planner | None = None) -> list[Found]:
-        self._table.check()
-        if len(call.indices or call.templates) > MAX_TASKS:
-            raise InvalidArgumentException(f"one call can submit at most {MAX_TASKS:,} jobs")
-        checked("retry_failed", values.flag, call.retry_failed)
-        if call.max_parallel is not None:
-            call = call._replace(max_parallel=checked("max_parallel", values.positive, call.max_parallel))
-        named = [checked("key", values.text, key) for key in call.keys if key is not None]
-        if len(set(named)) < len(named):
-            raise InvalidArgumentException("keys: each may appear only once")
-        for template in call.templates:
-            check_template(template)
-            if template.indices and call.indices is None:
-                raise InvalidArgumentException(
-                    "indices: the template is an array's; submit it with run_array"
-                )
-        clusters.check_if_known(self._scheduler, self._stored)
-        further_runs.catch_up(self._table)
-        return submit_once(self._table, planner or self._planner(), call)
-
-    def allocate(self, template: JobTemplate, timeout: Timeout = None) -> Allocation:
+    def allocate(self, template: JobTemplate, timeout: Timeout = None) -> "Allocation":
         """Wait until all the machines that a template with no command asks for are granted together.
 
         After `timeout` the request is withdrawn, and `TimeoutException` raised. If this process dies, the
         machines are given back `grace_period` later.
         """
+        from drmaa2py._api.allocation import allocate
+
         self._check()
         return allocate(self, template, timeout)
 
     def render(self, template: JobTemplate) -> Rendering:
         """The command and script that `run_job`, or `run_array`, would use. Nothing is stored or submitted."""
         self._check()
-        check_template(template)
-        indices, limit = (
-            checked("indices", array_indices.parse, template.indices) if template.indices else (None, None)
-        )
-        return submit.render(self._table, Order([self._planner().plan(template)], None, indices, limit))
+        return self._submitter.render(template)
 
     def get_jobs(self, filter: JobInfo | None = None) -> list[Job]:
         """The session's jobs, or those that match every field that the filter sets."""
@@ -318,7 +292,8 @@ class JobSession(Session):
 
     def find_job(self, key: str) -> Job | None:
         """The job that has the key, if any. For an array's key, that is its first job."""
-        found, _ = look_up(self._refreshed(), checked("key", values.text, key))
+        self._refreshed()
+        found = self._submitter.look_up(checked("key", values.text, key))
         entry = next((entry for entry in found.jobs() if not entry.status.reaped), None) if found else None
         return Job(entry=entry) if entry else None
 
@@ -374,14 +349,17 @@ class JobSession(Session):
                 )
         return listed
 
-    def _planner(self) -> Planner:
-        return Planner(self._scheduler, self._defaults, self._categories)
+    def _planner(self) -> "Planner":
+        return self._submitter.planner()
 
     def _refreshed(self) -> SessionTable:
         """Take in other processes' jobs, and settle what dead ones left half submitted."""
         self._check()
         self._table.refresh()
-        recover.recover_all(self._table)
+        if self._table.pending:
+            from drmaa2py._submit import recover
+
+            recover.recover_all(self._table)
         if self._poller.is_used(self._table):
             self._poller.watch(self._table)
         return self._table
@@ -403,9 +381,13 @@ class JobSession(Session):
         return f"<JobSession {self.session_name!r} on {self.contact}>"
 
 
-def _until(wait_for_room: Room) -> float:
-    """See `Call.room_until`."""
-    if isinstance(wait_for_room, bool):
-        return math.inf if wait_for_room else 0
-    seconds: float = checked("wait_for_room", values.duration, wait_for_room).total_seconds()
-    return time.monotonic() + seconds
+def _resubmit(job: JobEntry, effect: Resubmit) -> list[Change]:
+    from drmaa2py._submit import further_runs
+
+    return further_runs.resubmit(job, effect)
+
+
+def _release_due(submission: Submission) -> None:
+    from drmaa2py._submit import withheld
+
+    withheld.release_due(submission)

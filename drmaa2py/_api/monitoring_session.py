@@ -21,8 +21,6 @@ from drmaa2py._poll import external
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.config import load_config
 from drmaa2py._site.scheduler import choose_contact
-from drmaa2py._submit import estimate
-from drmaa2py._submit.validate import Planner
 from drmaa2py.backend import Monitoring
 
 Named = TypeVar("Named", QueueInfo, MachineInfo)
@@ -80,9 +78,13 @@ class MonitoringSession(Session):
         Nothing is submitted, and the template needs no command. For a job that can never run this raises
         as `run_job` would, and `TryLaterException` if its machines or its queue are out of service.
         """
+        from drmaa2py._submit import estimate, validate
+
         self._check()
         config = load_config()
-        planner = Planner(self._scheduler, choose_contact(self.contact, config).template, config.categories)
+        planner = validate.Planner(
+            self._scheduler, choose_contact(self.contact, config).template, config.categories
+        )
         return estimate.estimate_start(self._scheduler, planner, template)
 
     def _backend(self) -> Monitoring:

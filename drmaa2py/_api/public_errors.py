@@ -1,7 +1,7 @@
 """Only the exported exceptions reach a user. The finer kinds are for the core and the backends."""
 
 import functools
-import inspect
+import types
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
@@ -43,7 +43,7 @@ def public_call(function: F) -> F:
         except Drmaa2Exception as error:
             _raise_exported(error)
             raise
-        return _relayed(result) if inspect.isgenerator(result) else result
+        return _relayed(result) if type(result) is types.GeneratorType else result
 
     return cast(F, call)
 
@@ -55,6 +55,6 @@ def public_calls(kind: C) -> C:
             continue
         if isinstance(member, property) and member.fget:
             setattr(kind, name, member.getter(public_call(member.fget)))
-        elif inspect.isfunction(member):
+        elif isinstance(member, types.FunctionType):
             setattr(kind, name, public_call(member))
     return kind

@@ -18,7 +18,7 @@ from drmaa2py._poll import wait
 from drmaa2py._poll.wait import Timeout
 from drmaa2py._site.config import load_config
 from drmaa2py._site.settings import Settings, resolve
-from drmaa2py._submit.validate import check_template
+from drmaa2py._submit.call import check_template
 
 log = logging.getLogger("drmaa2py")
 

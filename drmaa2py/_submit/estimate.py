@@ -18,7 +18,8 @@ from drmaa2py._model.info import MachineInfo, QueueInfo
 from drmaa2py._model.templates import JobTemplate, time_limit
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.journal import new_token
-from drmaa2py._submit.validate import Planner, check_template, inherited_environment
+from drmaa2py._submit.call import check_template
+from drmaa2py._submit.validate import Planner, inherited_environment
 from drmaa2py.backend import Estimates, Monitoring, Request, suitable_machines
 from drmaa2py.backend._machines import PLAIN_NAME
 

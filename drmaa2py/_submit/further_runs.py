@@ -5,7 +5,6 @@ Each run has a claim, as a first submission has. Any process, and on some schedu
 
 import contextlib
 import itertools
-import time
 
 from drmaa2py._jobs import dependencies, retries
 from drmaa2py._jobs.events import Resubmit, RunClaimed, RunRefused
@@ -18,39 +17,22 @@ from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
-    Drmaa2Exception,
     InvalidArgumentException,
     UnsupportedAttributeException,
 )
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import receiving
 from drmaa2py._store.job_folder import JobFolder
-from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import claim, estimate
 from drmaa2py._submit.requests import Requests
 from drmaa2py.backend import Estimates, Monitoring, QueueInfo, suitable_machines
 
-_CATCH_UP_SECONDS = 30
 _HELD = (JobState.QUEUED_HELD, JobState.REQUEUED_HELD)
 
 
 class _Refused(Exception):
     """The job can have no further run."""
-
-
-def catch_up(table: SessionTable) -> None:
-    """For a process's first submission to a session: it may be gone before its poller has submitted what is due."""
-    poller, until = poller_for(table.scheduler), time.monotonic() + _CATCH_UP_SECONDS
-    if not poller.allow_submitting(table):
-        return
-    jobs, runs = [job for job in table.live_jobs() if job.submission.intent.resubmittable], -1
-    with contextlib.suppress(Drmaa2Exception):
-        while jobs and runs < (runs := sum(job.status.run_number for job in jobs)):
-            poller.update(jobs, max_age=0, patience=until - time.monotonic())
-            if not any(job.status.phase is Phase.LEFT_QUEUE for job in jobs):
-                break  # otherwise dependants may have waited for their prerequisites to go first
 
 
 def resubmit(job: JobEntry, effect: Resubmit) -> list[Change]:
@@ -104,9 +86,7 @@ def _submit(job: JobEntry, number: int, failure: Outcome) -> None:
     )
     if (environment := folder.read_environment(job.submission)) is None:
         raise _Refused("it was not submitted again, since the variables that it inherited are gone")
-    request = Requests(scheduler, job.submission, prerequisites, environment).further_run(
-        job, number, template
-    )
+    request = Requests(job.submission, prerequisites, environment).further_run(job, number, template)
     try:
         claim.submit_run(job, number, request, awaits_prerequisites=bool(waiting))
     except (InvalidArgumentException, DeniedByDrmsException, UnsupportedAttributeException) as error:

@@ -9,28 +9,14 @@ from drmaa2py._backoff import LongWait, attempts, pauses
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import InvalidSessionException
-from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
 from drmaa2py._store import bulk_keys, entries, keys
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import recover, same_work, submit
+from drmaa2py._submit.call import Call as Call
 from drmaa2py._submit.claim import Overtaken
-from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.validate import Plan, Planner
-
-
-class Call(NamedTuple):
-    """The arguments of `run_jobs` or `run_bulk_jobs`."""
-
-    templates: Sequence[JobTemplate]
-    keys: Sequence[str | None]
-    indices: Sequence[int] | None
-    max_parallel: int | None
-    retry_failed: bool
-    room_until: float
-    """The monotonic time until which it waits at a site's cap; 0 if it does not."""
-    packing: Packing = Packing()
 
 
 class Found(NamedTuple):

@@ -1,7 +1,6 @@
 """The shared jobs into which short commands are packed. They are an ordinary array, which users do not see."""
 
 import math
-from typing import NamedTuple
 
 from drmaa2py._jobs.ids import default_name
 from drmaa2py._jobs.rows import Submission
@@ -12,6 +11,7 @@ from drmaa2py._model.retry import MOST_ATTEMPTS, Retry
 from drmaa2py._model.struct import SECRETS, plain, set_fields
 from drmaa2py._model.templates import JobTemplate, time_limit
 from drmaa2py._site.scheduler import Scheduler
+from drmaa2py._submit.call import Packing
 from drmaa2py._submit.validate import Plan
 from drmaa2py.backend import without
 
@@ -25,16 +25,6 @@ _SHARED = (
 )
 _KILLS = (Reason.MEMORY_LIMIT, Reason.TIME_LIMIT, Reason.NODE_FAILURE, Reason.PREEMPTED, Reason.SIGNALED)
 _MARGIN, _MARGIN_SECONDS = 1.05, 60
-
-
-class Packing(NamedTuple):
-    per_job: int = 1
-    at_once: int = 1
-
-    def within(self, count: int, max_parallel: int | None) -> "Packing":
-        """For so many commands, of which so many may run at a time."""
-        per_job = min(self.per_job, count)
-        return Packing(per_job, min(self.at_once, per_job, max_parallel or per_job))
 
 
 def check(scheduler: Scheduler, template: JobTemplate, packing: Packing) -> None:

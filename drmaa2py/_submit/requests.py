@@ -19,8 +19,8 @@ from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import links, sending, writers
 from drmaa2py._store.job_folder import claim_path, messages_path, run_notes_path
 from drmaa2py._store.journal import new_token
-from drmaa2py._submit.packing import Packing
-from drmaa2py._submit.validate import Plan, inherited_environment
+from drmaa2py._submit.call import Packing
+from drmaa2py._submit.validate import Plan
 from drmaa2py.backend import Dependencies, Direct, Request, Target, Traits, Transfer
 
 _MAX_CHAIN = 50
@@ -121,17 +121,15 @@ class Requests:
     """Makes the files and the requests of one submission."""
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        submission: Submission,
-        prerequisites: Prerequisites,
-        environment: dict[str, str] | None = None,
+        self, submission: Submission, prerequisites: Prerequisites, environment: dict[str, str]
     ) -> None:
-        self.scheduler, self.submission, self.prerequisites = scheduler, submission, prerequisites
-        self._environment = (
-            inherited_environment(scheduler, submission.template()) if environment is None else environment
+        self.scheduler, self.submission = submission.table.scheduler, submission
+        self.prerequisites, self._environment = prerequisites, environment
+        self.checked_by_script = (
+            prerequisites.for_script(self.scheduler.traits.dependencies)
+            if any(prerequisites)
+            else ([], [], [])
         )
-        self.checked_by_script = prerequisites.for_script(scheduler.traits.dependencies)
         self.commands: Requests | None = None
         """For shared jobs, that of the commands that they run."""
 
@@ -163,7 +161,7 @@ class Requests:
         if direct:
             standard = {"DRMAA_JOB_ID": "DRMAA2PY_JOB_ID", "DRMAA2PY_ATTEMPT": "1", "PWD": direct.directory}
             environment = environment | standard | (template.job_environment or {})
-        native = self.prerequisites.for_scheduler(scheduler.traits.dependencies)
+        success, failure, ended = self._awaited()
         throttled = intent.max_parallel is not None and intent.max_parallel < count and not intent.withheld
         return Request(
             template=template,
@@ -179,16 +177,19 @@ class Requests:
             time_limit=time_limit(template),
             indices=submission.native_indices(count),
             max_parallel=intent.max_parallel if throttled else None,
-            after_any=[
-                *dependencies.as_targets(native.after_any),
-                *_turn(None if intent.withheld else intent.max_parallel, count, earlier),
-            ],
-            after_success=dependencies.as_targets(native.after_success),
-            after_failure=dependencies.as_targets(native.after_failure),
+            after_any=ended + _turn(None if intent.withheld else intent.max_parallel, count, earlier),
+            after_success=success,
+            after_failure=failure,
             native_options=(template.native_options or {}).get(scheduler.name, ()),
             direct=direct,
             transfer=self._transfer(first, 1),
         )
+
+    def _awaited(self) -> list[list[Target]]:
+        if not any(self.prerequisites):
+            return [[], [], []]
+        native = self.prerequisites.for_scheduler(self.scheduler.traits.dependencies)
+        return [dependencies.as_targets(kind) for kind in native]
 
     def further_run(self, job: JobEntry, number: int, template: JobTemplate) -> Request:
         """A plain native job for one task. `template` has the resources that it is to get."""

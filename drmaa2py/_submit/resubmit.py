@@ -11,19 +11,19 @@ from drmaa2py._jobs import dependencies, ids, retries
 from drmaa2py._jobs.info import job_info
 from drmaa2py._jobs.retries import Resources
 from drmaa2py._jobs.rows import JobEntry, Submission
-from drmaa2py._model import indices
+from drmaa2py._model import indices, retry, values
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py._model.errors import InvalidArgumentException, InvalidStateException, TimeoutException
-from drmaa2py._model.struct import plain, set_fields
+from drmaa2py._model.struct import checked, plain, set_fields
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import late_evidence, wait
 from drmaa2py._site import caller
 from drmaa2py._store import bulk_keys, entries
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import keys, prerequisites, submit
+from drmaa2py._submit.call import Packing
 from drmaa2py._submit.claim import Overtaken
-from drmaa2py._submit.packing import Packing
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.validate import Plan, Planner
 
@@ -39,6 +39,18 @@ class More(NamedTuple):
     memory_factor: float
     time_factor: float
     amounts: Resources
+
+    @classmethod
+    def checked(
+        cls, memory_factor: object, time_factor: object, memory: object, time_limit: object
+    ) -> "More":
+        span = None if time_limit is None else checked("time_limit", values.span, time_limit)
+        size = None if memory is None else checked("memory", values.memory, memory)
+        return cls(
+            checked("memory_factor", retry.factor, memory_factor),
+            checked("time_factor", retry.factor, time_factor),
+            Resources(size, span and math.ceil(span.total_seconds())),
+        )
 
 
 def resubmit(

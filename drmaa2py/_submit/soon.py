@@ -16,15 +16,17 @@ from attrs import Factory, define
 from drmaa2py._forks import ForkSafe
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, TryLaterException
+from drmaa2py._model.indices import MAX_TASKS
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll.control import control
 from drmaa2py._poll.future import callback_queue
 from drmaa2py._poll.wakeup import Wakeup
 from drmaa2py._site.caller import Caller
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit.keys import Call, Found
+from drmaa2py._submit.call import Call
+from drmaa2py._submit.keys import Found
 from drmaa2py._submit.room import NoRoom
-from drmaa2py._submit.validate import MAX_TASKS, Planner
+from drmaa2py._submit.validate import Planner
 from drmaa2py.backend import Action
 
 T = TypeVar("T")
@@ -227,7 +229,7 @@ class Sender(ForkSafe, Generic[T]):
     def _carry_out(self, part: Sequence[_Request[T]]) -> None:
         templates, keys = [each.template for each in part], [each.key for each in part]
         with part[0].caller.in_force():
-            found = self._submit(Call(templates, keys, None, None, part[0].retry_failed, 0))
+            found = self._submit(Call(templates, keys, retry_failed=part[0].retry_failed))
         jobs = [each.jobs()[0] for each in found]
         if unwanted := [job for job, request in zip(jobs, part, strict=True) if request.is_unwanted]:
             with contextlib.suppress(Drmaa2Exception):

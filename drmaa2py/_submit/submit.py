@@ -4,10 +4,8 @@ import contextlib
 import itertools
 import math
 import os
-import shlex
 from collections.abc import Sequence
 from datetime import datetime, timezone
-from typing import NamedTuple
 
 from drmaa2py._jobs.dependencies import Prerequisites
 from drmaa2py._jobs.rows import Intent, NativeJob, Submission
@@ -27,20 +25,11 @@ from drmaa2py._store import bulk_keys, clusters, entries, keys
 from drmaa2py._store.keys import Holder
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import claim, packing, prerequisites, recover, scripts, withheld
+from drmaa2py._submit.call import Rendering as Rendering
 from drmaa2py._submit.requests import Order, Requests, intend
 from drmaa2py._submit.room import Room
 from drmaa2py._submit.validate import Plan, inherited_environment
 from drmaa2py.backend import Dependencies, Monitoring, Traits
-
-
-class Rendering(NamedTuple):
-    """A dry run: the submit command, and the script that the job would run, after any description of the job."""
-
-    command: list[str]
-    script: str
-
-    def __str__(self) -> str:
-        return f"{shlex.join(self.command)}\n\n{self.script}"
 
 
 def render(table: SessionTable, order: Order) -> Rendering:
@@ -94,9 +83,9 @@ def submit_rest(table: SessionTable, submission: Submission, plan: Plan, room_un
     recover.close_claims(table, submission, search=True)
     awaited = prerequisites.for_new_job(table, submission.template())
     environment = inherited_environment(table.scheduler, plan.template)
-    requests = Requests(table.scheduler, submission, awaited, environment)
+    requests = Requests(submission, awaited, environment)
     if commands := submission.commands:
-        requests.commands = Requests(table.scheduler, commands, Prerequisites(), environment)
+        requests.commands = Requests(commands, Prerequisites(), environment)
     _submit_all(table, requests, list(submission.native_jobs), room_until)
 
 
@@ -108,7 +97,7 @@ def _prepare(table: SessionTable, order: Order, position: int, *, alone: bool) -
     scheduler, template = table.scheduler, order.plans[0].template
     awaited = prerequisites.for_new_job(table, template)
     draft = _draft(table, order, position, alone=alone)
-    requests = Requests(scheduler, draft, awaited, inherited_environment(scheduler, template))
+    requests = Requests(draft, awaited, inherited_environment(scheduler, template))
     draft.intent.withheld = _is_withheld(draft.intent, scheduler.traits, awaited)
     draft.intent.resubmittable = bool(draft.template().retry or any(requests.checked_by_script))
     draft.intent.has_record |= draft.intent.resubmittable
@@ -146,7 +135,7 @@ def _prepare_packed(table: SessionTable, order: Order, position: int, *, alone: 
     requests = _prepare(table, shared, position, alone=alone)
     intent.packed_in, requests.submission.intent.packs = requests.submission.intent.token, intent.token
     environment = inherited_environment(table.scheduler, order.plans[0].template)
-    requests.commands = Requests(table.scheduler, commands, Prerequisites(), environment)
+    requests.commands = Requests(commands, Prerequisites(), environment)
     return requests
 
 

@@ -14,7 +14,6 @@ from drmaa2py._model.errors import (
     UnsupportedAttributeException,
     suggest,
 )
-from drmaa2py._model.indices import MAX_TASKS as MAX_TASKS
 from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.struct import SECRETS, plain, set_fields
 from drmaa2py._model.templates import JobTemplate, ReservationTemplate, memory_per_machine, time_limit
@@ -23,6 +22,7 @@ from drmaa2py._shell import is_exportable
 from drmaa2py._site import directives, paths, plugins
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._submit import scripts, unread
+from drmaa2py._submit.call import check_template as check_template
 from drmaa2py.backend import Monitoring, without
 
 log = logging.getLogger("drmaa2py")
@@ -172,11 +172,6 @@ class Planner:
                 return None
         fitting = fitting_machines(self._machines, template)
         return fitting if "candidate_machines" in self._scheduler.features else None
-
-
-def check_template(template: JobTemplate) -> None:
-    if not isinstance(template, JobTemplate):
-        raise InvalidArgumentException(f"expected a JobTemplate, got {template!r}")
 
 
 def category_fields(name: str, categories: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Any]:
