@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import field, frozen
-from attrs.converters import optional
-
 from drmaa2py._model import values as v
-from drmaa2py._model.struct import Struct, named_errors
+from drmaa2py._model.struct import Struct, field, frozen, optional
 
 
 def _binds(value: Mapping[Any, v.Path]) -> dict[str, str]:
     return {v.path(source): v.path(target) for source, target in v.pairs(value)}
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class Container(Struct):
     """The container that a job's command runs in.
 

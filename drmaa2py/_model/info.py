@@ -5,18 +5,15 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from attrs import field, frozen
-from attrs.converters import optional
-
 from drmaa2py._model import values as v
 from drmaa2py._model.enums import CpuArchitecture, Event, JobState, OperatingSystem, TerminationReason
-from drmaa2py._model.struct import OrUnset, Replace, Struct, named_errors, nested
+from drmaa2py._model.struct import OrUnset, Replace, Struct, field, frozen, nested, optional
 
 if TYPE_CHECKING:
     from drmaa2py._api.job import Job
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class Version(Struct):
     """A version, split at its first dot.
 
@@ -32,7 +29,7 @@ class Version(Struct):
         return ".".join(part for part in (self.major, self.minor) if part)
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class SlotInfo(Struct):
     """Slots on one machine.
 
@@ -45,7 +42,7 @@ class SlotInfo(Struct):
     slots: int | None = field(default=None, converter=optional(v.count))
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class Gpu(Struct):
     """One GPU of a machine.
 
@@ -96,7 +93,7 @@ def _gpus(value: Iterable[Gpu | Mapping[str, Any]]) -> list[Gpu]:
     return [nested(Gpu, item) for item in v.items(value)]
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class JobInfo(Struct):
     """A snapshot of a job. As a filter, each field that is set narrows the result.
 
@@ -179,7 +176,7 @@ class JobInfo(Struct):
         return -number if number else self.exit_status or 1
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class QueueInfo(Struct):
     """A queue, or Slurm partition.
 
@@ -211,7 +208,7 @@ class QueueInfo(Struct):
     running_jobs: int | None = field(default=None, converter=optional(v.count))
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class MachineInfo(Struct):
     """An execution host.
 
@@ -257,7 +254,7 @@ class MachineInfo(Struct):
     gpus: list[Gpu] | None = field(default=None, converter=optional(_gpus))
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class ReservationInfo(Struct):
     """What a reservation holds, and when.
 
@@ -280,7 +277,7 @@ class ReservationInfo(Struct):
     reserved_machines: list[SlotInfo] | None = field(default=None, converter=optional(_slots))
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class SessionInfo(Struct):
     """A stored session.
 
@@ -297,7 +294,7 @@ class SessionInfo(Struct):
     cluster_name: str = ""
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class Notification(Struct):
     """An event, as given to the callback of `subscribe` or `register_event_notification`.
 

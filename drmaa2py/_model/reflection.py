@@ -3,8 +3,7 @@
 import inspect
 import re
 
-import attrs
-
+from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo
 from drmaa2py._model.struct import Struct
@@ -12,7 +11,7 @@ from drmaa2py._model.templates import JobTemplate
 
 
 def _fields_after(kind: type[Struct], last_standard: str) -> list[str]:
-    names = list(attrs.fields_dict(kind))
+    names = list(fields_dict(kind))
     return names[names.index(last_standard) + 1 :]
 
 
@@ -37,7 +36,7 @@ def describe_attribute(instance: Struct | type[Struct], name: str) -> str:
     kind = instance if isinstance(instance, type) else type(instance)
     if not issubclass(kind, Struct):
         raise InvalidArgumentException(f"instance: expected a struct, got {instance!r}")
-    if name not in (fields := attrs.fields_dict(kind)):
+    if name not in (fields := fields_dict(kind)):
         raise InvalidArgumentException(f"{kind.__name__} has no field {name!r}{suggest(str(name), fields)}")
     # An entry of the docstring's Attributes section goes on in lines that are indented further.
     entry = re.search(rf"^    {name}: (.+(?:\n {{5,}}.+)*)", inspect.getdoc(kind) or "", re.MULTILINE)

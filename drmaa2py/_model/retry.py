@@ -3,12 +3,9 @@
 from collections.abc import Iterable
 from datetime import timedelta
 
-from attrs import field, frozen
-from attrs.converters import optional
-
 from drmaa2py._model import values as v
 from drmaa2py._model.enums import TerminationReason as Reason
-from drmaa2py._model.struct import Struct, named_errors
+from drmaa2py._model.struct import Struct, field, frozen, optional
 
 _USUAL = (Reason.MEMORY_LIMIT, Reason.TIME_LIMIT, Reason.NODE_FAILURE, Reason.PREEMPTED)
 _NEVER = (Reason.CANCELLED, Reason.LOST, Reason.DEPENDENCY, Reason.DEADLINE)
@@ -43,7 +40,7 @@ def factor(value: float) -> float:
     return result
 
 
-@frozen(repr=False, field_transformer=named_errors)
+@frozen()
 class Retry(Struct):
     """When a job that has failed runs again, and with how much more. A cancel is never retried.
 

@@ -1,15 +1,13 @@
 """What all structs share: conversion errors that name the field, copying, and a JSON form."""
 
-import functools
 import json
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
-import attrs
-
-from drmaa2py._model import values
+from drmaa2py._model import classes, values
+from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 
 if TYPE_CHECKING:
@@ -34,10 +32,15 @@ class Replace(Generic[P, S]):
 
 
 class Struct:
-    """A frozen value whose unset fields are `None`."""
+    """A frozen value whose unset fields are `None`. An instance holds only the others, so a few cost little."""
 
-    __slots__ = ()
-    __attrs_attrs__: ClassVar[Any]
+    _converters: ClassVar[dict[str, Callable[[Any], Any]]]
+    _positions: ClassVar[dict[str, int]]
+    _preset: ClassVar[dict[str, Any]]
+    """The fields that cannot be unset, with their defaults."""
+
+    def _check(self) -> None:
+        """Raise if the fields do not go together."""
 
     def replace(self, **changes: Any) -> "Self":
         """A copy with some fields changed."""
@@ -45,8 +48,7 @@ class Struct:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for JSON: enums as names, instants as ISO text and durations as seconds."""
-        fields: dict[str, Any] = plain(self)
-        return fields
+        return dict.fromkeys(fields_dict(type(self))) | plain(set_fields(self))  # type: ignore[no-any-return]
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Self":
@@ -56,7 +58,7 @@ class Struct:
         try:
             return cls(**fields)
         except TypeError as error:
-            known = attrs.fields_dict(cls)
+            known = fields_dict(cls)
             for key in fields.keys() - known.keys():
                 message = f"{cls.__name__} has no field {key!r}{suggest(str(key), known)}"
                 raise InvalidArgumentException(message) from None
@@ -70,22 +72,86 @@ class Struct:
         return f"{type(self).__name__}({shown})"
 
 
+def _initialise(self: Struct, /, *args: Any, **given: Any) -> None:
+    if args or self._preset:
+        given = _completed(type(self), args, given)
+    try:
+        names = sorted(given, key=self._positions.__getitem__)
+    except KeyError as error:
+        raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {error}") from None
+    held, converters, preset = vars(self), self._converters, self._preset
+    try:
+        for name in names:
+            if (value := given[name]) is not None or name in preset:
+                held[name] = converters[name](value)
+    except (ValueError, OverflowError) as error:
+        raise InvalidArgumentException(f"{name}: {error}") from None
+    self._check()
+
+
+def _hash(self: Any) -> int:
+    return hash(tuple(each for each in self._compared(self) if not isinstance(each, list | dict)))
+
+
+def _completed(kind: type[Struct], args: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
+    names = kind.__match_args__  # type: ignore[attr-defined]
+    if len(args) > len(names) or given.keys() & names[: len(args)]:
+        raise TypeError(f"{kind.__name__}() got too many positional arguments")
+    given = {**kind._preset, **dict(zip(names, args, strict=False)), **given}
+    for name in kind._preset:
+        if given[name] is classes.REQUIRED:
+            raise TypeError(f"{kind.__name__}() is missing the required argument {name!r}")
+    return given
+
+
+def _declare(kind: Any, kw_only: bool) -> Any:
+    classes.adopt(kind, fields := classes.declared(kind, kw_only))
+    classes.Late(kind, "__signature__", _signature)
+    kind._converters = {name: each.converter or values.text for name, each in fields.items()}
+    kind._positions = {name: position for position, name in enumerate(fields)}
+    kind._preset = {name: each.default for name, each in fields.items() if each.default is not None}
+    kind.__init__, kind.__eq__, kind.__hash__ = _initialise, classes.equal, _hash
+    kind.__setattr__ = kind.__delattr__ = classes.refuse
+    for name in fields:
+        setattr(kind, name, None)
+    return kind
+
+
+def _signature(kind: type) -> object:
+    import inspect
+
+    return inspect.signature(classes.made_by_attrs(kind))
+
+
+if TYPE_CHECKING:
+    from attrs import field as field
+    from attrs import frozen as frozen
+    from attrs.converters import optional as optional
+else:
+    field = classes.Field
+
+    def frozen(*, kw_only=False):
+        """Declares a `Struct`'s fields. One without a converter takes text."""
+        return lambda kind: _declare(kind, kw_only)
+
+    def optional(convert):
+        """Tells type checkers that a field takes `None`, which no converter is given."""
+        return convert
+
+
 def set_fields(struct: Struct) -> dict[str, Any]:
     """The fields that are not `None`."""
-    return {f.name: value for f in struct.__attrs_attrs__ if (value := getattr(struct, f.name)) is not None}
+    if "_declared" not in vars(type(struct)):  # TRANSITION
+        return {n: v for n in fields_dict(type(struct)) if (v := getattr(struct, n)) is not None}
+    return vars(struct).copy()
 
 
 def known_fields(kind: type, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored fields, less those that a later release has added to the attrs class `kind`."""
-    names = _field_names(kind)
-    return (
-        dict(fields) if names.issuperset(fields) else {name: fields[name] for name in fields if name in names}
-    )
-
-
-@functools.cache
-def _field_names(kind: type) -> frozenset[str]:
-    return frozenset(attrs.fields_dict(kind))
+    """Stored fields, less those that a later release has added to the class `kind`."""
+    names = fields_dict(kind)
+    if fields.keys() <= names.keys():
+        return dict(fields)
+    return {name: fields[name] for name in fields if name in names}
 
 
 def plain(value: Any) -> Any:
@@ -100,7 +166,7 @@ def _for_json(value: Enum | datetime | timedelta | Struct) -> object:
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    return attrs.asdict(value, recurse=False)
+    return {name: getattr(value, name) for name in fields_dict(type(value))}
 
 
 to_json = json.JSONEncoder(separators=(",", ":"), default=_for_json).encode
@@ -119,10 +185,10 @@ def checked(label: str, convert: Callable[[Any], Any], value: Any) -> Any:
         raise InvalidArgumentException(f"{label}: {error}") from None
 
 
-def named_errors(_: type, fields: list["attrs.Attribute[Any]"]) -> list["attrs.Attribute[Any]"]:
+def named_errors(_: type, fields: list[Any]) -> list[Any]:
     """An attrs field transformer: converters name their field, and lists and dicts stay out of the hash."""
 
-    def transform(field: "attrs.Attribute[Any]") -> "attrs.Attribute[Any]":
+    def transform(field: Any) -> Any:
         label, optional = field.name, field.default is None
         convert: Any = field.converter or values.text
 

@@ -6,9 +6,6 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Protocol
 
-from attrs import field, frozen
-from attrs.converters import optional
-
 from drmaa2py._model import constants as c
 from drmaa2py._model import values as v
 from drmaa2py._model.container import Container as Container
@@ -17,7 +14,7 @@ from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.indices import parse as parse_indices
 from drmaa2py._model.info import architecture, operating_system
 from drmaa2py._model.retry import Retry
-from drmaa2py._model.struct import Replace, Struct, checked, named_errors, nested
+from drmaa2py._model.struct import Replace, Struct, checked, field, frozen, nested, optional
 
 
 class _Job(Protocol):
@@ -120,7 +117,7 @@ def _retry(value: Retry | Mapping[str, Any]) -> Retry:
     return nested(Retry, value)
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class JobTemplate(Struct):
     """What to run, and what it needs. It means the same on every scheduler, or submission raises.
 
@@ -237,7 +234,7 @@ class JobTemplate(Struct):
     disk: int | None = field(default=None, converter=optional(v.memory))
     retry: Retry | None = field(default=None, converter=optional(_retry))
     indices: str | None = field(default=None, converter=optional(_indices))
-    script: str | None = field(default=None, converter=optional(v.word), repr=False)
+    script: str | None = field(default=None, converter=optional(v.word))
     script_dialect: str | None = field(default=None, converter=optional(v.name))
     secret_environment: dict[str, str] | None = field(default=None, converter=optional(_secrets))
 
@@ -267,7 +264,7 @@ class JobTemplate(Struct):
                 changes = {"script": None, **changes}
             return Struct.replace(self, **changes)
 
-    def __attrs_post_init__(self) -> None:
+    def _check(self) -> None:
         _check_slots(self)
         for name in (self.secret_environment or {}).keys() & (self.job_environment or {}):
             raise InvalidArgumentException(f"secret_environment: {name} is also in job_environment")
@@ -286,7 +283,7 @@ class JobTemplate(Struct):
 _LAUNCHES = ("once", "per_node", "mpi")
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class ReservationTemplate(Struct):
     """What to reserve, and when.
 
@@ -322,7 +319,7 @@ class ReservationTemplate(Struct):
         replace = Replace(ReservationTemplate)  # type: ignore[assignment]  # noqa: F821
         """A copy with some fields changed."""
 
-    def __attrs_post_init__(self) -> None:
+    def _check(self) -> None:
         _check_slots(self)
 
 

@@ -4,9 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import Factory, frozen
-
 from drmaa2py._model import values
+from drmaa2py._model.classes import Factory, frozen
 from drmaa2py._model.struct import checked, set_fields
 from drmaa2py._site.address import without_repeats
 from drmaa2py._site.documents import check_keys, read_document, read_template, within

@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from datetime import date, time
 from typing import Any
 
-import attrs
-
 from drmaa2py._model import values
+from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.constants import CPU_TIME, OPEN_FILES, WALLCLOCK_TIME
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.retry import Retry
@@ -151,7 +150,7 @@ def read_template(table: Any) -> JobTemplate:
 
 def _fields(table: Any, kind: type) -> dict[str, Any]:
     """A number where text is expected, such as an account or a job's id, is that text."""
-    check_keys(table, known := attrs.fields_dict(kind))
+    check_keys(table, known := fields_dict(kind))
     if isinstance(table, _TomlTable):
         _check_units(table, (*_SIZES, *_SPANS))
     takes_text = {key for key in table if re.match(r"(list\[)?str\b", str(known[key].type))} - {"indices"}

@@ -3,10 +3,9 @@
 import functools
 import os
 
-import attrs
-
 from drmaa2py._forks import cached
 from drmaa2py._model import values
+from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.struct import checked
@@ -184,7 +183,7 @@ def choose_contact(name: str | None, config: Config) -> Contact:
 
 def stored_contact(name: str, url: str, config: Config) -> Contact:
     """A session stays with the scheduler that has its jobs, whatever has become of the configuration."""
-    return attrs.evolve(_named(name, config), url=url)
+    return evolve(_named(name, config), url=url)
 
 
 def _named(name: str, config: Config) -> Contact:
@@ -193,7 +192,7 @@ def _named(name: str, config: Config) -> Contact:
     if name in config.contacts or stem not in config.contacts:
         return config.contacts.get(name) or Contact(name, name)
     url = config.contacts[stem].url
-    return attrs.evolve(config.contacts[stem], name=name, url=f"{url}{'&' if '?' in url else '?'}{options}")
+    return evolve(config.contacts[stem], name=name, url=f"{url}{'&' if '?' in url else '?'}{options}")
 
 
 @functools.lru_cache(maxsize=1)

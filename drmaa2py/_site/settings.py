@@ -3,12 +3,9 @@
 import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from attrs import field, frozen
-from attrs.converters import optional
-
 from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException
-from drmaa2py._model.struct import Replace, Struct, checked, named_errors
+from drmaa2py._model.struct import Replace, Struct, checked, field, frozen, optional
 from drmaa2py._site import paths
 from drmaa2py._site.config import Config, xdg_folder
 
@@ -31,7 +28,7 @@ def _folder(value: values.Path) -> str:
     return path if path.startswith("$") else os.path.abspath(path)
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class Settings(Struct):
     """Each unset field falls back on `DRMAA2PY_<FIELD>`, then on the configuration, then on its default.
 
@@ -75,13 +72,13 @@ def resolve(settings: Settings | None, config: Config, job_dir: str | None = Non
             return value
         if value := os.environ.get(variable := f"DRMAA2PY_{name.upper()}"):
             return checked(variable, convert, value)
-        return checked(name, convert, configured.get(name, default))
+        return None if (value := configured.get(name, default)) is None else checked(name, convert, value)
 
-    if state_dir := choose("state_dir", optional(_folder), None):
+    if state_dir := choose("state_dir", _folder, None):
         state_dir = paths.expanded("state_dir", state_dir, os.environ)
     return Resolved(
         os.path.abspath(state_dir or xdg_folder("XDG_STATE_HOME", "~/.local/state") + "/drmaa2py"),
-        choose("job_dir", optional(_path), None),
+        choose("job_dir", _path, None),
         choose("poll_interval", _some_seconds, 30),
         choose("command_timeout", _some_seconds, 120),
         choose("grace_period", _seconds, 120),

@@ -8,9 +8,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from drmaa2py._forks import cached
+from drmaa2py._model.classes import evolve
 from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
 from drmaa2py._site import paths
 from drmaa2py._site.address import Destination
@@ -157,9 +156,7 @@ class SshHost(SshFiles):
 
     def _defining(self, command: Command) -> list[str]:
         directory = command.directory or self.directory()
-        return defining(
-            self.login(), attrs.evolve(command, argv=self.replaced(command.argv), directory=directory)
-        )
+        return defining(self.login(), evolve(command, argv=self.replaced(command.argv), directory=directory))
 
     def _check_started(self, argv: Sequence[str], fields: list[Field]) -> list[Field]:
         """Returns the fields that follow those of `_defining`."""
