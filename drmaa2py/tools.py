@@ -23,11 +23,12 @@ from drmaa2py._api.cleaning import Cleaned, SessionSize, clean_sessions, session
 from drmaa2py._api.stored_jobs import JobRow, current_rows, select_jobs, stored_jobs
 from drmaa2py._api.tails import last_error_line, tail_bytes
 from drmaa2py._model import values
-from drmaa2py._model.struct import checked
+from drmaa2py._model.struct import checked, set_fields
+from drmaa2py._model.templates import memory_per_machine, merge_fields, time_limit
 from drmaa2py._site import config, documents, plugins
 from drmaa2py._site.options import Options, explain_options, template_of
 from drmaa2py._site.scheduler import choose_contact
-from drmaa2py._site.script_files import script_dialects
+from drmaa2py._site.script_files import read_script, script_dialects
 from drmaa2py._site.settings import resolve
 from drmaa2py._site.this_host import ThisHost
 from drmaa2py.backend import Backend, Host
@@ -49,17 +50,22 @@ __all__ = [
     "get_host",
     "get_settings",
     "last_error_line",
+    "memory_per_machine",
+    "merge_fields",
     "needs_extra",
     "open_worker_session",
     "parse_duration",
     "read_options",
+    "read_script",
     "read_template",
     "script_dialects",
     "select_jobs",
     "session_size",
+    "set_fields",
     "stored_jobs",
     "summarize",
     "tail_bytes",
+    "time_limit",
     "worker_template",
 ]
 

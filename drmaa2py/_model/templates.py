@@ -281,6 +281,7 @@ class JobTemplate(Struct):
 
 
 _LAUNCHES = ("once", "per_node", "mpi")
+_MEMORY = {"min_phys_memory", "memory_per_slot"}
 
 
 @frozen(kw_only=True)
@@ -337,7 +338,26 @@ def time_limit(template: JobTemplate) -> int | None:
 
 
 def memory_per_machine(template: JobTemplate) -> int | None:
-    """In KiB, from whichever field holds it."""
+    """The memory that a template asks for on each machine, in KiB, from whichever field holds it."""
     if template.memory_per_slot:
         return template.memory_per_slot * math.ceil((template.min_slots or 1) / (template.nodes or 1))
     return template.min_phys_memory
+
+
+def merge_fields(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """The set fields of two templates, of which those `above` win.
+
+    Mappings merge by key, and native options add up. Memory or time in one spelling replaces the other.
+    """
+    replaced = () if _MEMORY.isdisjoint(above) else _MEMORY
+    merged = {name: value for name, value in below.items() if name not in replaced}
+    if "time_limit" in above and (limits := merged.get("resource_limits")):
+        merged["resource_limits"] = {key: limits[key] for key in limits if key != c.WALLCLOCK_TIME}
+    if c.WALLCLOCK_TIME in above.get("resource_limits", ()):
+        merged.pop("time_limit", None)
+    for name, value in above.items():
+        merged[name] = merged[name] | value if isinstance(value, dict) and name in merged else value
+    for backend, options in below.get("native_options", {}).items():
+        added = above.get("native_options", {}).get(backend, ())
+        merged["native_options"] = merged["native_options"] | {backend: [*options, *added]}
+    return merged

@@ -9,6 +9,7 @@ from typing import Any
 from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.struct import checked
+from drmaa2py._model.templates import JobTemplate
 from drmaa2py._site import directives, plugins
 
 log = logging.getLogger("drmaa2py")
@@ -45,16 +46,6 @@ def _mark(data: bytes) -> str | None:
     return next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
 
 
-def _text(path: str) -> str:
-    try:
-        data = _bytes_of(path)
-    except OSError as error:
-        raise InvalidArgumentException(f"{path}: cannot read the script: {error.strerror or error}") from None
-    if problem := _problem(data):
-        raise InvalidArgumentException(f"{path}: {problem}")
-    return os.fsdecode(data)
-
-
 def _problem(data: bytes) -> str | None:
     if len(data) > MAX_SIZE:
         return f"a script can have at most {MAX_SIZE >> 20} MiB"
@@ -73,9 +64,24 @@ def _problem(data: bytes) -> str | None:
     return None if data.strip() else "the script is empty"
 
 
+def read_script(text: str, name: str) -> JobTemplate:
+    """Like `JobTemplate.from_script`, for a script that is in no file. Messages call it `name`."""
+    return JobTemplate.from_dict(_fields(os.fsencode(text), name, None))
+
+
 def fields_of(path: str, dialect: str | None) -> dict[str, Any]:
     """Those of `JobTemplate.from_script`."""
-    text = _text(path)
+    try:
+        data = _bytes_of(path)
+    except OSError as error:
+        raise InvalidArgumentException(f"{path}: cannot read the script: {error.strerror or error}") from None
+    return _fields(data, path, dialect)
+
+
+def _fields(data: bytes, path: str, dialect: str | None) -> dict[str, Any]:
+    if problem := _problem(data):
+        raise InvalidArgumentException(f"{path}: {problem}")
+    text = os.fsdecode(data)
     name = _chosen(directives.dialects_in(text), dialect, path)
     for each in [name] if name else plugins.dialects() if directives.may_have_any(text) else ():
         if line := directives.unread_line(text, directives.dialect_named(each)):
