@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -35,21 +35,19 @@ from drmaa2py.backend import (
     cached,
 )
 
-from . import gpus, machine, steps, submit
-from .client import Client
+from . import gpus, machine, status, steps, submit
 from .environment import DEVICES, as_utf8, for_supervisor, inheritable
 from .errors import ERRORS
-from .options import Options, parse_options, socket_address
+from .options import parse_options, socket_address
 from .other_pools import OtherPools
 from .reservations import build_booking, parse_booking
-from .status import Reader, Row, instant, is_lost, recorded_rows
-from .supervisor import attributes, protocol, spawn
-from .supervisor.scheduler import why_too_large
+from .supervisor import attributes, protocol
+
+if TYPE_CHECKING:
+    from .client import Client
 
 MAX_ARRAY_SIZE = 1_000_000
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(*sys.argv[2:])"
-_LAUNCH_LAUNCHER = _LAUNCH.replace("import main;", "import main_of_launcher as main;")
-_LAUNCH_WIND_UP = _LAUNCH.replace("import main;", "import main_of_gone_pool as main;")
 _LAUNCHER_ATTEMPTS = 4
 
 
@@ -67,16 +65,25 @@ class LocalBackend(Backend):
         self._pool = self._options.pool_name(self._machine)
         root = os.path.join(os.path.realpath(site.state_dir), "local")
         self._folder = os.path.join(root, self._pool)
-        self._other_pools = OtherPools(self.host, root, self._pool, partial(_wind_up, self.host))
-        self._reader = Reader(self._pool, self.host.user)
-        address = socket_address(self._folder)
-        self._client = Client(
-            address, partial(_start_supervisor, self.host, self._folder, address, self._options)
-        )
+        self._address = socket_address(self._folder)
+        self._other_pools = OtherPools(self.host, root, self._pool, partial(_start, self.host, "wind-up"))
+        self._reports = partial(status.reports, self._pool, self.host.user)
+
+    @cached
+    def _client(self) -> "Client":
+        from .client import Client  # It loads `socket`, which a process with no job to follow never needs.
+
+        return Client(self._address, self._start_supervisor)
+
+    def _start_supervisor(self) -> None:
+        self.host.make_folder(self._folder)
+        _start(self.host, "supervisor", self._folder, self._address, *map(str, self._size()))
+
+    def _size(self) -> tuple[int, int]:
+        return self._options.slots or machine.usable_cpus(), self._options.memory or machine.usable_memory()
 
     def describe(self) -> Traits:
-        job, task = f"${{{spawn.JOB_VARIABLE}}}", f"${{{spawn.TASK_VARIABLE}}}"
-        slots = f"${{{spawn.SLOTS_VARIABLE}}}"
+        job, task = f"${{{protocol.JOB_VARIABLE}}}", f"${{{protocol.TASK_VARIABLE}}}"
         return Traits(
             drms_name="local",
             version=f"{protocol.PROTOCOL}.0",
@@ -85,9 +92,9 @@ class LocalBackend(Backend):
                 array_id=job,
                 index=task,
                 task_id=f"{job}.{task}",
-                slots=slots,
+                slots=f"${{{protocol.SLOTS_VARIABLE}}}",
                 tracking="session",
-                outside_array=f"{spawn.TASK_VARIABLE}=",
+                outside_array=f"{protocol.TASK_VARIABLE}=",
             ),
             fields=submit.FIELDS,
             actions=frozenset(Action),
@@ -111,7 +118,7 @@ class LocalBackend(Backend):
 
     def command(self, request: Request) -> list[str]:
         """There is no submit command, so this is what the supervisor would start."""
-        if problem := why_too_large(self._spec(request), *self._size):
+        if problem := protocol.why_too_large(self._spec(request), *self._size()):
             raise InvalidArgumentException(problem)
         return submit.build_argv(request)
 
@@ -131,14 +138,14 @@ class LocalBackend(Backend):
         for _ in range(_LAUNCHER_ATTEMPTS):
             if job_id := self._client.submit(spec, as_utf8(variables)):
                 return job_id
-            _start_process(self.host, _LAUNCH_LAUNCHER, self._folder, self._client.address)
+            _start(self.host, "launcher", self._folder, self._address)
         raise DeniedByDrmsException(
             "the local pool cannot give a job this process's niceness, limits and groups"
         )
 
     def estimate(self, request: Request) -> datetime | None:
         if self._is_used():
-            return instant(self._client.call("estimate", as_utf8(self._spec(request))))
+            return status.instant(self._client.call("estimate", as_utf8(self._spec(request))))
         self.command(request)
         if reservation := request.template.reservation_id:
             raise InvalidArgumentException(f"reservation_id: there is no reservation {reservation!r}")
@@ -168,22 +175,21 @@ class LocalBackend(Backend):
     def query(self, handles: Sequence[Handle]) -> list[Report]:
         own = [handle for handle in handles if handle.cluster in ("", self._pool)]
         rows = self._ask("query", [handle.job_id for handle in own]) if own else []
-        return self._reader.reports(rows) + self._other_pools.query(handles, {row["id"] for row in rows})
+        return self._reports(rows) + self._other_pools.query(handles, {row["id"] for row in rows})
 
     def changes(self, timeout: float) -> list[Report]:
         rows = self._client.changes(timeout)
-        if any(map(is_lost, rows)):  # Only a query can say that a job is absent.
+        if any(row["state"] == status.LOST for row in rows):  # Only a query can say that a job is absent.
             self._client.expect_query()
-        return self._reader.reports(rows)
+        return self._reports(rows)
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
         reports = []
         for target in targets:
-            rows = recorded_rows(self.host, target.handle)
+            rows = status.recorded_rows(self.host, target.handle)
             if target.indices is not None:
                 rows = _concerning(rows, set(target.indices))
-            pool = target.handle.cluster or self._pool
-            reports += (self._reader if pool == self._pool else Reader(pool, self.host.user)).reports(rows)
+            reports += status.reports(target.handle.cluster or self._pool, self.host.user, rows)
         return reports
 
     def control(self, action: Action, targets: Sequence[Target]) -> None:
@@ -197,13 +203,15 @@ class LocalBackend(Backend):
 
     def _is_used(self) -> bool:
         """A pool that has never had a job or a reservation needs no supervisor to say so."""
-        return os.path.isdir(self._folder) or os.path.exists(self._client.address)
+        return os.path.isdir(self._folder) or os.path.exists(self._address)
 
     # Steps
 
     def start_step(self, request: StepRequest) -> StartedStep:
         step_id = self._submit(steps.build_spec(request), dict(request.environment))
-        return steps.PoolStep(self.host, self._reader, self._client.call, step_id, request.notes)
+        return steps.PoolStep(
+            self.host, self._reports, self._client.call, Handle(step_id, notes=request.notes)
+        )
 
     def terminal(self, job: Handle, machine: str, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         variables = self.inheritable(self.host.environment())
@@ -213,15 +221,13 @@ class LocalBackend(Backend):
 
     def steps(self, target: Target) -> list[Report]:
         rows = [row for row in self._ask("list") if row["tag"] == steps.TAG_PREFIX + target.handle.job_id]
-        reports = self._reader.reports(sorted(rows, key=lambda row: int(row["id"])))
+        reports = self._reports(sorted(rows, key=lambda row: int(row["id"])))
         return [evolve(report, slots=None, machines=None) for report in reports]
 
     # Monitoring
 
     def jobs(self, filter: JobInfo) -> list[Report]:
-        return self._reader.reports(
-            row for row in self._ask("list") if not row["tag"].startswith(steps.TAG_PREFIX)
-        )
+        return self._reports(row for row in self._ask("list") if not row["tag"].startswith(steps.TAG_PREFIX))
 
     def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
         usage = self._client.call("usage")
@@ -253,10 +259,6 @@ class LocalBackend(Backend):
         return [info]
 
     @cached
-    def _size(self) -> tuple[int, int]:
-        return _pool_size(self._options)
-
-    @cached
     def _installed_devices(self) -> list[gpus.Device]:
         for argv in gpus.COMMANDS if self.host.which("nvidia-smi") else ():
             if devices := gpus.parse_devices(self.host.run(argv).stdout):
@@ -270,34 +272,23 @@ class LocalBackend(Backend):
     # Reservations
 
     def reserve(self, booking: Booking) -> str:
-        return str(self._client.call_once("reserve", build_booking(booking, self._machine, self.host.user)))
+        request = build_booking(booking, self._machine, self.host.user)
+        return str(self._client.call("reserve", request, repeatable=False))
 
     def reservations(self) -> list[ReservationInfo]:
         return [parse_booking(booking, self._machine) for booking in self._ask("reservations")]
 
     def unreserve(self, reservation_id: str) -> None:
-        self._client.call_once("unreserve", reservation_id)
+        self._client.call("unreserve", reservation_id, repeatable=False)
 
 
-def _concerning(rows: list[Row], indices: set[int]) -> list[Row]:
+def _concerning(rows: list[protocol.Record], indices: set[int]) -> list[protocol.Record]:
     return [row for row in rows if any(not indices.isdisjoint(range(*p)) for p in row.get("indices", ()))]
 
 
-def _pool_size(options: Options) -> tuple[int, int]:
-    return options.slots or machine.usable_cpus(), options.memory or machine.usable_memory()
-
-
-def _start_supervisor(host: Host, folder: str, address: str, options: Options) -> None:
-    host.make_folder(folder)
-    _start_process(host, _LAUNCH, folder, address, *map(str, _pool_size(options)))
-
-
-def _wind_up(host: Host, folder: str, cancelled: str) -> None:
-    _start_process(host, _LAUNCH_WIND_UP, folder, stdin=cancelled)
-
-
-def _start_process(host: Host, program: str, *arguments: str, stdin: str | None = None) -> None:
-    python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, os.path.dirname(__file__)]
+def _start(host: Host, *arguments: str, stdin: str | None = None) -> None:
+    """Run `supervisor/main.py`."""
+    python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, os.path.dirname(__file__)]
     try:
         result = host.run(
             [*python, *arguments],

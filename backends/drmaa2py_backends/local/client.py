@@ -13,6 +13,7 @@ from drmaa2py.backend import Drmaa2Exception, DrmCommunicationException, Outcome
 
 from .errors import ERRORS
 from .supervisor import protocol
+from .supervisor.channel import Channel, connect, encode, secure_folder
 
 log = logging.getLogger("drmaa2py")
 
@@ -26,47 +27,37 @@ class _Gone(Exception):
     """The supervisor did not act on the request, so a successor may be asked."""
 
 
-class _Connection:
+class _Connection(Channel):
     def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
-        self.inbox = bytearray()
+        super().__init__(connection)
+        self._unsent = memoryview(b"")
         self.messages: list[Any] = []
         self.environment: dict[str, str] | None = None
         """The last that was sent, which the supervisor remembers."""
 
-    def receive(self) -> bool:
-        """Wait for more bytes. False at the end of the stream."""
-        try:
-            data = self.socket.recv(1 << 16)
-        except ConnectionError:
-            return False
-        self.inbox += data
-        self.messages += protocol.decode(self.inbox)
-        return bool(data)
-
     def ask(self, *request: Any) -> Any:
+        self._unsent = memoryview(encode(request))
         try:
-            self.socket.sendall(protocol.encode(request), _NO_SIGPIPE)
-        except ConnectionError:
-            raise _Gone from None
-        timeout = self.socket.gettimeout() or _TIMEOUT
-        try:
-            self._await_message(min(_LONG_WAIT, timeout))
+            self._exchange()
         except TimeoutError:
             log.warning("waiting for the local supervisor to answer")
-            self._await_message(timeout)
-        self.socket.settimeout(timeout)
+            self.socket.settimeout(_TIMEOUT)
+            self._exchange()
+            self.socket.settimeout(_LONG_WAIT)
         if (answer := self.messages.pop(0)) is protocol.GOODBYE:
             raise _Gone
         if answer[0] != "ok":
             raise ERRORS[answer[0]](answer[1])
         return answer[1]
 
-    def _await_message(self, timeout: float) -> None:
-        self.socket.settimeout(timeout)
+    def _exchange(self) -> None:
+        try:
+            while self._unsent:
+                self._unsent = self._unsent[self.socket.send(self._unsent, _NO_SIGPIPE) :]
+        except ConnectionError:
+            raise _Gone from None
         while not self.messages:
-            if not self.receive():
-                raise EOFError
+            self.messages = self.receive()
 
     def __del__(self) -> None:
         self.socket.close()
@@ -99,12 +90,9 @@ class Client:
         for channel in channels:
             channel.socket.close()
 
-    def call(self, name: str, *arguments: Any) -> Any:
-        """Make a request that does no harm if it is made twice."""
-        return self._exchange(lambda channel: channel.ask(name, *arguments), repeatable=True)
-
-    def call_once(self, name: str, *arguments: Any) -> Any:
-        return self._exchange(lambda channel: channel.ask(name, *arguments), repeatable=False)
+    def call(self, name: str, *arguments: Any, repeatable: bool = True) -> Any:
+        """`repeatable` says that the request does no harm if it is made twice."""
+        return self._exchange(lambda channel: channel.ask(name, *arguments), repeatable=repeatable)
 
     def submit(self, spec: dict[str, Any], environment: dict[str, str]) -> str | None:
         """The id, or None if the job needs a launcher. Only a changed environment is sent."""
@@ -134,10 +122,10 @@ class Client:
                     raise
                 except _Gone:
                     pass
-                except (EOFError, OSError) as error:
+                except OSError as error:
                     if asked and not repeatable:
                         raise OutcomeUnknown("the local supervisor did not answer") from error
-                    if isinstance(error, OSError):
+                    if not isinstance(error, ConnectionError):
                         raise DrmCommunicationException(f"cannot reach {self.address}: {error}") from error
                 finally:
                     if channel and self._calls is not channel:
@@ -146,7 +134,7 @@ class Client:
 
     def _connect(self) -> _Connection:
         try:
-            protocol.secure_folder(os.path.dirname(self.address))
+            secure_folder(os.path.dirname(self.address))
         except protocol.Refusal as refusal:
             raise ERRORS[refusal.kind](str(refusal)) from None
         try:
@@ -170,7 +158,7 @@ class Client:
             self._is_connecting = False
 
     def _open(self) -> _Connection:
-        if connection := protocol.connect(self.address, _TIMEOUT):
+        if connection := connect(self.address, _LONG_WAIT):
             return _Connection(connection)
         raise _Gone
 
@@ -207,11 +195,11 @@ class Client:
         if timeout != changes.socket.gettimeout():
             changes.socket.settimeout(min(max(timeout, 0.0), _TIMEOUT))
         try:
-            while is_open and not changes.messages:
-                is_open = changes.receive()
+            while not changes.messages:
+                changes.messages = changes.receive()
         except (TimeoutError, BlockingIOError):
             pass
-        except OSError:  # gevent raises in a greenlet whose socket is shut down, or is closed after a fork
+        except OSError:  # gevent also raises in a greenlet whose socket is shut down, or closed after a fork
             is_open = False
         if changes is not self._changes:  # A greenlet, unlike a thread, lives on in a forked child.
             return

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-
-from attrs import Factory, evolve, frozen
+from typing import NamedTuple
 
 from drmaa2py.backend import Gpu, InvalidArgumentException, parse_count, parse_rows, parse_size
 
@@ -16,14 +15,13 @@ COMMANDS = (
 )
 
 
-@frozen
-class Device:
+class Device(NamedTuple):
     """`key` is the pool's name for it, and `spelling` is how CUDA_VISIBLE_DEVICES names it to a job."""
 
     key: str
     spelling: str
-    uuid: str = ""
-    gpu: Gpu = Factory(Gpu)
+    uuid: str
+    gpu: Gpu
 
     def is_called(self, word: str) -> bool:
         return word == self.key or (word.startswith("GPU-") and self.uuid.startswith(word))
@@ -48,7 +46,7 @@ def visible(found: Sequence[Device], environment: Mapping[str, str], count: int 
     """The pool's devices that a caller may use. `count` is the option `gpus`, which beats what was found."""
     devices = list(found)
     if count is not None:
-        devices += [Device(str(index), str(index)) for index in range(len(devices), count)]
+        devices += [Device(str(index), str(index), "", Gpu()) for index in range(len(devices), count)]
     if DEVICES not in environment:
         return devices[:count]
     chosen: dict[str, Device] = {}
@@ -56,10 +54,10 @@ def visible(found: Sequence[Device], environment: Mapping[str, str], count: int 
         device = next((device for device in devices if device.is_called(word)), None)
         is_unlisted = word.startswith("MIG-") or (not found and parse_count(word) is not None)
         if device is None and devices and is_unlisted:
-            device = Device(word, word)
+            device = Device(word, word, "", Gpu())
         if device is None:  # CUDA, too, ignores everything from the first name that it does not know.
             break
-        chosen.setdefault(device.key, evolve(device, spelling=word))
+        chosen.setdefault(device.key, device._replace(spelling=word))
     return list(chosen.values())[:count]
 
 

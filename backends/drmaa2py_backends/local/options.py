@@ -1,25 +1,23 @@
 """A pool's options, and the places that follow from them."""
 
-import hashlib
 import os
+from _blake2 import blake2s  # `hashlib` gives the same, and would load OpenSSL first
 from collections.abc import Mapping
-
-from attrs import asdict, frozen
+from typing import NamedTuple
 
 from drmaa2py.backend import InvalidArgumentException, parse_count, parse_size
 
 
-@frozen(kw_only=True)
-class Options:
+class Options(NamedTuple):
     """None stands for all that the caller may use."""
 
-    slots: int | None = None
-    memory: int | None = None
-    gpus: int | None = None
+    slots: int | None
+    memory: int | None
+    gpus: int | None
 
     def pool_name(self, machine: str) -> str:
         """The same however the options were spelled. It is `Handle.cluster`, and the name of a folder."""
-        chosen = [f"{name}={value}" for name, value in asdict(self).items() if value is not None]
+        chosen = [f"{name}={value}" for name, value in self._asdict().items() if value is not None]
         return ",".join([machine.replace("/", "_"), *chosen])
 
 
@@ -39,5 +37,5 @@ def parse_options(options: Mapping[str, str]) -> Options:
 def socket_address(folder: str) -> str:
     """A short path on local storage. TMPDIR is a last resort, since a user's processes disagree on it."""
     root = "/tmp" if os.access("/tmp", os.W_OK | os.X_OK) else os.environ.get("TMPDIR", "/var/tmp")
-    digest = hashlib.blake2s(os.fsencode(folder), digest_size=12).hexdigest()
+    digest = blake2s(os.fsencode(folder), digest_size=12).hexdigest()
     return f"{root}/drmaa2py-{os.geteuid()}/{digest}"

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from drmaa2py.backend import (
     DeniedByDrmsException,
@@ -17,18 +17,20 @@ from drmaa2py.backend import (
     runs,
 )
 
-from .status import Reader, recorded_rows
-from .supervisor import gone_pools, protocol, spool
+from . import status
 from .supervisor.exit_records import indices_of
-from .supervisor.replay import Replay
+from .supervisor.protocol import Refusal
+
+if TYPE_CHECKING:
+    from .supervisor.replay import Replay
 
 _ENDED = (JobState.DONE, JobState.FAILED)
 
 
 class OtherPools:
-    """`root` holds the folders of all pools, and `own` names ours. `wind_up` runs `main_of_gone_pool`."""
+    """`root` holds the folders of all pools, and `own` names ours. `wind_up` starts that role of `main.py`."""
 
-    def __init__(self, host: Host, root: str, own: str, wind_up: Callable[[str, str], None]) -> None:
+    def __init__(self, host: Host, root: str, own: str, wind_up: Callable[..., None]) -> None:
         self._host, self._root, self._own, self._wind_up = host, root, own, wind_up
 
     def find(self, tag: str) -> list[Handle]:
@@ -44,7 +46,7 @@ class OtherPools:
         for pool, handles in self._placed([target.handle for target in targets], ours=set()).items():
             ids = {handle.job_id for handle in handles} & self._log(pool).jobs.keys()
             if named := [(each.handle.job_id, each.indices) for each in targets if each.handle.job_id in ids]:
-                self._wind_up(os.path.join(self._root, pool), json.dumps(named))
+                self._wind_up(os.path.join(self._root, pool), stdin=json.dumps(named))
 
     def refuse_unfinished(self, targets: Sequence[Target], purpose: str) -> None:
         for pool, handles in self._placed([target.handle for target in targets], ours=set()).items():
@@ -55,10 +57,12 @@ class OtherPools:
                         f" from there, not from {self._own!r}"
                     )
 
-    def _log(self, pool: str) -> Replay:
+    def _log(self, pool: str) -> "Replay":
+        from .supervisor.replay import Replay  # Most state folders have one pool.
+
         try:
-            return Replay(spool.read_log(os.path.join(self._root, pool)), None)
-        except (OSError, protocol.Refusal) as error:
+            return Replay(os.path.join(self._root, pool))
+        except (OSError, Refusal) as error:
             raise DrmCommunicationException(f"cannot read the local pool {pool!r}: {error}") from error
 
     def _jobs(self) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -82,14 +86,14 @@ class OtherPools:
 
     def _reports(self, pool: str, handles: Sequence[Handle]) -> list[Report]:
         """While its pool lives, a job is alive until its exit records say otherwise."""
-        folder, log = os.path.join(self._root, pool), self._log(pool)
-        is_gone = gone_pools.is_gone(folder, log)
-        if is_gone and any(map(gone_pools.needs_supervisor, log.jobs.values())):
-            self._wind_up(folder, "[]")
+        is_gone = (log := self._log(pool)).is_pool_gone()
+        # A job that is held, or waits for one that is, rests as well without a supervisor.
+        if is_gone and any(job.runs or job.awaits_turn() for job in log.jobs.values()):
+            self._wind_up(log.folder, stdin="[]")
             log = self._log(pool)
-        reader, reports = Reader(pool, self._host.user), []
+        reports = []
         for handle in handles:
-            rows = recorded_rows(self._host, handle)
+            rows = status.recorded_rows(self._host, handle)
             rows += [row for _, row in log.unwritten if row["id"] == handle.job_id]
             left: set[int | None] = set(handle.indices) if handle.indices else {None}
             left.difference_update(*map(indices_of, rows))
@@ -98,7 +102,7 @@ class OtherPools:
             elif left and not is_gone:
                 indices = runs(index for index in left if index is not None)
                 reports.append(Report(job_id=handle.job_id, indices=indices, state=None, cluster=pool))
-            reports += reader.reports(rows)
+            reports += status.reports(pool, self._host.user, rows)
         return reports
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from drmaa2py.backend import Handle, Host, JobState, Report, StepRequest
 
-from .status import Reader, recorded_rows
+from .status import recorded_rows
 
 TAG_PREFIX = "step."
 _ASK_EVERY = 2.0
@@ -27,19 +27,21 @@ def build_spec(request: StepRequest) -> dict[str, Any]:
 class PoolStep:
     """Its end is read from its exit record. A query now and then brings back a supervisor that has died."""
 
-    def __init__(self, host: Host, reader: Reader, call: Callable[..., Any], step_id: str, path: str) -> None:
-        self._host, self._reader, self._call, self._id, self._notes = host, reader, call, step_id, path
+    def __init__(
+        self, host: Host, reports: Callable[..., list[Report]], call: Callable[..., Any], step: Handle
+    ) -> None:
+        self._host, self._reports, self._call, self._step = host, reports, call, step
         self._asked_at = time.monotonic()
 
     def poll(self) -> Report | None:
-        known = True
+        known, step_id = True, self._step.job_id
         if time.monotonic() - self._asked_at > _ASK_EVERY:
-            self._asked_at, known = time.monotonic(), bool(self._call("query", [self._id]))
-        rows = recorded_rows(self._host, Handle(self._id, notes=self._notes))
+            self._asked_at, known = time.monotonic(), bool(self._call("query", [step_id]))
+        rows = recorded_rows(self._host, self._step)
         if known and not rows:
             return None
-        return next(iter(self._reader.reports(rows)), Report(job_id=self._id, state=JobState.UNDETERMINED))
+        return next(iter(self._reports(rows)), Report(job_id=step_id, state=JobState.UNDETERMINED))
 
     def terminate(self, *, force: bool) -> None:
         """The supervisor itself goes on to kill what stays."""
-        self._call("control", "terminate", [(self._id, None)])
+        self._call("control", "terminate", [(self._step.job_id, None)])

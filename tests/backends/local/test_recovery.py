@@ -25,7 +25,7 @@ from drmaa2py.backend import (
     Target,
     TerminationReason,
 )
-from drmaa2py_backends.local import backend, client, machine
+from drmaa2py_backends.local import backend, machine
 from drmaa2py_backends.local.supervisor import processes
 
 from .support import ENDED, GATE, NAP, PATIENCE, POLITE, TREE, parent_of, process_state, until
@@ -269,6 +269,28 @@ def test_a_job_runs_once_if_the_supervisor_dies_as_it_spawns_it(tmp_path, monkey
     assert info.job_state is JobState.DONE
 
 
+@pytest.mark.parametrize("spawns", [False, True], ids=["before", "after"])
+def test_a_job_of_a_burst_is_confirmed_before_its_spawn_and_still_runs_once(pool, monkeypatch, spawns):
+    (died := pool.folder / "died").mkdir()
+    monkeypatch.setattr(
+        backend, "_LAUNCH", DYING_SPAWN.format(died=str(died), spawns=spawns) + backend._LAUNCH
+    )
+    variables = {"PATH": os.defpath, "WORD": "inherited"}
+    pool.submit(["true"], hold=True, environment=variables)  # It keeps them on disk, as a burst does.
+    died.rmdir()
+    job = pool.submit(["sh", "-c", "echo $WORD >> ran"], environment=variables)
+    until(died.exists)
+    assert pool.wait(job).state is JobState.DONE
+    assert pool.lines("ran") == ["inherited"]
+
+
+def test_the_variables_of_a_burst_leave_the_disk_after_it(pool):
+    for _ in range(12):
+        pool.wait(pool.submit(["true"]))
+    assert '["keep"' in log_of(pool).read_text()
+    until(lambda: not list(pool.folder.glob("state/local/*/environments/*")))
+
+
 def test_no_job_runs_twice_or_ends_falsely_while_the_supervisor_keeps_dying(connect):
     pool, chance = connect(), random.Random(1)
     array = pool.submit("echo $DRMAA2PY_LOCAL_TASK >> ran; sleep 0.02", indices=range(1, 101))
@@ -349,9 +371,9 @@ def test_without_proc_and_marks_a_job_is_adopted_and_ended_through_ps(pool, monk
     assert list(map(process_state, pids)) == [None] * 3
 
 
-def test_a_long_wait_for_the_supervisor_is_logged(pool, monkeypatch, caplog):
+def test_a_long_wait_for_the_supervisor_is_logged(pool, caplog):
     os.kill(pid := pool.supervisor(), signal.SIGSTOP)
-    monkeypatch.setattr(client, "_LONG_WAIT", 0.05)
+    pool.backend._client._calls.socket.settimeout(0.05)
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(pool.supervisor)
         try:

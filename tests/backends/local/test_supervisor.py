@@ -22,7 +22,7 @@ from drmaa2py.backend import (
 from drmaa2py_backends.local import backend, client
 from drmaa2py_backends.local.options import socket_address
 
-from .support import ENDED, process_state, until
+from .support import ENDED, PATIENCE, process_state, until
 
 PROLOGUE = "import os, sys; from tests.backends.local.support import *; pool = Caller(sys.argv[1], slots=2)\n"
 
@@ -187,16 +187,18 @@ def test_an_interrupted_call_leaves_the_next_in_step(pool):
     assert pool.state(job) is JobState.RUNNING
 
 
-def test_a_submission_that_is_never_answered_has_an_unknown_outcome(pool):
+def test_a_submission_that_is_never_answered_has_an_unknown_outcome(pool, monkeypatch):
     supervisor = pool.supervisor()
     os.kill(supervisor, signal.SIGSTOP)
     pool.backend._client._calls.socket.settimeout(0.1)
+    monkeypatch.setattr(client, "_TIMEOUT", 0.1)
     request = pool.request(["true"], hold=True)
     try:
         with pytest.raises(OutcomeUnknown):
             pool.backend.submit(request)
     finally:
         os.kill(supervisor, signal.SIGCONT)
+    monkeypatch.setattr(client, "_TIMEOUT", PATIENCE)
     assert len(pool.backend.find(request.tag)) == 1
 
 

@@ -5,6 +5,7 @@ change its groups, so a job that needs that of the supervisor is started by a `l
 """
 
 import contextlib
+import functools
 import os
 import resource
 import sys
@@ -20,24 +21,32 @@ _IS_LINUX = sys.platform == "linux"
 
 def current() -> Record:
     """Those of the calling thread."""
-    limits = {name: list(resource.getrlimit(number)) for name, number in _LIMITS.items()}
     return {
         "nice": os.getpriority(os.PRIO_PROCESS, 0),
-        "limits": {name: pair for name, pair in limits.items() if pair != _NO_LIMIT},
+        "limits": _named(*map(resource.getrlimit, _LIMITS.values())),
         "cpus": sorted(os.sched_getaffinity(0)) if _IS_LINUX else [],
         "policy": os.sched_getscheduler(0) if _IS_LINUX else 0,
         "groups": [os.getegid(), *sorted(os.getgroups())],
     }
 
 
-def can_reach(own: Record, wanted: Record) -> bool:
-    """Whether the child of a process with the attributes `own` can take on those `wanted`."""
-    return (
-        own["nice"] <= wanted["nice"]
-        and (own["policy"], own["groups"]) == (wanted["policy"], wanted["groups"])
+own = functools.cache(current)
+"""For a process that starts jobs. Only an outsider changes its attributes, so it looks again now and then."""
+
+
+@functools.lru_cache(maxsize=1)
+def _named(*limits: tuple[int, int]) -> Record:
+    return {name: list(pair) for name, pair in zip(_LIMITS, limits, strict=True) if list(pair) != _NO_LIMIT}
+
+
+def can_reach(had: Record, wanted: Record) -> bool:
+    """Whether the child of a process with the attributes `had` can take on those `wanted`."""
+    return had == wanted or (
+        had["nice"] <= wanted["nice"]
+        and (had["policy"], had["groups"]) == (wanted["policy"], wanted["groups"])
         and all(
             _rank(wanted["limits"].get(name, _NO_LIMIT)[1]) <= _rank(hard)
-            for name, (_, hard) in own["limits"].items()
+            for name, (_, hard) in had["limits"].items()
         )
     )
 

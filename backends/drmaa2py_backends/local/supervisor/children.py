@@ -71,9 +71,8 @@ def leave_reaper_behind(exits: Exits, variables: dict[str, str]) -> None:
     except (ImportError, AttributeError, OSError):
         return
     if not (child := os.fork()):
-        os.setpgid(
-            0, 0
-        )  # With a session of its own it would pass for the job whose mark it has while spawning.
+        # With a session of its own it would pass for the job whose mark it has while spawning.
+        os.setpgid(0, 0)
         return
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

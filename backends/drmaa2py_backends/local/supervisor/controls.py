@@ -77,6 +77,6 @@ def unreserve(pool: Pool, reservation_id: str) -> None:
 
 
 def _set_reservations(pool: Pool, by_id: dict[str, Record]) -> None:
-    pool.spool.commit_or_forget("bookings", by_id, sync=True)
+    pool.spool.commit_or_forget(("bookings", by_id), sync=True)
     pool.scheduler.reservations.by_id = by_id
     pool.reconsider()

@@ -73,7 +73,7 @@ class _Simulation:
 
     def __init__(self, real: Scheduler, originals: list[Job], now: float) -> None:
         self._now = now
-        self._jobs = [job.copy() for job in originals if job.runs or (job.queued and not job.waits)]
+        self._jobs = [job.copy() for job in originals if job.runs or job.awaits_turn()]
         self._scheduler = Scheduler(real.slots, real.memory)
         self._scheduler.reservations.by_id = dict(real.reservations.by_id)
         self._events: list[tuple[float, int, Job, Run | None]] = []

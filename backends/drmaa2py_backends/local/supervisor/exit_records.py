@@ -3,9 +3,8 @@
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
 
-from .protocol import Record
+from .protocol import Any, Record
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 

@@ -1,38 +1,38 @@
 """Ending the jobs of a pool whose machine has gone, such as a container that came back under another name."""
 
 import os
+import sys
 import time
-from typing import Any
 
-from . import controls, exits, processes, recovery
-from .job import QUEUED, Job
+from . import controls, exits, recovery
+from .job import QUEUED
 from .pool import Pool
+from .protocol import Any
 from .replay import Replay
 
-
-def is_gone(folder: str, log: Replay) -> bool:
-    """Whether no process is left that could start one of its jobs, or see one end."""
-    path = os.path.join(folder, exits.NAME)
-    if exits.is_locked(path if os.path.exists(path) else os.path.join(folder, "lock")):
-        return False
-    shares_locks = log.boot is not None and log.boot == processes.boot_id()
-    return log.has_left or shares_locks or exits.is_silent(folder)
+_LOOKS = 5
 
 
-def needs_supervisor(job: Job) -> bool:
-    """A job that is held, or waits for one that is, rests as well without."""
-    return bool(job.runs or (job.queued and not job.waits))
+def is_gone(folder: str) -> bool:
+    """Another caller's look at the lock holds it for a moment."""
+    log = Replay(folder)
+    for _ in range(_LOOKS):
+        if log.is_pool_gone():
+            return True
+        time.sleep(0.02)
+    return False
 
 
-def wind_up(pool: Pool, cancelled: list[tuple[str, Any]]) -> None:
+def wind_up(folder: str, cancelled: list[tuple[str, Any]]) -> None:
     """Nothing is started, since this is another machine."""
-    recovery.recover(pool)
+    unheld = exits.Exits(os.open(os.path.join(folder, exits.NAME), os.O_RDONLY | os.O_CREAT, 0o600))
+    recovery.recover(pool := Pool(folder, sys.maxsize, sys.maxsize, unheld))
     controls.terminate(pool, pool.table.select(cancelled))
-    now, why = time.time(), f"its pool {os.path.basename(pool.spool.folder)!r} went away while it waited"
+    now, why = time.time(), f"its pool {os.path.basename(folder)!r} went away while it waited"
     for run in pool.runner.collect(now):
         pool.finish(run, now)
     pool.resolve_dependants(now)
-    while ready := [job for job in pool.table.jobs.values() if job.queued and not job.waits]:
+    while ready := [job for job in pool.table.jobs.values() if job.awaits_turn()]:
         for job in ready:
             pool.table.fail(job, job.spans(bytes([QUEUED])), "NODE_FAILURE", why, now)
         pool.resolve_dependants(now)

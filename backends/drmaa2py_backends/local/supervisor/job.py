@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import copy
 import itertools
 import math
 import re
@@ -67,6 +66,8 @@ class Job:
 
     def copy(self) -> Job:
         """One whose tasks can be started and ended without touching this one's."""
+        import copy  # Few pools have estimates, and it would slow the start of all.
+
         clone = copy.copy(self)
         clone.states, clone.in_queue = self.states.copy(), False
         clone.runs = {position: copy.copy(run) for position, run in self.runs.items()}
@@ -110,6 +111,10 @@ class Job:
     def next_task(self) -> int:
         self._first_queued = self.states.index(QUEUED, self._first_queued)
         return self._first_queued
+
+    def awaits_turn(self) -> bool:
+        """Whether it has a task that will start with no further request."""
+        return bool(self.queued and not self.waits)
 
     def is_ready(self, now: float) -> bool:
         """Whether only resources keep its next task from starting."""
@@ -200,6 +205,10 @@ class Run:
     def __init__(self, job: Job, position: int, slots: int, devices: list[str], started: float) -> None:
         self.job = job
         self.position = position
+        self.spans = [(position, position + 1)]
+        self.index = job.indices[position] if job.indices else None
+        self.mark: int = job.spec.get("mark", 0) + position
+        """The number that all its processes carry; see `processes.py`."""
         self.spec = job.spec_at(position)
         self.attempt: int = self.spec.get("attempt", 1)
         self.slots = slots
@@ -231,19 +240,6 @@ class Run:
     def record(self) -> tuple[str, str, int, Record]:
         stored = {name: getattr(self, name) for name in self._STORED} | {"verdict": self.termination}
         return "run", self.job.id, self.position, stored
-
-    @property
-    def mark(self) -> int:
-        """The number that all its processes carry; see `processes.py`."""
-        return int(self.job.spec["mark"]) + self.position
-
-    @property
-    def index(self) -> int | None:
-        return self.job.indices[self.position] if self.job.indices else None
-
-    @property
-    def spans(self) -> list[Span]:
-        return [(self.position, self.position + 1)]
 
     def elapsed(self, now: float) -> float:
         return max(0.0, (self.paused_at or now) - self.started - self.paused_for)

@@ -7,22 +7,29 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from . import attributes, children, exits, gone_pools, launcher, processes, protocol, recovery, restart
+from . import attributes, children, gone_pools, launcher, processes, recovery, restart
+from .channel import connect
 from .exits import Exits
 from .pool import Pool
 from .protocol import Refusal
-from .replay import Replay
 from .server import Server
 from .spawn import PRIVATE
-from .spool import read_log
 
 _TIMEOUT = 30.0
-_LOOKS = 5
 
 
-def main(folder: str, address: str, slots: str, memory: str) -> None:
+def main(role: str, *arguments: str) -> None:
+    roles: dict[str, Callable[..., None]] = {
+        "supervisor": _supervise,
+        "launcher": _launch,
+        "wind-up": _wind_up,
+    }
+    roles[role](*arguments)
+
+
+def _supervise(folder: str, address: str, slots: str, memory: str) -> None:
     """Exit once a supervisor listens at `address`. If none can, print a refusal's kind and message."""
     with _detaching(), _reporting(folder):
         server = _become_supervisor(folder, address, int(slots), int(memory))
@@ -31,7 +38,7 @@ def main(folder: str, address: str, slots: str, memory: str) -> None:
     os._exit(0)
 
 
-def main_of_launcher(folder: str, address: str) -> None:
+def _launch(folder: str, address: str) -> None:
     """Exit once the supervisor at `address` has a launcher that is like this process, or has left."""
     connection = None
     with _detaching(), _reporting(folder), contextlib.suppress(ConnectionError):
@@ -44,27 +51,16 @@ def main_of_launcher(folder: str, address: str) -> None:
     os._exit(1)  # Its reaper must stay for any job that still runs.
 
 
-def main_of_gone_pool(folder: str) -> None:
+def _wind_up(folder: str) -> None:
     """Wind up another machine's pool, if that has gone. Standard input has the jobs to terminate, as JSON."""
     os.umask(PRIVATE)
     deadline = time.monotonic() + _TIMEOUT
     with _reporting(folder):
-        while _is_gone(folder) and time.monotonic() < deadline:
+        while gone_pools.is_gone(folder) and time.monotonic() < deadline:
             if _lock(os.path.join(folder, "lock")) is not None:  # Another caller may be at the same work.
-                unheld = Exits(os.open(os.path.join(folder, exits.NAME), os.O_RDONLY | os.O_CREAT, 0o600))
-                gone_pools.wind_up(Pool(folder, sys.maxsize, sys.maxsize, unheld), json.load(sys.stdin))
+                gone_pools.wind_up(folder, json.load(sys.stdin))
                 return
             time.sleep(0.01)
-
-
-def _is_gone(folder: str) -> bool:
-    """Another caller's look at the lock holds it for a moment."""
-    log = Replay(read_log(folder), None)
-    for _ in range(_LOOKS):
-        if gone_pools.is_gone(folder, log):
-            return True
-        time.sleep(0.02)
-    return False
 
 
 @contextlib.contextmanager
@@ -113,7 +109,7 @@ def _become_supervisor(folder: str, address: str, slots: int, memory: int) -> Se
     # The second lock holds where the first cannot: after /tmp was cleaned, and in another /tmp.
     for path in (f"{address}.lock", os.path.join(folder, "lock")):
         while (lock := _lock(path)) is None:
-            if connection := protocol.connect(address, 0):
+            if connection := connect(address, 0):
                 connection.close()
                 return None
             if time.monotonic() > deadline:

@@ -11,15 +11,16 @@ from .exits import Exits
 from .job import FAILED, QUEUED, WAITING, Job, Run, Selection, Wait, runs_of
 from .memory import over_their_limit
 from .outcomes import outcome, recorded_end
-from .protocol import Record, Refusal
+from .protocol import Any, Record, Refusal, why_too_large
 from .runner import Runner
-from .scheduler import Scheduler, why_too_large
+from .scheduler import Scheduler
 from .spawn import Overloaded, StartFailure
 from .spool import Environment, Spool
 from .table import JobTable
 
 _STARTS_PER_TURN = 32
 _RETRY_DELAY = 1.0
+_BURST = 10
 _UNWRITTEN_PATIENCE = 600.0
 """So long it stays to write an exit record. After that a successor tries."""
 
@@ -33,13 +34,14 @@ class Pool:
         self.runner = Runner(exits)
         self.boot = processes.boot_id()
         self._estimates = Estimates(self.scheduler, self.table)
+        self._confirmed: Run | None = None
         self._timers: list[tuple[float, str]] = []
         self._plan_at = self._limit_at = self._reservations_at = math.inf
 
     # Submitting
 
     def submit(self, spec: Record, environment: Environment, subscriber: str) -> str:
-        """By the time this returns, the job has either started or is on stable storage."""
+        """By the time this returns, the job has started, is on stable storage, or awaits `start_confirmed`."""
         now = self._validate(spec)
         spec.update(id=self.spool.new_id(), submitted=now, mark=processes.new_mark())
         job = Job(spec)
@@ -50,7 +52,7 @@ class Pool:
         self.table.enter(job, environment)
         self.admit(job, now)
         try:
-            self._start_or_store(job, now)
+            self._start_or_store(job, environment, now)
         except OSError:
             self.table.set_state(job, [(0, len(job.states))], FAILED)
             raise
@@ -72,17 +74,38 @@ class Pool:
             self.scheduler.reservations.check_job(spec)
         return now
 
-    def _start_or_store(self, job: Job, now: float) -> None:
-        run = None if job.indices or "retry" in job.spec else self.scheduler.choose(now)
+    def _start_or_store(self, job: Job, environment: Environment, now: float) -> None:
+        """A job that starts at once is spared the sync, as a restart of the machine would end it anyway."""
         if "inside" in job.spec:
-            run = Run(job, 0, 0, [], now)
-        if run and run.job is job:  # It is spared the sync, as nothing could start it a second time.
-            self._record_start(run)
-            self._start(run)
+            run: Run | None = Run(job, 0, 0, [], now)
         else:
+            run = None if job.indices or "retry" in job.spec else self.scheduler.choose(now)
+        if not run or run.job is not job:
             self.table.store(job)
             for row in job.waiting_rows():
                 self.table.publish(job, row)
+        elif self.boot and "direct" in job.spec and self._is_in_burst(environment):
+            # A successor would start it, so its client need not wait for the spawn. The line that allows
+            # that comes last, so that a log which a power cut has shortened cannot start it a second time.
+            self._record_start(run, ("keep", job.id, environment.name))
+            self._confirmed = run
+        else:
+            self._record_start(run)
+            self._start(run)
+
+    def _is_in_burst(self, environment: Environment) -> bool:
+        """Whether the variables are on disk. They are put there once enough jobs have used them."""
+        environment.starts += 1
+        if environment.starts == _BURST:
+            with contextlib.suppress(OSError):
+                self.spool.store(environment)
+        return environment.name is not None
+
+    def start_confirmed(self) -> None:
+        """To be called after each answer."""
+        if run := self._confirmed:
+            self._confirmed = None
+            self._start(run)
 
     # The passing of time
 
@@ -91,8 +114,7 @@ class Pool:
         if any(time.time() - row["finished"] < _UNWRITTEN_PATIENCE for _, row in self.table.unwritten):
             return True
         return bool(self.scheduler.runs) or any(
-            (job.queued and not job.waits) or "deadline" in job.spec or job.reservation
-            for job in self.table.jobs.values()
+            job.awaits_turn() or "deadline" in job.spec or job.reservation for job in self.table.jobs.values()
         )
 
     def next_due(self) -> float:
@@ -193,12 +215,12 @@ class Pool:
             if self._plan_at > now:
                 return
 
-    def _record_start(self, run: Run) -> None:
+    def _record_start(self, run: Run, *further: tuple[Any, ...]) -> None:
         retries.note(run.job, run.position)
         if run.job.stored:
-            self.spool.commit_or_forget("intent", run.job.id, run.position, self.boot, sync=True)
+            self.spool.commit_or_forget(("intent", run.job.id, run.position, self.boot), sync=True)
         run.started, run.boot = time.time(), self.boot
-        self.spool.commit_or_forget(*run.record())
+        self.spool.commit_or_forget(run.record(), *further)
 
     def _start(self, run: Run) -> None:
         assert run.job.environment

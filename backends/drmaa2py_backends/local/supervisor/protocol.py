@@ -1,10 +1,10 @@
-"""How a client and the supervisor find each other and talk. Only their owner can reach the socket."""
+"""What a client and the supervisor agree on. A job's spec and a row are each a `Record`."""
 
-import marshal
-import os
-import socket
-import stat
-from typing import Any
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any as Any
+else:  # Loading `typing` would make the supervisor's start a tenth slower.
+    Any = object
 
 Record = dict[str, Any]
 
@@ -14,8 +14,9 @@ REVISION = 1
 GOODBYE = None
 """The last message of a supervisor that leaves in good order. It has acted on nothing that is unanswered."""
 
-_MARSHAL_VERSION = 4  # Every supported Python reads it, and clients may run under different ones.
-_HEADER = 4
+JOB_VARIABLE = "DRMAA2PY_LOCAL_JOB"
+TASK_VARIABLE = "DRMAA2PY_LOCAL_TASK"
+SLOTS_VARIABLE = "DRMAA2PY_LOCAL_SLOTS"
 
 
 class Refusal(Exception):
@@ -26,39 +27,14 @@ class Refusal(Exception):
         self.kind = kind
 
 
-def encode(message: Any) -> bytes:
-    data = marshal.dumps(message, _MARSHAL_VERSION)
-    return len(data).to_bytes(_HEADER, "big") + data
-
-
-def decode(buffer: bytearray) -> list[Any]:
-    """Take the whole messages out of a buffer."""
-    messages, start = [], 0
-    while (end := start + _HEADER + int.from_bytes(buffer[start : start + _HEADER], "big")) <= len(buffer):
-        messages.append(marshal.loads(buffer[start + _HEADER : end]))
-        start = end
-    del buffer[:start]
-    return messages
-
-
-def connect(address: str, timeout: float) -> socket.socket | None:
-    """None if no supervisor listens there."""
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.connect(address)
-    except BaseException as error:
-        connection.close()
-        if isinstance(error, (FileNotFoundError, ConnectionRefusedError)):
-            return None
-        raise
-    connection.settimeout(timeout)
-    return connection
-
-
-def secure_folder(path: str) -> None:
-    """Make the folder of sockets, and make sure that nobody else has prepared it."""
-    if not os.path.lexists(path):
-        os.makedirs(path, 0o700, exist_ok=True)
-    found = os.lstat(path)
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
-        raise Refusal("denied", f"{path} must be a folder that belongs to you and is closed to others")
+def why_too_large(spec: Record, slots: int, memory: int) -> str | None:
+    """Why a pool of this size can never run a job."""
+    if spec["slots"] > slots:
+        return (
+            f"min_slots: {spec['slots']} slots are more than the {slots} of the local pool;"
+            f" the contact 'local?slots={spec['slots']}' has enough"
+        )
+    if spec.get("memory", 0) > memory:
+        field = spec.get("memory_field", "min_phys_memory")
+        return f"{field}: {spec['memory']} KiB are more than the {memory} KiB of the local pool"
+    return None

@@ -3,15 +3,13 @@
 import contextlib
 import os
 import time
-from typing import Any
 
 from . import processes, records
 from .job import QUEUED, Job, Run
 from .outcomes import recorded_end
 from .pool import Pool
+from .protocol import Any, why_too_large
 from .replay import Replay, job_records
-from .scheduler import why_too_large
-from .spool import read_log
 
 
 def save(pool: Pool, *, exiting: bool = False) -> None:
@@ -26,7 +24,7 @@ def save(pool: Pool, *, exiting: bool = False) -> None:
 
 def recover(pool: Pool) -> None:
     """Carry on where the last supervisor stopped."""
-    replay, now, jobs = Replay(read_log(pool.spool.folder), pool.boot), time.time(), pool.table.jobs
+    replay, now, jobs = Replay(pool.spool.folder, pool.boot), time.time(), pool.table.jobs
     pool.spool.spare_ids, pool.table.unwritten = replay.spare_ids, replay.unwritten
     pool.scheduler.reservations.by_id = replay.reservations
     for run in [run for job in replay.jobs.values() for run in job.runs.values()]:

@@ -1,11 +1,13 @@
 """Turning jobs into the records of a pool's log, and back."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+import os
+from collections.abc import Iterator
 
+from . import exits, processes
 from .job import QUEUED, RUNNING, Job, Run
-from .protocol import Record
+from .protocol import Any, Record
+from .spool import read_log
 
 
 def job_records(job: Job) -> Iterator[tuple[Any, ...]]:
@@ -25,7 +27,8 @@ def job_records(job: Job) -> Iterator[tuple[Any, ...]]:
 class Replay:
     """What a log says. Each kind of record is read by the method of its name."""
 
-    def __init__(self, records: Iterable[list[Any]], boot: str | None) -> None:
+    def __init__(self, folder: str, boot: str | None = None) -> None:
+        self.folder = folder
         self.jobs: dict[str, Job] = {}
         self.environments: dict[str, str | None] = {}
         self.reservations: dict[str, Record] = {}
@@ -36,10 +39,18 @@ class Replay:
         self.has_left = False
         """Its supervisor has left in good order."""
         self._boot = boot
-        for kind, *fields in records:
+        for kind, *fields in read_log(folder):
             # A damaged line takes with it the meaning of those that refer to it.
             with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
                 getattr(self, f"_read_{kind}")(*fields)
+
+    def is_pool_gone(self) -> bool:
+        """Whether no process is left that could start one of its jobs, or see one end."""
+        path = os.path.join(self.folder, exits.NAME)
+        if exits.is_locked(path if os.path.exists(path) else os.path.join(self.folder, "lock")):
+            return False
+        shares_locks = self.boot is not None and self.boot == processes.boot_id()
+        return self.has_left or shares_locks or exits.is_silent(self.folder)
 
     def _read_job(self, spec: Record) -> None:
         self.jobs[spec["id"]] = Job(spec)

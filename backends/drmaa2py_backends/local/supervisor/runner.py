@@ -38,7 +38,7 @@ class Runner:
             parent
             for parent in self._children
             if not (parent and parent.is_gone)
-            and attributes.can_reach(parent.attributes if parent else attributes.current(), wanted)
+            and attributes.can_reach(parent.attributes if parent else attributes.own(), wanted)
         ]
 
     def start(self, run: Run, inherited: dict[str, str]) -> None:

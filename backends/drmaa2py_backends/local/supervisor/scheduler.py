@@ -9,23 +9,9 @@ import heapq
 import math
 
 from .job import Job, Run
-from .protocol import Record
 from .reservations import Reservations
 
 Queue = list[tuple[int, int, Job]]
-
-
-def why_too_large(spec: Record, slots: int, memory: int) -> str | None:
-    """Why a pool of this size can never run a job."""
-    if spec["slots"] > slots:
-        return (
-            f"min_slots: {spec['slots']} slots are more than the {slots} of the local pool;"
-            f" the contact 'local?slots={spec['slots']}' has enough"
-        )
-    if spec.get("memory", 0) > memory:
-        field = spec.get("memory_field", "min_phys_memory")
-        return f"{field}: {spec['memory']} KiB are more than the {memory} KiB of the local pool"
-    return None
 
 
 class Scheduler:

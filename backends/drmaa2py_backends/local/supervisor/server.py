@@ -9,13 +9,13 @@ import os
 import selectors
 import socket
 import time
-from typing import Any
 
-from . import children, controls, protocol, recovery
+from . import attributes, children, controls, protocol, recovery
+from .channel import Channel, encode, secure_folder
 from .job import Job
 from .launcher import Launcher
 from .pool import Pool
-from .protocol import Record, Refusal
+from .protocol import Any, Record, Refusal
 from .spool import Environment
 
 IDLE_TIME = 5.0
@@ -25,10 +25,9 @@ _CHANGES_DELAY = 0.005
 _MAX_BACKLOG = 64 << 20
 
 
-class Connection:
-    def __init__(self, channel: socket.socket) -> None:
-        self.socket = channel
-        self.inbox = bytearray()
+class Connection(Channel):
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__(connection)
         self.outbox = bytearray()
         self.is_blocked = False
         self.token = ""
@@ -84,7 +83,7 @@ class Server:
             return bool(os.read(self._signals, 4096))
         if not isinstance(launcher := key.data, Launcher):
             return False
-        launcher.receive()
+        launcher.answers()
         if launcher.is_gone:
             self._selector.unregister(launcher.socket)
             launcher.socket.close()
@@ -92,6 +91,7 @@ class Server:
 
     def _tick(self) -> None:
         pool = self._pool
+        attributes.own.cache_clear()
         pool.enforce_memory()
         self._clean_up()
         if not os.path.exists(self._address):  # Cleaners of /tmp remove sockets that are in use.
@@ -134,7 +134,7 @@ class Server:
     # Connections
 
     def _open_socket(self) -> socket.socket:
-        protocol.secure_folder(os.path.dirname(self._address))
+        secure_folder(os.path.dirname(self._address))
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._address)
         listening = socket.socket(socket.AF_UNIX)
@@ -166,16 +166,13 @@ class Server:
 
     def _receive(self, connection: Connection) -> None:
         try:
-            data = connection.socket.recv(1 << 16)
+            requests = connection.receive()
         except BlockingIOError:
             return
         except OSError:
-            data = b""
-        if not data:
             self._close(connection)
             return
-        connection.inbox += data
-        for name, *arguments in protocol.decode(connection.inbox):
+        for name, *arguments in requests:
             if name in ("hello", "submit", "reserve") and self._is_deleted():
                 self._is_exiting = True  # The client starts a successor, which makes the folder anew.
                 return
@@ -183,6 +180,7 @@ class Server:
                 self._add_launcher(connection, *arguments)
                 return
             self._send(connection, self._answer(connection, name, arguments))
+            self._pool.start_confirmed()
         self._busy_at = time.monotonic()
 
     def _add_launcher(self, connection: Connection, own: Record) -> None:
@@ -210,7 +208,7 @@ class Server:
         if len(connection.outbox) > _MAX_BACKLOG:  # It will notice the loss, and ask.
             self._close(connection)
             return
-        connection.outbox += protocol.encode(message)
+        connection.outbox += encode(message)
         if not connection.is_blocked:
             self._flush(connection)
 

@@ -6,15 +6,11 @@ import os
 import re
 import signal
 import stat
-from typing import Any
 
 from . import attributes, processes, records
 from .job import Run
-from .protocol import Record
+from .protocol import JOB_VARIABLE, SLOTS_VARIABLE, TASK_VARIABLE, Any, Record
 
-JOB_VARIABLE = "DRMAA2PY_LOCAL_JOB"
-TASK_VARIABLE = "DRMAA2PY_LOCAL_TASK"
-SLOTS_VARIABLE = "DRMAA2PY_LOCAL_SLOTS"
 PRIVATE = 0o077
 
 _SHELL = "/bin/sh"
@@ -26,8 +22,8 @@ _STREAMS = (
     ("stdout", _APPEND, ">>", "write the output file"),
     ("stderr", _APPEND, "2>>", "write the error file"),
 )
-# Python ignores these two, and `main` has reset any other that the first caller ignored.
-_IGNORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+# Python ignores two signals. Naming all spares the child a system call for each to ask how it is handled.
+_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
 class StartFailure(Exception):
@@ -166,7 +162,7 @@ def _execute(command: Record, streams: dict[int, int], pipes: list[tuple[str, st
 def _new_session(path: str, argv: list[str], command: Record, streams: dict[int, int]) -> int:
     """The child of a plain job itself makes a file, so that a successor can tell whether there ever was a child."""
     proof = command["notes"] if command["direct"] else None
-    if command["attributes"] and command["attributes"] != attributes.current():
+    if command["attributes"] and command["attributes"] != attributes.own():
         return _fork(path, argv, command, streams, proof)
     actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in streams.items()]
     if proof:
@@ -176,7 +172,7 @@ def _new_session(path: str, argv: list[str], command: Record, streams: dict[int,
         ]
     try:
         return os.posix_spawn(
-            path, argv, command["environment"], file_actions=actions, setsid=True, setsigdef=_IGNORED_SIGNALS
+            path, argv, command["environment"], file_actions=actions, setsid=True, setsigdef=_SIGNALS
         )
     except NotImplementedError:  # a Python built for a glibc before 2.26, as conda-forge's are
         return _fork(path, argv, command, streams, proof)

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import resource
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from .exit_records import parse_lines, to_json, write_all
-from .protocol import Refusal
+from .protocol import Any, Refusal
 
 FORMAT = 1
 LOG = "log"
@@ -22,6 +21,8 @@ class Environment:
         self.variables = variables
         self.name = name
         self.users = 0
+        self.starts = 0
+        """How many jobs it has started at once since it was last on disk."""
 
 
 def read_log(folder: str) -> list[list[Any]]:
@@ -40,19 +41,20 @@ class Spool:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.spare_ids = range(0)
+        self._log = os.path.join(folder, LOG)
         self._environments = os.path.join(folder, "environments")
         self._stored: dict[str, Environment] = {}
         self._fd = -1
-        self._pending: list[str] = []
+        self._pending: list[Any] = []
         self._size = self._size_when_written = 0
 
     def add(self, *record: Any) -> None:
-        self._pending.append(to_json(record))
+        self._pending.append(record)
 
     def commit(self, *, sync: bool = False) -> None:
         """Write what was added. That survives this process; with `sync` it survives the machine."""
         if self._pending:
-            data = "\n".join(["", *self._pending]).encode()
+            data = "\n".join(["", *map(to_json, self._pending)]).encode()
             try:
                 write_all(self._fd, data)
             except OSError:
@@ -63,13 +65,13 @@ class Spool:
         if sync:
             os.fsync(self._fd)
 
-    def commit_or_forget(self, *record: Any, sync: bool = False) -> None:
-        """Write a record ahead of an act that is called off if this raises."""
-        self.add(*record)
+    def commit_or_forget(self, *records: tuple[Any, ...], sync: bool = False) -> None:
+        """Write records ahead of an act that is called off if this raises."""
+        self._pending += records
         try:
             self.commit(sync=sync)
         except OSError:
-            del self._pending[-1:]
+            del self._pending[-len(records) :]
             raise
 
     def is_bloated(self) -> bool:
@@ -78,16 +80,15 @@ class Spool:
         return self._size > 2 * self._size_when_written + slack
 
     def is_deleted(self) -> bool:
-        return not os.path.exists(os.path.join(self.folder, LOG))
+        return not os.access(self._log, os.F_OK)
 
     def rewrite(self, records: Iterable[Any]) -> None:
         """Replace the log with the few records that say the same."""
         data = "\n".join(map(to_json, [("format", FORMAT), *records])).encode()
         os.makedirs(self._environments, 0o700, exist_ok=True)
-        path = os.path.join(self.folder, LOG)
-        _write(path + ".new", data)
-        fd = os.open(path + ".new", os.O_WRONLY | os.O_APPEND)
-        os.replace(path + ".new", path)
+        _write(new := f"{self._log}.new", data)
+        fd = os.open(new, os.O_WRONLY | os.O_APPEND)
+        os.replace(new, self._log)
         if self._fd >= 0:
             os.close(self._fd)
         self._fd, self._size, self._size_when_written = fd, len(data), len(data)
@@ -120,7 +121,8 @@ class Spool:
         """Called now and then rather than as each job starts, so that a burst stores its variables once."""
         unused = [name for name, environment in self._stored.items() if not environment.users]
         for name in unused:
-            self._stored.pop(name).name = None
+            environment = self._stored.pop(name)
+            environment.name, environment.starts = None, 0
         _remove(self._environments, unused)
 
     def remove_orphaned_environments(self) -> None:
@@ -166,7 +168,7 @@ def _sync_folder(path: str) -> None:
     os.close(fd)
 
 
-def _remove(folder: str, names: Collection[str]) -> None:
+def _remove(folder: str, names: Iterable[str]) -> None:
     for name in names:
         with contextlib.suppress(OSError):
             os.unlink(os.path.join(folder, name))

@@ -42,7 +42,7 @@ class JobTable:
         """Put a job on stable storage."""
         if job.environment and not job.stored:
             self._spool.store(job.environment)
-            self._spool.commit_or_forget("keep", job.id, job.environment.name, sync=True)
+            self._spool.commit_or_forget(("keep", job.id, job.environment.name), sync=True)
             job.stored = True
 
     def set_state(self, job: Job, spans: list[Span], state: int) -> None:
