@@ -90,7 +90,7 @@ from drmaa2py._model.reflection import (
 from drmaa2py._model.retry import Retry
 from drmaa2py._model.templates import JobTemplate, ReservationTemplate
 from drmaa2py._site.settings import Settings
-from drmaa2py._submit.submit import Rendering
+from drmaa2py._submit.call import Rendering
 
 Queue = QueueInfo
 """Another name for `QueueInfo`."""
@@ -190,7 +190,3 @@ __all__ = [
     "reservation_template_impl_spec",
     "supports",
 ]
-
-for _name in __all__:  # so that a traceback shows the name to catch
-    if _name.endswith("Exception"):
-        globals()[_name].__module__ = "drmaa2py"

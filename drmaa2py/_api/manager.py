@@ -2,20 +2,14 @@
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from drmaa2py import _reservations
-from drmaa2py._api.job_session import JobSession
-from drmaa2py._api.monitoring_session import MonitoringSession
 from drmaa2py._api.public_errors import public_call
-from drmaa2py._api.reservation_session import ReservationSession
-from drmaa2py._api.subscription import check_callback, notifying
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException
 from drmaa2py._model.info import Notification, SessionInfo
 from drmaa2py._poll.callbacks import all_sessions
 from drmaa2py._poll.sessions import tell_destroyed, watch_all
-from drmaa2py._site import prompt
 from drmaa2py._site.address import parse_url
 from drmaa2py._site.config import Config, Contact, load_config
 from drmaa2py._site.scheduler import Scheduler, choose_contact, scheduler_for, stored_contact
@@ -24,12 +18,12 @@ from drmaa2py._store import cleanup, clusters, sessions
 from drmaa2py._store.sessions import StoredSession
 from drmaa2py.backend import without
 
+if TYPE_CHECKING:  # each kind of session is loaded when a program first asks for one
+    from drmaa2py._api.job_session import JobSession
+    from drmaa2py._api.monitoring_session import MonitoringSession
+    from drmaa2py._api.reservation_session import ReservationSession
 
-class _Opened(NamedTuple):
-    scheduler: Scheduler
-    stored: StoredSession
-    contact: Contact
-    config: Config
+_Opened = tuple[Scheduler, StoredSession, Contact, Config]
 
 
 @public_call
@@ -39,18 +33,22 @@ def create_job_session(
     *,
     exist_ok: bool = False,
     settings: Settings | None = None,
-) -> JobSession:
+) -> "JobSession":
     """Create and open a session, or with `exist_ok` open the one that has the name.
 
     `contact` chooses the scheduler; by default it is detected. A session without a name gets a generated
     one, and is pruned 30 days after its last job ended, unless its jobs left output.
     """
+    from drmaa2py._api.job_session import JobSession
+
     return JobSession(*_create("job", session_name, contact, exist_ok, settings))
 
 
 @public_call
-def open_job_session(session_name: str, *, settings: Settings | None = None) -> JobSession:
+def open_job_session(session_name: str, *, settings: Settings | None = None) -> "JobSession":
     """Open a session that any process has created, with all its jobs."""
+    from drmaa2py._api.job_session import JobSession
+
     return JobSession(*_open("job", session_name, settings))
 
 
@@ -61,24 +59,30 @@ def create_reservation_session(
     *,
     exist_ok: bool = False,
     settings: Settings | None = None,
-) -> ReservationSession:
+) -> "ReservationSession":
     """Like `create_job_session`. Both kinds share one set of names."""
-    opened = _create("reservation", session_name, contact, exist_ok, settings)
-    return ReservationSession(opened.scheduler, opened.stored, opened.config)
+    from drmaa2py._api.reservation_session import ReservationSession
+
+    scheduler, stored, _, config = _create("reservation", session_name, contact, exist_ok, settings)
+    return ReservationSession(scheduler, stored, config)
 
 
 @public_call
-def open_reservation_session(session_name: str, *, settings: Settings | None = None) -> ReservationSession:
+def open_reservation_session(session_name: str, *, settings: Settings | None = None) -> "ReservationSession":
     """Open a session that any process has created, with all its reservations."""
-    opened = _open("reservation", session_name, settings)
-    return ReservationSession(opened.scheduler, opened.stored, opened.config)
+    from drmaa2py._api.reservation_session import ReservationSession
+
+    scheduler, stored, _, config = _open("reservation", session_name, settings)
+    return ReservationSession(scheduler, stored, config)
 
 
 @public_call
 def open_monitoring_session(
     contact: str | None = None, *, settings: Settings | None = None
-) -> MonitoringSession:
+) -> "MonitoringSession":
     """Look at a scheduler's jobs, queues, machines and reservations."""
+    from drmaa2py._api.monitoring_session import MonitoringSession
+
     config = load_config()
     chosen = choose_contact(contact, config)
     scheduler = _scheduler(chosen, settings, config)
@@ -88,9 +92,12 @@ def open_monitoring_session(
 
 @public_call
 def destroy_session(
-    session: str | JobSession | ReservationSession, *, settings: Settings | None = None
+    session: "str | JobSession | ReservationSession", *, settings: Settings | None = None
 ) -> None:
     """Erase a session, given by name or as an object. Its jobs keep running, and its reservations stay."""
+    from drmaa2py._api.job_session import JobSession
+    from drmaa2py._api.reservation_session import ReservationSession
+
     if isinstance(session, JobSession | ReservationSession):
         scheduler, stored = session._scheduler, session._stored
         stored.check()
@@ -160,6 +167,8 @@ def register_event_notification(callback: Callable[[Notification], object] | Non
     Calls come one at a time on a thread of their own. A passing state may be skipped, but no final one. A library
     should use `JobSession.subscribe`, which takes no events from others.
     """
+    from drmaa2py._api.subscription import notifying
+
     all_sessions.register(None if callback is None else notifying(callback))
     watch_all()
 
@@ -170,6 +179,9 @@ def register_ssh_prompt(callback: Callable[[str], str | None] | None) -> None:
     It gets the text of a prompt, as for a password, a one-time code or an unknown host key, and returns the
     answer, or None to give up. Any thread may call it, but only one at a time. No answer is kept.
     """
+    from drmaa2py._api.subscription import check_callback
+    from drmaa2py._site import prompt
+
     if callback is not None:
         check_callback(callback)
     prompt.callback = callback
@@ -193,7 +205,7 @@ def _open(kind: str, name: str, settings: Settings | None) -> _Opened:
     scheduler = _scheduler(contact, settings, config)
     scheduler.host.greet()
     clusters.check_unless_down(scheduler, stored)
-    return _Opened(scheduler, stored, contact, config)
+    return scheduler, stored, contact, config
 
 
 def _create(
@@ -206,7 +218,9 @@ def _create(
         scheduler = _scheduler(contact, settings, config)
         _ = scheduler.traits  # a scheduler that is down or unfit is an error before anything is stored
         if kind == "reservation":
-            _reservations.backend_of(scheduler)
+            from drmaa2py._reservations import backend_of
+
+            backend_of(scheduler)
         job_dir = scheduler.host.job_dir(resolve(settings, config, contact.job_dir).job_dir, state_dir)
         stored = sessions.create(
             state_dir,
@@ -219,10 +233,10 @@ def _create(
         )
         if stored:
             cleanup.prune(scheduler, state_dir)
-            return _Opened(scheduler, stored, contact, config)
+            return scheduler, stored, contact, config
     if not exist_ok or name is None:
         raise InvalidArgumentException(f"session_name: {name!r} is in use; pass exist_ok=True to open it")
-    opened = _open(kind, name, settings)
-    if asked is not None and choose_contact(asked, config).url != opened.stored.url:
-        raise InvalidArgumentException(f"contact: the session {name!r} exists on {opened.stored.contact}")
-    return opened
+    scheduler, stored, contact, config = _open(kind, name, settings)
+    if asked is not None and choose_contact(asked, config).url != stored.url:
+        raise InvalidArgumentException(f"contact: the session {name!r} exists on {stored.contact}")
+    return scheduler, stored, contact, config

@@ -65,6 +65,10 @@ class ImplementationSpecificException(Drmaa2Exception, RuntimeError):
         """The exit status of the command that failed."""
 
 
+for _kind in (Drmaa2Exception, *Drmaa2Exception.__subclasses__()):
+    _kind.__module__ = "drmaa2py"  # so that a traceback shows the name to catch
+
+
 class HostUnreachable(DrmCommunicationException):
     """The connection to the host is down, which says nothing about the scheduler or the command."""
 

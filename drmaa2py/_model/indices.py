@@ -8,8 +8,7 @@ from typing import NamedTuple
 from drmaa2py._model import values
 
 MAX_TASKS = 1_000_000
-_TERM = re.compile(r"([0-9]{1,19})(?:\s*-\s*([0-9]{1,19})(?:\s*:\s*([0-9]{1,19}))?)?")
-_THROTTLE = re.compile(r"[0-9]{1,9}")
+_TERM = r"([0-9]{1,19})(?:\s*-\s*([0-9]{1,19})(?:\s*:\s*([0-9]{1,19}))?)?"
 
 
 class Indices(NamedTuple):
@@ -23,7 +22,7 @@ def parse(value: str | Iterable[int]) -> Indices:
     if not isinstance(value, str):
         return Indices(_ascending(value))
     listed, percent, throttle = value.partition("%")
-    if percent and not _THROTTLE.fullmatch(throttle.strip()):
+    if percent and not re.fullmatch(r"[0-9]{1,9}", throttle.strip()):
         raise ValueError(f"cannot read {value!r}; after '%' comes the most tasks that run at once")
     terms = listed.strip().removeprefix("[").removesuffix("]").split(",")
     return Indices(_ascending(_named(terms)), int(throttle or 0) or None)
@@ -31,7 +30,7 @@ def parse(value: str | Iterable[int]) -> Indices:
 
 def _named(terms: Iterable[str]) -> Iterator[int]:
     for term in terms:
-        if not (match := _TERM.fullmatch(term.strip())):
+        if not (match := re.fullmatch(_TERM, term.strip())):
             raise ValueError(f"cannot read {term!r} as indices; write '1-100', '0-100:5' or '0,3,7-9%2'")
         first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
         if last < first or not step:

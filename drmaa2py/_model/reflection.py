@@ -1,6 +1,5 @@
 """The standard's way to learn about fields, above all those that it does not define."""
 
-import inspect
 import re
 
 from drmaa2py._model.classes import fields_dict
@@ -38,6 +37,8 @@ def describe_attribute(instance: Struct | type[Struct], name: str) -> str:
         raise InvalidArgumentException(f"instance: expected a struct, got {instance!r}")
     if name not in (fields := fields_dict(kind)):
         raise InvalidArgumentException(f"{kind.__name__} has no field {name!r}{suggest(str(name), fields)}")
+    import inspect
+
     # An entry of the docstring's Attributes section goes on in lines that are indented further.
     entry = re.search(rf"^    {name}: (.+(?:\n {{5,}}.+)*)", inspect.getdoc(kind) or "", re.MULTILINE)
     return " ".join(entry[1].split()) if entry else f"The field {name} of {kind.__name__}."

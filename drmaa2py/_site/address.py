@@ -2,13 +2,12 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from drmaa2py._model.errors import InvalidArgumentException
 
 # No part starts with a dash or holds shell syntax: ssh would take it for an option, or pass it to a ProxyCommand.
-_PLAIN = re.compile(r"\w[\w.@+-]*|[0-9A-Fa-f:.]+")
-_PASSWORD = re.compile(r"[^?]*://[^:?\[]*:(?![0-9]+/?\?\w+=).*@")
+_PLAIN = r"\w[\w.@+-]*|[0-9A-Fa-f:.]+"
+_PASSWORD = r"[^?]*://[^:?\[]*:(?![0-9]+/?\?\w+=).*@"
 
 
 class Destination(NamedTuple):
@@ -26,7 +25,7 @@ class Address(NamedTuple):
 
 
 def parse_url(url: str) -> Address:
-    if _PASSWORD.match(url):  # first, since the other errors quote the URL
+    if "@" in url and re.match(_PASSWORD, url):  # first, since the other errors quote the URL
         raise InvalidArgumentException("contact: a URL takes no password; ssh asks for one if it needs it")
     place, _, query = url.partition("?")
     options = {}
@@ -58,10 +57,13 @@ def without_repeats(url: str) -> str:
 
 
 def _destination(text: str) -> Destination:
+    from urllib.parse import urlsplit  # most contacts are on this machine
+
     parts = urlsplit(f"//{text}")
     start = text.rfind("@") + 1 + ("[" in text)
     host = text[start : start + len(parts.hostname or "")]  # an alias keeps its case
     names = [host] if parts.username is None else [host, parts.username]
-    if parts.netloc != text.removesuffix("/") or parts.port == 0 or not all(map(_PLAIN.fullmatch, names)):
+    is_plain = all(re.fullmatch(_PLAIN, name) for name in names)
+    if parts.netloc != text.removesuffix("/") or parts.port == 0 or not is_plain:
         raise ValueError(text)
     return Destination(host, parts.username, parts.port)

@@ -10,6 +10,7 @@ from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._site import processes
 
 _earlier: ContextVar["Caller | None"] = ContextVar("drmaa2py.caller", default=None)
+_last: tuple[dict[bytes, bytes], dict[str, str]] = {}, {}
 
 
 class Caller(NamedTuple):
@@ -33,7 +34,18 @@ class Caller(NamedTuple):
 
 
 def environment() -> dict[str, str]:
-    return dict(earlier.variables) if (earlier := _earlier.get()) else os.environ.copy()
+    return dict(earlier.variables if (earlier := _earlier.get()) else _variables())
+
+
+def _variables() -> dict[str, str]:
+    """`os.environ` decodes them anew for each copy, so the last copy serves while its bytes are the same."""
+    global _last
+    if (encoded := getattr(os.environ, "_data", None)) is None:  # a test has replaced it
+        return dict(os.environ)
+    if (last := _last)[0] != encoded:
+        encoded = encoded.copy()
+        last = _last = encoded, {os.fsdecode(name): os.fsdecode(value) for name, value in encoded.items()}
+    return last[1]
 
 
 def variable(name: str) -> str | None:

@@ -10,16 +10,16 @@ from drmaa2py._site import caller
 Environment = Mapping[str, str]
 
 # The library's own placeholders are passed over. What else a shell would expand has no group, and is refused.
-_WRITTEN = re.compile(r"(\$DRMAA2_\w+?\$)|\$(\$)|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|\$[{(]", re.ASCII)
+_WRITTEN = r"(?a)(\$DRMAA2_\w+?\$)|\$(\$)|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|\$[{(]"
 _MARK = "$DRMAA2_VARIABLE_"
-_MARKED = re.compile(re.escape(_MARK) + r"(\w+)\$")
+_MARKED = re.escape(_MARK) + r"(\w+)\$"
 _PLAIN_FIELDS = ("remote_command", "working_directory", "input_path", "output_path", "error_path")
 _NESTED_FIELDS = ("stage_in_files", "stage_out_files", "container")
 
 
 def expanded(label: str, path: str, environment: Environment) -> str:
     """A setting's path, with the variables of the machine that it is on."""
-    return _filled(label, _marked(label, path), environment)
+    return _filled(label, _marked(label, path), environment) if "$" in path or "~" in path else path
 
 
 def with_marks(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,9 +34,8 @@ def with_values(fields: Mapping[str, Any], environment: Callable[[], Environment
     }
     if not marked:
         return marked
-    inherited = {
-        name: value for name, value in environment().items() if name != "TMPDIR"
-    }  # the job's differs
+    # The job gets a TMPDIR of its own.
+    inherited = {name: value for name, value in environment().items() if name != "TMPDIR"}
     of_job = inherited | (fields.get("job_environment") or {})
     return _changed(
         marked,
@@ -68,7 +67,7 @@ def _marked(label: str, path: str) -> str:
 
     if re.match(r"~[^/]", path):
         raise InvalidArgumentException(f"{label}: write out the home folder in {path!r}, or begin with ~/")
-    return _WRITTEN.sub(mark, re.sub("^~", "${HOME}", path))
+    return re.sub(_WRITTEN, mark, re.sub("^~", "${HOME}", path))
 
 
 def _filled(label: str, path: str, environment: Environment) -> str:
@@ -79,4 +78,4 @@ def _filled(label: str, path: str, environment: Environment) -> str:
             )
         return environment[match[1]]
 
-    return _MARKED.sub(value, path)
+    return re.sub(_MARKED, value, path)

@@ -2,94 +2,91 @@
 
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from drmaa2py._model.classes import frozen
 from drmaa2py._model.errors import (
     Drmaa2Exception,
     ImplementationSpecificException,
     InvalidArgumentException,
     suggest,
 )
-from drmaa2py.backend import INTERFACE_VERSION, Backend, Dialect, Host
+from drmaa2py._site import entry_points
+from drmaa2py.backend import INTERFACE_VERSION, Backend, Host
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+    from drmaa2py.backend import Dialect
 
 log = logging.getLogger("drmaa2py")
 _loaded: dict[str, type[Backend]] = {}
 
 
-def installed() -> dict[str, "EntryPoint"]:
-    from importlib.metadata import entry_points
+@frozen
+class _Plugin:
+    name: str
+    package: str
+    value: str
+    command: str | None
+    """One that its scheduler has. Without it the backend is not worth loading."""
 
-    return {point.name: point for point in entry_points(group="drmaa2py.backends")}
+
+def installed() -> dict[str, _Plugin]:
+    return {
+        name: _Plugin(name, package, value, groups.get("drmaa2py.commands", {}).get(name))
+        for package, groups in entry_points.of_packages()
+        for name, value in groups.get("drmaa2py.backends", {}).items()
+    }
 
 
 def load_backend(name: str, other_contacts: Iterable[str] = ()) -> type[Backend]:
-    if name not in _loaded:
-        points = installed()
-        if name not in points:
-            raise InvalidArgumentException(
-                f"contact: there is no scheduler {name!r}{suggest(name, [*points, *other_contacts])}"
-            )
-        _loaded[name] = _load(points[name])
-    return _loaded[name]
+    if name in _loaded:
+        return _loaded[name]
+    if name not in (plugins := installed()):
+        raise InvalidArgumentException(
+            f"contact: there is no scheduler {name!r}{suggest(name, [*plugins, *other_contacts])}"
+        )
+    return _load(plugins[name])
 
 
-def _load(point: "EntryPoint") -> type[Backend]:
+def _load(plugin: _Plugin) -> type[Backend]:
     try:
-        backend = point.load()
+        backend = entry_points.resolve(plugin.value)
         if not (isinstance(backend, type) and issubclass(backend, Backend)):
-            raise TypeError(f"{point.value} is no subclass of drmaa2py.backend.Backend")
+            raise TypeError(f"{plugin.value} is no subclass of drmaa2py.backend.Backend")
         if backend.interface_version > INTERFACE_VERSION:
             raise TypeError(f"it needs a newer drmaa2py, with backend interface {backend.interface_version}")
     except (Exception, SystemExit) as error:
-        package = point.dist.name if point.dist else point.module
-        message = f"the backend {point.name!r} of the package {package} failed to load: {error!r}"
+        message = f"the backend {plugin.name!r} of the package {plugin.package} failed to load: {error!r}"
         raise ImplementationSpecificException(message) from error
-    return backend
+    return _loaded.setdefault(plugin.name, backend)
+
+
+def _those_that_load(plugins: Iterable[_Plugin]) -> Iterator[tuple[str, type[Backend]]]:
+    for plugin in sorted(plugins, key=lambda each: each.name):
+        try:
+            yield plugin.name, _load(plugin)
+        except Drmaa2Exception as error:
+            log.warning("%s", error)
 
 
 @functools.cache
-def dialects() -> dict[str, Dialect]:
+def dialects() -> dict[str, "Dialect"]:
     """Of the backends whose schedulers have job scripts, by their names."""
-    import pkgutil
-
-    found = {}
-    for name in sorted(installed()):
-        try:
-            if place := getattr(load_backend(name), "directives", ""):
-                found[name] = pkgutil.resolve_name(place)
-        except Drmaa2Exception as error:
-            log.warning("%s", error)
-    return found
-
-
-def _commands_of(point: "EntryPoint") -> list[str]:
-    """Those that a backend's package says its scheduler has. Without them the backend is not worth loading."""
-    declared = (
-        point.dist.entry_points.select(group="drmaa2py.commands", name=point.name) if point.dist else ()
-    )
-    return [each.value for each in declared]
+    return {
+        name: entry_points.resolve(place)
+        for name, backend in _those_that_load(installed().values())
+        if (place := getattr(backend, "directives", ""))
+    }
 
 
 def detect(host: Host) -> str:
     """The one scheduler that is installed and configured here, else the fallback."""
-    found, fallbacks = [], []
-    for name, point in sorted(installed().items()):
-        if not all(map(host.which, _commands_of(point))):
-            continue
-        try:
-            backend = _loaded[name] = _load(point)
-        except Drmaa2Exception as error:
-            log.warning("%s", error)
-            continue
-        # An error here is passed on: falling back would run a cluster's work on its login node.
-        if backend.is_fallback:
-            fallbacks.append(name)
-        elif backend.detect(host):
-            found.append(name)
+    likely = (each for each in installed().values() if each.command is None or host.which(each.command))
+    backends = dict(_those_that_load(likely))
+    fallbacks = [name for name, backend in backends.items() if backend.is_fallback]
+    # An error here is passed on: falling back would run a cluster's work on its login node.
+    found = [name for name, backend in backends.items() if not backend.is_fallback and backend.detect(host)]
     if len(choices := found or fallbacks) != 1:
         raise InvalidArgumentException(
             f"contact: found {' and '.join(choices) or 'no scheduler'} here; "

@@ -14,8 +14,9 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
+from drmaa2py import _files
 from drmaa2py._backoff import LongWait, attempts, pauses
 from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
 
@@ -91,9 +92,10 @@ def _kill_group(pid: int) -> None:
 
 def start(argv: Sequence[str], *, awaited: bool = False, **options: Any) -> "subprocess.Popen[bytes]":
     """`Popen`, in a session of its own: Ctrl-C is for the caller, and a wrapper's children can be ended with it."""
+    defaults: dict[str, Any] = {"start_new_session": True, "stdin": subprocess.DEVNULL}
     try:
         with _children().starting():
-            process = subprocess.Popen(argv, bufsize=0, **{"start_new_session": True, **options})
+            process = subprocess.Popen(argv, bufsize=0, **defaults | options)
             if awaited:
                 _children().awaited.add(process.pid)
     except OSError as error:
@@ -101,9 +103,12 @@ def start(argv: Sequence[str], *, awaited: bool = False, **options: Any) -> "sub
     return process
 
 
-def run(argv: Sequence[str], timeout: float, **options: Any) -> tuple[int, str, str]:
+def run(
+    argv: Sequence[str], timeout: float, stdin: str | None = None, **options: Any
+) -> tuple[int, str, str]:
     """The status, output and error output. On a time-out or an interrupt the command is killed."""
-    with start(argv, awaited=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with _input(stdin) as source, start(argv, awaited=True, stdin=source, **options) as process:
         try:
             stdout, stderr = _collect(process, argv[0], timeout)
         except BaseException:
@@ -112,6 +117,28 @@ def run(argv: Sequence[str], timeout: float, **options: Any) -> tuple[int, str, 
         finally:
             _children().awaited.discard(process.pid)
     return process.returncode, stdout, stderr
+
+
+@contextlib.contextmanager
+def _input(text: str | None) -> Iterator[IO[bytes] | int]:
+    """A file and not a pipe, whose end a child forked by another thread would keep from ever coming."""
+    if text is None:
+        yield subprocess.DEVNULL
+        return
+    with _nameless_file() as file:
+        file.write(os.fsencode(text))
+        file.seek(0)
+        yield file
+
+
+def _nameless_file() -> IO[bytes]:
+    """In memory where that can be, since a login node's /tmp may be full."""
+    with contextlib.suppress(AttributeError, OSError):
+        return open(os.memfd_create("stdin"), "w+b")
+    import tempfile
+
+    with _files.storing("a temporary file"):
+        return tempfile.TemporaryFile()
 
 
 def _collect(process: "subprocess.Popen[bytes]", name: str, timeout: float) -> tuple[str, str]:
@@ -130,21 +157,33 @@ def _collect(process: "subprocess.Popen[bytes]", name: str, timeout: float) -> t
                     read_on(selector, key.fd, output[key.fd], name)
             elif has_ended:
                 break
-            elif (
-                left <= 0
-            ):  # only now, since a signal handler may have kept us from an answer that came in time
+            elif left <= 0:  # only now: a signal handler may have kept us from an answer that came in time
                 raise OutcomeUnknown(f"{name} gave no answer within {timeout:g} seconds")
             elif not selector.get_map():  # the pipes close a moment before the process can be reaped
-                time.sleep(next(reaping))
+                _await_end(selector, process.pid, next(reaping))
             elif long_wait.note(f"{name}, for up to {timeout:g} seconds"):
                 _long_waits.add(name)
     stdout, stderr = (data.decode(errors="surrogateescape") for data in output.values())
     return stdout, stderr
 
 
+def _await_end(selector: selectors.BaseSelector, pid: int, seconds: float) -> None:
+    """Pause, but on Linux only until the process ends."""
+    try:
+        fd = os.pidfd_open(pid)
+    except (AttributeError, OSError):
+        return time.sleep(seconds)
+    try:
+        selector.register(fd, selectors.EVENT_READ)
+        selector.select(seconds)
+        selector.unregister(fd)
+    finally:
+        os.close(fd)
+
+
 def read_on(selector: selectors.BaseSelector, fd: int, data: bytearray, name: str) -> None:
     """Add to `data` what a readable pipe has, and stop watching it at its end."""
-    if not (piece := os.read(fd, 1 << 18)):
+    if not (piece := os.read(fd, 1 << 16)):
         selector.unregister(fd)
     data += piece
     if len(data) > MAX_OUTPUT:

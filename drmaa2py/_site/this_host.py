@@ -1,13 +1,9 @@
 """The machine that the caller runs on, as a `Host`."""
 
-import contextlib
 import os
 import pwd
-import shutil
-import subprocess
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from drmaa2py import _files
 from drmaa2py._model.errors import OutcomeUnknown
@@ -47,6 +43,9 @@ class ThisHost(SiteHost):
                 variables[name] = value
         return variables
 
+    def variable(self, name: str) -> str | None:
+        return self._pinned[name] if name in self._pinned else caller.variable(name)
+
     def directory(self) -> str:
         return caller.directory()
 
@@ -62,7 +61,10 @@ class ThisHost(SiteHost):
         return os.path.abspath(paths.expanded("job_dir", os.path.expanduser(given), os.environ))
 
     def which(self, command: str) -> str | None:
-        return shutil.which(self.replaced([command])[0])
+        program = self.replaced([command])[0]
+        folders = [""] if "/" in program else os.environ.get("PATH", os.defpath).split(":")
+        found = (f"{folder.rstrip('/')}/{program}" if folder else program for folder in folders)
+        return next((path for path in found if os.access(path, os.X_OK) and not os.path.isdir(path)), None)
 
     def spawn(self, argv: Sequence[str], folder: str, options: dict[str, Any]) -> "pexpect.spawn[Any]":
         return on_terminal(self.replaced(argv), options)
@@ -70,10 +72,9 @@ class ThisHost(SiteHost):
     def start(self, argv: Sequence[str], *, environment: Mapping[str, str], output: str) -> Process:
         with _files.storing(output):
             sink = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        streams = {"stdin": subprocess.DEVNULL, "stdout": sink, "stderr": sink}
         try:
-            options = {"executable": self.which(argv[0]), "env": environment, "cwd": "/", **streams}
-            return processes.start(self.replaced(argv), awaited=False, **options)
+            options: dict[str, Any] = {"executable": self.which(argv[0]), "env": environment, "cwd": "/"}
+            return processes.start(self.replaced(argv), stdout=sink, stderr=sink, **options)
         finally:
             os.close(sink)
 
@@ -90,10 +91,11 @@ class ThisHost(SiteHost):
             environment = self.environment()
         # The caller's PATH finds the command, whatever environment it is given.
         executable = None if environment is None else self.which(argv[0])
+        options = {"executable": executable, "env": environment, "cwd": directory}
         try:
-            with _input(stdin) as source:
-                options = {"executable": executable, "stdin": source, "env": environment, "cwd": directory}
-                status, stdout, stderr = processes.run(self.replaced(argv), self._limit(timeout), **options)
+            status, stdout, stderr = processes.run(
+                self.replaced(argv), self._limit(timeout), stdin, **options
+            )
         except OutcomeUnknown as error:
             error.command = argv
             raise
@@ -139,23 +141,3 @@ class ThisHost(SiteHost):
         for path in paths:
             with _files.storing(path):
                 _files.remove(path)
-
-
-@contextlib.contextmanager
-def _input(text: str | None) -> Iterator[IO[bytes] | int]:
-    """A file and not a pipe, whose end a child forked by another thread would keep from ever coming."""
-    if text is None:
-        yield subprocess.DEVNULL
-        return
-    with _nameless_file() as file:
-        file.write(os.fsencode(text))
-        file.seek(0)
-        yield file
-
-
-def _nameless_file() -> IO[bytes]:
-    """In memory where that can be, since a login node's /tmp may be full."""
-    with contextlib.suppress(AttributeError, OSError):
-        return open(os.memfd_create("stdin"), "w+b")
-    with _files.storing("a temporary file"):
-        return tempfile.TemporaryFile()
