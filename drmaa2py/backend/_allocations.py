@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-from attrs import frozen
-
+from drmaa2py._model.classes import frozen
 from drmaa2py.backend._messages import Handle, Report, Target
 
 

@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from attrs import evolve, field, frozen
-
+from drmaa2py._model.classes import evolve, field, frozen
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
     Drmaa2Exception,
@@ -85,6 +84,11 @@ class Client:
     def environment(self) -> dict[str, str]:
         """The commands' variables."""
         return self.variables.for_commands(self.host.environment())
+
+    def in_users_zone(self, variables: dict[str, str]) -> dict[str, str]:
+        """With the user's own TZ, for a submit command that tells the job its zone and is given no time."""
+        zone = self.host.variable("TZ")
+        return without(variables, ["TZ"]) | ({} if zone is None else {"TZ": zone})
 
     def directory(self) -> str:
         """Where jobs are submitted from: the caller's directory, unless that is gone."""

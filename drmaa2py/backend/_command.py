@@ -1,11 +1,13 @@
 """The base class for schedulers that are driven through their commands."""
 
+from __future__ import annotations
+
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from attrs import evolve
-
+from drmaa2py._model.classes import evolve
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, OutcomeUnknown
 from drmaa2py._model.info import MachineInfo
 from drmaa2py.backend._client import Client
@@ -13,9 +15,12 @@ from drmaa2py.backend._host import Command, Result
 from drmaa2py.backend._ids import JobIds
 from drmaa2py.backend._interface import SCHEDULER_FIELDS, Backend, Site, Traits
 from drmaa2py.backend._machines import ResourceCheck
-from drmaa2py.backend._messages import Action, Handle, Request, Target
+from drmaa2py.backend._messages import Action, Handle, Target
 from drmaa2py.backend._options import NativeOptions, Option, OptionFor
 from drmaa2py.backend._script import Launcher, ShellWords
+
+if TYPE_CHECKING:
+    from drmaa2py.backend._requests import Request
 
 
 class CommandBackend(Backend):
@@ -51,6 +56,8 @@ class CommandBackend(Backend):
     """The command for each action. Ids follow it."""
     gone: Sequence[str] = ()
     """Pieces of the messages which say that a job has ended or is unknown. They do not fail a TERMINATE."""
+    elastic: bool = False
+    """As in `Traits`. No job is then checked against the machines."""
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -62,7 +69,7 @@ class CommandBackend(Backend):
         """The scheduler's version. Raises if the commands are not this scheduler's."""
 
     def describe(self) -> Traits:
-        """What follows from the declarations. Add the rest to it with `attrs.evolve`."""
+        """What follows from the declarations. Add the rest to it with `evolve`."""
         fields = {*self.options_for, *self.other_fields, *(["native_options"] if self.native else [])}
         return Traits(
             version=self.version(),
@@ -72,6 +79,7 @@ class CommandBackend(Backend):
             fields=SCHEDULER_FIELDS & fields,
             actions=frozenset(self.controls),
             plain_answer=self.job_id_pattern,
+            elastic=self.elastic,
         )
 
     def task_id(self, array_id: str, index: int) -> str:
@@ -104,9 +112,10 @@ class CommandBackend(Backend):
     def prepare(self, request: Request) -> Command:
         """The submit command. Raises for a request that is known to be unmeetable."""
         options = [*self._declared_options(request), *self.other_options(request)]
-        if self.native:
-            options = self.native.merge(options, request.native_options)
-        self.check_resources(request)
+        if request.native_options and self.native:
+            options = self.native.merge(options, request.native_options, request.raised)
+        if not self.elastic:
+            self.check_resources(request)
         return self.submit_command(request, options)
 
     def _declared_options(self, request: Request) -> Iterable[Option]:
@@ -126,7 +135,7 @@ class CommandBackend(Backend):
 
     def check_resources(self, request: Request) -> None:
         """Refuse a job that fits no machine, which many schedulers would accept and keep for ever."""
-        if self.native and self.native.sets_resources(request.native_options):
+        if self.native and self.native.sets_resources(request.native_options, request.raised):
             return
         if problem := self.resource_check.problem(request.template, request.template.queue_name):
             raise InvalidArgumentException(problem)
@@ -137,10 +146,10 @@ class CommandBackend(Backend):
 
     def send(self, request: Request, command: Command) -> Result:
         """Run a submit command, by default in the caller's directory and with the client's variables."""
-        environment = self.client.environment() if command.environment is None else command.environment
-        command = evolve(
-            command, environment=environment, directory=command.directory or self.client.directory()
-        )
+        if command.environment is None:
+            command = evolve(command, environment=self.client.environment())
+        if not command.directory:
+            command = evolve(command, directory=self.client.directory())
         # A backend may replace the first job that it submits, if a prerequisite ends at that moment.
         depends = request.after_any or request.after_success or request.after_failure
         return self.host.submit(command, request.claim, "" if depends else self.job_id_pattern)

@@ -2,35 +2,12 @@
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from drmaa2py._model.constants import HOME_DIR, JOB_ID, PARAMETRIC_INDEX
-
 Fields = dict[str, Any]
-
-
-class LogName:
-    """Placeholders for what a scheduler fills into the name of a log."""
-
-    HOME = HOME_DIR
-    USER = "$DRMAA2_USER$"
-    JOB_NAME = "$DRMAA2_JOB_NAME$"
-    MACHINE = "$DRMAA2_MACHINE$"
-    """The short name of the machine on which the job starts."""
-    JOB_ID = JOB_ID
-    NUMBER = "$DRMAA2_NUMBER$"
-    """The number in the job's id, which the tasks of an array share."""
-    INDEX = PARAMETRIC_INDEX
-    DOT_INDEX = "$DRMAA2_DOT_INDEX$"
-    """A dot and the index in an array, and otherwise nothing. The next has an underscore."""
-    UNDERSCORE_INDEX = "$DRMAA2_UNDERSCORE_INDEX$"
-
-    @staticmethod
-    def padded(placeholder: str, width: int) -> str:
-        """`NUMBER` or `INDEX`, with zeros in front."""
-        return f"{placeholder[:-1]}_{width}$"
 
 
 class Directive(NamedTuple):
@@ -69,6 +46,11 @@ class Given:
     def __contains__(self, name: str) -> bool:
         return any(directive.name == name for directive in self.directives)
 
+    @property
+    def last(self) -> Directive:
+        """Of rivals, such as `--requeue` and `--no-requeue`, this one holds."""
+        return self.directives[-1]
+
     def get(self, name: str, read: Callable[[str], Any] = str, default: Any = None) -> Any:
         """A directive's value, as `read` converts it. Values that add up are joined with commas."""
         if not (found := self._named(name)):
@@ -91,6 +73,11 @@ class Given:
         """No field says what the directive asks for, so other schedulers refuse it."""
         self.keep()
         self.obstacles += [(directive, why) for directive in self._named(name)]
+
+    def mail(self, addresses: str, *, on_start: bool, on_end: bool) -> Fields:
+        """The fields for mail to those whom the directive `addresses` lists."""
+        to = self.get(addresses, lambda text: text.split(",") if text else None)
+        return {"email": to, "email_on_started": on_start, "email_on_terminated": on_end}
 
     def _named(self, name: str) -> list[Directive]:
         return [directive for directive in self.directives if directive.name == name]
@@ -219,21 +206,18 @@ def assigned(text: str) -> dict[str, str]:
     return dict(item.split("=", 1) for item in text.split(",") if "=" in item)
 
 
-def filled(text: str, meanings: Mapping[str, str]) -> str:
-    """Text with each key replaced by its meaning."""
-    return re.sub("|".join(map(re.escape, meanings)), lambda match: meanings[match[0]], text)
+def prerequisites(text: str) -> Fields:
+    """The fields for a list such as `afterok:1:2,afterany:3`."""
+    kinds, fields = {"afterok": "after_success", "afterany": "after_any", "afternotok": "after_failure"}, {}
+    for kind, *jobs in (term.split(":") for term in text.split(",")):
+        if kind not in kinds or not jobs or kinds[kind] in fields or (kind == "afternotok" and len(jobs) > 1):
+            raise ValueError("only afterok, afterany and afternotok of one job are supported")
+        fields[kinds[kind]] = jobs
+    return fields
 
 
 def quoted_words(text: str, *, escape: str = "\\", comment: str = "#") -> list[str]:
     """Words as a shell would split them, up to a comment: by default any `#` outside quotes."""
-    import shlex
-
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.escape, lexer.commenters = True, escape, comment
     return list(lexer)
-
-
-def not_an_option(word: str) -> ValueError:
-    """The error for a stray word among the directives."""
-    odd = next((f"; {letter!r} is not plain ASCII" for letter in word if not letter.isascii()), "")
-    return ValueError(f"{word!r} is no option{odd}")

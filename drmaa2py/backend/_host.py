@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from attrs import define, field, frozen
-
+from drmaa2py._model.classes import define, field, frozen
 from drmaa2py._model.errors import (
     Drmaa2Exception,
     ImplementationSpecificException,
@@ -99,6 +98,10 @@ class Host(ABC):
     @abstractmethod
     def environment(self) -> dict[str, str]:
         """A fresh copy of the user's variables there."""
+
+    def variable(self, name: str) -> str | None:
+        """One of them."""
+        return self.environment().get(name)
 
     @abstractmethod
     def directory(self) -> str:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from attrs import frozen
-
+from drmaa2py._model.classes import frozen
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py.backend._messages import Handle, Target
 from drmaa2py.backend._text import format_range, runs

@@ -1,18 +1,22 @@
 """What a backend implements: one base class, and small optional protocols."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
-from attrs import frozen
-
+from drmaa2py._model.classes import frozen
 from drmaa2py._model.errors import InvalidArgumentException
-from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo, ReservationInfo
+from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo
 from drmaa2py.backend._host import Host
-from drmaa2py.backend._messages import Action, Booking, Handle, Report, Request, Target
+from drmaa2py.backend._messages import Action, Handle, Report, Target
 from drmaa2py.backend._script import Launcher, ShellWords
+
+if TYPE_CHECKING:
+    from drmaa2py.backend._requests import Request
 
 
 class Dependencies(IntEnum):
@@ -117,6 +121,10 @@ class Site:
         if value not in choices:
             raise InvalidArgumentException(f"the option {option} is {' or '.join(choices)}, not {value!r}")
         return value
+
+    def is_on(self, option: str, *, default: bool = False) -> bool:
+        """The value of an option that is `true` or `false`."""
+        return self.choice(option, str(default).lower(), str(not default).lower()) == "true"
 
 
 class Backend(ABC):
@@ -281,17 +289,3 @@ class Estimates(Protocol):
         The request has no hold and no prerequisites. The core believes a time, and puts an earlier one forward to
         the present or the `start_time`. Given None, it looks in `Monitoring` for a healthy machine that fits.
         """
-
-
-@runtime_checkable
-class Reservations(Protocol):
-    """A scheduler that books slots ahead; see `Traits.reserves`."""
-
-    def reserve(self, booking: Booking) -> str:
-        """Return the id. Raise `InvalidArgumentException` if there is no room. The core checks the grant."""
-
-    def reservations(self) -> list[ReservationInfo]:
-        """All present and future reservations."""
-
-    def unreserve(self, reservation_id: str) -> None:
-        """End a reservation and its jobs. Raise `TryLaterException` to be called again while they end."""

@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from attrs import field, frozen
-
+from drmaa2py._model.classes import field, frozen
 from drmaa2py._model.errors import InvalidArgumentException
 
 Option = Sequence[str]
@@ -39,6 +38,12 @@ def plain_word(field: str, text: str, pattern: str = r"\w[\w.-]*") -> str:
     return text
 
 
+def not_an_option(word: str) -> ValueError:
+    """The error for a stray word among options."""
+    odd = next((f"; {letter!r} is not plain ASCII" for letter in word if not letter.isascii()), "")
+    return ValueError(f"{word!r} is no option{odd}")
+
+
 def group_options(words: Iterable[str]) -> list[Option]:
     """Each word that looks like an option, with the values that follow it."""
     options: list[list[str]] = []
@@ -54,7 +59,7 @@ class NativeOptions:
     """How to read a submit command's options. A native one replaces the generated ones with its key."""
 
     split: Callable[[Sequence[str]], Iterable[Option]] = group_options
-    """From words to options. It should refuse a stray word, which the command could take for the job."""
+    """From words to options. It should raise ValueError for a stray word, which the command could take for the job."""
     key: Callable[[Option], str] = itemgetter(0)
     """An option's one name, whichever way it is spelled."""
     families: Sequence[Collection[str]] = ()
@@ -65,40 +70,47 @@ class NativeOptions:
     """The keys whose native value is added to the generated one, each with the separator."""
     resources: Collection[str] = ()
     """The keys that change which machines a job needs, so that its template can no longer be checked."""
+    rivals: Mapping[str, Collection[str]] = field(factory=dict)
+    """For "memory" and "time", the keys that are left out once a retry has raised that; see `Request.raised`."""
 
-    def merge(self, generated: Sequence[Option], words: Sequence[str]) -> list[Option]:
-        """The generated options that no native one replaces, and then the native ones."""
+    def read(self, words: Sequence[str], raised: Collection[str] = ()) -> list[Option]:
+        """The native options that hold."""
         for word in words:
             if re.match(r"--?[A-Za-z]([\w-]*\s|.*\s--?[A-Za-z])", word, re.DOTALL):
                 raise InvalidArgumentException(
                     f"native_options: {word!r} is several words; give each option and value as an item of its own"
                 )
-        kept, native = list(generated), []
-        for option in self.split(words):
-            key = self.key(option)
-            at = next(
-                (at for at, ours in enumerate(kept) if key in self.joined and self.key(ours) == key), None
-            )
-            if at is None:
-                native.append(option)
-            else:
+        rivals = {key for amount in raised for key in self.rivals.get(amount, ())}
+        try:
+            return [option for option in self.split(words) if self.key(option) not in rivals]
+        except InvalidArgumentException:
+            raise
+        except ValueError as error:
+            raise InvalidArgumentException(f"native_options: {error}") from None
+
+    def merge(
+        self, generated: Iterable[Option], words: Sequence[str], raised: Collection[str] = ()
+    ) -> list[Option]:
+        """The generated options that no native one replaces, and then the native ones."""
+        kept, added, replaced = list(generated), [], set()
+        for option in self.read(words, raised):
+            if (key := self.key(option)) in self.refused:
+                raise InvalidArgumentException(
+                    f"native_options: {option[0]!r} is refused: {self.refused[key]}"
+                )
+            if key in self.joined and key in (keys := list(map(self.key, kept))):
+                *start, end = kept[at := keys.index(key)]
                 value = option[-1] if len(option) > 1 else option[0].partition("=")[2]
-                kept[at] = [*kept[at][:-1], kept[at][-1] + self.joined[key] + value]
-        return _replace(kept, native, self)
+                kept[at] = [*start, end + self.joined[key] + value]
+            else:
+                added.append(option)
+                replaced.add(key)
+        replaced.update(*[family for family in self.families if not replaced.isdisjoint(family)])
+        return [*(option for option in kept if self.key(option) not in replaced), *added]
 
-    def sets_resources(self, words: Sequence[str]) -> bool:
+    def sets_resources(self, words: Sequence[str], raised: Collection[str] = ()) -> bool:
         """Whether these native options have a key among `resources`."""
-        return any(self.key(option) in self.resources for option in self.split(words))
-
-
-def _replace(generated: Iterable[Option], native: Sequence[Option], rules: NativeOptions) -> list[Option]:
-    replaced = set()
-    for option in native:
-        if (name := rules.key(option)) in rules.refused:
-            raise InvalidArgumentException(f"native_options: {option[0]!r} is refused: {rules.refused[name]}")
-        replaced.add(name)
-    replaced.update(*[family for family in rules.families if not replaced.isdisjoint(family)])
-    return [*(option for option in generated if not replaced or rules.key(option) not in replaced), *native]
+        return any(self.key(option) in self.resources for option in self.read(words, raised))
 
 
 def words_of(options: Iterable[Option]) -> list[str]:
@@ -115,5 +127,5 @@ def merge_options(
     refused: Mapping[str, str],
 ) -> list[str]:
     """The words of the generated options that no native one replaces, and then of those; see `NativeOptions`."""
-    rules = NativeOptions(key=key, families=list(families), refused=refused)
-    return words_of(_replace(generated, list(native), rules))
+    rules = NativeOptions(split=lambda _: native, key=key, families=list(families), refused=refused)
+    return words_of(rules.merge(generated, ()))

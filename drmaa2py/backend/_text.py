@@ -5,11 +5,12 @@ import logging
 import re
 import signal
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import TypeVar
 
 from drmaa2py._model import values
+from drmaa2py._model.constants import HOME_DIR, JOB_ID, PARAMETRIC_INDEX
 from drmaa2py._model.enums import CpuArchitecture, OperatingSystem
 from drmaa2py._model.info import SlotInfo, Version
 
@@ -46,6 +47,33 @@ PROCESSOR_NAMES = {
 }
 _SYSTEMS = {name: system for system, names in SYSTEM_NAMES.items() for name in names}
 _PROCESSORS = {name: processor for processor, names in PROCESSOR_NAMES.items() for name in names}
+
+
+class LogName:
+    """Placeholders for what a scheduler fills into the name of a log."""
+
+    HOME = HOME_DIR
+    USER = "$DRMAA2_USER$"
+    JOB_NAME = "$DRMAA2_JOB_NAME$"
+    MACHINE = "$DRMAA2_MACHINE$"
+    """The short name of the machine on which the job starts."""
+    JOB_ID = JOB_ID
+    NUMBER = "$DRMAA2_NUMBER$"
+    """The number in the job's id, which the tasks of an array share."""
+    INDEX = PARAMETRIC_INDEX
+    DOT_INDEX = "$DRMAA2_DOT_INDEX$"
+    """A dot and the index in an array, and otherwise nothing. The next has an underscore."""
+    UNDERSCORE_INDEX = "$DRMAA2_UNDERSCORE_INDEX$"
+
+    @staticmethod
+    def padded(placeholder: str, width: int) -> str:
+        """`NUMBER` or `INDEX`, with zeros in front."""
+        return f"{placeholder[:-1]}_{width}$"
+
+
+def filled(text: str, meanings: Mapping[str, str]) -> str:
+    """Text with each key replaced by its meaning."""
+    return re.sub("|".join(map(re.escape, meanings)), lambda match: meanings[match[0]], text)
 
 
 def find_tag(text: str | None) -> str | None:
@@ -174,4 +202,11 @@ def batches(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
 
 def without(environment: dict[str, str], names: Collection[str] = (), *prefixes: str) -> dict[str, str]:
     """Variables less those with these names or prefixes."""
-    return {k: value for k, value in environment.items() if k not in names and not k.startswith(prefixes)}
+    kept = (
+        {k: v for k, v in environment.items() if not k.startswith(prefixes)}
+        if prefixes
+        else dict(environment)
+    )
+    for name in kept.keys() & names:
+        del kept[name]
+    return kept

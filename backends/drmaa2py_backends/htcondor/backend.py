@@ -4,8 +4,6 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     Action,
     Command,
@@ -26,6 +24,7 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
+    evolve,
 )
 from drmaa2py_backends.htcondor import control, script, status, submit
 from drmaa2py_backends.htcondor.client import IDS, TAG, HTCondorClient, one_of
@@ -55,8 +54,12 @@ class HTCondorBackend(CommandBackend):
         super().__init__(site)
         self.pool = Pool(self.client)
         self._shared_folder = site.choice("shared_folder", "auto", "true", "false")
-        self._streams = site.choice("stream", "true", "false") == "true"
-        self._elastic = site.choice("elastic", "false", "true") == "true"
+        self._streams = site.is_on("stream", default=True)
+        self._is_said_to_grow = site.is_on("elastic")
+
+    @cached
+    def elastic(self) -> bool:
+        return self._is_said_to_grow or "FLOCK_TO" in self.pool.settings
 
     @classmethod
     def detect(cls, host: Host) -> bool:
@@ -90,19 +93,14 @@ class HTCondorBackend(CommandBackend):
             history_overrules=True,
             end_signals=("TERM",),
             reserved_exit_statuses=(script.REQUEUE_STATUS,),
-            elastic=self._elastic or "FLOCK_TO" in settings,
         )
-
-    def prepare(self, request: Request) -> Command:
-        return super().prepare(evolve(request, native_options=submit.without_raised(request)))
 
     def other_options(self, request: Request) -> Iterable[Option]:
         return submit.options(request, self._requirements(request))
 
     def _requirements(self, request: Request) -> Iterator[str]:
-        if (
-            self._shared_folder == "true"
-        ):  # Unless the attribute is named, condor_submit demands our own domain.
+        if self._shared_folder == "true":
+            # Unless the attribute is named, condor_submit demands our own domain.
             yield 'TARGET.FileSystemDomain =!= ""'
         container = request.template.container
         is_apptainers = container and container.runtime in (None, "apptainer", "singularity")
@@ -110,15 +108,15 @@ class HTCondorBackend(CommandBackend):
             yield "TARGET.HasSingularity =?= true"
 
     def machines_for(self, queue: str | None) -> list[MachineInfo]:
-        machines = [] if self._elastic else self.pool.machines()
-        return [] if self._elastic or self.pool.grows() else machines
+        machines = self.pool.machines()
+        return [] if self.pool.grows() else machines
 
     def check_resources(self, request: Request) -> None:
         """HTCondor accepts a job that no machine can match, and keeps it for ever."""
         super().check_resources(request)
         demands = [*submit.demands(request.template), *submit.implied_demands(request)]
         with contextlib.suppress(DeniedByDrmsException, DrmCommunicationException):  # The check is skipped.
-            for field, test in [] if self._elastic else demands:
+            for field, test in demands:
                 test = test.replace("TARGET.", "")
                 if not (self.pool.grows() or self.pool.has_machine(test)):
                     raise InvalidArgumentException(f"{field}: no machine of the pool meets {test}")

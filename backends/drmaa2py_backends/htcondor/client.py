@@ -31,20 +31,9 @@ THREAD_VARIABLES = (
 VARIABLES = Variables(
     # Any other variable that begins with _CONDOR_ is a setting of the user's.
     of_job=(
-        *(
-            "_CONDOR_JOB_AD",
-            "_CONDOR_JOB_IWD",
-            "_CONDOR_JOB_PIDS",
-            "_CONDOR_MACHINE_AD",
-            "_CONDOR_SCRATCH_DIR",
-        ),
-        *(
-            "_CONDOR_SLOT",
-            "_CONDOR_BIN",
-            "_CONDOR_CREDS",
-            "_CONDOR_WRAPPER_ERROR_FILE",
-            "_CONDOR_CHIRP_CONFIG",
-        ),
+        *("_CONDOR_JOB_AD", "_CONDOR_JOB_IWD", "_CONDOR_JOB_PIDS", "_CONDOR_MACHINE_AD", "_CONDOR_SLOT"),
+        *("_CONDOR_SCRATCH_DIR", "_CONDOR_BIN", "_CONDOR_CREDS", "_CONDOR_WRAPPER_ERROR_FILE"),
+        "_CONDOR_CHIRP_CONFIG",
         *("_CONDOR_ANCESTOR_*", "_CONDOR_Assigned*", "_CHIRP_*", "BATCH_SYSTEM", "TMPDIR", "TMP", "TEMP"),
         *("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
     ),
@@ -100,7 +89,7 @@ def parse_ads(answer: Result) -> list[Ad]:
             f"{answer.argv[0]} gave no whole answer: {answer.stderr.strip()[:300]}"
         )
     return [
-        {name: _READERS[kind](text) for name, kind, text in _ATTRIBUTE.findall(ad)}
+        {name: _READERS[kind](text) for name, kind, text in re.findall(_ATTRIBUTE, ad)}
         for ad in listing[1].split("\n<c>")[1:]
     ]
 
@@ -114,7 +103,7 @@ def _string(text: str) -> str:
 
 
 _ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
-_ATTRIBUTE = re.compile(r'<a n="(\w+)"><([birs])(?:>| v=")([^<]*?)(?:</|"/>)')
+_ATTRIBUTE = r'<a n="(\w+)"><([birs])(?:>| v=")([^<]*?)(?:</|"/>)'
 _READERS: dict[str, Callable[[str], object]] = {"b": "t".__eq__, "i": int, "r": float, "s": _string}
 
 

@@ -21,16 +21,9 @@ _SETTINGS = (
 )
 _ATTRIBUTES = (
     *("Machine", "State", "Activity", "DrainReason", "Offline", "Cpus", "TotalCpus", "TotalMemory"),
-    *(
-        "TotalVirtualMemory",
-        "TotalLoadAvg",
-        "OpSys",
-        "UtsnameRelease",
-        "Arch",
-        "TotalGPUs",
-        "GPUs_DeviceName",
-    ),
-    *("GPUs_GlobalMemoryMb", "GPUs_Capability", *_DOMAINS, "HasSingularity", "GLIDEIN_Site"),
+    *("TotalVirtualMemory", "TotalLoadAvg", "OpSys", "UtsnameRelease", "Arch", "TotalGPUs"),
+    *("GPUs_DeviceName", "GPUs_GlobalMemoryMb", "GPUs_Capability", *_DOMAINS, "HasSingularity"),
+    "GLIDEIN_Site",
 )
 # Each running job has a dynamic slot, cut from its machine's partitionable one.
 _NOT_DYNAMIC = "DynamicSlot =!= true"
@@ -68,9 +61,9 @@ class Pool:
         return 2 * sum(shares.values()) > len(shares)
 
     def grows(self) -> bool:
-        """Whether jobs may run in other pools, or on machines that join when there is work for them."""
+        """Whether jobs may run on machines that join when there is work for them."""
         slots = self.slots()
-        return "FLOCK_TO" in self.settings or not slots or any("GLIDEIN_Site" in slot for slot in slots)
+        return not slots or any("GLIDEIN_Site" in slot for slot in slots)
 
     def has_machine(self, test: str) -> bool:
         """Whether any machine passes this ClassAd test. Only a fresh answer denies it."""

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     Handle,
     JobState,
@@ -14,6 +12,7 @@ from drmaa2py.backend import (
     SlotInfo,
     Target,
     batches,
+    evolve,
     find_tag,
     parse_epoch,
     parse_rows,

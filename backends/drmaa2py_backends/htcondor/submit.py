@@ -56,6 +56,7 @@ _IS_CANCELLED = f'substr({status.CANCELLED_TASKS} ?: "", ProcId, 1) == "x"'
 _AWAITS_PERMIT = f'HoldReasonCode == {status.INPUT_FAILED} && regexp("{status.PERMIT}", HoldReason)'
 _HAS_OWN_HOLD = f"{_IS_HELD} && {one_of('HoldReasonCode', sorted(status.OWN_HOLDS))} && !({_AWAITS_PERMIT})"
 
+_LINE = r"\s*(\+?[A-Za-z_][\w.]*)\s*=\s*([^\r\n]*[^\\\s])[ \t]*"
 _JOINED = {"requirements": " && ", "periodic_remove": " || ", "periodic_release": " || "}
 _REFUSALS = {
     "use the template's command and args": ("executable", "arguments", "shell", "transfer_executable"),
@@ -65,13 +66,8 @@ _REFUSALS = {
     "use max_parallel": ("max_materialize", "max_idle", "materialize_max_idle"),
     "use retry": ("max_retries", "retry_until", "on_exit_remove", "on_exit_hold", "checkpoint_exit_code"),
     "use stage_in_files and stage_out_files, and the contact's option shared_folder": (
-        *(
-            "should_transfer_files",
-            "when_to_transfer_output",
-            "transfer_input_files",
-            "transfer_output_files",
-        ),
-        *("transfer_output_remaps", "output_destination", "preserve_relative_paths", "stream_output"),
+        *("should_transfer_files", "when_to_transfer_output", "transfer_input_files", "stream_output"),
+        *("transfer_output_files", "transfer_output_remaps", "output_destination", "preserve_relative_paths"),
     ),
     "the job's end could not be told": ("leave_in_queue", "noop_job", "kill_sig", "remove_kill_sig", "queue"),
 }
@@ -79,15 +75,11 @@ _REFUSALS = {
 
 def _native_lines(words: Sequence[str]) -> Iterator[Option]:
     for word in words:
-        if not (
-            line := re.fullmatch(r"\s*(\+?[A-Za-z_][\w.]*)\s*=\s*([^\r\n]*[^\\\s])[ \t]*", word, re.ASCII)
-        ):
-            raise InvalidArgumentException(
-                f"native_options: {word!r} is not one line of a submit description, such as 'rank = Memory'"
-            )
+        if not (line := re.fullmatch(_LINE, word, re.ASCII)):
+            raise ValueError(f"{word!r} is not one line of a submit description, such as 'rank = Memory'")
         key, value = line.groups()
         if key.lower() == "universe" and value.lower() not in ("vanilla", "container", "docker"):
-            raise InvalidArgumentException(f"native_options: jobs cannot run in the {value} universe")
+            raise ValueError(f"jobs cannot run in the {value} universe")
         yield key, f"({value})" if key.lower() in _JOINED else value
 
 
@@ -101,15 +93,8 @@ NATIVE = NativeOptions(
     refused={key: advice for advice, keys in _REFUSALS.items() for key in keys},
     joined=_JOINED,
     resources=("request_cpus", "request_memory", "request_gpus", "require_gpus"),
+    rivals={"memory": {"request_memory"}, "time": {"allowed_execute_duration"}},
 )
-
-
-def without_raised(request: Request) -> Sequence[str]:
-    """The native options, less those that would undo what a retry has raised."""
-    raised = {
-        {"memory": "request_memory", "time": "allowed_execute_duration"}[name] for name in request.raised
-    }
-    return [word for word in request.native_options if word.partition("=")[0].strip().lower() not in raised]
 
 
 def demands(template: JobTemplate) -> Iterator[tuple[str, str]]:
@@ -132,7 +117,7 @@ def implied_demands(request: Request) -> Iterator[tuple[str, str]]:
     if kind := request.template.gpu_type:  # A machine with GPUs of several kinds shows no name.
         name = f'GPUs_DeviceName ?: "{kind}"'
         yield "gpu_type", f"TARGET.TotalGPUs > 0 && {_HAS_WORDS.format(kind, name)}"
-    for key, _ in _native_lines(request.native_options):
+    for key, _ in NATIVE.read(request.native_options):
         if resource := re.fullmatch(r"request_(?!(?:cpus|memory|disk|gpus)$)(\w+)", key, re.IGNORECASE):
             yield f"native_options: {key}", f"TARGET.{resource[1]} =!= undefined"
 
@@ -150,12 +135,8 @@ def options(request: Request, requirements: Iterable[str]) -> Iterator[Option]:
     # deferral_time would take a slot to wait in.
     later = [f"time() >= {math.ceil(template.start_time.timestamp())}"] if template.start_time else []
     later += [f"MY.{status.WITHHELD} =!= true"] * request.withheld
-    tests = [
-        *requirements,
-        *(test for _, test in demands(template)),
-        *later,
-        *(f"!({each})" for each in over),
-    ]
+    tests = [*requirements, *(test for _, test in demands(template)), *later]
+    tests += [f"!({each})" for each in over]
     yield "requirements", " && ".join(tests) or "true"
     yield "periodic_remove", " || ".join([_HAS_OWN_HOLD, *(f"{_IS_IDLE} && {each}" for each in over)])
     if request.transfer:

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
-from attrs import define
-
 from drmaa2py.backend import (
     DrmCommunicationException,
     Handle,
@@ -16,6 +14,7 @@ from drmaa2py.backend import (
     Target,
     TerminationReason,
     batches,
+    define,
     find_tag,
     parse_count,
     parse_rows,
@@ -59,28 +58,26 @@ REASONS = {
     "DEADLINE": TerminationReason.DEADLINE,
     "ORPHAN_SYSTEM": TerminationReason.DEPENDENCY,
 }
-_KEYWORD = re.compile(r"\bTERM_([A-Z_]+)")
+_KEYWORD = r"\bTERM_([A-Z_]+)"
 _FAILED_START = (
     r"pre-?exec|Unable to (?:access job file|set job's|determine|open job's)|initialization failed"
 )
-_BETWEEN_STARTS = re.compile(f"{_FAILED_START}|is postponed", re.IGNORECASE)
+_BETWEEN_STARTS = f"(?i){_FAILED_START}|is postponed"
 # These last until someone repairs the job or the site. After a failed start LSF tries again without end.
-_BLOCKING = re.compile(
-    f"{_FAILED_START}|never satisfied|no longer satisfies|no permission to run", re.IGNORECASE
-)
+_BLOCKING = f"(?i){_FAILED_START}|never satisfied|no longer satisfies|no permission to run"
 LOST_STATUS = 255
 """What LSF gives a job that it failed to start, or whose end it missed because sbatchd was restarted."""
 # An EXIT that has lasted this long is not part of a requeue after all.
 _LONGEST_REQUEUE = timedelta(minutes=10)
 
 _WRAP = "\n" + " " * 21
-_START = re.compile(r"^(?=Job <\d+(?:\[\d+\])?>,)", re.MULTILINE)
+_START = r"(?m)^(?=Job <\d+(?:\[\d+\])?>,)"
 # A blank may be lost where a line is wrapped.
-_HEADING = re.compile(r"Job <(\d+)(?:\[(\d+)\])?>,(?: Job Name <(.*?)>,)? ?User ?<([^>,]*)>,(.*)")
-_EVENT = re.compile(rf"^\w\w\w (?P<stamp>{STAMP}): (?:\[\d+\] )?(?P<words>.*)", re.MULTILINE)
-_MACHINES = re.compile(r"(?:<[^<>]*> ?)+")
-_WHY = re.compile(r"^ ?(?:PENDING|SUSPENDING) REASONS:\n((?: *\S.*\n)+)", re.MULTILINE)
-_SUMMARY = re.compile(r"PEND +PSUSP +RUN .*\n *\d+ +\d+ +(\d+)")
+_HEADING = r"Job <(\d+)(?:\[(\d+)\])?>,(?: Job Name <(.*?)>,)? ?User ?<([^>,]*)>,(.*)"
+_EVENT = rf"(?m)^\w\w\w (?P<stamp>{STAMP}): (?:\[\d+\] )?(?P<words>.*)"
+_MACHINES = r"(?:<[^<>]*> ?)+"
+_WHY = r"(?m)^ ?(?:PENDING|SUSPENDING) REASONS:\n((?: *\S.*\n)+)"
+_SUMMARY = r"PEND +PSUSP +RUN .*\n *\d+ +\d+ +(\d+)"
 # What volclava's bhist says, in place of IBM's keywords.
 _KEYWORDS_FOR = {
     "signal <kill>": "TERM_OWNER: killed by its owner or an administrator",
@@ -90,8 +87,8 @@ _KEYWORDS_FOR = {
     "exited; job has been forced": "TERM_FORCE_OWNER: removed by its owner or an administrator",
     "execution host unavailable": "TERM_ZOMBIE: the execution host is unavailable",
 }
-_NOT_FOUND = re.compile(r"Job <(\d+)[^>]*> is not found")
-_NO_JOBS = re.compile(r"No (?:\w+ )?job found|No such queue|Unknown user")
+_NOT_FOUND = r"Job <(\d+)[^>]*> is not found"
+_NO_JOBS = r"No (?:\w+ )?job found|No such queue|Unknown user"
 
 
 @define(kw_only=True)
@@ -124,7 +121,7 @@ def checked(
 ) -> list[Report]:
     """The exit status says little, so each id must be reported or be said not to exist."""
     if ids:
-        unknown = _NOT_FOUND.findall(f"{result.stderr}\n{result.stdout}")
+        unknown = re.findall(_NOT_FOUND, f"{result.stderr}\n{result.stdout}")
         answered = set(ids) <= {*unknown, *(report.job_id for report in reports)}
     else:
         answered = result.status == 0 if reports else empty or says_none(result)
@@ -135,7 +132,7 @@ def checked(
 
 def says_none(result: Result) -> bool:
     said = f"{result.stderr}\n{result.stdout}"
-    return bool(_NO_JOBS.search(said) or _NOT_FOUND.search(said))
+    return bool(re.search(_NO_JOBS, said) or re.search(_NOT_FOUND, said))
 
 
 def informative(reports: Iterable[Report], handles: Iterable[Handle]) -> list[Report]:
@@ -148,7 +145,7 @@ def informative(reports: Iterable[Report], handles: Iterable[Handle]) -> list[Re
 
 
 def _blocks(output: str) -> list[str]:
-    return _START.split(output.replace(_WRAP, ""))[1:]
+    return re.split(_START, output.replace(_WRAP, ""))[1:]
 
 
 def parse_long(output: str, now: datetime) -> list[Report]:
@@ -169,13 +166,13 @@ def jobs_in_reservation(output: str, reservation_id: str) -> Iterator[str]:
     """The ids of the jobs and arrays that were submitted to a reservation."""
     for block in _blocks(output):
         heading, _, rest = block.partition("\n")
-        if (match := _HEADING.match(heading)) and f"Reservation <{reservation_id}>" in rest:
+        if (match := re.match(_HEADING, heading)) and f"Reservation <{reservation_id}>" in rest:
             yield match[1]
 
 
 def requests(output: str) -> dict[str, str]:
     """Each job's resource requirement, by its id."""
-    blocks = ((_HEADING.match(block), block.partition("\n")[2]) for block in _blocks(output))
+    blocks = ((re.match(_HEADING, block), block.partition("\n")[2]) for block in _blocks(output))
     asked = re.compile(r"Requested ?Resources ?<(.*?)>[,;]")
     return {job[1]: found[1] if (found := asked.search(body)) else "" for job, body in blocks if job}
 
@@ -193,7 +190,7 @@ def _field(name: str, text: str) -> str | None:
 
 def _parse_job(block: str, now: datetime) -> Report:
     heading, _, body = block.partition("\n")
-    if not (match := _HEADING.match(heading)):
+    if not (match := re.match(_HEADING, heading)):
         raise ValueError("it has no owner")
     job_id, index, name, owner, rest = match.groups()
     # The command is the user's text, and may look like any other field.
@@ -225,7 +222,7 @@ def _parse_job(block: str, now: datetime) -> Report:
     if report.state in ENDED:
         conclude(report, why or _limit_reached(report, body), now)
         report.unconfirmed = bool(status and not why and may_be_a_kill(report))
-    elif reasons := _WHY.search(body):
+    elif reasons := re.search(_WHY, body):
         note_pending(report, " ".join(reasons[1].split()).rstrip(";"))
     return report
 
@@ -233,7 +230,7 @@ def _parse_job(block: str, now: datetime) -> Report:
 def _follow_events(report: LsfReport, body: str, now: datetime) -> str | None:
     """Apply each event to the report, and return why the last attempt ended."""
     why = None
-    for event in _EVENT.finditer(body):
+    for event in re.finditer(_EVENT, body):
         words, when = event["words"], parse_past(event["stamp"], now)
         lower = words.lower()
         if lower.startswith("submitted"):
@@ -269,7 +266,7 @@ def _submitted(report: Report, words: str, when: datetime | None) -> None:
 
 def _started(report: Report, words: str, when: datetime | None) -> None:
     report.state, report.started = JobState.RUNNING, when
-    if names := _MACHINES.search(words):
+    if names := re.search(_MACHINES, words):
         report.machines = count_machines(re.findall(r"<([^>]*)>", names[0]))
         report.slots = sum(machine.slots or 0 for machine in report.machines or ()) or report.slots
 
@@ -297,7 +294,7 @@ def _measure(report: Report, body: str, now: datetime) -> None:
     if report.started:
         report.wallclock_time = max(report.finished or now, report.started) - report.started
         # bhist leaves out the time spent suspended, but adds up all attempts.
-        if (summary := _SUMMARY.search(body)) and (running := parse_duration(summary[1])) is not None:
+        if (summary := re.search(_SUMMARY, body)) and (running := parse_duration(summary[1])) is not None:
             report.wallclock_time = min(report.wallclock_time, running)
 
 
@@ -306,7 +303,7 @@ def _limit_reached(report: Report, body: str) -> str | None:
     signalled = report.signal or report.exit_status in (130, 140, 143)
     overran = report.time_limit and report.wallclock_time and report.wallclock_time >= report.time_limit
     # Without bhist's summary, the time may have been spent suspended.
-    if overran and (report.exit_status == 140 or (signalled and _SUMMARY.search(body))):
+    if overran and (report.exit_status == 140 or (signalled and re.search(_SUMMARY, body))):
         return "TERM_RUNLIMIT: the job reached its run limit"
     allowed = parse_size(read_limit(body, "MEMLIMIT"))
     if signalled and allowed and (report.max_memory or 0) > allowed:
@@ -327,8 +324,8 @@ def note_dispatch(report: LsfReport, *, has_begun: bool, memory_limit: str | Non
 
 def note_pending(report: LsfReport, why: str | None) -> None:
     report.annotation = why
-    report.is_starting |= report.state is JobState.QUEUED and bool(_BETWEEN_STARTS.search(why or ""))
-    report.blocked = bool(_BLOCKING.search(why or ""))
+    report.is_starting |= report.state is JobState.QUEUED and bool(re.search(_BETWEEN_STARTS, why or ""))
+    report.blocked = bool(re.search(_BLOCKING, why or ""))
     # LSF's own hold reads as a user's. Only the memory that its attempts used tells them apart.
     if report.state is JobState.QUEUED_HELD and report.max_memory and not report.blocked:
         report.annotation = f"{why}; LSF holds a job so after many failures to start it, which bhist -l shows"
@@ -337,7 +334,7 @@ def note_pending(report: LsfReport, why: str | None) -> None:
 
 def conclude(report: Report, why: str | None, now: datetime) -> None:
     """Give an ended job its reason. `why` holds IBM's keyword, such as `TERM_OWNER`, if there is one."""
-    keyword = match[1] if (match := _KEYWORD.search(why or "")) else ""
+    keyword = match[1] if (match := re.search(_KEYWORD, why or "")) else ""
     report.annotation, report.blocked = why, False
     report.ended_waiting = report.state is JobState.FAILED and not _has_run(report)
     if keyword.startswith(("REQUEUE", "RERUN")) and now - (report.finished or now) < _LONGEST_REQUEUE:

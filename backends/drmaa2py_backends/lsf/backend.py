@@ -1,9 +1,6 @@
 """The backend: its declarations, and each call of the core handed on to the module that does it."""
 
-import time
 from collections.abc import Iterable, Sequence
-
-from attrs import evolve
 
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
@@ -14,10 +11,10 @@ from drmaa2py.backend import (
     Dependencies,
     Drmaa2Exception,
     Handle,
+    HeldDuplicates,
     Host,
     InvalidStateException,
     JobInfo,
-    JobState,
     MachineInfo,
     NativeOptions,
     Option,
@@ -30,15 +27,13 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
+    evolve,
 )
-from drmaa2py_backends.lsf import accounting, cluster, control, reservations, submit
+from drmaa2py_backends.lsf import accounting, cluster, control, reservations, status, submit
 from drmaa2py_backends.lsf.client import IDS, LsfClient, read_configuration, utc_now
 from drmaa2py_backends.lsf.failed_starts import FailedStarts
 from drmaa2py_backends.lsf.script import LAUNCHER, SHELL
-from drmaa2py_backends.lsf.status import Status
 from drmaa2py_backends.lsf.unfit_jobs import UnfitJobs, note_long_wait
-
-_SECONDS_BETWEEN_SEARCHES = 30
 
 
 class LsfBackend(CommandBackend):
@@ -62,11 +57,14 @@ class LsfBackend(CommandBackend):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._status = Status(self.client)
         self._failed_starts = FailedStarts(self.client)
         self._unfit_jobs = UnfitJobs(self.client)
-        self._may_have_duplicates, self._next_search = False, 0.0
-        self._elastic = site.choice("elastic", "false", "true") == "true"
+        self._duplicates = HeldDuplicates()
+        self._is_said_to_grow = site.is_on("elastic")
+
+    @cached
+    def elastic(self) -> bool:
+        return self._is_said_to_grow or self.facts.grows
 
     @cached
     def facts(self) -> cluster.Facts:
@@ -106,21 +104,20 @@ class LsfBackend(CommandBackend):
             time_limit_step=60,
             end_signals=("INT", "TERM", "USR2"),
             control_delay=10.0,
-            elastic=self._elastic or facts.grows,
             reserves=dialect.is_ibm,
         )
 
     def prepare(self, request: Request) -> Command:
-        return super().prepare(
-            submit.without_rivals(request, self.client.dialect) if request.raised else request
-        )
+        if "memory" in request.raised:
+            request = submit.without_reserved_memory(request, self.native)
+        return super().prepare(request)
 
     def other_options(self, request: Request) -> Iterable[Option]:
         return submit.options(request, self.facts, utc_now())
 
     def machines_for(self, queue: str | None) -> list[MachineInfo]:
         """The default queue counts for nothing, as a site's esub often picks another by the job's size."""
-        return [] if self._elastic or self.facts.grows else cluster.machines_for(self.client, queue)
+        return cluster.machines_for(self.client, queue)
 
     def check_resources(self, request: Request) -> None:
         """`gmodel` has patterns of its own, and a reservation brings its own machines."""
@@ -140,7 +137,7 @@ class LsfBackend(CommandBackend):
         except InvalidStateException:
             # LSF refuses a prerequisite that ended so long ago that it has forgotten it.
             handles = [target.handle for target in request.after_any]
-            known = {report.job_id for report in self._status.query(handles)} if handles else set()
+            known = {report.job_id for report in status.query(self.client, handles)} if handles else set()
             remaining = [target for target in request.after_any if target.handle.job_id in known]
             if len(remaining) == len(handles):
                 raise
@@ -156,35 +153,32 @@ class LsfBackend(CommandBackend):
         return submit.failure(result)
 
     def query(self, handles: Sequence[Handle]) -> list[Report]:
-        """A late duplicate leaves the queue by itself, unless it is held as the job was."""
         now = utc_now()
-        reports = [note_long_wait(report, now) for report in self._status.query(handles)]
-        is_possible = self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)
-        if handles and is_possible and time.monotonic() >= self._next_search:
-            self._next_search = time.monotonic() + _SECONDS_BETWEEN_SEARCHES
-            reports += self._status.other_held(handles)
+        reports = [note_long_wait(report, now) for report in status.query(self.client, handles)]
+        if self._duplicates.search_is_due(handles, reports):
+            reports += status.other_held(self.client, handles)
         return reports
 
     def find(self, tag: str) -> list[Handle]:
-        self._may_have_duplicates = True
+        self._duplicates.expect()
         return super().find(tag)
 
     def maintain(self, reports: Sequence[Report]) -> list[Report]:
-        unfit = [] if self._elastic or self.facts.grows else self._unfit_jobs.explain(reports, self.facts)
+        unfit = [] if self.elastic else self._unfit_jobs.explain(reports, self.facts)
         return [*self._failed_starts.explain(reports), *unfit]
 
     def history(self, targets: Sequence[Target]) -> list[Report]:
         return accounting.history(self.client, targets)
 
     def control(self, action: Action, targets: Sequence[Target]) -> None:
-        control.control(self.client, self._status, action, targets)
+        control.control(self.client, action, targets)
 
     def jobs(self, filter: JobInfo) -> list[Report]:
         if filter.job_id is not None:
             target = IDS.parse(filter.job_id)
-            return self._status.query([target.handle]) if target else []
+            return status.query(self.client, [target.handle]) if target else []
         queue = ("-q", filter.queue_name) if filter.queue_name else ()
-        return self._status.listing("-u", filter.job_owner or "all", *queue)
+        return status.listing(self.client, "-u", filter.job_owner or "all", *queue)
 
     def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
         return cluster.queues(self.client)

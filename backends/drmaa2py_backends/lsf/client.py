@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, timezone
 
-from attrs import frozen
-
 from drmaa2py.backend import (
     MONTHS,
     CapReached,
@@ -24,6 +22,7 @@ from drmaa2py.backend import (
     Variables,
     cached,
     error_table,
+    frozen,
     parse_clock,
 )
 
@@ -147,13 +146,11 @@ SINGLE = ".single"
 
 Row = dict[str, str]
 
-_PRODUCT = re.compile(
-    r"^(?:(?P<lava>volclava|openlava)|(?:IBM )?(?:Spectrum|Platform) LSF)\D*(?P<version>\d+(?:\.\d+)*)",
-    re.IGNORECASE | re.MULTILINE,
+_PRODUCT = (
+    r"(?im)^(?:(?P<lava>volclava|openlava)|(?:IBM )?(?:Spectrum|Platform) LSF)\D*(?P<version>\d+(?:\.\d+)*)"
 )
-_SETTING = re.compile(r'^[ \t]*([A-Z][A-Z_0-9]*)[ \t]*=[ \t]*(?:"([^"\n]*)|([^\s#]*))', re.MULTILINE)
+_SETTING = r'(?m)^[ \t]*([A-Z][A-Z_0-9]*)[ \t]*=[ \t]*(?:"([^"\n]*)|([^\s#]*))'
 STAMP = rf"({'|'.join(MONTHS)}) +(\d\d?) (\d\d):(\d\d)(?::(\d\d)(?:\.\d+)?)?(?: (\d{{4}}))?"
-_STAMP = re.compile(STAMP)
 _CLOCK_SKEW = timedelta(days=1)
 _HALF_A_YEAR = timedelta(days=183)
 
@@ -206,6 +203,8 @@ class LsfClient(Client):
     variables = VARIABLES
     errors = ERRORS
     complaint = "^Job <"
+    may_have_json = True
+    """Until bjobs has rejected `-json` or one of our fields."""
 
     @cached
     def dialect(self) -> Dialect:
@@ -237,7 +236,7 @@ def read_configuration(host: Host) -> bytes | None:
 
 
 def parse_dialect(lsid: str) -> Dialect | None:
-    if not (match := _PRODUCT.search(lsid)):
+    if not (match := re.search(_PRODUCT, lsid)):
         return None
     name = {"": "LSF", "volclava": "volclava", "openlava": "OpenLava"}[(match["lava"] or "").lower()]
     cluster = re.search(r"^My cluster name is (\S+)", lsid, re.MULTILINE)
@@ -246,7 +245,7 @@ def parse_dialect(lsid: str) -> Dialect | None:
 
 def parse_settings(text: str) -> dict[str, str]:
     """The `NAME = value` lines of lsf.conf or bparams."""
-    return {name: quoted or bare for name, quoted, bare in _SETTING.findall(text)}
+    return {name: quoted or bare for name, quoted, bare in re.findall(_SETTING, text)}
 
 
 def is_on(settings: Mapping[str, str], *names: str) -> bool:
@@ -333,7 +332,7 @@ def parse_future(text: str | None, now: datetime) -> datetime | None:
 
 def _parse_stamp(text: str | None, limit: datetime) -> datetime | None:
     """`Jan  7 09:59`, perhaps with seconds, a year, and other words around it."""
-    if not (match := _STAMP.search(text or "")):
+    if not (match := re.search(STAMP, text or "")):
         return None
     month, day, hour, minute, second, year = match.groups("0")
     fields = (MONTHS.index(month) + 1, int(day), int(hour), int(minute), int(second))

@@ -4,8 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from attrs import frozen
-
 from drmaa2py.backend import (
     CpuArchitecture,
     DeniedByDrmsException,
@@ -13,6 +11,7 @@ from drmaa2py.backend import (
     MachineInfo,
     OperatingSystem,
     QueueInfo,
+    frozen,
     parse_count,
     parse_processor,
     parse_rows,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from drmaa2py.backend import Action, Handle, InvalidStateException, Target
+from drmaa2py_backends.lsf import status
 from drmaa2py_backends.lsf.client import GONE, IDS, LsfClient
-from drmaa2py_backends.lsf.status import Status
 
 COMMANDS = {
     Action.HOLD: ["bstop"],
@@ -17,7 +17,7 @@ _ACCEPTED = "Operation is in progress"
 """The usual answer, with exit status 255, when a whole array is killed, stopped or resumed."""
 
 
-def control(client: LsfClient, status: Status, action: Action, targets: Sequence[Target]) -> None:
+def control(client: LsfClient, action: Action, targets: Sequence[Target]) -> None:
     targets = [target for target in targets if target.indices != ()]
     if not (job_ids := IDS.spell(targets)):
         return
@@ -25,12 +25,11 @@ def control(client: LsfClient, status: Status, action: Action, targets: Sequence
         # volclava 2.2 only queues a signal to a whole array, and loses it if a resume is under way.
         job_ids = IDS.spell(map(_task_by_task, targets))
     try:
-        client.change_each(
-            COMMANDS[action], job_ids, _ACCEPTED, *(GONE if action is Action.TERMINATE else ())
-        )
+        harmless = GONE if action is Action.TERMINATE else ()
+        client.change_each(COMMANDS[action], job_ids, _ACCEPTED, *harmless)
     finally:
         if action is Action.HOLD:
-            _resume_if_started(client, status, targets)
+            _resume_if_started(client, targets)
 
 
 def _task_by_task(target: Target) -> Target:
@@ -39,15 +38,15 @@ def _task_by_task(target: Target) -> Target:
     return target
 
 
-def _resume_if_started(client: LsfClient, status: Status, targets: Sequence[Target]) -> None:
+def _resume_if_started(client: LsfClient, targets: Sequence[Target]) -> None:
     """bstop both holds and suspends, so it suspends a job that started a moment before its hold."""
     meant = {(target.handle.job_id, index) for target in targets for index in target.indices or (None,)}
     started = []
-    for report in status.query([target.handle for target in targets]):
+    for report in status.query(client, [target.handle for target in targets]):
         index = report.indices[0][0] if report.indices else None
         is_meant = (report.job_id, None) in meant or (report.job_id, index) in meant
         if is_meant and report.sub_state in ("RUN", "USUSP", "SSUSP"):
             started.append(Target(Handle(report.job_id), None if index is None else (index,)))
     if started:
-        control(client, status, Action.RESUME, started)
+        control(client, Action.RESUME, started)
         raise InvalidStateException(f"job {IDS.spell(started)[0]} started before it could be held")

@@ -11,6 +11,7 @@ from drmaa2py.backend import (
     Given,
     LogName,
     Rule,
+    assigned,
     clock_time,
     filled,
     memory_size,
@@ -18,31 +19,12 @@ from drmaa2py.backend import (
     sets,
     whole_number,
 )
+from drmaa2py_backends.lsf import requirements
+from drmaa2py_backends.lsf.submit import BLOCKING, IBM_FLAGS
 
 _WORD = re.compile(r""""([^"]*)"|'([^']*)'|(\S+)""")
-_FLAGS = {
-    *(
-        "-x",
-        "-r",
-        "-rn",
-        "-B",
-        "-N",
-        "-Ne",
-        "-H",
-        "-K",
-        "-I",
-        "-Ip",
-        "-Is",
-        "-IS",
-        "-ISp",
-        "-ISs",
-        "-IX",
-        "-XF",
-    ),
-    *("-ar", "-datachk", "-h", "-hl", "-ti", "-tty", "-ul", "-V", "-Zs"),
-}
+_FLAGS = {*IBM_FLAGS, *BLOCKING, "-H", "-h", "-V", "-Zs"}
 _JOINED_VALUE = re.compile(r"""(-[A-Za-z])([^A-Za-z_].*|[a-z]+\[.*)""")
-_SECTION = re.compile(r"\b([a-z]+)\s*\[([^\[\]]*)\]")
 _OF_THE_SITE = ("-G", "-Lp", "-sla", "-app", "-g", "-R order", "-R same")
 _SMALLEST_IN_MEGABYTES = 100
 
@@ -68,20 +50,11 @@ def _split(text: str) -> Iterator[Directive]:
             yield Directive(name, "", [name])
         elif not words:
             raise ValueError(f"{name} needs a value")
-        elif name == "-R":
-            yield from _sections(words.pop(0))
+        elif name == "-R" and not requirements.is_compound(words[0]):
+            for kind, content in requirements.sections(words.pop(0)):
+                yield Directive(f"-R {kind}", content, ["-R", f"{kind}[{content}]"])
         else:
             yield Directive(name, words[0], [name, words.pop(0)])
-
-
-def _sections(requirement: str) -> Iterator[Directive]:
-    """Text outside any section selects. Alternatives, and requirements for parts of the job, stay whole."""
-    bare = _SECTION.sub("", requirement).strip()
-    if re.search(r"[{\[]|^\|\|", bare):
-        yield Directive("-R", requirement, ["-R", requirement])
-        return
-    for name, content in [*_SECTION.findall(requirement), *[("select", bare)] * bool(bare)]:
-        yield Directive(f"-R {name}", content, ["-R", f"{name}[{content}]"])
 
 
 def _settings(text: str) -> dict[str, str]:
@@ -190,7 +163,7 @@ def _log(stream: str) -> Rule:
     """`-oo` and `-eo` replace the file."""
 
     def read(given: Given) -> dict[str, Any]:
-        name = given.directives[-1].name
+        name = given.last.name
         return {f"{stream}_path": given.get(name, _path), f"truncate_{stream}": len(name) == 3}
 
     return Rule([f"-{stream[0]}", f"-{stream[0]}o"], read)
@@ -217,18 +190,14 @@ def _environment(given: Given) -> dict[str, Any]:
     items = [item.strip() for item in given.get("-env").split(",")]
     if any(item.startswith("~") for item in items):
         raise ValueError("leaving out single variables is not supported")
-    variables = dict(item.split("=", 1) for item in items if "=" in item)
+    variables = assigned(",".join(items))
     inherits = any(item != "none" and "=" not in item for item in items)
     return {"job_environment": variables or None, "clean_environment": not inherits}
 
 
 def _mail(given: Given) -> dict[str, Any]:
     given.keep()
-    return {
-        "email": given.get("-u", lambda text: text.split(",")),
-        "email_on_started": "-B" in given,
-        "email_on_terminated": "-N" in given or "-Ne" in given,
-    }
+    return given.mail("-u", on_start="-B" in given, on_end="-N" in given or "-Ne" in given)
 
 
 _RULES = [
@@ -239,7 +208,7 @@ _RULES = [
     sets("-x", "exclusive", lambda _: True),
     sets("-H", "submit_as_hold", lambda _: True),
     Rule(["-L"], lambda given: {"login": True}),
-    Rule(["-r", "-rn"], lambda given: {"rerunnable": given.directives[-1].name == "-r"}),
+    Rule(["-r", "-rn"], lambda given: {"rerunnable": given.last.name == "-r"}),
     Rule(["-J"], _name),
     Rule(["-q"], _queue),
     Rule(["-m"], _machines),

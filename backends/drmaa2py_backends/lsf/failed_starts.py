@@ -3,9 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from attrs import evolve
-
-from drmaa2py.backend import Handle, JobState, Report, Target
+from drmaa2py.backend import Handle, JobState, Report, Target, evolve
 from drmaa2py_backends.lsf import accounting
 from drmaa2py_backends.lsf.client import LsfClient
 

@@ -25,8 +25,8 @@ from drmaa2py_backends.lsf.client import ERRORS, LsfClient, instant, is_outage, 
 _SHORTEST = timedelta(minutes=10)
 _LONGEST_NAME = 39
 _MOMENT = r"(?:\d{4}/)?\d\d?/\d\d?/\d\d?/\d\d?"
-_WINDOW = re.compile(rf"({_MOMENT})-({_MOMENT})")
-_SLOTS = re.compile(r"(?:([A-Za-z0-9_][\w.@-]*):)?(?:\d+/)?(\d+)")
+_WINDOW = rf"({_MOMENT})-({_MOMENT})"
+_SLOTS = r"(?:([A-Za-z0-9_][\w.@-]*):)?(?:\d+/)?(\d+)"
 
 
 def reserve(client: LsfClient, booking: Booking) -> str:
@@ -98,7 +98,9 @@ def _reservation(entry: str, now: datetime) -> ReservationInfo:
     name, kind, *words = entry.split()
     if kind not in ("user", "group", "sys"):
         raise ValueError("it is of no known type")
-    counts = [match for word in words if (match := _SLOTS.fullmatch(word)) and (match[1] or ":" not in word)]
+    counts = [
+        match for word in words if (match := re.fullmatch(_SLOTS, word)) and (match[1] or ":" not in word)
+    ]
     start, end = _window(entry, now)
     return ReservationInfo(
         reservation_id=name,
@@ -113,7 +115,7 @@ def _reservation(entry: str, now: datetime) -> ReservationInfo:
 
 def _window(entry: str, now: datetime) -> tuple[datetime | None, datetime | None]:
     """A recurring window has neither. Without a year, it ends within a year from now."""
-    if not (match := _WINDOW.search(entry)):
+    if not (match := re.search(_WINDOW, entry)):
         return None, None
     end = _moment(match[2], now + timedelta(days=364))
     return _moment(match[1], end or now), end

@@ -37,46 +37,40 @@ _FIELDS = (
     "exec_host slots submit_time start_time estimated_start_time finish_time run_time runtimelimit cpu_used "
     "max_mem memlimit error_file exec_home"
 )
-_REJECTED = re.compile(r"valid field name|(?:illegal|invalid) option|Illegal job ID|^Usage", re.MULTILINE)
+_REJECTED = r"(?m)valid field name|(?:illegal|invalid) option|Illegal job ID|^Usage"
 
 
-class Status:
-    """It remembers the best form that this LSF has."""
+def query(client: LsfClient, handles: Sequence[Handle]) -> list[Report]:
+    """With no handles, all the user's jobs."""
+    job_ids = IDS.spell(Target(handle) for handle in handles)
+    answers = [listing(client, job_ids=batch) for batch in list(batches(job_ids, _IDS_PER_QUERY)) or [()]]
+    return accounting.informative((report for answer in answers for report in answer), handles)
 
-    def __init__(self, client: LsfClient) -> None:
-        self._client = client
-        self._has_json = True
 
-    def query(self, handles: Sequence[Handle]) -> list[Report]:
-        """With no handles, all the user's jobs."""
-        job_ids = IDS.spell(Target(handle) for handle in handles)
-        answers = [self.listing(job_ids=batch) for batch in list(batches(job_ids, _IDS_PER_QUERY)) or [()]]
-        return accounting.informative((report for answer in answers for report in answer), handles)
+def other_held(client: LsfClient, handles: Sequence[Handle]) -> list[Report]:
+    """The user's held jobs that have a tag, but for these."""
+    asked = {handle.job_id for handle in handles}
+    held = (report for report in listing(client, which="-p") if report.state is JobState.QUEUED_HELD)
+    return [report for report in held if report.tag and report.job_id not in asked]
 
-    def other_held(self, handles: Sequence[Handle]) -> list[Report]:
-        """The user's held jobs that have a tag, but for these."""
-        asked = {handle.job_id for handle in handles}
-        held = (report for report in self.listing(which="-p") if report.state is JobState.QUEUED_HELD)
-        return [report for report in held if report.tag and report.job_id not in asked]
 
-    def listing(self, *filters: str, job_ids: Sequence[str] = (), which: str = "-a") -> list[Report]:
-        client = self._client
-        if self._has_json and client.dialect.has_fix_pack(2):
-            # Only a site that runs the estimator is sure to have a fix pack that knows its field.
-            fields = _FIELDS + " estimated_sim_start_time" * is_on(client.settings, "LSB_ENABLE_ESTIMATION")
-            result = client.ask(["bjobs", which, "-json", "-o", fields, *filters, *job_ids])
-            if not _rejects_fields(result):
-                return read_json(result, job_ids, utc_now())
-            self._has_json = False
-        form = "-UF" if client.dialect.has_descriptions else "-l"
-        return accounting.read_long(
-            client.ask(["bjobs", which, form, *filters, *job_ids]), job_ids, utc_now()
-        )
+def listing(client: LsfClient, *filters: str, job_ids: Sequence[str] = (), which: str = "-a") -> list[Report]:
+    if client.may_have_json and client.dialect.has_fix_pack(2):
+        # Only a site that runs the estimator is sure to have a fix pack that knows its field.
+        fields = _FIELDS + " estimated_sim_start_time" * is_on(client.settings, "LSB_ENABLE_ESTIMATION")
+        result = client.ask(["bjobs", which, "-json", "-o", fields, *filters, *job_ids])
+        if not _rejects_fields(result):
+            return read_json(result, job_ids, utc_now())
+        client.may_have_json = False
+    form = "-UF" if client.dialect.has_descriptions else "-l"
+    return accounting.read_long(client.ask(["bjobs", which, form, *filters, *job_ids]), job_ids, utc_now())
 
 
 def _rejects_fields(result: Result) -> bool:
     """Whether bjobs lacks `-json` or one of the fields, as older fix packs do."""
-    return read_records(result.stdout) is None and bool(_REJECTED.search(f"{result.stderr}\n{result.stdout}"))
+    return read_records(result.stdout) is None and bool(
+        re.search(_REJECTED, f"{result.stderr}\n{result.stdout}")
+    )
 
 
 def read_json(result: Result, ids: Sequence[str], now: datetime) -> list[Report]:

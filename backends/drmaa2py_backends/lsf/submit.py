@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     Command,
     Drmaa2Exception,
@@ -18,12 +16,14 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     Request,
     Result,
+    evolve,
     flag,
     format_range,
     plain_word,
     slots_per_machine,
     words_of,
 )
+from drmaa2py_backends.lsf import requirements
 from drmaa2py_backends.lsf.client import (
     ERRORS,
     IDS,
@@ -51,10 +51,9 @@ OPTIONS_FOR = {
     "exclusive": flag("-x"),
 }
 
+BLOCKING = ("-K", "-I", "-Ip", "-Is", "-IS", "-ISp", "-ISs", "-IX", "-XF", "-tty")
 _REFUSED = {
-    **dict.fromkeys(
-        ("-K", "-I", "-Ip", "-Is", "-IS", "-ISp", "-ISs", "-IX", "-XF", "-tty"), "bsub would block"
-    ),
+    **dict.fromkeys(BLOCKING, "bsub would block"),
     **dict.fromkeys(("-h", "-V"), "bsub would submit nothing"),
     **dict.fromkeys(
         ("-pack", "-json", "-yaml", "-jsdl", "-jsdl_strict", "-Zs"), "it replaces the job's script"
@@ -68,14 +67,12 @@ _REFUSED = {
     "-w": "set after_success, after_failure or after_any",
 }
 _FLAGS = {"-x", "-r", "-N", "-B"}
-_IBM_FLAGS = {*_FLAGS, "-rn", "-Ne", "-ar", "-ti", "-ul", "-hl", "-datachk"}
+IBM_FLAGS = {*_FLAGS, "-rn", "-Ne", "-ar", "-ti", "-ul", "-hl", "-datachk"}
 # volclava 2.2 reads an unknown option as a known one with a value: `-env all` writes errors to the file "nv".
 _LAVA_VALUED = {f"-{name}" for name in "a b c C D E Ep f F k L m M n p P q R S sp t u v W".split()}  # noqa: SIM905
 # Without a year, volclava takes a minute that has just passed for that minute of next year.
 _MARGIN = timedelta(seconds=5)
 _NEEDED = ("PATH", "HOME", "USER", "LOGNAME", "KRB5CCNAME", "XLSF_UIDDIR", "LSF_*", "LSB_*", "EGO_*")
-_SECTION = re.compile(r"\b([a-z]+)\[([^\[\]]*)\]")
-_TERM = re.compile(r"\w+(?:[<>!=]+[\w.'-]+)?")
 
 
 def command(client: LsfClient, request: Request, options: Sequence[Option]) -> Command:
@@ -87,7 +84,7 @@ def command(client: LsfClient, request: Request, options: Sequence[Option]) -> C
     sections = [option[1] for option in options if option[0] == "-R"]
     others = words_of(option for option in options if option[0] != "-R")
     return Command(
-        ["bsub", *others, *(["-R", _join_sections(sections)] if sections else [])],
+        ["bsub", *others, *(["-R", requirements.join(sections)] if sections else [])],
         stdin=f"{shebang}\n{first}\n{rest}",
         environment=_environment(client, clean=bool(request.template.clean_environment)),
         # An esub may judge it. LSF writes it unescaped into its listings and its event log.
@@ -126,7 +123,8 @@ def options(request: Request, facts: Facts, now: datetime) -> Iterator[Option]:
     yield from _mail(request)
     yield from _slots(template)
     yield from _memory(template, facts)
-    yield from _disk(template, facts)
+    if template.disk:
+        yield _reservation("tmp", template.disk, template, facts)
     yield from _placement(template, facts)
 
 
@@ -233,11 +231,6 @@ def _memory(template: JobTemplate, facts: Facts) -> Iterator[Option]:
     yield _reservation("mem", memory, template, facts)
 
 
-def _disk(template: JobTemplate, facts: Facts) -> Iterator[Option]:
-    if template.disk:
-        yield _reservation("tmp", template.disk, template, facts)
-
-
 def _reservation(resource: str, size: int, template: JobTemplate, facts: Facts) -> Option:
     """Of so many KiB on each machine. The selection asks for nothing more, and some sites demand it."""
     tasks, method = _per_machine(template, facts)
@@ -278,17 +271,14 @@ def native_options(dialect: Dialect) -> NativeOptions:
         families=[{"-r", "-rn"}],
         refused=_REFUSED,
         resources={"-n", "-m", "-q", "-gpu", "-R", "-R mem", "-R span"},
+        rivals={"memory": {"-M"}, "time": {"-W"}},
     )
 
 
-def without_rivals(request: Request, dialect: Dialect) -> Request:
-    """Less the native options that would undo what a retry has raised. Other reservations stay."""
-    options = list(_split_native(dialect, request.native_options))
-    if "time" in request.raised:
-        options = [option for option in options if option[0] != "-W"]
-    if "memory" in request.raised:
-        options = [_less_memory(o) if _key(o) == "-R mem" else o for o in options if o[0] != "-M"]
-    return evolve(request, native_options=words_of(options))
+def without_reserved_memory(request: Request, native: NativeOptions) -> Request:
+    """A native `rusage` would undo the memory that a retry has raised. Its other reservations stay."""
+    kept = (_less_memory(o) if _key(o) == "-R mem" else o for o in native.read(request.native_options))
+    return evolve(request, native_options=words_of(kept))
 
 
 def _less_memory(option: Option) -> Option:
@@ -301,58 +291,27 @@ def _split_native(dialect: Dialect, words: Sequence[str]) -> Iterator[Option]:
     """Every word must be accounted for, because bsub would run a stray one in place of the script."""
     rest = iter(words)
     for name in rest:
-        if name in _REFUSED or name in (_IBM_FLAGS if dialect.is_ibm else _FLAGS):
+        if name in _REFUSED or name in (IBM_FLAGS if dialect.is_ibm else _FLAGS):
             yield (name,)
         elif not (re.fullmatch(r"-[A-Za-z_]+", name) if dialect.is_ibm else name in _LAVA_VALUED):
-            raise InvalidArgumentException(
-                f"native_options: {name!r} is no option of {dialect.name}'s bsub; "
+            raise ValueError(
+                f"{name!r} is no option of {dialect.name}'s bsub; "
                 "give each option and each value as an item of its own"
             )
         elif (value := next(rest, None)) is None or re.fullmatch(r"-[A-Za-z_]+", value):
-            raise InvalidArgumentException(f"native_options: {name!r} needs a value")
-        elif name == "-R":
-            yield from _split_sections(value)
+            raise ValueError(f"{name!r} needs a value")
+        elif name == "-R" and not requirements.is_compound(value):
+            yield from (("-R", f"{kind}[{content}]") for kind, content in requirements.sections(value))
         else:
             yield name, value
 
 
 def _key(option: Option) -> str:
     """The same for two options if one should replace the other. Selections and other resources add up."""
-    if option[0] != "-R" or _is_compound(section := option[1]):
+    if option[0] != "-R" or requirements.is_compound(section := option[1]):
         return option[0]
     if re.search(r"rusage\[(.*\W)?mem *=", section):
         return "-R mem"
     if re.search(r"rusage\[(.*\W)?tmp *=", section):
         return "-R tmp"
     return "-R span" if section.startswith("span[") else f"-R {section}"
-
-
-def _is_compound(requirement: str) -> bool:
-    return (
-        "{" in requirement
-        or "[" in _SECTION.sub("", requirement)
-        or bool(re.search(r"]\s*\|\|", requirement))
-    )
-
-
-def _split_sections(requirement: str) -> list[Option]:
-    """A native `-R` as one option for each section. Text outside any section selects."""
-    if _is_compound(requirement):
-        return [("-R", requirement)]
-    sections = [match[0] for match in _SECTION.finditer(requirement)]
-    if bare := _SECTION.sub("", requirement).strip():
-        sections.append(f"select[{bare}]")
-    return [("-R", section) for section in sections]
-
-
-def _join_sections(sections: Sequence[str]) -> str:
-    """One requirement from many sections, as volclava allows only one `-R`. A compound one replaces them all."""
-    if compound := [section for section in sections if _is_compound(section)]:
-        return compound[-1]
-    parts: dict[str, list[str]] = {}
-    for name, content in _SECTION.findall(" ".join(sections)):
-        parts.setdefault(name, []).append(content)
-    if len(selections := parts.get("select", ())) > 1:
-        # A site's esub may look for `select[mem>`, so there are no needless brackets.
-        parts["select"] = [" && ".join(text if _TERM.fullmatch(text) else f"({text})" for text in selections)]
-    return " ".join(f"{name}[{':'.join(contents)}]" for name, contents in parts.items())

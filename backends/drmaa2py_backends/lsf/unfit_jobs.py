@@ -5,14 +5,12 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from attrs import evolve
-
-from drmaa2py.backend import Cache, Drmaa2Exception, JobState, MachineInfo, Report, batches
+from drmaa2py.backend import Cache, Drmaa2Exception, JobState, MachineInfo, Report, batches, evolve
 from drmaa2py_backends.lsf import accounting, cluster
 from drmaa2py_backends.lsf.client import IDS, LsfClient, read_table
 
-_LACKS_ROOM = re.compile("requirement|not enough|suitable hosts", re.IGNORECASE)
-_AMOUNT = re.compile(r"\b(mem|swp|tmp) *(?:>=?|=(?!=)) *(\d+(?:\.\d+)?)((?:[KMGT]B?)?)\b")
+_LACKS_ROOM = "(?i)requirement|not enough|suitable hosts"
+_AMOUNT = r"\b(mem|swp|tmp) *(?:>=?|=(?!=)) *(\d+(?:\.\d+)?)((?:[KMGT]B?)?)\b"
 _UNFIT = "; the machines of its queue could not hold it even when they are empty"
 _LIFETIME = 300
 _LONG_WAIT = timedelta(hours=1)
@@ -82,7 +80,7 @@ def note_long_wait(report: Report, now: datetime) -> Report:
 
 def _lacks_room(report: Report) -> bool:
     is_pending = report.state in (JobState.QUEUED, JobState.REQUEUED)
-    return is_pending and bool(_LACKS_ROOM.search(report.annotation or ""))
+    return is_pending and bool(re.search(_LACKS_ROOM, report.annotation or ""))
 
 
 def _reason(report: Report) -> str:
@@ -98,9 +96,9 @@ def _lasting_selection(request: str, facts: cluster.Facts) -> str:
     def total(amount: re.Match[str]) -> str:
         return f"max{amount[1]}>={math.floor(float(amount[2]) * (1 if amount[3] else scale))}{amount[3]}"
 
-    terms = [_AMOUNT.sub(total, text) for text in re.findall(r"select *\[([^\]]+)]", request)]
+    terms = [re.sub(_AMOUNT, total, text) for text in re.findall(r"select *\[([^\]]+)]", request)]
     for text in re.findall(r"rusage *\[([^\]|]+)]", request):
-        terms += map(total, _AMOUNT.finditer(text))
+        terms += map(total, re.finditer(_AMOUNT, text))
     return f"select[{' && '.join(f'({term})' for term in terms)}]" if terms else ""
 
 

@@ -1,10 +1,7 @@
 """The backend: its declarations, and each call of the core handed on to the module that does it."""
 
 import re
-import time
 from collections.abc import Iterable, Sequence
-
-from attrs import evolve
 
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
@@ -16,10 +13,10 @@ from drmaa2py.backend import (
     Drmaa2Exception,
     DrmCommunicationException,
     Handle,
+    HeldDuplicates,
     Host,
     InvalidArgumentException,
     JobInfo,
-    JobState,
     MachineInfo,
     Option,
     QueueInfo,
@@ -31,6 +28,7 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
+    evolve,
     explained,
 )
 from drmaa2py_backends.pbs import cluster, control, dependencies, reservations, status, submit
@@ -46,8 +44,6 @@ from drmaa2py_backends.pbs.client import (
 )
 from drmaa2py_backends.pbs.deletions import Deletions
 from drmaa2py_backends.pbs.script import LAUNCHER, SHELL
-
-_SECONDS_BETWEEN_SEARCHES = 30
 
 
 class PbsBackend(CommandBackend):
@@ -72,14 +68,12 @@ class PbsBackend(CommandBackend):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._cluster = cluster.Cluster(self.client)
-        self._resources = submit.Resources(
-            self._cluster, select=site.choice("select", "true", "false") == "true"
-        )
+        self._resources = submit.Resources(self._cluster, select=site.is_on("select", default=True))
         self._repair = dependencies.Repair(self.client)
         self._deletions = Deletions()
         self._tag_in_name = site.choice("tag", "software", "name") == "name"
-        self._elastic = site.choice("elastic", "false", "true") == "true"
-        self._may_have_duplicates, self._next_search = False, 0.0
+        self.elastic = site.is_on("elastic")
+        self._duplicates = HeldDuplicates()
         self.native = submit.native_options(self._cluster, tag_in_name=self._tag_in_name)
         named = {"gpu_type": self._cluster.gpus.type, "disk": self._cluster.disk}
         lacking = {"max_slots", "excluded_machines", *(field for field, name in named.items() if not name)}
@@ -127,19 +121,20 @@ class PbsBackend(CommandBackend):
             # pbs_mom looks only every 10 to 120 s. Were a finer limit its own too, the command could get two TERMs.
             time_limit_step=60,
             signal_lag=0.25,  # pbs_mom signals the processes one by one, children first
-            elastic=self._elastic,
             reserves=server.takes_reservations,
         )
 
     def prepare(self, request: Request) -> Command:
-        return super().prepare(submit.as_raised(request) if request.raised else request)
+        if "memory" in request.raised and (memory := request.template.min_phys_memory):
+            request = submit.with_raised_memory(request, memory)
+        return super().prepare(request)
 
     def other_options(self, request: Request) -> Iterable[Option]:
         return [*submit.options(request, tag_in_name=self._tag_in_name), *self._resources.options(request)]
 
     def machines_for(self, queue: str | None) -> list[MachineInfo]:
         """All of them: only the site's hooks know for certain which a queue's jobs get."""
-        return [] if self._elastic else self._cluster.machines(with_queues=False)
+        return self._cluster.machines(with_queues=False)
 
     def submit_command(self, request: Request, options: Sequence[Option]) -> Command:
         return submit.command(self.client, request, options)
@@ -173,18 +168,15 @@ class PbsBackend(CommandBackend):
         return refusal(result)
 
     def find(self, tag: str) -> list[Handle]:
-        self._may_have_duplicates = True
+        self._duplicates.expect()
         criterion = ["-N", tag] if self._tag_in_name else ["-l", f"software.eq.{tag}"]
         targets = filter(None, map(IDS.parse, self.client.select(*criterion, ended=True)))
         return list(dict.fromkeys(target.handle for target in targets))
 
     def query(self, handles: Sequence[Handle]) -> list[Report]:
-        """A late duplicate leaves the queue by itself, unless it is held as the job was."""
         reports = status.query(self.client, handles)
         reports += self._deletions.reports(handles, reports)
-        is_possible = self._may_have_duplicates or any(r.state is JobState.QUEUED_HELD for r in reports)
-        if handles and is_possible and time.monotonic() >= self._next_search:
-            self._next_search = time.monotonic() + _SECONDS_BETWEEN_SEARCHES
+        if self._duplicates.search_is_due(handles, reports):
             reports += status.other_held(self.client, handles)
         return reports
 

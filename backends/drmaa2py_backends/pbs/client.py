@@ -7,8 +7,6 @@ not ASCII, and lets one user's job spoil the whole answer.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from attrs import evolve, frozen
-
 from drmaa2py.backend import (
     CapReached,
     Client,
@@ -28,7 +26,9 @@ from drmaa2py.backend import (
     batches,
     cached,
     error_table,
+    evolve,
     explained,
+    frozen,
     parse_count,
 )
 
@@ -58,44 +58,23 @@ ERRORS = error_table(
         UnsupportedOperationException: ("job is not rerunnable", "Invalid request"),
         InvalidArgumentException: (
             *("Unknown queue", "No default queue", "Unknown resource", "Unknown Reservation Id"),
-            *(
-                "Undefined attribute",
-                "Illegal attribute or resource value",
-                "attribute value is out of range",
-            ),
-            *(
-                "Job violates queue and/or server resource limits",
-                "Job rejected by all possible destinations",
-            ),
-            *("exceeds server or queue size limit", "job and reservation have conflicting specification"),
+            *("Undefined attribute", "Illegal attribute or resource value"),
+            "attribute value is out of range",
+            "Job violates queue and/or server resource limits",
+            *("Job rejected by all possible destinations", "exceeds server or queue size limit"),
+            "job and reservation have conflicting specification",
             "annot be used with",  # select or place, with a capital or without
             'Cannot have "',  # one resource without another
-            *(
-                "duplicated resource",
-                '"min_walltime" ',
-                "Resource invalid in",
-                "Invalid provisioning request",
-            ),
-            *(
-                "cannot submit non-rerunable",
-                "cannot send environment with the job",
-                "Bad time specification",
-            ),
+            *("duplicated resource", '"min_walltime" ', "Resource invalid in", "Bad time specification"),
+            *("Invalid provisioning request", "cannot submit non-rerunable"),
+            "cannot send environment with the job",
             *("illegally formed", ": illegal -", "usage: "),
         ),
     }
 )
 _OF_JOB = (
-    *(
-        "PBS_JOBID",
-        "PBS_JOBNAME",
-        "PBS_JOBDIR",
-        "PBS_JOBCOOKIE",
-        "PBS_INTERACTIVE_COOKIE",
-        "PBS_QUEUE",
-        "PBS_ACCOUNT",
-        "PBS_ENVIRONMENT",
-    ),
+    *("PBS_JOBID", "PBS_JOBNAME", "PBS_JOBDIR", "PBS_JOBCOOKIE", "PBS_INTERACTIVE_COOKIE", "PBS_QUEUE"),
+    *("PBS_ACCOUNT", "PBS_ENVIRONMENT"),
     *("PBS_NODEFILE", "PBS_NODENUM", "PBS_TASKNUM", "PBS_MOMPORT", "NCPUS", "PBS_O_*", "PBS_ARRAY_*"),
 )
 VARIABLES = Variables(
@@ -112,8 +91,8 @@ _NEEDED_BY_QSUB = ("PATH", "HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "KRB5CC
 _NO_HISTORY = "not configured to maintain job history"
 _OLDEST = 18  # The first with `qstat -E` and unfolded `qstat -f -w`.
 _IDS_PER_QUERY = 2000
-_ATTRIBUTE = re.compile(r"^ *([\w.-]+) = (.*)", re.MULTILINE)
-_JOB_ATTRIBUTE = re.compile(
+_ATTRIBUTE = r"(?m)^ *([\w.-]+) = (.*)"
+_JOB_ATTRIBUTE = (
     r"\n    (Job_Name|Job_Owner|job_state|substate|queue|Hold_Types|depend|comment|run_count|Exit_status"
     r"|ctime|stime|mtime|obittime|history_timestamp|exec_host|Account_Name|Priority|estimated\.start_time"
     r"|Submit_arguments|Variable_List|array_indices_(?:remaining|submitted)|array_state_count"
@@ -233,9 +212,7 @@ def refusal(result: Result) -> Drmaa2Exception:
     return result.error(ERRORS if result.status else (), default)
 
 
-def parse_records(
-    program: str, text: str, heading: str, attribute: re.Pattern[str] = _ATTRIBUTE
-) -> Iterator[Record]:
+def parse_records(program: str, text: str, heading: str, attribute: str = _ATTRIBUTE) -> Iterator[Record]:
     """The records whose first line matches `heading`, of which the one group is the id."""
     _, *pieces = re.split(f"\n{heading}(?=\n|$)", "\n" + text.replace("\n\t", ""))
     # A blank line closes every record, so an answer that was cut short shows.
@@ -243,7 +220,7 @@ def parse_records(
         raise DrmCommunicationException(f"{program}'s answer ends in the middle of {pieces[-2]!r}")
     for name, body in zip(pieces[::2], pieces[1::2], strict=True):
         # The first of a key counts: before 20.0 a later value may hold lines that look like attributes.
-        yield {**dict(reversed(attribute.findall(body))), "id": name}
+        yield {**dict(reversed(re.findall(attribute, body))), "id": name}
 
 
 def parse_jobs(text: str) -> dict[str, Record]:

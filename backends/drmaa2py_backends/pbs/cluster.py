@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from attrs import frozen
-
 from drmaa2py.backend import (
     DeniedByDrmsException,
     DrmCommunicationException,
@@ -13,6 +11,7 @@ from drmaa2py.backend import (
     JobTemplate,
     MachineInfo,
     QueueInfo,
+    frozen,
     parse_clock,
     parse_count,
     parse_rows,

@@ -68,13 +68,8 @@ def _save_holds(client: PbsClient, job_ids: Sequence[str]) -> None:
         dependants = {i: job.get("Priority", "0") for i, job in held.items() if dependencies.awaited(job)}
         for priority in set(dependants.values()):
             alike = [job_id for job_id in dependants if dependants[job_id] == priority]
-            client.change_each(
-                ["qalter", "-p", priority],
-                alike,
-                *GONE,
-                *dependencies.NOT_WAITING,
-                size=suspension.IDS_PER_CALL,
-            )
+            harmless = (*GONE, *dependencies.NOT_WAITING)
+            client.change_each(["qalter", "-p", priority], alike, *harmless, size=suspension.IDS_PER_CALL)
     except Drmaa2Exception as error:
         log.warning("a restart of the PBS server may undo the hold or release of a dependant: %s", error)
 

@@ -16,39 +16,23 @@ from drmaa2py.backend import (
     clock_time,
     filled,
     memory_size,
-    not_an_option,
+    prerequisites,
     quoted_words,
     sets,
     touch_time,
     whole_number,
     yes_or_no,
 )
+from drmaa2py_backends.pbs import options
 
-_FLAGS = "fGhIVXz"
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|(?<=\S)#|[^#])*""")
-_SETTING = re.compile(r"""(?:"[^"]*"|'[^']*'|,(?!\s*[\w.-]+\s*=)|[^,])+""")
 _OF_THE_SITE = ("-P", "-W group_list")
 
 
 def _split(text: str) -> Iterator[Directive]:
-    words = quoted_words(_BEFORE_COMMENT.findall(text)[0], comment="")
-    while words:
-        if not re.match("-[A-Za-z]", word := words.pop(0)):
-            raise not_an_option(word)
-        name, value = word[:2], word[2:]
-        if name[1] in _FLAGS:
-            words[:0] = [f"-{value}"] if value else []
-            yield Directive(name, "", [name])
-            continue
-        if not (value or words):
-            raise ValueError(f"{name} needs a value")
-        value = value or words.pop(0)
-        if name not in ("-l", "-W"):
-            yield Directive(name, value, [name, value])
-            continue
-        for setting in _SETTING.findall(value):
-            key, _, value = setting.partition("=")
-            yield Directive(f"{name} {key.strip().lower()}", value, [name, setting])
+    for option in options.split(quoted_words(_BEFORE_COMMENT.findall(text)[0], comment="")):
+        name, value = options.key(option), "".join(option[1:])
+        yield Directive(name, value if name == option[0] else value.partition("=")[2], option)
 
 
 def _is_amount(value: str) -> bool:
@@ -142,7 +126,7 @@ def _resources(given: Given) -> dict[str, Any]:
 
 def _disk(given: Given) -> dict[str, Any]:
     given.keep("disk")
-    return {"disk": given.get(given.directives[-1].name, _size) or None}
+    return {"disk": given.get(given.last.name, _size) or None}
 
 
 def _walltime(text: str) -> int:
@@ -153,10 +137,7 @@ def _walltime(text: str) -> int:
 
 _PATTERNS = {
     "^array_index^": LogName.INDEX,
-    **{
-        f"${name}": meaning
-        for name, meaning in (("PBS_JOBID", LogName.JOB_ID), ("{PBS_JOBID}", LogName.JOB_ID))
-    },
+    **dict.fromkeys(("$PBS_JOBID", "${PBS_JOBID}"), LogName.JOB_ID),
     **dict.fromkeys(("$PBS_JOBNAME", "${PBS_JOBNAME}"), LogName.JOB_NAME),
     **dict.fromkeys(("$PBS_ARRAYID", "${PBS_ARRAYID}"), LogName.INDEX),
 }
@@ -186,24 +167,11 @@ def _array(given: Given) -> dict[str, Any]:
     return {"indices": indices and indices + throttle}
 
 
-def _prerequisites(text: str) -> dict[str, list[str]]:
-    kinds, fields = {"afterok": "after_success", "afterany": "after_any", "afternotok": "after_failure"}, {}
-    for kind, *jobs in (term.split(":") for term in text.split(",")):
-        if kind not in kinds or not jobs or kinds[kind] in fields or (kind == "afternotok" and len(jobs) > 1):
-            raise ValueError("only afterok, afterany and afternotok of one job are supported")
-        fields[kinds[kind]] = jobs
-    return fields
-
-
 def _mail(given: Given) -> dict[str, Any]:
     events = given.get("-m", default="a")
     if "-m" in given:
         given.keep()
-    return {
-        "email": given.get("-M", lambda text: text.split(",")),
-        "email_on_started": "b" in events,
-        "email_on_terminated": "e" in events,
-    }
+    return given.mail("-M", on_start="b" in events, on_end="e" in events)
 
 
 _SHAPE = ("select", "place", "nodes", "procs", "ncpus", "mpiprocs", "ngpus", "mem", "vmem", "pmem", "pvmem")
@@ -218,12 +186,12 @@ _RULES = [
     sets("-a", "start_time", touch_time),
     sets("-v", "job_environment", lambda text: assigned(text) or None),
     sets("-S", "default_shell", lambda text: text.partition(",")[0].partition("@")[0]),
-    Rule(["-d", "-w"], lambda given: {"working_directory": given.directives[-1].value}),
+    Rule(["-d", "-w"], lambda given: {"working_directory": given.last.value}),
     Rule([f"-l {name}" for name in _SHAPE], _resources),
     Rule(["-l jobfs", "-l scratch"], _disk),
     Rule(["-o", "-e", "-j", "-k"], _logs),
     Rule(["-J", "-t", "-W max_run_subjobs"], _array),
-    Rule(["-W depend"], lambda given: given.get("-W depend", _prerequisites)),
+    Rule(["-W depend"], lambda given: given.get("-W depend", prerequisites)),
     Rule(["-m", "-M"], _mail),
     Rule(["-V", "-f", "-z"]),
 ]

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from attrs import define, evolve
-
 from drmaa2py.backend import (
     Handle,
     JobInfo,
@@ -13,6 +11,8 @@ from drmaa2py.backend import (
     Report,
     Target,
     TerminationReason,
+    define,
+    evolve,
     find_tag,
     parse_clock,
     parse_count,
@@ -27,15 +27,9 @@ from drmaa2py_backends.pbs import dependencies, suspension
 from drmaa2py_backends.pbs.client import IDS, PbsClient, Record, parse_memory
 
 _LARGE_ARRAY = 1000  # `qstat -t` prints a kilobyte for each subjob, even for one that waits or is long over.
-_HOST = re.compile(r"([^+/]+)/[0-9]+(?:\*([0-9]{1,9}))?")
+_HOST = r"([^+/]+)/[0-9]+(?:\*([0-9]{1,9}))?"
 
-_LIVE = {
-    "R": JobState.RUNNING,
-    "E": JobState.RUNNING,
-    "B": JobState.RUNNING,
-    "S": JobState.SUSPENDED,
-    "U": JobState.SUSPENDED,
-}
+_LIVE = {**dict.fromkeys("REB", JobState.RUNNING), **dict.fromkeys("SU", JobState.SUSPENDED)}
 _COPY_COMMENT = "Subjob finished"
 _FINAL = (JobState.DONE, JobState.FAILED)
 _WAITING = ("Q", "H", "W", "T")
@@ -228,7 +222,8 @@ def _describe(record: Record, holder: Record) -> Report | None:
         owner=owner(record),
         queue=get("queue"),
         submission_machine=get("Job_Owner", "").partition("@")[2] or None,
-        machines=sum_slots((host, int(n or 1)) for host, n in _HOST.findall(get("exec_host", ""))) or None,
+        machines=sum_slots((host, int(n or 1)) for host, n in re.findall(_HOST, get("exec_host", "")))
+        or None,
         slots=parse_count(get("Resource_List.ncpus")),
         submitted=parse_ctime(get("ctime")),
         started=parse_ctime(get("stime")),

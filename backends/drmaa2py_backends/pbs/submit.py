@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     Command,
     InvalidArgumentException,
@@ -16,18 +14,19 @@ from drmaa2py.backend import (
     Request,
     Result,
     UnsupportedOperationException,
+    evolve,
     flag,
     format_range,
     format_time,
     parse_count,
     plain_word,
     slots_per_machine,
-    without,
     words_of,
 )
 from drmaa2py_backends.pbs import dependencies, reservations
 from drmaa2py_backends.pbs.client import HOOK_REJECTED, IDS, PbsClient, parse_memory
 from drmaa2py_backends.pbs.cluster import CHUNK_RESOURCES, Cluster
+from drmaa2py_backends.pbs.options import key, split
 
 
 def _priority(priority: int) -> int:
@@ -61,17 +60,13 @@ _REFUSED = {
     "-V": "it shows the environment to other users, and the job inherits it anyway",
     "-W depend": "use after_success, after_failure or after_any",
 }
-_TAKES_A_VALUE = "aAcCejJklmMNopPqrRSuvW"
-_FLAGS = "fGhIVXz"
+_LETTERS = "aAcCefGhIjJklmMNopPqrRSuvVWXz"
 _SELECT = ("-l select", "-l nodes")
 _TIMES = ("-l walltime", "-l min_walltime", "-l max_walltime")
-# `a=1,b="x,y"` has two settings, and so has `depend=afterok:1,afterany:2,umask=22`.
-_SETTING = re.compile(r"""(?:"[^"]*"|'[^']*'|,(?!\s*[\w.-]+\s*=)|[^,])+""")
 # A hook's words for it. Others, such as "[ncpus] must be in the -lselect", are about what `select` holds.
-_FORBIDS_SELECT = re.compile(
-    r"(not|n't) (support|allow|permit|accept)( the use of)?\W+(-l ?)?select\b(?!=)"
-    r"|select\W+((and|or)\W+(-l ?)?nodes\W+)?(is |are )?(not (supported|allowed|permitted)|unsupported|forbidden)",
-    re.IGNORECASE,
+_FORBIDS_SELECT = (
+    r"(?i)(not|n't) (support|allow|permit|accept)( the use of)?\W+(-l ?)?select\b(?!=)"
+    r"|select\W+((and|or)\W+(-l ?)?nodes\W+)?(is |are )?(not (supported|allowed|permitted)|unsupported|forbidden)"
 )
 
 # pbs_mom 23.06 sets these four from uninitialised memory, so now and then a job starts with one ignored. No shell
@@ -87,42 +82,29 @@ def command(client: PbsClient, request: Request, options: Sequence[Option]) -> C
     """PBS has no working directory but PBS_O_WORKDIR, the one that qsub runs in, which a site's hooks may judge."""
     variables = client.qsub_environment()
     if not request.template.start_time:  # The job would see our zone as PBS_O_TZ.
-        zone = {name: value for name, value in client.host.environment().items() if name == "TZ"}
-        variables = without(variables, ["TZ"]) | zone
+        variables = client.in_users_zone(variables)
     # Without -f a background process may still submit the job after qsub was killed. A script on standard
     # input would run under a login shell, whose death on TERM has the job killed before it leaves a record.
     interpreter = request.script.partition("\n")[0].removeprefix("#!").split()
-    argv = [
-        "qsub",
-        "-f",
-        *words_of(options),
-        "--",
-        *_WITH_DEFAULT_SIGNALS,
-        *interpreter,
-        "-c",
-        request.script,
-    ]
+    job = [*_WITH_DEFAULT_SIGNALS, *interpreter, "-c", request.script]
+    argv = ["qsub", "-f", *words_of(options), "--", *job]
     return Command(argv, environment=variables, directory=request.directory)
 
 
-def as_raised(request: Request) -> Request:
-    """With native options that do not undo what a retry has raised."""
-    options = _split(request.native_options)
-    if "time" in request.raised:
-        options = [option for option in options if _key(option) not in _TIMES]
-    if "memory" in request.raised and (memory := request.template.min_phys_memory):
-        options = [
-            part for option in options if _key(option) != "-l mem" for part in _with_memory(option, memory)
-        ]
-    return evolve(request, native_options=words_of(options))
+def with_raised_memory(request: Request, memory: int) -> Request:
+    """With native options that do not undo it."""
+    kept = (option for option in _READER.read(request.native_options) if key(option) != "-l mem")
+    return evolve(
+        request, native_options=words_of(part for each in kept for part in _with_memory(each, memory))
+    )
 
 
 def _with_memory(option: Option, memory: int) -> list[Option]:
     """A native `select` or `nodes` replaces the generated one, and so must itself ask for the KiB of each chunk."""
-    if (key := _key(option)) not in _SELECT:
+    if key(option) not in _SELECT:
         return [option]
     chunks = option[1].partition("=")[2].split("+")
-    if key == "-l nodes":
+    if key(option) == "-l nodes":
         count = sum(parse_count(chunk.partition(":")[0]) or 1 for chunk in chunks)
         return [option, ["-l", f"mem={memory * count}kb"]]
     return [["-l", "select=" + "+".join(_chunk_with_memory(chunk, memory) for chunk in chunks)]]
@@ -131,9 +113,8 @@ def _with_memory(option: Option, memory: int) -> list[Option]:
 def _chunk_with_memory(chunk: str, memory: int) -> str:
     parts = chunk.split(":")
     had = [parse_memory(part[4:]) or 0 for part in parts if part.startswith("mem=")]
-    return ":".join(
-        [*(part for part in parts if not part.startswith("mem=")), f"mem={max([memory, *had])}kb"]
-    )
+    others = [part for part in parts if not part.startswith("mem=")]
+    return ":".join([*others, f"mem={max([memory, *had])}kb"])
 
 
 def prerequisites(request: Request) -> list[str]:
@@ -195,7 +176,7 @@ class Resources:
 
     def learn(self, request: Request, result: Result) -> bool:
         """Note it if the answer of qsub is a refusal of `-l select`, and return whether it is."""
-        if result.status == HOOK_REJECTED and _FORBIDS_SELECT.search(result.stderr):
+        if result.status == HOOK_REJECTED and re.search(_FORBIDS_SELECT, result.stderr):
             self._queues_without_select.add(request.template.queue_name)
             return True
         if mixed := re.search(r'with "select" or "place", resource is: (\S+)', result.stderr):
@@ -203,7 +184,7 @@ class Resources:
         return bool(result.status and mixed)
 
     def options(self, request: Request) -> list[Option]:
-        template, native = request.template, set(map(_key, _split(request.native_options)))
+        template, native = request.template, set(map(key, _READER.read(request.native_options)))
         if not native.isdisjoint(_SELECT):
             return _place(template)
         hosts = self._cluster.best_candidates(template)
@@ -258,34 +239,17 @@ def native_options(cluster: Cluster, *, tag_in_name: bool) -> NativeOptions:
         tag = {"-N": "with the site option tag=name, the name is how a job is found again"}
     else:
         tag = {"-l software": "it is how a job is found again; set the site option tag=name to free it"}
-    return NativeOptions(
-        split=_split,
-        key=_key,
-        families=[_TIMES],
-        refused=_REFUSED | tag,
-        resources={*_SELECT, *_chunk_keys(cluster)},
-    )
+    return evolve(_READER, refused=_REFUSED | tag, resources={*_SELECT, *_chunk_keys(cluster)})
 
 
-def _split(words: Sequence[str]) -> list[Option]:
-    """Options as `qsub` reads them, with each setting of `-l` and `-W` apart."""
-    found: list[Option] = []
-    rest = iter(words)
-    for word in rest:
-        if not re.fullmatch(f"-(?:[{_FLAGS}]+|[{_FLAGS}]*[{_TAKES_A_VALUE}].*)", word, re.DOTALL):
-            raise InvalidArgumentException(f"native_options: {word!r} is no option of qsub")
-        tail = word[1:].lstrip(_FLAGS)
-        found += [[f"-{letter}"] for letter in word[1 : len(word) - len(tail)]]
-        if tail:
-            name, value = f"-{tail[0]}", tail[1:] or next(rest, "")
-            if not value:
-                raise InvalidArgumentException(f"native_options: {name!r} needs a value")
-            values = _SETTING.findall(value) if name in ("-l", "-W") else [value]
-            found += [[name, setting] for setting in values]
-    return found
+def _split(words: Sequence[str]) -> Iterator[Option]:
+    """A script may have Torque's options too, but qsub must get none."""
+    for option in split(words):
+        if option[0][1] not in _LETTERS:
+            raise ValueError(f"{option[0]!r} is no option of qsub")
+        if not option[-1]:
+            raise ValueError(f"{option[0]} needs a value")
+        yield option
 
 
-def _key(option: Option) -> str:
-    if option[0] in ("-l", "-W"):
-        return f"{option[0]} {option[1].partition('=')[0].strip().lower()}"
-    return option[0]
+_READER = NativeOptions(split=_split, key=key, families=[_TIMES], rivals={"time": _TIMES})

@@ -8,13 +8,12 @@ array's. The number is the latest start among the stopped jobs, which tells them
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from attrs import frozen
-
 from drmaa2py.backend import (
     InvalidStateException,
     Target,
     UnsupportedOperationException,
     format_range,
+    frozen,
     parse_ctime,
     parse_ranges,
     runs,
@@ -27,17 +26,17 @@ IDS_PER_CALL = 100
 
 _STOP, _CONTINUE = ["qsig", "-s", "SIGSTOP"], ["qsig", "-s", "SIGCONT"]
 _RUN = r"[0-9]{1,10}(?:-[0-9]{1,10})?"
-_MARK = re.compile(rf"\+stopped\.([0-9]{{1,12}})(?:\.({_RUN}(?:_{_RUN})*))?$")
+_MARK = rf"\+stopped\.([0-9]{{1,12}})(?:\.({_RUN}(?:_{_RUN})*))?$"
 _LONGEST_NAME = 230
 
 
 def unmarked(name: str) -> str:
-    return _MARK.sub("", name) if "+" in name else name
+    return re.sub(_MARK, "", name) if "+" in name else name
 
 
 def is_stopped(job: Record, holder: Record) -> bool:
     """`holder` is the job itself, or a subjob's array."""
-    mark = _MARK.search(holder.get("Job_Name", ""))
+    mark = re.search(_MARK, holder.get("Job_Name", ""))
     if not mark or job.get("job_state") != "R" or _start(job) > int(mark[1]):
         return False
     if "terminated by" in job.get("comment", ""):
@@ -89,7 +88,7 @@ def resume(client: PbsClient, targets: Sequence[Target], records: dict[str, Reco
 
 def wake(client: PbsClient, targets: Sequence[Target], holders: dict[str, Record]) -> None:
     """Before `qdel`: a stopped job would sit out the queue's kill delay, and get no chance to clean up."""
-    marked = [t for t in targets if _MARK.search(holders.get(t.handle.job_id, {}).get("Job_Name", ""))]
+    marked = [t for t in targets if re.search(_MARK, holders.get(t.handle.job_id, {}).get("Job_Name", ""))]
     groups = _groups(marked, client.stat((target.handle.job_id for target in marked), subjobs=True))
     stopped = [job for group in groups for job in group.meant if job in group.stopped]
     _signal(client, _CONTINUE, stopped, *GONE, WRONG_STATE)

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     DrmCommunicationException,
     Handle,
@@ -18,6 +16,7 @@ from drmaa2py.backend import (
     SlotInfo,
     Target,
     TerminationReason,
+    evolve,
     format_time,
     parse_clock,
     parse_count,
@@ -70,12 +69,8 @@ class Accounting:
             [record for answer in answers for record in parse_records(answer, config.memory)]
         )
         ended, lag = list(inquiry.failed_starts), config.accounting_lag
-        if (
-            inquiry.targets()
-            and lag is not None
-            and config.lists_finished
-            and not any(map(_is_missing, answers))
-        ):
+        will_be_recorded = lag is not None and not any(map(_is_missing, answers))
+        if inquiry.targets() and will_be_recorded and config.lists_finished:
             ended += inquiry.among(status.listing(client, client.host.user, "z"))
         inquiry.take_deleted(self._overdue(ended, asked_at - (_USUAL_LAG if lag is None else lag)))
         return inquiry.reports
@@ -136,9 +131,7 @@ class Inquiry:
                 self._requeued.add((job_id, index))
             elif is_own and record.reason is TerminationReason.START_FAILURE:
                 self.failed_starts[job_id, index] = record
-            elif (
-                is_own and record.annotation is _ALL_KILLED
-            ):  # The job script outlives a kill of its command.
+            elif is_own and record.annotation is _ALL_KILLED:  # The script outlives a kill of its command.
                 self._take(evolve(record, reason=TerminationReason.CANCELLED), index)
             else:
                 self._take(record, index)

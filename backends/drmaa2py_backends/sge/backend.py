@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
     Action,
@@ -35,6 +33,7 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
+    evolve,
     explained,
 )
 from drmaa2py_backends.sge import cluster, control, reservations, status, submit
@@ -127,9 +126,6 @@ class SgeBackend(CommandBackend):
             reserves=True,
         )
 
-    def prepare(self, request: Request) -> Command:
-        return super().prepare(submit.without_rivals(request, self.cell.config))
-
     def other_options(self, request: Request) -> Iterable[Option]:
         return submit.options(request, self.cell.config, self.cell.environment_for(request))
 
@@ -163,9 +159,8 @@ class SgeBackend(CommandBackend):
         argv = [*submit.at_level(command, level).argv, *([] if "-h" in command.argv else ["-h"])]
         result = self.host.submit(evolve(command, argv=argv, stdin="#!/bin/sh\n"))
         if _FITS not in result.stdout and not found_no_room(result):
-            self.client.run(
-                ["qdel", self.read_answer(request, result).job_id]
-            )  # That raises for any other refusal.
+            made = self.read_answer(request, result)  # That raises for any other refusal.
+            self.client.run(["qdel", made.job_id])
         return result
 
     def _refuse_if_unrunnable(self, request: Request, command: Command) -> None:

@@ -79,12 +79,8 @@ VARIABLES = Variables(
     of_parent=("PE", "CUDA_VISIBLE_DEVICES"),
     unwanted=(
         *("MORE_INFO", "SGE_ENABLE_MSG_ID", "SGE_LOAD_AVG", "SGE_ND", "SGE_GDI_REQUEST_REDUCE_LEVEL"),
-        *(
-            "SGE_LONG_*",
-            "SGE_QSTAT_*",
-            "SGE_DEBUG_*",
-            "SGE_COMMLIB_DEBUG*",
-        ),  # SGE_LONG_QNAMES=-1 aborts qstat
+        "SGE_LONG_*",  # SGE_LONG_QNAMES=-1 aborts qstat
+        *("SGE_QSTAT_*", "SGE_DEBUG_*", "SGE_COMMLIB_DEBUG*"),
     ),
     # Times are read and printed in the client's zone, with no offset.
     fixed={"TZ": "UTC0", "LC_ALL": "C", "SGE_SINGLE_LINE": "1"},

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from attrs import frozen
-
 from drmaa2py.backend import (
     Booking,
     Gpu,
@@ -20,6 +18,7 @@ from drmaa2py.backend import (
     Request,
     Result,
     cached,
+    frozen,
     parse_clock,
     parse_count,
     parse_processor,
@@ -44,16 +43,9 @@ _NAME_FILES = ("cluster_name", "shadow_masters", "act_qmaster")
 _BANNER = r"^(SGE|GE|OGS/GE|UGE|AGE|OCS|GCS) (\d[\w.]*)"
 # The usual names, the likeliest first.
 _MEMORY = ("m_mem_free", "mem_free", "h_vmem", "h_rss", "h_data", "virtual_free", "s_vmem", "mem", "ram_free")
-_DISK = (
-    "scratch",
-    "local_scratch",
-    "localscratch",
-    "tmpspace",
-    "tmp_space",
-    "tmpfs",
-    "tmp_free",
-    "tmp",
-    "disk",
+DISK = (
+    *("scratch", "local_scratch", "localscratch", "tmpspace", "tmp_space", "tmpfs", "tmp_free"),
+    *("tmp", "disk"),
 )
 _GPUS = ("gpu", "gpus", "ngpus", "ngpu", "num_gpu", "gpu_card", "nvidia_gpu", "cuda")
 _GPU_TYPE = ("gpu_type", "gputype", "gpu_model")
@@ -221,9 +213,8 @@ class Cell:
         """Each machine's count. Univa follows the number with the devices' names."""
         if not (gpus := self.config.gpus):
             return {}
-        hosts = self._client.show_each(
-            "-se", [m.name for m in machines if gpus.name in m.resources], "hostname"
-        )
+        names = [machine.name for machine in machines if gpus.name in machine.resources]
+        hosts = self._client.show_each("-se", names, "hostname")
         counts = {
             h["hostname"]: number(assignments(h.get("complex_values", "")).get(gpus.name)) for h in hosts
         }
@@ -273,7 +264,7 @@ def parse_config(configuration: str, complexes: str, parallel: bool, options: Ma
         resources=resources,
         # Where memory is not counted, a job can at least be kept off machines that are too small.
         memory=choose("memory_resource", _MEMORY, counted) or by_name.get("mem_total"),
-        disk=choose("disk_resource", _DISK, {r.name: r for r in resources if r.type == "MEMORY"}),
+        disk=choose("disk_resource", DISK, {r.name: r for r in resources if r.type == "MEMORY"}),
         gpus=choose("gpu_resource", _GPUS, counted),
         gpu_type=choose("gpu_type_resource", _GPU_TYPE, by_name),
         exclusive=next((resource for resource in resources if resource.relation == "EXCL"), None),

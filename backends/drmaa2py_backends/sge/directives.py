@@ -25,27 +25,16 @@ from drmaa2py.backend import (
     whole_number,
     yes_or_no,
 )
-from drmaa2py_backends.sge.submit import slot_range
+from drmaa2py_backends.sge.cluster import DISK
+from drmaa2py_backends.sge.submit import NO_VALUE, slot_range
 
-_FLAGS = ("-clear", "-cwd", "-h", "-hard", "-help", "-notify", "-soft", "-terse", "-V", "-verify")
-_VALUE_COUNTS = {**dict.fromkeys(_FLAGS, (0,)), "-pe": (2,), "-binding": (1, 2), "-ar": (1,)}
+_VALUE_COUNTS = {**dict.fromkeys(NO_VALUE, (0,)), "-pe": (2,), "-binding": (1, 2), "-ar": (1,)}
 _MEMORY = (
     *("h_vmem", "s_vmem", "mem_free", "mf", "virtual_free", "vf", "m_mem_free", "h_rss", "h_data"),
     *("mem", "rmem", "memory", "mem_req", "ram", "ram_free", "mfree"),
 )
 """Sites differ in which they count. Each is for a slot."""
 _GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
-_DISK = (
-    "tmpfs",
-    "scratch",
-    "local_scratch",
-    "localscratch",
-    "tmpspace",
-    "tmp_space",
-    "tmp_free",
-    "tmp",
-    "disk",
-)
 _OF_THE_SITE = ("-P", "-ac", "-R", "-js", "-masterq", "-soft")
 
 
@@ -122,14 +111,14 @@ def _disk(given: Given) -> dict[str, Any]:
 
 
 def _gpus(given: Given) -> dict[str, Any]:
-    count = given.directives[-1].value.lower()
+    count = given.last.value.lower()
     given.keep("gpus")
     return {"gpus": 1 if count in ("", "true") else 0 if count in ("0", "false") else whole_number(count)}
 
 
 def _exclusive(given: Given) -> dict[str, Any]:
     given.keep("exclusive")
-    return {"exclusive": given.directives[-1].value.lower() not in ("0", "false")}
+    return {"exclusive": given.last.value.lower() not in ("0", "false")}
 
 
 def _time_limit(given: Given) -> dict[str, Any]:
@@ -165,15 +154,12 @@ _PATTERNS = {
 
 
 def _path(text: str) -> str:
-    return filled(
-        re.sub(r"^(\$HOME|~)(?=/|$)", lambda _: LogName.HOME, re.sub("^[^/:]*:", "", text)), _PATTERNS
-    )
+    without_host = re.sub("^[^/:]*:", "", text)
+    return filled(re.sub(r"^(\$HOME|~)(?=/|$)", lambda _: LogName.HOME, without_host), _PATTERNS)
 
 
 def _directory(given: Given) -> dict[str, Any]:
-    return {
-        "working_directory": WORKING_DIR if given.directives[-1].name == "-cwd" else given.get("-wd", _path)
-    }
+    return {"working_directory": WORKING_DIR if given.last.name == "-cwd" else given.get("-wd", _path)}
 
 
 def default_places(options: Iterable[Option]) -> dict[str, Any]:
@@ -202,11 +188,7 @@ def _prerequisites(given: Given) -> dict[str, Any]:
 def _mail(given: Given) -> dict[str, Any]:
     events = given.get("-m", default="")
     given.keep()
-    return {
-        "email": given.get("-M", lambda text: text.split(",")),
-        "email_on_started": "b" in events,
-        "email_on_terminated": "e" in events or "a" in events,
-    }
+    return given.mail("-M", on_start="b" in events, on_end="e" in events or "a" in events)
 
 
 def _unless_waiting(given: Given) -> dict[str, Any]:
@@ -236,7 +218,7 @@ _RULES = [
     sets("-S", "shell", lambda text: text.partition(",")[0].rpartition(":")[2]),
     Rule(["-pe"], _slots),
     Rule(_resources(*_MEMORY), _memory),
-    Rule(_resources(*_DISK), _disk),
+    Rule(_resources(*DISK), _disk),
     Rule(_resources(*_GPUS), _gpus),
     Rule(_resources("exclusive", "excl"), _exclusive),
     Rule(_resources("h_rt", "s_rt"), _time_limit),

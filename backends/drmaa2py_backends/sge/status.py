@@ -157,9 +157,8 @@ def _row(instance: str | None, row: str) -> Report:
         queue=queue or None,
         machines=machines,
         slots=slots,
-        submitted=instant(
-            get("JB_submission_time") or get("JAT_submission_time")
-        ),  # Open Cluster Scheduler's
+        # The second is Open Cluster Scheduler's.
+        submitted=instant(get("JB_submission_time") or get("JAT_submission_time")),
         started=instant(get("JAT_start_time")),
         time_limit=_limit(get('hard_request name="h_rt"')),
     )

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     Command,
     InvalidArgumentException,
@@ -15,6 +13,7 @@ from drmaa2py.backend import (
     Option,
     Request,
     Result,
+    evolve,
     flag,
     format_range,
     format_time,
@@ -22,7 +21,6 @@ from drmaa2py.backend import (
     plain_word,
     slots_per_machine,
     suggest,
-    without,
     words_of,
 )
 from drmaa2py_backends.sge.client import IDS, SgeClient
@@ -67,14 +65,14 @@ _FIXED: list[Option] = [
 _UNWANTED_DEFAULTS = {"-h", "-t", "-tc", "-V", "-i", "-now", "-verify", "-hold_jid", "-hold_jid_ad", "-m"}
 _MEMORY_REQUESTS = ("m_mem_free", "mem_free", "mem_total", "virtual_free", "h_vmem", "h_rss", "h_data")
 _CONSTANT_RESOURCE = r"[hs]_\w+|hostname|arch|qname|mem_total|num_proc"
-_NO_VALUE = ("-clear", "-cwd", "-h", "-hard", "-help", "-notify", "-soft", "-terse", "-V", "-verify")
+NO_VALUE = ("-clear", "-cwd", "-h", "-hard", "-help", "-notify", "-soft", "-terse", "-V", "-verify")
 _ONE_VALUE = (
     *("-@", "-a", "-A", "-ac", "-ar", "-b", "-c", "-C", "-ckpt", "-dc", "-dl", "-e", "-hold_jid", "-i", "-j"),
     *("-hold_jid_ad", "-js", "-jsv", "-l", "-m", "-M", "-masterq", "-N", "-now", "-o", "-p", "-P", "-q"),
     *("-r", "-R", "-S", "-sc", "-shell", "-sync", "-t", "-tc", "-v", "-w", "-wd"),
     *("-dept", "-par", "-scope"),  # Open Cluster Scheduler's
 )
-_VALUE_COUNTS = {**dict.fromkeys(_NO_VALUE, 0), **dict.fromkeys(_ONE_VALUE, 1), "-pe": 2}
+_VALUE_COUNTS = {**dict.fromkeys(NO_VALUE, 0), **dict.fromkeys(_ONE_VALUE, 1), "-pe": 2}
 _WHOLE_JOB = ["-scope", "global"]
 _SHORTCUTS = {"h": "hostname", "mf": "mem_free", "mt": "mem_total", "vf": "virtual_free"}
 
@@ -101,23 +99,15 @@ _WITHOUT_WAITING = """sh -c 'echo $$; exec stdbuf -oL "$@"' sh "$@" | {
 
 
 def native_options(config: Config) -> NativeOptions:
-    memory = _memory_keys(config)
-    joined = {"-hold_jid": ",", "-ac": ","}
+    memory = {*(f"-l {name}" for name in _MEMORY_REQUESTS), *_keys(config.memory)}
     return NativeOptions(
-        split=_split_native, key=partial(_key, config), families=[memory], refused=_REFUSED, joined=joined
+        split=_split_native,
+        key=partial(_key, config),
+        families=[memory],
+        refused=_REFUSED,
+        joined={"-hold_jid": ",", "-ac": ","},
+        rivals={"memory": memory, "time": {"-l h_rt"}},
     )
-
-
-def without_rivals(request: Request, config: Config) -> Request:
-    """Less the native options that would undo what a retry has raised."""
-    keys = {"memory": _memory_keys(config), "time": {"-l h_rt"}}
-    rivals = {key for name in request.raised for key in keys[name]}
-    kept = (option for option in split(request.native_options) if _key(config, option) not in rivals)
-    return evolve(request, native_options=words_of(kept)) if rivals else request
-
-
-def _memory_keys(config: Config) -> set[str]:
-    return {*(f"-l {name}" for name in _MEMORY_REQUESTS), *_keys(config.memory)}
 
 
 def options(request: Request, config: Config, environment: str | None) -> Iterator[Option]:
@@ -156,9 +146,7 @@ def command(client: SgeClient, request: Request, options: Sequence[Option], conf
         argv = ["sh", "-c", _WITHOUT_WAITING, "sh", client.host.which("qsub") or "qsub", *argv[1:]]
     variables = client.environment()
     if not request.template.start_time:  # The job sees qsub's zone as SGE_O_TZ.
-        variables = without(variables, ["TZ"]) | {
-            k: v for k, v in client.host.environment().items() if k == "TZ"
-        }
+        variables = client.in_users_zone(variables)
     interpreter, _, rest = request.script.partition("\n")
     return Command(argv, f"{interpreter}\n{_OBEY_MISSED_SIGNAL}\n{rest}", variables, directory)
 
@@ -229,10 +217,9 @@ def _placement(template: JobTemplate, config: Config, environment: str | None) -
     least = template.min_slots or 1
     if environment:
         # More slots would mean more machines, or more of what is counted for each slot.
-        exact = (template.nodes or 1) > 1 or (
-            template.gpus and config.gpus and config.gpus.consumable == "YES"
-        )
-        exact = exact or (template.memory_per_slot and config.memory and not config.memory.is_per_slot)
+        by_gpus = template.gpus and config.gpus and config.gpus.consumable == "YES"
+        by_memory = template.memory_per_slot and config.memory and not config.memory.is_per_slot
+        exact = (template.nodes or 1) > 1 or by_gpus or by_memory
         yield ["-pe", environment, slot_range(least, least if exact else template.max_slots or least)]
     yield from hosts(template.candidate_machines, template.excluded_machines)
     for request in _resources(template, config, slots_per_machine(template)):
@@ -325,12 +312,10 @@ def _split_native(words: Sequence[str]) -> list[Option]:
     options = split(words)
     for name, *values in options:
         if not re.fullmatch(r"-[A-Za-z_@]+", name):
-            raise InvalidArgumentException(
-                f"native_options: {name!r} is no option of qsub; give each word as an item of its own"
-            )
+            raise ValueError(f"{name!r} is no option of qsub; give each word as an item of its own")
         wrapped = (name, *values[-1:]) in (("-soft", "-hard"), ("-scope", "global"))
         if not wrapped and len(values) != (count := _VALUE_COUNTS.get(name, len(values))):
-            raise InvalidArgumentException(f"native_options: {name} takes {count} value(s), not {values}")
+            raise ValueError(f"{name} takes {count} value(s), not {values}")
     return options
 
 

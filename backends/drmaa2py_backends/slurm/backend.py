@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
     Action,
@@ -30,9 +28,10 @@ from drmaa2py.backend import (
     Target,
     Traits,
     TryLaterException,
+    evolve,
     explained,
 )
-from drmaa2py_backends.slurm import accounting, control, reservations, status, steps, submit
+from drmaa2py_backends.slurm import accounting, control, reservations, status, submit
 from drmaa2py_backends.slurm.client import IDS, TOKEN, SlurmClient, token_in
 from drmaa2py_backends.slurm.cluster import Cluster, is_configured
 from drmaa2py_backends.slurm.script import LAUNCHER, SHELL, functions
@@ -85,18 +84,13 @@ class SlurmBackend(CommandBackend):
             requeues_with_more=True,
             carries_environment=True,
             history_overrules=config.has_accounting,  # a job may run out of memory and still exit 0
-            signal_lag=0
-            if config.tracking == "cgroup"
-            else 0.1,  # proctrack/linuxproc signals children first
+            signal_lag=0 if config.tracking == "cgroup" else 0.1,  # linuxproc signals children first
             control_delay=3,  # STOPPED comes and goes only once the nodes have confirmed the signal
             reserves=True,
         )
 
     def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
         return submit.inheritable(environment)
-
-    def prepare(self, request: Request) -> Command:
-        return super().prepare(submit.without_rivals(request) if request.raised else request)
 
     def other_options(self, request: Request) -> Iterable[Option]:
         machines = self.cluster.layout().machine_names() if request.template.candidate_machines else ()
@@ -110,8 +104,8 @@ class SlurmBackend(CommandBackend):
     def read_answer(self, request: Request, result: Result) -> Handle:
         """Our own cluster goes unnamed, since `--clusters` works only while accounting does."""
         handle = super().read_answer(request, result)
-        name = submit.cluster_named(result, handle.job_id)
-        name = "" if name and name == self.cluster.config.name else name
+        if not (name := submit.cluster_named(result, handle.job_id)) or name == self.cluster.config.name:
+            return handle
         self._cluster(name)  # so that `find` looks there too
         return evolve(handle, cluster=name)
 
@@ -138,15 +132,21 @@ class SlurmBackend(CommandBackend):
             control.control(self._cluster(name), action, group)
 
     def start_step(self, request: StepRequest) -> StartedStep:
+        from drmaa2py_backends.slurm import steps
+
         return steps.Srun(self._cluster(request.job.cluster), request)
 
     def terminal(self, job: Handle, machine: str, argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+        from drmaa2py_backends.slurm import steps
+
         own = self.host.environment()
         variables = steps.variables(self.inheritable(own)) | token_in(own)
         argv = ["/usr/bin/env", "-u", TOKEN, "--", *argv] if TOKEN in own else argv
         return self.client.on(job.cluster).aimed(steps.terminal_command(job.job_id, machine, argv)), variables
 
     def steps(self, target: Target) -> list[Report]:
+        from drmaa2py_backends.slurm import steps
+
         return steps.listing(self._cluster(target.handle.cluster), target)
 
     def jobs(self, filter: JobInfo) -> list[Report]:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     CapReached,
     Client,
@@ -24,6 +22,7 @@ from drmaa2py.backend import (
     Variables,
     batches,
     error_table,
+    evolve,
     explained,
     parse_ranges,
     runs,

@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from attrs import frozen
-
 from drmaa2py.backend import (
     Cache,
     DrmCommunicationException,
@@ -19,6 +17,7 @@ from drmaa2py.backend import (
     QueueInfo,
     Version,
     cached,
+    frozen,
     parse_clock,
     parse_count,
     parse_processor,
@@ -32,11 +31,9 @@ _CONFIG_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/sl
 _LAYOUT_LIFETIME = 300
 
 # A node that is powered down to save energy is woken for a job, so it counts as available.
-_OUT_OF_SERVICE = re.compile(
-    r"DOWN(?<!_DOWN)|DRAIN|FAIL|NOT_RESP|\*|UNKNOWN|FUTURE|ERROR|INVAL|MAINT|_ISSUED"
-)
-_REASON = re.compile(r" Reason=(.*?)(?: \[[^\]]*@[^\]]*\]| Comment=| Extra=|$)", re.DOTALL)
-_GPUS = re.compile(r"(?:^|,)gpu(?::(?!no_consume:)([^:,(]+))?(?::no_consume)?:([0-9]{1,4})(?=[,(]|$)")
+_OUT_OF_SERVICE = r"DOWN(?<!_DOWN)|DRAIN|FAIL|NOT_RESP|\*|UNKNOWN|FUTURE|ERROR|INVAL|MAINT|_ISSUED"
+_REASON = r"(?s) Reason=(.*?)(?: \[[^\]]*@[^\]]*\]| Comment=| Extra=|$)"
+_GPUS = r"(?:^|,)gpu(?::(?!no_consume:)([^:,(]+))?(?::no_consume)?:([0-9]{1,4})(?=[,(]|$)"
 
 
 @frozen
@@ -196,7 +193,7 @@ def _machine(record: str) -> MachineInfo:
     available = _is_in_service(state)
     slots = int(value(record, " CPUEfctv=") or value(record, " CPUTot="))
     load = value(record, " CPULoad=")
-    reason = _REASON.search(record) if " Reason=" in record else None
+    reason = re.search(_REASON, record) if " Reason=" in record else None
     system, version = _system(record.partition(" OS=")[2][:80].partition(" RealMemory=")[0])
     return MachineInfo(
         name=record.partition(" ")[0],
@@ -221,7 +218,7 @@ def _machine(record: str) -> MachineInfo:
 
 @lru_cache(256)
 def _is_in_service(state: str) -> bool:
-    return bool(state) and not _OUT_OF_SERVICE.search(state)
+    return bool(state) and not re.search(_OUT_OF_SERVICE, state)
 
 
 @lru_cache(256)
@@ -233,7 +230,7 @@ def _system(text: str) -> tuple[OperatingSystem | None, Version | None]:
 @lru_cache(256)
 def _gpus(resources: str) -> tuple[Gpu, ...]:
     """From `gpu:a100:4(S:0-1),gpu:2,mps:200`."""
-    return tuple(gpu for kind, n in _GPUS.findall(resources) for gpu in [Gpu(type=kind or None)] * int(n))
+    return tuple(gpu for kind, n in re.findall(_GPUS, resources) for gpu in [Gpu(type=kind or None)] * int(n))
 
 
 def parse_queues(text: str, machines: Iterable[MachineInfo]) -> list[QueueInfo]:

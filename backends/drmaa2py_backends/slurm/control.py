@@ -8,7 +8,6 @@ group, but not what has left it, such as `timeout`. Our script stops all of that
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from drmaa2py.backend import Action, OutcomeUnknown, Target, batches, find_tag, format_range, runs
 from drmaa2py_backends.slurm.client import GONE, IDS, NO_MATCH, SlurmClient
@@ -21,9 +20,9 @@ COMMANDS = {
     Action.RELEASE: ("scontrol", "release"),
     **dict.fromkeys((Action.SUSPEND, Action.RESUME, Action.TERMINATE), _SCANCEL),
 }
-_TERMINATING = re.compile(r"Terminating job ([0-9]+)")
-_QUESTION = re.compile(r"Cancel job_id=([0-9]+)\S* name=(\S*) partition=")
-_UNKNOWN = re.compile(r"job id ([0-9]+): Invalid job id")
+_TERMINATING = r"Terminating job ([0-9]+)"
+_QUESTION = r"Cancel job_id=([0-9]+)\S* name=(\S*) partition="
+_UNKNOWN = r"job id ([0-9]+): Invalid job id"
 
 _Signals = Sequence[Sequence[str]]
 """The options of one scancel after another."""
@@ -35,15 +34,8 @@ _BEFORE_RESENDING = 3  # seconds; scancel first sends a signal again after 5
 _UNDER_RATE_LIMIT = 20  # there it sleeps before it has sent any
 
 
-class _Row(NamedTuple):
-    job: str
-    state: str
-    output: str
-    """It holds a tag if the job runs a script that knows our signals."""
-
-    @property
-    def array(self) -> str:
-        return self.job.partition("_")[0]
+_Row = Sequence[str]
+"""A job or task, its state, and its output file, which holds a tag if its script knows our signals."""
 
 
 def control(cluster: Cluster, action: Action, targets: Sequence[Target]) -> None:
@@ -54,11 +46,10 @@ def control(cluster: Cluster, action: Action, targets: Sequence[Target]) -> None
             _cancel_own(client, some)
     elif action is Action.SUSPEND:
         rows = _list_jobs(client)
-        ours = {row.array for row in rows if find_tag(row.output)}
+        ours = {_array(job) for job, _, output in rows if find_tag(output)}
         _signal(cluster, [t for t in targets if t.handle.job_id in ours], rows, _SUSPEND_OURS, "RUNNING")
-        _signal(
-            cluster, [t for t in targets if t.handle.job_id not in ours], rows, _SUSPEND_OTHERS, "RUNNING"
-        )
+        others = [target for target in targets if target.handle.job_id not in ours]
+        _signal(cluster, others, rows, _SUSPEND_OTHERS, "RUNNING")
     elif action is Action.RESUME:
         rows = _list_jobs(client)
         # A signal does not wake a job that an administrator or a preemption has suspended.
@@ -106,18 +97,17 @@ def _cancel_own(client: SlurmClient, targets: Sequence[Target]) -> None:
     job_ids = list(dict.fromkeys(IDS.checked(target.handle.job_id) for target in targets))
     if len(names) == 1 and all(target.indices is None for target in targets):
         client.check(result := client.run([*argv, f"--name={names.pop()}", *job_ids]), *GONE, NO_MATCH)
-        settled = set(_TERMINATING.findall(result.stderr))
+        settled = set(re.findall(_TERMINATING, result.stderr))
     else:
         # It asks once for each task, and for ever if the answers run out.
         refusals = "n\n" * (2 * sum(len(target.handle.indices or "1") + 1 for target in targets))
-        client.check(
-            result := client.run([*argv, "--interactive", *job_ids], stdin=refusals), *GONE, NO_MATCH
-        )
-        shown = set(_QUESTION.findall(result.stdout))
+        result = client.run([*argv, "--interactive", *job_ids], stdin=refusals)
+        client.check(result, *GONE, NO_MATCH)
+        shown = set(re.findall(_QUESTION, result.stdout))
         ours = [target for target in targets if (target.handle.job_id, target.handle.name) in shown]
         _cancel(client, ours)
         settled = {target.handle.job_id for target in ours}
-    settled.update(_UNKNOWN.findall(result.stderr))
+    settled.update(re.findall(_UNKNOWN, result.stderr))
     _cancel_renamed(client, [target for target in targets if target.handle.job_id not in settled])
 
 
@@ -128,20 +118,24 @@ def _cancel_renamed(client: SlurmClient, targets: Sequence[Target]) -> None:
     _cancel(client, [t for t in targets if t.handle.tag and (t.handle.job_id, t.handle.tag) in tags])
 
 
-def _list_jobs(client: SlurmClient) -> list[_Row]:
-    return [_Row(*row) for row in client.squeue(["--me"], ["JobArrayID", "State", "StdOut"])]
+def _list_jobs(client: SlurmClient) -> Sequence[_Row]:
+    return client.squeue(["--me"], ["JobArrayID", "State", "StdOut"])
+
+
+def _array(job: str) -> str:
+    return job.partition("_")[0]
 
 
 def _in_state(rows: Sequence[_Row], targets: Sequence[Target], *states: str) -> list[str]:
     """The jobs and tasks among the targets that have one of these states."""
     wanted = set(IDS.spell(targets, ranges=False))
-    return [row.job for row in rows if row.state in states and {row.job, row.array} & wanted]
+    return [job for job, state, _ in rows if state in states and {job, _array(job)} & wanted]
 
 
 def _signal(
     cluster: Cluster, targets: Sequence[Target], rows: Sequence[_Row], signals: _Signals, old_state: str
 ) -> None:
-    waiting = {row.array for row in rows if row.state == "PENDING" and "_" in row.job}
+    waiting = {_array(job) for job, state, _ in rows if state == "PENDING" and "_" in job}
     words = _spell(target for target in targets if target.handle.job_id not in waiting)
     for at, options in enumerate(signals):  # a job may end on the first signal
         cluster.client.change_each([*_SCANCEL, *options], words, *(GONE if at else ()))

@@ -1,10 +1,11 @@
 """Job scripts with `#SBATCH` lines, as sbatch reads them."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from drmaa2py.backend import (
@@ -17,87 +18,22 @@ from drmaa2py.backend import (
     assigned,
     clock_time,
     memory_size,
-    not_an_option,
+    prerequisites,
     quoted_words,
     sets,
     whole_number,
 )
+from drmaa2py_backends.slurm import options
 from drmaa2py_backends.slurm.client import expand_hosts
 
-_LETTERS = dict(
-    pair.split("=")
-    for pair in (
-        *("a=array", "A=account", "b=begin", "B=extra-node-info", "c=cpus-per-task", "C=constraint"),
-        *("d=dependency", "D=chdir", "e=error", "F=nodefile", "G=gpus", "h=help", "H=hold", "i=input"),
-        *("J=job-name", "k=no-kill", "L=licenses", "m=distribution", "M=clusters", "n=ntasks", "N=nodes"),
-        *("o=output", "O=overcommit", "p=partition", "q=qos", "Q=quiet", "s=oversubscribe", "S=core-spec"),
-        *("t=time", "v=verbose", "V=version", "w=nodelist", "W=wait", "x=exclude"),
-    )
-)
-_FLAGS = {
-    *("contiguous", "exclusive", "get-user-env", "help", "hold", "ignore-pbs", "nice", "no-kill"),
-    *("no-requeue", "overcommit", "oversubscribe", "parsable", "propagate", "quiet", "reboot", "requeue"),
-    *("spread-job", "test-only", "usage", "use-min-nodes", "verbose", "version", "wait"),
-}
-"""These never take the next word as their value."""
-_OTHERS = {
-    *("acctg-freq", "batch", "bb", "bbf", "cluster-constraint", "comment", "container", "cores-per-socket"),
-    *(
-        "cpu-freq",
-        "deadline",
-        "delay-boot",
-        "export-file",
-        "gid",
-        "gpu-bind",
-        "gpu-freq",
-        "gres-flags",
-        "hint",
-    ),
-    *("kill-on-invalid-dep", "mcs-label", "mem-bind", "mincpus", "network", "ntasks-per-core", "prefer"),
-    *("ntasks-per-socket", "priority", "profile", "sockets-per-node", "switches"),
-    *("thread-spec", "threads-per-core", "time-min", "uid", "wait-all-nodes", "wckey", "wrap"),
-}
-"""Those that no rule reads. They decide which abbreviations are clear."""
-_SYNONYMS = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
 _OF_THE_SITE = {"qos", "prefer", "wckey", "comment"}
 
 
 def _split(text: str) -> Iterator[Directive]:
-    words = quoted_words(text)
-    while words:
-        word = words.pop(0)
-        if word.startswith("--") and word.strip("-="):
-            typed, equals, value = word[2:].partition("=")
-            name, has_value = _full_name(typed), bool(equals)
-        elif word[:1] == "-" and word[1:2] in _LETTERS:
-            name, value, has_value = _LETTERS[word[1]], word[2:], bool(word[2:])
-            if name in _FLAGS and value:  # several letters in one word
-                words.insert(0, f"-{value}")
-                value, has_value = "", False
-        elif word in ("hetjob", "packjob", ":"):
-            raise ValueError("a job of several different parts is not supported")
-        else:
-            raise not_an_option(word)
-        if not has_value and name not in _FLAGS:
-            has_value = bool(words) and (name in _NAMES or not words[0].startswith("-"))
-            if not has_value and name in _NAMES:
-                raise ValueError(f"{word} needs a value")
-            value = words.pop(0) if has_value else ""
-        yield Directive(f"--{name}", value, _native(f"--{name}", value) if has_value else [f"--{name}"])
-
-
-def _native(name: str, value: str) -> list[str]:
-    """As one item, a value with blanks would be taken for several options."""
-    return [name, value] if " " in value else [f"{name}={value}"]
-
-
-def _full_name(typed: str) -> str:
-    """An unknown one may be a site's own."""
-    fitting = {typed} & _NAMES or {name for name in _NAMES if name.startswith(typed)}
-    names = sorted({_SYNONYMS.get(name, name) for name in fitting})
-    if len(names) > 1:
-        raise ValueError(f"--{typed} may be short for --{' or --'.join(names)}")
-    return names[0] if names else typed
+    for name, value in options.read(quoted_words(text)):
+        # As one item, a value with blanks would be taken for several options.
+        words = [f"--{name}"] if value is None else [f"--{name}", value]
+        yield Directive(f"--{name}", value or "", words if " " in (value or "") else ["=".join(words)])
 
 
 # Resources
@@ -147,7 +83,7 @@ def _gres(given: Given) -> dict[str, Any]:
 def _gpus(given: Given) -> dict[str, Any]:
     nodes, tasks = given.earlier.get("nodes", 1), given.earlier.get("tasks_per_node", 1)
     shares = {"--gpus": 1 / nodes, "--gpus-per-node": 1, "--gpus-per-task": tasks}
-    name = given.directives[-1].name
+    name = given.last.name
     kind, count = given.get(name, _gpu_request)
     given.keep()
     return {"gpus": math.ceil(round(count * shares[name], 6)), "gpu_type": kind if count else None}
@@ -197,11 +133,8 @@ def _nodelist(given: Given) -> dict[str, Any]:
 
 
 def _time_limit(given: Given) -> dict[str, Any]:
-    if given.get("--time").lower() in ("infinite", "unlimited", "-1") or not (
-        seconds := given.get(
-            "--time", lambda text: clock_time(text, "M", "M:S", "H:M:S", "D-H", "D-H:M", "D-H:M:S")
-        )
-    ):
+    text, forms = given.get("--time"), ("M", "M:S", "H:M:S", "D-H", "D-H:M", "D-H:M:S")
+    if text.lower() in ("infinite", "unlimited", "-1") or not (seconds := clock_time(text, *forms)):
         given.keep("time_limit")
         return {}
     return {"time_limit": math.ceil(seconds / 60) * 60}
@@ -278,25 +211,18 @@ def _export(given: Given) -> dict[str, Any]:
 
 
 def _dependency(given: Given) -> dict[str, Any]:
-    kinds, fields = {"afterok": "after_success", "afterany": "after_any", "afternotok": "after_failure"}, {}
-    terms = [term.split(":") for term in given.get("--dependency").split(",")]
-    for kind, *jobs in terms:
-        is_plain = kind in kinds and jobs and all(re.fullmatch(r"[0-9_]+", job) for job in jobs)
-        if not is_plain or kinds[kind] in fields or (kind == "afternotok" and len(jobs) > 1):
-            given.cannot_carry("--dependency")
-            return {}
-        fields[kinds[kind]] = jobs
-    return fields
+    if re.fullmatch(r"[a-z]+(:[0-9_]+|,[a-z]+)*", text := given.get("--dependency")):
+        with contextlib.suppress(ValueError):
+            return prerequisites(text)
+    given.cannot_carry("--dependency")
+    return {}
 
 
 def _mail(given: Given) -> dict[str, Any]:
     events = {*given.get("--mail-type", str.upper, "").split(",")}
     given.keep()
-    return {
-        "email": given.get("--mail-user", lambda text: text.split(",") if text else None),
-        "email_on_started": bool(events & {"BEGIN", "ALL"}),
-        "email_on_terminated": bool(events & {"END", "FAIL", "ALL"}),
-    }
+    on_start, on_end = bool(events & {"BEGIN", "ALL"}), bool(events & {"END", "FAIL", "ALL"})
+    return given.mail("--mail-user", on_start=on_start, on_end=on_end)
 
 
 _RULES = [
@@ -329,14 +255,9 @@ _RULES = [
     Rule(["--export"], _export),
     Rule(["--dependency"], _dependency),
     Rule(["--mail-type", "--mail-user"], _mail),
-    Rule(
-        ["--requeue", "--no-requeue"], lambda given: {"rerunnable": given.directives[-1].name == "--requeue"}
-    ),
+    Rule(["--requeue", "--no-requeue"], lambda given: {"rerunnable": given.last.name == "--requeue"}),
     Rule(["--parsable", "--quiet", "--verbose", "--ignore-pbs"]),
 ]
-_NAMES = {name[2:] for rule in _RULES for name in rule.names}.union(
-    _LETTERS.values(), _FLAGS, _OTHERS, _SYNONYMS
-)
 
 DIALECT = Dialect(
     prefix="#SBATCH",
@@ -361,7 +282,7 @@ DIALECT = Dialect(
         "SLURM_ARRAY_TASK_COUNT": "{count}",
     },
     proof=("SLURM_JOB_ID", "SLURM_JOBID"),
-    programs={"srun": files(__package__).joinpath("srun.sh").read_text()},
+    programs={"srun": Path(__file__).with_name("srun.sh").read_text("utf-8")},
     stops_at=r"\s*[^\s#]",
     startup=Startup(truncate_output=True, truncate_error=True),
     output=f"slurm-{_PATTERNS['j']}.out",

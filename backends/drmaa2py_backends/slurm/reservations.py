@@ -22,7 +22,7 @@ from drmaa2py.backend import (
 from drmaa2py_backends.slurm.client import GONE, NO_MATCH, SlurmClient, expand_hosts
 from drmaa2py_backends.slurm.cluster import Cluster, listed, records, value
 
-_CORES = re.compile(r" NodeName=(\S+) CoreIDs=([0-9,-]+)")
+_CORES = r" NodeName=(\S+) CoreIDs=([0-9,-]+)"
 
 
 def reserve(cluster: Cluster, booking: Booking) -> str:
@@ -136,7 +136,7 @@ def _shares(
     if len(nodes) == 1:
         return {nodes[0]: slots}
     shares = {node: (machines[node].total_slots or 0) if node in machines else 0 for node in nodes}
-    for node, ids in _CORES.findall(record):
+    for node, ids in re.findall(_CORES, record):
         threads = machines[node].threads_per_core if node in machines else 1
         shares[node] = sum(map(len, parse_ranges(ids))) * threads
     return shares if sum(shares.values()) == slots else dict.fromkeys(nodes)

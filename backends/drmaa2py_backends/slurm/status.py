@@ -52,7 +52,7 @@ ENDED_STATES = frozenset({"COMPLETED", "FAILED", *VERDICTS})
 _WAITING_STATES = (JobState.QUEUED, JobState.QUEUED_HELD, JobState.REQUEUED, JobState.REQUEUED_HELD)
 # Only a person can lift these, but may well: they also come when a limit is lowered under a waiting job.
 # InvalidAccount and InvalidQOS are missing, since they also show while the accounting daemon is away.
-_BLOCKING = re.compile(
+_BLOCKING = (
     r"Partition(Config|(Node|Time)Limit|M(in|ax)Nodes)|BadConstraints|MaxMemPerLimit|ReservationDeleted"
     r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+"
     r"|JobHoldMaxRequeue|.*fail.* requeued held"
@@ -93,9 +93,7 @@ def _listing(client: SlurmClient, options: Sequence[str], cluster: str, *empty_i
     rows = client.on(cluster).squeue(options, FIELDS, *empty_if)
     moved = {row[0]: row[_SIBLINGS].partition(",")[0] for row in rows if row[1] == "REVOKED"}
     for sibling in set(moved.values()) - {"", "NA"}:
-        with contextlib.suppress(
-            DrmCommunicationException
-        ):  # a sibling that is down leaves its jobs as they were
+        with contextlib.suppress(DrmCommunicationException):  # one that is down leaves its jobs as they were
             theirs = client.on(sibling).squeue(options, FIELDS, *empty_if)
             rows = [row for row in rows if moved.get(row[0]) != sibling]
             rows += [row for row in theirs if moved.get(row[0]) == sibling]
@@ -174,7 +172,7 @@ def _add_wait(report: Report, reason: str, *, held: bool, restarted: bool) -> No
 
 @lru_cache(256)
 def _is_blocking(reason: str) -> bool:
-    return bool(_BLOCKING.fullmatch(reason))
+    return bool(re.fullmatch(_BLOCKING, reason))
 
 
 def add_outcome(report: Report, state: str, code: str, reason: str, end: datetime | None) -> None:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     Command,
     DeniedByDrmsException,
@@ -24,6 +22,7 @@ from drmaa2py.backend import (
     ResourceCheck,
     Result,
     TryLaterException,
+    evolve,
     explained,
     flag,
     format_range,
@@ -43,9 +42,9 @@ from drmaa2py_backends.slurm.client import (
     SlurmClient,
     compress_hosts,
     settings_in,
-    token_in,
 )
 from drmaa2py_backends.slurm.cluster import Cluster, parse_queues
+from drmaa2py_backends.slurm.options import read
 from drmaa2py_backends.slurm.status import forecast
 
 JOB_ID = "([0-9]+)(;[A-Za-z0-9_.-]+)?"
@@ -85,32 +84,9 @@ _REFUSED = {
 _FAMILIES = (
     {"mem", "mem-per-cpu", "mem-per-gpu"},
     {"gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"},
-    {"cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "tasks-per-node"},
+    {"cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node", "ntasks-per-gpu"},
     {"exclusive", "oversubscribe"},
     {"nodelist", "nodefile"},
-)
-_RIVALS = {"memory": _FAMILIES[0], "time": {"time"}}
-_JOINED = {"comment": " ", "dependency": ",", "gres": ",", "exclude": ","}
-_LETTERS = {
-    spelling[0]: spelling[2:]
-    for spelling in (
-        *("a=array", "A=account", "b=begin", "c=cpus-per-task", "C=constraint", "d=dependency", "D=chdir"),
-        *("e=error", "F=nodefile", "G=gpus", "h=help", "H=hold", "i=input", "J=job-name", "k=no-kill"),
-        *("M=clusters", "n=ntasks", "N=nodes", "o=output", "O=overcommit", "p=partition", "Q=quiet"),
-        *("s=oversubscribe", "t=time", "u=usage", "v=verbose", "V=version", "w=nodelist", "W=wait"),
-        "x=exclude",
-    )
-}
-_FLAGS = {
-    *("wait", "test-only", "help", "usage", "version", "quiet", "verbose", "hold", "requeue", "no-requeue"),
-    *("exclusive", "oversubscribe", "overcommit", "no-kill", "contiguous", "reboot", "spread-job", "nice"),
-    *("use-min-nodes", "parsable", "ignore-pbs", "get-user-env", "propagate", "external"),
-}
-"""Options that never take the next word as their value."""
-_NAMES = sorted(
-    {"reservation", "mail-type", "mail-user", "tmp"}.union(
-        _REFUSED, _JOINED, _LETTERS.values(), _FLAGS, *_FAMILIES
-    )
 )
 
 # The other SBATCH_ variables are a site's or a user's defaults, and options beat them.
@@ -137,11 +113,11 @@ _RESOURCE_LISTS = ("SBATCH_GRES", "SBATCH_TRES_PER_TASK")
 _ENTRIES = {"gpus": r"(gres[:/])?gpu\b", "min_slots": r"cpu\b"}
 """The entries of those lists that a field replaces."""
 
-_OWN_COMPLAINT = re.compile(r"^sbatch: (error: |fatal: |invalid option|option )", re.MULTILINE)
-_WAS_SENT = re.compile("Batch job submission failed: |allocation failure: ")
+_OWN_COMPLAINT = r"(?m)^sbatch: (error: |fatal: |invalid option|option )"
+_WAS_SENT = "Batch job submission failed: |allocation failure: "
 _SUBMIT_ERRORS = [(piece, kind) for piece, kind in ERRORS if kind is not InvalidStateException]
 _NOT_FOR_DRY_RUN = ("--export-file=", "--dependency=", "--hold", "--array=")
-_PLAN = re.compile(r"Job \d+ to start at (\S+) .*?(?: in partition (\S+))?$", re.MULTILINE)
+_PLAN = r"(?m)Job \d+ to start at (\S+) .*?(?: in partition (\S+))?$"
 
 
 def options(request: Request, machines: Collection[str]) -> Iterator[str]:
@@ -159,7 +135,7 @@ def options(request: Request, machines: Collection[str]) -> Iterator[str]:
         yield f"--export-file={request.notes}"
     if template.priority:
         yield f"--nice={-template.priority}"
-    yield from _resources(template, _split(request.native_options))
+    yield from _resources(template, NATIVE.read(request.native_options))
     yield from _machines(template, machines)
     yield from _dependencies(request)
     yield from _mail(template)
@@ -189,9 +165,8 @@ def _resources(template: JobTemplate, native: Sequence[Option]) -> Iterator[str]
 
 def _machines(template: JobTemplate, machines: Collection[str]) -> Iterator[str]:
     if template.features:
-        yield "--constraint=" + "&".join(
-            plain_word("features", name, _NO_OPERATORS) for name in template.features
-        )
+        features = (plain_word("features", name, _NO_OPERATORS) for name in template.features)
+        yield f"--constraint={'&'.join(features)}"
     # With a slash, sbatch would read the names from that file.
     excluded = {plain_word("excluded_machines", name, "[^/]+") for name in template.excluded_machines or ()}
     if template.candidate_machines:
@@ -236,64 +211,37 @@ def _name(option: Option) -> str:
 
 
 def _split(words: Sequence[str]) -> list[Option]:
-    """One word for each option, under its full name if that matters here."""
-    options = []
-    rest = list(words)
-    while rest:
-        word = rest.pop(0)
-        if not word.startswith("-") or not word.strip("-") or word.startswith("--="):
-            # sbatch would take it for the script, or for the start of a heterogeneous job's next part.
-            raise InvalidArgumentException(f"native_options: {word!r} is not an option of sbatch")
-        if word.startswith("--"):
-            typed, equals, value = word[2:].partition("=")
-            name = next((name for name in _NAMES if name.startswith(typed)), typed)  # getopt takes prefixes
-        elif word[1] in _LETTERS:
-            name, equals, value = _LETTERS[word[1]], "=" * bool(word[2:]), word[2:]
-            if name in _FLAGS and value and name != "no-kill":  # several letters in one word
-                rest.insert(0, f"-{value}")
-                equals = value = ""
-        else:
-            options.append(word + (rest.pop(0) if len(word) == 2 and _has_value(rest) else ""))
-            continue
-        if not equals and name not in _FLAGS and _has_value(rest):
-            equals, value = "=", rest.pop(0)
-        options.append(f"--{name}{equals}{value}")
-    return [[option] for option in options if option != "--export=ALL"]
+    """One word for each option, under its full name."""
+    spelled = (f"--{name}" if value is None else f"--{name}={value}" for name, value in read(words))
+    return [[option] for option in spelled if option != "--export=ALL"]
 
 
-def _has_value(rest: Sequence[str]) -> bool:
-    return bool(rest) and not rest[0].startswith("-")
-
-
-def without_rivals(request: Request) -> Request:
-    """Less the native options that would undo what a retry has raised."""
-    rivals = {name for amount in request.raised for name in _RIVALS[amount]}
-    kept = [option for option in _split(request.native_options) if _name(option) not in rivals]
-    return evolve(request, native_options=words_of(kept))
-
-
-NATIVE = NativeOptions(split=_split, key=_name, families=_FAMILIES, refused=_REFUSED, joined=_JOINED)
+NATIVE = NativeOptions(
+    split=_split,
+    key=_name,
+    families=_FAMILIES,
+    refused=_REFUSED,
+    joined={"comment": " ", "dependency": ",", "gres": ",", "exclude": ","},
+    rivals={"memory": _FAMILIES[0], "time": {"time"}},
+)
 
 
 def command(client: SlurmClient, request: Request, options: Sequence[Option]) -> Command:
     """A clean job gets its variables from a file, while sbatch and any wrapper need the user's."""
-    template, script, own = request.template, request.script, client.host.environment()
+    template, script, host = request.template, request.script, client.host
     words, directory = words_of(options), client.directory()  # sbatch fails in a folder that is gone
-    variables = _for_sbatch(inheritable(own) if template.clean_environment else request.environment, template)
-    told = (
-        {retries.VARIABLE: retries.description(request, words, variables, directory)}
-        if template.retry
-        else {}
-    )
-    files = {}
+    inherited = inheritable(host.environment()) if template.clean_environment else request.environment
+    variables, told, files = _for_sbatch(inherited, template), {}, {}
+    if template.retry:
+        told[retries.VARIABLE] = retries.description(request, words, variables, directory)
     if template.clean_environment:
-        files[request.notes] = _export_file({**request.environment, **told}, client.host.which("srun"))
-    if token := token_in(own):  # before 26.05, sbatch passes it on
-        script = script.replace("\n", f"\nunset {TOKEN}\n", 1)
+        files[request.notes] = _export_file({**request.environment, **told}, host.which("srun"))
+    if (token := host.variable(TOKEN)) is not None:  # before 26.05, sbatch passes it on
+        variables[TOKEN], script = token, script.replace("\n", f"\nunset {TOKEN}\n", 1)
     return Command(
         client.aimed(["sbatch", "--parsable", "--ignore-pbs", "--export=ALL", *words]),
         stdin=script,
-        environment=variables | told | token,
+        environment=variables | told,
         directory=directory,
         files=files,
     )
@@ -302,9 +250,7 @@ def command(client: SlurmClient, request: Request, options: Sequence[Option]) ->
 def inheritable(environment: dict[str, str]) -> dict[str, str]:
     """What a job inherits from a caller, who may be inside another job."""
     kept, parent = VARIABLES.inheritable(environment), environment.get("SLURM_JOB_ID")
-    if parent and parent in kept.get(
-        "TMPDIR", ""
-    ):  # a site's scratch folder, which goes when the parent ends
+    if parent and parent in kept.get("TMPDIR", ""):  # a site's scratch folder, which goes with the parent
         del kept["TMPDIR"]
     return kept | settings_in(environment)
 
@@ -334,17 +280,14 @@ def _export_file(environment: Mapping[str, str], srun: str | None) -> bytes:
 
 def cluster_named(result: Result, job_id: str) -> str:
     """The cluster that the answer names, if any. A site's wrapper may send jobs elsewhere."""
-    named = re.search(rf"\b{job_id}(?:;| on cluster )([\w.-]+)", result.stdout)
-    return named[1] if named else ""
+    named: dict[str, str] = dict(re.findall(r"([0-9]+)(?:;| on cluster )([\w.-]+)", result.stdout))
+    return named.get(job_id, "")
 
 
 def error_of(result: Result, otherwise: type[Drmaa2Exception] = OutcomeUnknown) -> Drmaa2Exception:
     """Why sbatch failed. A site's filter chooses any error number, and a wrapper any words."""
-    if (
-        _OWN_COMPLAINT.search(result.stderr)
-        and not _WAS_SENT.search(result.stderr)
-        and result.status in (1, 255)
-    ):
+    is_own = re.search(_OWN_COMPLAINT, result.stderr) and result.status in (1, 255)
+    if is_own and not re.search(_WAS_SENT, result.stderr):
         otherwise = InvalidArgumentException
     error = result.error(_SUBMIT_ERRORS, otherwise)
     field = next((field for piece, field in FIELDS_AT_FAULT.items() if piece in result.stderr), None)
@@ -364,7 +307,7 @@ def _dry_run(client: SlurmClient, command: Command) -> tuple[str, ...]:
             raise error_of(result, DeniedByDrmsException)
     except OutcomeUnknown as error:  # a dry run makes no job
         raise DrmCommunicationException(str(error)) from error
-    plan = _PLAN.search(result.stderr)
+    plan = re.search(_PLAN, result.stderr)
     return plan.groups("") if plan else ("", "")
 
 

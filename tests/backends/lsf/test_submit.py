@@ -207,6 +207,7 @@ def test_names_are_never_read_as_expressions(field, name):
     [
         (["-q", "other", "-W", "5"], {"-q": "other", "-W": "5"}),
         (["-R", "span[ptile=1]"], {"-R": "rusage[mem=64] select[mem>64 && fs] span[ptile=1]"}),
+        (["-R", "span [ptile=1]"], {"-R": "rusage[mem=64] select[mem>64 && fs] span[ptile=1]"}),
         (["-R", "rusage[lic=1]"], {"-R": "span[hosts=1] rusage[mem=64:lic=1] select[mem>64 && fs]"}),
         (["-R", "rusage[lic=1:mem=9]"], {"-R": "span[hosts=1] select[fs] rusage[lic=1:mem=9]"}),
         (

@@ -83,7 +83,8 @@ def test_a_name_is_never_read_as_an_expression_or_a_file(template):
         ({"excluded_machines": ["a"]}, ["-x", "b"], ["--exclude=a,b"]),
         ({"exclusive": True}, ["-sO"], ["--oversubscribe", "--overcommit"]),
         ({"nodes": 2, "min_slots": 8}, ["--ntasks-per-node=4"], ["--nodes=2", "--ntasks-per-node=4"]),
-        ({"queue_name": "a"}, ["--part", "b", "-q", "high"], ["--partition=b", "-qhigh"]),
+        ({"queue_name": "a"}, ["--part", "b", "-q", "high"], ["--partition=b", "--qos=high"]),
+        ({}, ["--wckey", "-x", "-koff", "--extra", "a"], ["--wckey=-x", "--no-kill=off", "--extra=a"]),
         ({}, ["--export=ALL", "--wait-all-nodes=1"], ["--wait-all-nodes=1"]),
         ({}, ["--site-flag", "--site-value", "x y"], ["--site-flag", "--site-value=x y"]),
     ],
@@ -102,7 +103,7 @@ def test_a_native_dependency_adds_to_ours():
     [
         *("--wait", "-W", "-vW", "--arr=1-3", "-a1-3", "-o x", "--chdir /", "--wrap=id", "--test-only"),
         *("--export=NONE", "-M other", "--requeue", "-Q", "-H", "other.sh", "--exclusive other.sh"),
-        *("-n1 : -n2", "--external", "--", "-"),
+        *("-n1 : -n2", "--external", "--", "-", "--mail=END", "--time", "--workdir=/"),
     ],
 )
 def test_native_options_that_break_a_promise(native):
