@@ -7,8 +7,6 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     Action,
     Backend,
@@ -36,7 +34,7 @@ from drmaa2py.backend import (
 )
 
 from . import gpus, machine, status, steps, submit
-from .environment import DEVICES, as_utf8, for_supervisor, inheritable
+from .environment import DEVICES, as_utf8, inheritable
 from .errors import ERRORS
 from .options import parse_options, socket_address
 from .other_pools import OtherPools
@@ -222,7 +220,9 @@ class LocalBackend(Backend):
     def steps(self, target: Target) -> list[Report]:
         rows = [row for row in self._ask("list") if row["tag"] == steps.TAG_PREFIX + target.handle.job_id]
         reports = self._reports(sorted(rows, key=lambda row: int(row["id"])))
-        return [evolve(report, slots=None, machines=None) for report in reports]
+        for report in reports:  # The pool books no slots for a step.
+            report.slots = report.machines = None
+        return reports
 
     # Monitoring
 
@@ -289,13 +289,12 @@ def _concerning(rows: list[protocol.Record], indices: set[int]) -> list[protocol
 def _start(host: Host, *arguments: str, stdin: str | None = None) -> None:
     """Run `supervisor/main.py`."""
     python = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _LAUNCH, os.path.dirname(__file__)]
+    # Only what Python itself may need in order to start, as when it comes from a module system.
+    variables = {
+        name: value for name, value in host.environment().items() if name.endswith("LD_LIBRARY_PATH")
+    }
     try:
-        result = host.run(
-            [*python, *arguments],
-            stdin=stdin,
-            environment=for_supervisor(host.environment()),
-            directory="/",
-        )
+        result = host.run([*python, *arguments], stdin=stdin, environment=variables, directory="/")
     except OutcomeUnknown as error:
         raise DrmCommunicationException(f"the local supervisor did not start: {error}") from error
     kind, _, message = result.stderr.strip().partition(": ")

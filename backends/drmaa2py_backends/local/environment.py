@@ -21,11 +21,6 @@ def inheritable(environment: dict[str, str]) -> dict[str, str]:
     return inherited if devices is None or devices == ALL_DEVICES else {**inherited, DEVICES: devices}
 
 
-def for_supervisor(environment: dict[str, str]) -> dict[str, str]:
-    """Only what Python itself may need in order to start, as when it comes from a module system."""
-    return {name: value for name, value in environment.items() if name.endswith("LD_LIBRARY_PATH")}
-
-
 def as_utf8(value: Any) -> Any:
     """Text respelled so that the supervisor, which always uses UTF-8, passes on the caller's own bytes."""
     if sys.getfilesystemencoding() == "utf-8":

@@ -36,5 +36,5 @@ def wind_up(folder: str, cancelled: list[tuple[str, Any]]) -> None:
         for job in ready:
             pool.table.fail(job, job.spans(bytes([QUEUED])), "NODE_FAILURE", why, now)
         pool.resolve_dependants(now)
+    pool.table.clean_up()
     recovery.save(pool, exiting=True)
-    pool.spool.remove_unused_environments()

@@ -33,7 +33,7 @@ ENDINGS = {STATE_NAMES[state]: state for state in (DONE, FAILED, LOST)}
 class Job:
     """`spec` is what the client's `submit.py` built, with an `id`, a time and a `mark` added."""
 
-    def __init__(self, spec: Record) -> None:
+    def __init__(self, spec: Record, environment: Environment | None = None) -> None:
         self.spec = spec
         self.id: str = spec["id"]
         self.indices: Sequence[int] | None = (
@@ -47,7 +47,7 @@ class Job:
         self.attempts: dict[int, Record] = {}
         """For each unfinished task that is past its first attempt, what it has in place of `spec`."""
         self.reservation: str | None = spec.get("reservation")
-        self.environment: Environment | None = None
+        self.environment = environment
         self.stored = False
         """It is on stable storage, so a later supervisor would run it."""
         self.in_queue = False
@@ -84,16 +84,6 @@ class Job:
     def needs_environment(self) -> bool:
         """Whether a task may yet have to be started."""
         return bool(self.unfinished if "retry" in self.spec else self.waiting)
-
-    def hold_environment(self, environment: Environment | None) -> None:
-        self.environment = environment
-        if environment:
-            environment.users += 1
-
-    def drop_environment(self) -> None:
-        if self.environment and not self.needs_environment():
-            self.environment.users -= 1
-            self.environment = None
 
     def set_state(self, spans: Iterable[Span], state: int) -> None:
         for start, stop in spans:

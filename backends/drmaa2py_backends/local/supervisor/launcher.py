@@ -10,6 +10,7 @@ import socket
 from . import attributes, children, spawn
 from .channel import Channel, connect
 from .exits import Exits
+from .job import Run
 from .protocol import Any, Record
 
 _TIMEOUT = 60.0
@@ -22,6 +23,7 @@ class Launcher(Channel):
     def __init__(self, connection: socket.socket, own: Record) -> None:
         super().__init__(connection)
         self.attributes = own
+        self.children: dict[int, Run] = {}
         self.ended: list[tuple[int, Record]] = []
         """The process id and result of each job whose end the supervisor has yet to act on."""
         self.is_gone = False

@@ -44,12 +44,12 @@ class Pool:
         """By the time this returns, the job has started, is on stable storage, or awaits `start_confirmed`."""
         now = self._validate(spec)
         spec.update(id=self.spool.new_id(), submitted=now, mark=processes.new_mark())
-        job = Job(spec)
+        job = Job(spec, environment)
         if "inside" in spec:
             steps.assign_devices(spec, self.table.jobs, self.scheduler.runs)
         else:
             job.subscribers.add(subscriber)
-        self.table.enter(job, environment)
+        self.table.enter(job)
         self.admit(job, now)
         try:
             self._start_or_store(job, environment, now)
@@ -144,8 +144,7 @@ class Pool:
             self._estimates.outdate()
         if now >= self._estimates.due_at:
             self._estimates.renew(time.time())
-        with contextlib.suppress(OSError):  # The records stay pending until the disk has room.
-            self.spool.commit()
+        self.spool.try_commit()
 
     def _on_timer(self, job_id: str, now: float) -> None:
         job = self.table.jobs.get(job_id)
@@ -266,8 +265,7 @@ class Pool:
         for run in runs:
             run.termination = (reason, why)
             self.spool.add(*run.record())
-        with contextlib.suppress(OSError):  # A successor must know that an exit with 0 is no success.
-            self.spool.commit()
+        self.spool.try_commit()  # A successor must know that an exit with 0 is no success.
         self.runner.end(runs, now)
 
     def reap(self) -> None:

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Collection, Iterable
 
+from . import exit_records
 from .job import Run
 
 _RLIMIT_LOCKS = 10
@@ -64,11 +65,7 @@ def can_mark() -> bool:
 
 
 def boot_id() -> str | None:
-    try:
-        with open("/proc/sys/kernel/random/boot_id") as file:
-            return file.read().strip()
-    except OSError:
-        return None
+    return exit_records.read("/proc/sys/kernel/random/boot_id").decode().strip() or None
 
 
 def living(pids: Collection[int] | None = None) -> list[Process]:
@@ -161,10 +158,8 @@ def send(pids: Iterable[int], number: int) -> int:
 
 def send_once(leader: int, pids: Iterable[int], number: int) -> None:
     """Signal the leader's group and those of these processes, each as one, so that no fork slips through."""
-    groups = [leader] if leader else []
+    groups = [leader]
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             groups.append(os.getpgid(pid))
-    for group in dict.fromkeys(groups):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, number)
+    send([-group for group in dict.fromkeys(groups) if group > 1], number)

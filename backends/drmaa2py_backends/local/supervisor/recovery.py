@@ -34,7 +34,7 @@ def recover(pool: Pool) -> None:
     jobs.update((job.id, job) for job in replay.jobs.values() if job.stored or job.runs)
     for job in jobs.values():
         if job.needs_environment() and (name := replay.environments.get(job.id)):
-            job.hold_environment(pool.spool.load(name))
+            job.environment = pool.spool.load(name)
     save(pool)
     pool.spool.remove_orphaned_environments()
     runs = [run for job in jobs.values() for run in job.runs.values()]

@@ -19,45 +19,42 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
 class Runner:
     def __init__(self, exits: Exits) -> None:
         self._exits = exits
-        self._children: dict[Launcher | None, dict[int, Run]] = {None: {}}
-        """By parent, where None is this process, and by process id."""
+        self.launchers: list[Launcher] = []
+        self._children: dict[int, Run] = {}
         self._adopted: set[Run] = set()
         self._dying: set[Run] = set()
         self._pause = _SHORTEST_PAUSE
         self.next_check = math.inf
 
-    def add_launcher(self, launcher: Launcher) -> None:
-        self._children[launcher] = {}
-
     def can_give(self, wanted: Record) -> bool:
         """Whether a job can be started with these attributes."""
-        return bool(self._parents(wanted))
+        return attributes.can_reach(attributes.own(), wanted) or bool(self._launchers_for(wanted))
 
-    def _parents(self, wanted: Record) -> list[Launcher | None]:
+    def _launchers_for(self, wanted: Record) -> list[Launcher]:
         return [
-            parent
-            for parent in self._children
-            if not (parent and parent.is_gone)
-            and attributes.can_reach(parent.attributes if parent else attributes.own(), wanted)
+            each
+            for each in self.launchers
+            if not each.is_gone and attributes.can_reach(each.attributes, wanted)
         ]
 
     def start(self, run: Run, inherited: dict[str, str]) -> None:
         """Raises `StartFailure`."""
         command = spawn.command_of(run, inherited)
-        parents = self._parents(command["attributes"]) if command["attributes"] else [None]
-        for parent in parents:
-            if (pid := parent.spawn(command) if parent else spawn.spawn(command)) is not None:
-                break
-        else:
-            parent, pid, run.annotation = None, spawn.spawn(command), _NEAREST
-        run.pid, self._children[parent][pid] = pid, run
+        if (wanted := command["attributes"]) and not attributes.can_reach(attributes.own(), wanted):
+            for launcher in self._launchers_for(wanted):
+                if (pid := launcher.spawn(command)) is not None:
+                    run.pid, launcher.children[pid] = pid, run
+                    return
+            run.annotation = _NEAREST
+        run.pid = spawn.spawn(command)
+        self._children[run.pid] = run
 
     def is_only_parent(self) -> bool:
         """Whether no other process has a job as its child."""
-        return not self._adopted and not any(runs for parent, runs in self._children.items() if parent)
+        return not self._adopted and not any(launcher.children for launcher in self.launchers)
 
     def launchers_have_ends(self) -> bool:
-        return any(parent and (parent.ended or parent.is_gone) for parent in self._children)
+        return bool(self.launchers) and any(each.ended or each.is_gone for each in self.launchers)
 
     def adopt(self, runs: Collection[Run], now: float) -> list[Run]:
         """Take over runs whose parent has died, and return those that are gone."""
@@ -100,17 +97,18 @@ class Runner:
     def reap(self, now: float) -> list[Run]:
         """The runs that have ended by themselves."""
         ended = []
-        for parent, runs in list(self._children.items()):
-            while parent and parent.ended:
-                ended += self._ended(runs, *parent.ended.pop(), now)
-            if parent and parent.is_gone:
-                ended += self.adopt(list(self._children.pop(parent).values()), now)
+        for launcher in list(self.launchers):
+            while launcher.ended:
+                pid, result = launcher.ended.pop()
+                ended += self._ended(launcher.children.pop(pid), result, now)
+            if launcher.is_gone:
+                self.launchers.remove(launcher)
+                ended += self.adopt(launcher.children.values(), now)
         for pid, result in children.reap(self._exits):
-            ended += self._ended(self._children[None], pid, result, now)
+            ended += self._ended(self._children.pop(pid), result, now)
         return ended
 
-    def _ended(self, runs: dict[int, Run], pid: int, result: Record, now: float) -> list[Run]:
-        run = runs.pop(pid)
+    def _ended(self, run: Run, result: Record, now: float) -> list[Run]:
         run.result = result
         if run.termination:
             self._check_soon(now)

@@ -71,13 +71,15 @@ class Scheduler:
 
     def _heads(self, now: float) -> list[Job]:
         """The first job of each queue, those with a reservation foremost."""
+        heads = []
         for key, queue in list(self._queues.items()):
             while queue and not self._is_eligible(queue[0][2], now):
                 heapq.heappop(queue)
-            if not queue:
+            if queue:
+                heads.append((not key[0], *queue[0]))
+            else:
                 del self._queues[key]
-        heads = sorted((not key[0], *queue[0]) for key, queue in self._queues.items())
-        return [head[3] for head in heads]
+        return [head[3] for head in sorted(heads)]
 
     def _is_eligible(self, job: Job, now: float) -> bool:
         if not job.is_ready(now):

@@ -32,7 +32,6 @@ class Connection(Channel):
         self.is_blocked = False
         self.token = ""
         self.environment = Environment({})
-        self.changes: list[Record] = []
 
 
 class Server:
@@ -42,7 +41,8 @@ class Server:
         self._selector = selectors.DefaultSelector()
         self._connections: set[Connection] = set()
         self._listeners: dict[str, Connection] = {}
-        self._with_changes: set[Connection] = set()
+        self._changes: dict[str, list[Record]] = {}
+        """The rows that have yet to be pushed, by token."""
         self._changes_at = math.inf
         self._busy_at = time.monotonic()
         self._is_exiting = False
@@ -67,8 +67,9 @@ class Server:
     def _serve(self, timeout: float) -> None:
         has_ends = self._pool.runner.launchers_have_ends()
         ready = self._selector.select(0 if has_ends else timeout)
-        # Ends come first, so that no request acts on a process that has already exited.
-        if any([has_ends, *(self._read_ends(key) for key, _ in ready)]):
+        for key, _ in ready:
+            has_ends |= self._read_ends(key)
+        if has_ends:  # They come first, so that no request acts on a process that has already exited.
             self._pool.reap()
             if not self._changes_at:
                 self._push_changes()
@@ -104,8 +105,7 @@ class Server:
             self._is_exiting = True
 
     def _clean_up(self) -> None:
-        self._pool.spool.remove_unused_environments()
-        self._pool.table.retry_records()
+        self._pool.table.clean_up()
         self._pool.exits.touch()
         if self._pool.runner.is_only_parent() and not self._pool.table.unwritten:
             self._pool.exits.clear()
@@ -190,7 +190,7 @@ class Server:
         self._connections.remove(connection)
         launcher = Launcher(connection.socket, own)
         self._selector.modify(connection.socket, selectors.EVENT_READ, launcher)
-        self._pool.runner.add_launcher(launcher)
+        self._pool.runner.launchers.append(launcher)
         with contextlib.suppress(OSError):
             socket.send_fds(connection.socket, [b"."], self._locks)
 
@@ -202,8 +202,8 @@ class Server:
         except OSError as error:
             return "storage", f"cannot write to {self._pool.spool.folder}: {error.strerror}"
 
-    def _send(self, connection: Connection, message: Any) -> None:
-        if connection not in self._connections:
+    def _send(self, connection: Connection | None, message: Any) -> None:
+        if not connection or connection not in self._connections:
             return
         if len(connection.outbox) > _MAX_BACKLOG:  # It will notice the loss, and ask.
             self._close(connection)
@@ -229,19 +229,15 @@ class Server:
 
     def _publish(self, job: Job, row: Record) -> None:
         for token in job.subscribers:
-            if listener := self._listeners.get(token):
-                listener.changes.append(row)
-                self._with_changes.add(listener)
-                self._changes_at = (
-                    0 if "finished" in row else min(self._changes_at, time.time() + _CHANGES_DELAY)
-                )
+            if token in self._listeners:
+                self._changes.setdefault(token, []).append(row)
+                due = 0 if "finished" in row else time.time() + _CHANGES_DELAY
+                self._changes_at = min(self._changes_at, due)
 
     def _push_changes(self) -> None:
-        for listener in self._with_changes:
-            self._send(listener, listener.changes)
-            listener.changes = []
-        self._with_changes.clear()
-        self._changes_at = math.inf
+        changes, self._changes, self._changes_at = self._changes, {}, math.inf
+        for token, rows in changes.items():
+            self._send(self._listeners.get(token), rows)
 
     # Requests
 
@@ -295,8 +291,7 @@ class Server:
         try:
             controls.ACTIONS[action](self._pool, self._pool.table.select(targets))
         finally:
-            with contextlib.suppress(OSError):  # A full disk must not keep anyone from ending a job.
-                self._pool.spool.commit(sync=True)
+            self._pool.spool.try_commit(sync=True)  # A full disk must not keep anyone from ending a job.
             self._pool.advance()
             self._push_changes()
 

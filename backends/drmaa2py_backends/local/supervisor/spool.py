@@ -3,7 +3,7 @@
 import contextlib
 import os
 import resource
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from .exit_records import parse_lines, to_json, write_all
 from .protocol import Any, Refusal
@@ -20,7 +20,6 @@ class Environment:
     def __init__(self, variables: dict[str, str], name: str | None = None) -> None:
         self.variables = variables
         self.name = name
-        self.users = 0
         self.starts = 0
         """How many jobs it has started at once since it was last on disk."""
 
@@ -64,6 +63,12 @@ class Spool:
             self._pending.clear()
         if sync:
             os.fsync(self._fd)
+
+    def try_commit(self, *, sync: bool = False) -> None:
+        """The records stay pending until the disk has room."""
+        if self._pending or sync:
+            with contextlib.suppress(OSError):
+                self.commit(sync=sync)
 
     def commit_or_forget(self, *records: tuple[Any, ...], sync: bool = False) -> None:
         """Write records ahead of an act that is called off if this raises."""
@@ -117,9 +122,9 @@ class Spool:
                 return None
         return self._stored[name]
 
-    def remove_unused_environments(self) -> None:
-        """Called now and then rather than as each job starts, so that a burst stores its variables once."""
-        unused = [name for name, environment in self._stored.items() if not environment.users]
+    def keep_environments(self, used: Container[Environment | None]) -> None:
+        """Remove the others. That is done now and then, so that a burst stores its variables once."""
+        unused = [name for name, environment in self._stored.items() if environment not in used]
         for name in unused:
             environment = self._stored.pop(name)
             environment.name, environment.starts = None, 0

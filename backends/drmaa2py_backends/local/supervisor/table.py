@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from . import dependencies, exit_records
 from .job import FAILED, QUEUED, RUNNING, Job, Run, Selection, Span, Wait
 from .protocol import Record
-from .spool import Environment, Spool
+from .spool import Spool
 
 _REMEMBERED = 1000
 
@@ -33,10 +33,9 @@ class JobTable:
         recent = set(map(id, self.recent)) if self.unwritten else ()
         return [row for _, row in self.unwritten if id(row) not in recent] + list(self.recent)
 
-    def enter(self, job: Job, environment: Environment) -> None:
+    def enter(self, job: Job) -> None:
         self.jobs[job.id] = job
         self._spool.add("job", job.spec)
-        job.hold_environment(environment)
 
     def store(self, job: Job) -> None:
         """Put a job on stable storage."""
@@ -48,7 +47,6 @@ class JobTable:
     def set_state(self, job: Job, spans: list[Span], state: int) -> None:
         job.set_state(spans, state)
         self._spool.add("mark", job.id, spans, state)
-        job.drop_environment()
         if not job.unfinished:
             self.jobs.pop(job.id, None)
 
@@ -57,7 +55,6 @@ class JobTable:
         self._spool.add("pid", job.id, run.position, run.pid)
         job.runs[run.position] = run
         job.set_state(run.spans, RUNNING)
-        job.drop_environment()
         self.publish(job, run.row(run.started))
 
     def changed(self, run: Run, now: float) -> None:
@@ -89,8 +86,12 @@ class JobTable:
         if job.dependants:
             self.to_resolve += dependencies.released(job, spans, state)
 
-    def retry_records(self) -> None:
+    def clean_up(self) -> None:
+        """Write the exit records that are due, and take off the disk the variables that no job needs."""
         self.unwritten = [each for each in self.unwritten if not _record(*each)]
+        self._spool.keep_environments(
+            {job.environment for job in self.jobs.values() if job.needs_environment()}
+        )
 
 
 def _record(path: str, row: Record) -> bool:
