@@ -1,11 +1,12 @@
 """Writing POSIX shell text."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator, Mapping
 
 # Names that a shell refuses, rewrites or obeys.
-_SHELLS_OWN = re.compile(
+_SHELLS_OWN = (
     r"_|_d2_.*|BASH(OPTS|PID|_(?!ENV$).*)?|SHELLOPTS|SHLVL|(OLD)?PWD|E?UID|PPID|GROUPS|S?RANDOM|SECONDS|LINENO"
     r"|EPOCH(SECONDS|REALTIME)|HISTCMD|FUNCNAME|DIRSTACK|PIPESTATUS|IFS|OPTIND|PS[124]|POSIXLY_CORRECT"
 )
@@ -18,7 +19,7 @@ def quote(text: str) -> str:
 
 
 def is_exportable(name: str) -> bool:
-    return name.isascii() and name.isidentifier() and not _SHELLS_OWN.fullmatch(name)
+    return name.isascii() and name.isidentifier() and not re.fullmatch(_SHELLS_OWN, name)
 
 
 def exports(environment: Mapping[str, str]) -> Iterator[str]:
@@ -42,8 +43,8 @@ def exported(text: str) -> dict[str, str]:
 
 
 @functools.cache
-def fragment(package: str, name: str) -> str:
-    """The text of the file `name`.sh in one of our packages."""
-    from importlib.resources import files
-
-    return files(package).joinpath(f"{name}.sh").read_text("utf-8")
+def fragment(package: str, name: str, ending: str = "sh") -> str:
+    """The text of a file in one of our packages. `importlib.resources` would take 7 ms to load."""
+    folder = os.path.join(os.path.dirname(__file__), *package.split(".")[1:])
+    with open(f"{folder}/{name}.{ending}", encoding="utf-8") as file:
+        return file.read()

@@ -5,7 +5,6 @@
 # process group would miss them. So the runner stays outside that group, and does to them what is done to the job.
 
 _d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU' _d2_tracking=job
-_d2_gpu_variables='CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK'
 
 # The arguments are those of _d2_await_silence. Only this process can write to the pipe on descriptor 9.
 _d2_hold() {
@@ -35,7 +34,7 @@ _d2_run_steps() {
     _d2_listener=$!
     exec 3>&-
     _d2_log ready "$DRMAA2PY_SLOTS" $([ "$DRMAA2PY_NODE_RANK" != 0 ] || _d2_machines)
-    while [ -z "$_d2_got" ] && kill -0 "$_d2_listener" && _d2_follow_job; do
+    while [ -z "$_d2_got" ] && kill -0 "$_d2_listener" && _d2_follow "$$" "$_d2_pid"; do
         [ -n "$_d2_stopped" ] || _d2_take_requests
         _d2_collect
         _d2_pause
@@ -73,18 +72,6 @@ _d2_pause() {
     _d2_idle=$((_d2_idle + 1))
     command -p sleep "0.$((_d2_idle > 40 ? 5 : _d2_idle > 10))$((_d2_idle > 10 ? 0 : 3))"
 }
-
-# Stops and continues the copies along with the job's own process. Fails once that is gone.
-_d2_follow_job() {
-    kill -0 "$$" || return
-    read -r _d2_line <"/proc/$$/stat" || return 0
-    case $_d2_stopped:${_d2_line##*) } in
-        *:Z*) return 1 ;;
-        :T*) _d2_stopped=yes && _d2_signal_all STOP && _d2_signal_all STOP ;; # A process may fork in between.
-        yes:[!T]*) _d2_stopped= && _d2_signal_all CONT ;;
-    esac
-}
-_d2_signal_all() { kill -s "$1" $(_d2_processes "$_d2_pid") || :; }
 
 # Requests are numbered files that each call one of the next three functions. NFS remembers that a name is missing
 # until its folder is opened. Other file systems do until it is to be made, which for a link to / always fails.
@@ -149,21 +136,6 @@ _d2_become_copy() {
     exec "${BASH:-/bin/sh}" -c "$7" drmaa2py "$3" 9<&-
 }
 
-# $1 lists places among the job's GPUs, from 0, with commas. They are the devices' numbers if the scheduler names
-# none. CUDA's numbers count within ROCR's list.
-_d2_share_gpus() {
-    _d2_names=$_d2_gpu_variables _d2_is_named=
-    [ -n "${CUDA_VISIBLE_DEVICES-}" ] || _d2_names="$_d2_names ROCR_VISIBLE_DEVICES"
-    for _d2_name in $_d2_names; do
-        eval "_d2_devices=\${$_d2_name-}"
-        [ -n "$_d2_devices" ] || continue
-        _d2_is_named=yes
-        export "$_d2_name=$(printf '%s\n' "$_d2_devices" | command -p awk -F, -v places=",$1," '
-            { for (i = 1; i <= NF; i++) if (index(places, "," (i - 1) ",")) printf "%s%s", n++ ? "," : "", $i }')"
-    done
-    [ -n "$_d2_is_named" ] || export CUDA_VISIBLE_DEVICES="$1"
-}
-
 # Logs the copies that have ended. A signal that has ended one may be on its way to the runner, and is logged first.
 _d2_collect() {
     _d2_running= _d2_has_paused=
@@ -188,7 +160,7 @@ _d2_kill_orphans() {
 _d2_end_copies() {
     _d2_log ending
     _d2_remove_requests
-    [ -z "$_d2_stopped" ] || _d2_signal_all CONT
+    [ -z "$_d2_stopped" ] || _d2_signal_descendants CONT "$_d2_pid"
     [ -z "$_d2_copies" ] || command -p sleep 0.2
     case $_d2_got in *TERM*) ;; *) for _d2_copy in $_d2_copies; do _d2_send_term "${_d2_copy#*:}"; done ;; esac
     _d2_turns=0
@@ -198,5 +170,5 @@ _d2_end_copies() {
         command -p sleep 0.25
     done
     _d2_remove_requests
-    _d2_signal_all KILL
+    _d2_signal_descendants KILL "$_d2_pid"
 }

@@ -19,7 +19,7 @@ from drmaa2py._model.enums import JobState
 from drmaa2py._model.errors import Drmaa2Exception, OutOfResourceException, UnsupportedAttributeException
 from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._script.text import assignments, function
+from drmaa2py._script.text import assignments, fixed, function
 from drmaa2py._shell import exports, fragment, quote
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py.backend import Report, StepRequest, without
@@ -44,7 +44,7 @@ def holder(scheduler: Scheduler, template: JobTemplate, await_silence: str) -> J
     parts = [
         "#!/bin/sh",
         '[ -n "${BASH_VERSION-}" ] || ! command -v bash >/dev/null || exec bash "$0" "$@"',
-        fragment("drmaa2py._script", "processes"),
+        fixed("processes", "sharing"),
         fragment(__package__, "runner"),
         assignments(settings),
         function("_d2_machines", [f'echo "{launcher.machines if launcher else ""}"']),

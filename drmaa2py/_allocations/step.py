@@ -3,6 +3,7 @@
 A step is a submission that no journal holds. It has a task for each machine, which runs the usual job script.
 """
 
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -23,10 +24,25 @@ from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import generate
 from drmaa2py._shell import quote
+from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import links, writers
 from drmaa2py._store.journal import new_token
 from drmaa2py._submit.validate import inherited_environment
 from drmaa2py.backend import Allocations, Handle, Report, ShellWords, StartedStep, StepRequest, Traits
+
+
+@functools.lru_cache
+def _traits(scheduler: Scheduler) -> Traits:
+    """A step's script keeps the limits itself, and is no job to the scheduler. Its stub has its id."""
+    traits, index = scheduler.traits, "$((DRMAA2PY_NODE_RANK + 1))"
+    words = ShellWords(job_id="step", array_id="step", index=index, tracking=traits.shell.tracking)
+    if isinstance(scheduler.backend, Allocations):  # it reports who ended a step
+        traits = attrs.evolve(traits, signal_lag=0)
+    else:  # a runner makes that file before it sends its signal
+        words = attrs.evolve(words, is_ending=f'[ -e "$_d2_base.notes" ] || {{\n{traits.shell.is_ending}\n}}')
+    return attrs.evolve(
+        traits, shell=words, time_limit_step=None, enforces_deadline=False, reserved_exit_statuses=()
+    )
 
 
 class StepRun:
@@ -69,7 +85,7 @@ class StepRun:
 
     def request(self, job: Handle) -> StepRequest:
         """Write its files, now that its machines are chosen."""
-        scheduler, traits = self._scheduler, self._traits()
+        scheduler, traits = self._scheduler, _traits(self._scheduler)
         files = generate.script_files(
             self._submission, traits, {}, [], remote=scheduler.host.is_remote, umask=scheduler.host.umask()
         )
@@ -81,6 +97,7 @@ class StepRun:
             'while read -r _d2_name && [ "$_d2_name" != "$1" ]; do\n'
             'DRMAA2PY_NODE_RANK=$((DRMAA2PY_NODE_RANK + 1)); done <"$DRMAA2PY_HOSTFILE"\n'
         )
+        stub = generate.stub(self._submission, 0, self.need.count, scheduler.shell, job_id=self.step_id)
         environment, self._environment = self._environment, {}
         return StepRequest(
             job=job,
@@ -89,31 +106,12 @@ class StepRun:
             memory=self.need.size.min_phys_memory,
             gpus=self.need.size.gpus,
             shell=scheduler.shell,
-            script=ranking + generate.stub(self._submission, 0, self.need.count, scheduler.shell),
+            script=ranking + stub,
             name=reduced_name(default_name(self.template)),
             environment=environment,
             notes=f"{self._base}.notes",
             step_id=self.step_id,
             is_clean=bool(self.template.clean_environment),
-        )
-
-    def _traits(self) -> Traits:
-        """The script keeps the limits itself, and is no job to the scheduler."""
-        traits, own_id = self._scheduler.traits, self.step_id
-        words = ShellWords(
-            job_id=own_id,
-            array_id=own_id,
-            task_id=own_id,
-            index="$((DRMAA2PY_NODE_RANK + 1))",
-            tracking=traits.shell.tracking,
-        )
-        if isinstance(self._scheduler.backend, Allocations):  # it reports who ended a step
-            traits = attrs.evolve(traits, signal_lag=0)
-        else:  # a runner makes that file before it sends its signal
-            is_ending = f'[ -e "$_d2_base.notes" ] || {{\n{traits.shell.is_ending}\n}}'
-            words = attrs.evolve(words, is_ending=is_ending)
-        return attrs.evolve(
-            traits, shell=words, time_limit_step=None, enforces_deadline=False, reserved_exit_statuses=()
         )
 
     def polled(self, report: Report) -> Polled:

@@ -1,14 +1,4 @@
-# From the script to the command: its variables, directory, streams, setup and limits.
-
-# As under `set -e`, but not inside functions and sourced files: `module` and `conda` do not survive that.
-_d2_setup() {
-    [ -n "${BASH_VERSION-}" ] || _d2_fail 'setup needs bash, which the execution host lacks'
-    trap '_d2_fail "setup left the shell: $_d2_lines"' EXIT
-    eval '_d2_depth=${#BASH_SOURCE[@]}'
-    trap '[ "${#BASH_SOURCE[@]}" != "$_d2_depth" ] || _d2_fail "setup failed at \`$BASH_COMMAND\`: $_d2_lines"' ERR
-    eval "$_d2_lines"
-    trap - ERR EXIT
-}
+# From the script to the command: its directory, streams and limits.
 
 # A failed `exec` could not be told from a command that exits with 126 or 127, so look first.
 _d2_find() {
@@ -45,31 +35,6 @@ _d2_check_interpreter() {
 
 _d2_limit() { ulimit "$2" "$3" "$4" 2>/dev/null || _d2_fail "cannot set the limit $1 on this machine"; }
 
-_d2_inherit() {
-    [ -n "$_d2_inherits" ] || return 0
-    [ -r "$_d2_environment" ] || _d2_fail "cannot read the job's environment from $_d2_environment"
-    _d2_own_tmpdir=${TMPDIR-}
-    . "$_d2_environment"
-    [ -z "${TMPDIR-}" ] || [ -d "$TMPDIR" ] || TMPDIR=${_d2_own_tmpdir:-/tmp} # only the caller's machine has it
-}
-
-# This task will not need the file of inherited variables again. The last one to say so removes it.
-# Tasks run in order, so the search for one that has not said so begins at the end.
-_d2_release_environment() {
-    [ -e "$_d2_environment" ] || return 0
-    [ "$_d2_total" = 1 ] || {
-        ! command -p grep -qx '# environment released' "$_d2_stem.rec" || return 0
-        _d2_note '# environment released' && _d2_base=$_d2_base LC_ALL=C command -p awk '
-            BEGIN {
-                for (n = ARGV[1] - 1; n >= 0; n--) {
-                    record = ENVIRON["_d2_base"] "/" int(n / ARGV[2]) "/" n ".rec"
-                    do { if ((getline <record) <= 0) exit 1 } while ($0 != "# environment released")
-                    close(record)
-                }
-            }' "$_d2_total" "$_d2_per_folder"
-    } && command -p rm -f "$_d2_environment"
-}
-
 _d2_enter_directory() {
     _d2_previous=${OLDPWD-}
     command cd "$_d2_work" 2>/dev/null || _d2_fail "cannot enter the working directory $_d2_work"
@@ -91,7 +56,7 @@ _d2_make_log_folders() {
 }
 
 _d2_launch() {
-    _d2_check
+    _d2_check_machine
     _d2_inherit
     [ -z "$_d2_read_once" ] || _d2_release_environment
     _d2_task

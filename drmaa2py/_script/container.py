@@ -3,14 +3,14 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from drmaa2py._model.constants import HOME_DIR, WALLCLOCK_TIME, WORKING_DIR
 from drmaa2py._model.container import Container
 from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException, suggest
 from drmaa2py._model.templates import JobTemplate, memory_per_machine
 from drmaa2py._script.copying import anchored
-from drmaa2py._shell import fragment
+from drmaa2py._script.text import assignments, word
 
 _RUNTIMES = ("apptainer", "singularity", "podman", "docker")
 # These describe the host's files, so only `job_environment` sets them in a container.
@@ -100,31 +100,23 @@ def _check_options(options: Sequence[str]) -> None:
         )
 
 
-def functions(template: JobTemplate) -> str:
-    return fragment(__package__, "container") if template.container else ""
-
-
-def check_memory(template: JobTemplate) -> list[str]:
-    return ["_d2_container_check_memory"] if template.container else []
-
-
-def before(template: JobTemplate) -> list[str]:
-    """Remember what `job_environment` is about to replace for the container's sake, as the runtime needs it."""
+def remember(template: JobTemplate) -> list[str]:
+    """What `job_environment` is about to replace for the container's sake, as the runtime needs it."""
     return [f"_d2_host_{name}=${{{name}-}}" for name in _replaced(template)]
 
 
 def _replaced(template: JobTemplate) -> list[str]:
-    return [name for name in _RUNTIMES_OWN if template.container and name in (template.job_environment or ())]
+    return [name for name in _RUNTIMES_OWN if name in (template.job_environment or ())]
 
 
-def command(template: JobTemplate, odd: Sequence[str], word: Callable[[str], str]) -> Iterator[str]:
+def command(template: JobTemplate, odd: Sequence[str]) -> Iterator[str]:
     """The lines that end in `exec`. `odd` are the assignments that a shell cannot export, as words."""
     assert template.container
     container, variables, replaced = template.container, template.job_environment or {}, _replaced(template)
     for name in replaced:  # `setup` may have added the runtime to PATH
         yield "PATH=$PATH:$_d2_host_PATH" if name == "PATH" else f"{name}=$_d2_host_{name}"
         yield f'[ -n "${name}" ] || unset {name}'
-    yield from _settings(template)
+    yield _settings(template, container)
     yield f"_d2_container_open {word(container.image)} {word(container.runtime or '')}"
     binds = (f"{word(anchored(source))} {word(target)} {mode}" for source, target, mode in _binds(container))
     yield " ".join(["_d2_container_binds", *binds])
@@ -153,11 +145,12 @@ def command(template: JobTemplate, odd: Sequence[str], word: Callable[[str], str
     yield " ".join(["_d2_container_run", *prefix, word(program), *map(word, template.args or ())])
 
 
-def _settings(template: JobTemplate) -> Iterator[str]:
-    assert template.container
+def _settings(template: JobTemplate, container: Container) -> str:
     asked = memory_per_machine(template)
-    memory = asked and max(asked, _DOCKERS_LEAST_KIB)
-    has_groups = any(option.startswith("--group-add") for option in template.container.options or ())
-    yield f"_d2_container_gpus={'yes' if template.gpus else ''} _d2_container_memory={memory or ''}"
-    yield f"_d2_container_names_groups={'yes' if has_groups else ''}"
-    yield f"_d2_container_own='{' '.join(_HOSTS_OWN + _SHELLS_OWN)}'"
+    settings = {
+        "container_gpus": bool(template.gpus),
+        "container_memory": max(asked, _DOCKERS_LEAST_KIB) if asked else None,
+        "container_names_groups": any(option.startswith("--group-add") for option in container.options or ()),
+        "container_own": " ".join(_HOSTS_OWN + _SHELLS_OWN),
+    }
+    return assignments(settings)

@@ -225,7 +225,7 @@ _d2_container_run() {
 }
 
 # Docker's kill for memory is in no cgroup of the job's, and the container is gone. The daemon still has the event.
-_d2_container_check_memory() {
+_d2_check_container() {
     [ "$_d2_status" = 137 ] && _d2_last_note docker || return 0
     _d2_clock
     [ -n "$(command -p timeout 20 "${_d2_noted#* }" events --since=1 "--until=$((${_d2_now%[.,]*} + 1))" \

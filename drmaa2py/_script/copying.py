@@ -4,14 +4,14 @@ For a `remote` caller, a place in the job folder stands in for each of the calle
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from drmaa2py._jobs.places import STEM, is_callers, sends_back
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._model.constants import HOME_DIR, WORKING_DIR
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._shell import fragment
+from drmaa2py._script.text import function, word
 from drmaa2py._site import caller
 
 
@@ -38,12 +38,6 @@ def inbox(submission: Submission) -> str:
     return f"{submission.path}.in"
 
 
-def functions(submission: Submission) -> str:
-    template = submission.template()
-    is_needed = template.stage_in_files or template.stage_out_files or submission.intent.transfers
-    return fragment(__package__, "copying") if is_needed else ""
-
-
 def origin(source: str, submission: Submission, remote: bool) -> str:
     """Where a source that is staged in is on the host."""
     if remote and is_callers(source):
@@ -51,26 +45,21 @@ def origin(source: str, submission: Submission, remote: bool) -> str:
     return anchored(source, submission.intent.directory)
 
 
-def before(
-    template: JobTemplate, submission: Submission, word: Callable[[str], str], remote: bool
-) -> list[str]:
-    return [
+def definitions(template: JobTemplate, submission: Submission, remote: bool) -> list[str]:
+    """One task's functions that stage in and out."""
+    inward = [
         f"_d2_stage_in {word(origin(source, submission, remote))} {word(anchored(destination))}"
         for source, destination in (template.stage_in_files or {}).items()
     ]
+    outward = []
+    for place, (source, destination) in enumerate((template.stage_out_files or {}).items()):
+        is_fetched = remote and is_callers(destination)
+        goal = f"{STEM}.back/{place}" if is_fetched else anchored(destination, submission.intent.directory)
+        outward.append(f"_d2_stage_out {word(anchored(source))} {word(goal)}")
+    if remote and sends_back(template):
+        outward.append("_d2_pack")
+    return [function("_d2_before", inward), staging_out(outward)]
 
 
-def after(
-    template: JobTemplate, submission: Submission, word: Callable[[str], str], remote: bool
-) -> list[str]:
-    def goal(place: int, destination: str) -> str:
-        if remote and is_callers(destination):
-            return f"{STEM}.back/{place}"
-        return anchored(destination, submission.intent.directory)
-
-    copies = [
-        f"_d2_stage_out {word(anchored(source))} {word(goal(place, destination))}"
-        for place, (source, destination) in enumerate((template.stage_out_files or {}).items())
-    ]
-    copies += ["_d2_pack"] * (remote and sends_back(template))
-    return ["_d2_command_ran || return 0", "_d2_copied=yes", *copies, '[ -n "$_d2_copied" ]']
+def staging_out(lines: Iterable[str]) -> str:
+    return function("_d2_after", ["_d2_command_ran || return 0", "_d2_copied=yes", *lines, '[ -n "$_d2_copied" ]'])

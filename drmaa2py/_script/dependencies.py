@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from drmaa2py._jobs import packs
 from drmaa2py._jobs.rows import JobEntry, NativeJob
-from drmaa2py._script import retry, scheduler
+from drmaa2py._script import runs, scheduler
 from drmaa2py._shell import quote
 
 
@@ -35,7 +35,7 @@ def _arguments(native: NativeJob, numbers: Sequence[int]) -> str:
     step = scheduler.step(handle.indices or ())
     tag = submission.tag(native.first, len(native.jobs)) if native.shared else handle.tag
     words = [submission.path, submission.intent.count, handle.job_id, tag, step]
-    words += [*retry.rule(submission.template()), " ".join(_tasks(native, numbers, step))]
+    words += [*runs.rule(submission.template()), " ".join(_tasks(native, numbers, step))]
     return " ".join(quote(str(word)) for word in words)
 
 

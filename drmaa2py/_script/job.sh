@@ -1,13 +1,25 @@
 # The job script's main part: it claims the job, runs the command and writes the exit record. The other fixed
-# parts follow it, and then what generate.py writes for a submission: the settings, and the functions
-# _d2_identify, _d2_begin, _d2_check, _d2_task, _d2_before, _d2_run, _d2_command and _d2_end, among others.
-# The syntax is POSIX throughout, and only `setup` needs bash.
+# parts follow it, and then what generate.py writes for a submission: the settings, and functions such as
+# _d2_identify, _d2_task and _d2_command. The syntax is POSIX throughout, and only `setup` needs bash.
+#
+# `text.fixed` drops indentation, empty lines and lines that start with #, so no quoted text may depend on those.
 
 _d2_flags=$- _d2_posix=${POSIXLY_CORRECT+$(command -p env | command -p grep '^POSIXLY_CORRECT=' || :)}
 set +e +u +x +v +a +C
 [ -z "${BASH_VERSION-}" ] || set +o posix
 
 _d2_unwritten=
+
+# An ordinary job has nothing to do at these points. The parts that only some jobs have replace them.
+for _d2_name in _d2_arrive _d2_begin_run _d2_prepare_attempt _d2_empty_logs _d2_take_messages _d2_start_sending \
+    _d2_begin_attempt _d2_list_machines _d2_start_timers _d2_check_machine _d2_inherit _d2_before _d2_gather \
+    _d2_stop_sending _d2_check_memory _d2_check_container _d2_send_rest _d2_release_environment; do
+    eval "$_d2_name() { :; }"
+done
+_d2_run() { _d2_command; }
+
+# Succeeds if the task may run again: a site's epilog can still requeue it.
+_d2_arrange_next() { [ -n "$_d2_rerunnable" ] && [ -n "$_d2_inherits" ]; }
 
 # A line that cannot be written now goes before the next one.
 _d2_note() {
@@ -29,7 +41,8 @@ _d2_insist() {
 _d2_clock() { _d2_now=${EPOCHREALTIME:-$(command -p date +%s)}; }
 
 # The change log only hints at which record to read, so an append that NFS loses costs nothing but time.
-_d2_log_change() { printf '%s\n' "$_d2_token.$_d2_n" >>"$_d2_folder/bell"; }
+# Steps have none.
+_d2_log_change() { [ -n "${_d2_step_machine-}" ] || printf '%s\n' "$_d2_token.$_d2_n" >>"$_d2_folder/bell"; }
 
 _d2_note_failure() { _d2_note "fail $1 $(printf %s "$2" | LC_ALL=C command -p tr '\n' '\036')"; }
 _d2_fail() {
@@ -71,8 +84,6 @@ _d2_claim() {
     [ "$_d2_owner" = "$2" ] || exit 98
 }
 
-_d2_arrive() { :; } # see transfer.sh
-
 _d2_stem_of() {
     _d2_stem=$_d2_base
     [ "$_d2_total" = 1 ] && return
@@ -97,15 +108,31 @@ _d2_take_cause() {
     [ "$_d2_status" = 0 ] || [ -n "$_d2_signaled" ] || [ -z "$_d2_line" ] || _d2_note "cause $(printf %.800s "$_d2_line")"
 }
 
+# A command may have answered an end signal that has yet to reach the script. See `ShellWords.announces_end`.
+_d2_may_get_late_signal() {
+    [ -n "$_d2_signal_lag" ] && [ "$_d2_caught" = - ] || return
+    [ -z "$_d2_announces_end" ] || [ "$_d2_status$_d2_had_signal" != 0 ] || [ -s "${_d2_base%/*}/$_d2_tag.log" ]
+}
+
+# Fails if the command is not to start.
+_d2_begin() {
+    _d2_start_sending
+    _d2_forbid_requeue
+    _d2_begin_attempt
+    _d2_list_machines && _d2_start_timers
+}
+
 _d2_run_job() {
     _d2_run_child _d2_launch
     _d2_take_cause
     [ -z "$_d2_signaled" ] || _d2_note signaled
-    [ -z "$_d2_signal_lag" ] || [ "$_d2_caught" != - ] || command -p sleep "$_d2_signal_lag"
-    _d2_end
+    ! _d2_may_get_late_signal || command -p sleep "$_d2_signal_lag"
+    _d2_gather
+    _d2_stop_sending
+    [ -z "$_d2_stages_out" ] || (_d2_task && _d2_after) || _d2_undone=yes
     case $_d2_signaled:$_d2_caught in :TERM | :INT) _d2_is_ending || _d2_caught=- ;; esac
     [ "$_d2_undone$_d2_status$_d2_caught" != yes0- ] || _d2_note_failure EXITED 'staging out was cut short'
-    [ "$_d2_caught" != - ] || _d2_check_memory
+    [ "$_d2_caught" != - ] || { _d2_check_memory; _d2_check_container; }
 }
 
 _d2_append_exit() {
@@ -154,7 +181,7 @@ _d2_why_restarted() {
 
 _d2_run_attempt() {
     _d2_count_attempt
-    [ -n "$_d2_again" ] || { _d2_prepare_run; _d2_note_sizes streams; }
+    [ -n "$_d2_again" ] || { _d2_prepare_attempt; _d2_empty_logs; _d2_note_sizes streams; }
     _d2_trap_signals
     _d2_clock
     _d2_began=${_d2_now%[.,]*}
@@ -193,7 +220,7 @@ _d2_name_part() {
 }
 
 # The arguments: the number of this part's first task, its count of tasks, its native indices as in "0-0 7-9",
-# their step, the run that it was submitted for, and the task's first id if that is a further run.
+# their step, the run that it was submitted for, and the id that replaces the scheduler's, if any.
 _d2_main() {
     exec 2>/dev/null # The shell's own remarks must not pass for the scheduler's.
     _d2_initialize
@@ -209,6 +236,7 @@ _d2_main() {
     _d2_arrive
     _d2_begin_run "$5"
     _d2_run_attempt
+    _d2_send_rest
     _d2_arrange_next || _d2_release_environment
     _d2_exit
 }

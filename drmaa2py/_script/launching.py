@@ -1,10 +1,9 @@
-"""The generated lines that go with `launching.sh`: a parallel job's shape, and its scheduler's launcher."""
+"""The generated lines that go with `machines.sh` and `ranks.sh`: a parallel job's shape, and its scheduler's launcher."""
 
 from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._script.text import fill
-from drmaa2py._shell import fragment
-from drmaa2py.backend import Launcher
+from drmaa2py._script.text import assignments, fill, fixed, function
+from drmaa2py.backend import Launcher, Traits
 
 OF_A_RANK = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_", "OMPI_COMM_WORLD_")
 """How the variables begin that would make the ranks of a job take themselves for its caller."""
@@ -32,23 +31,31 @@ def check(template: JobTemplate, launcher: Launcher | None, backend: str) -> Non
         )
 
 
-def functions(template: JobTemplate, launcher: Launcher | None) -> str:
+def functions(template: JobTemplate, traits: Traits) -> str:
     if not is_parallel(template):
         return ""
-    least = template.nodes if launcher and not template.native_options else None  # they may replace `nodes`
-    launcher, tasks = launcher or _NO_LAUNCHER, template.tasks_per_node or 1
-    on_all = fill(launcher.on_all, nodes="$_d2_nodes", tasks="$_d2_tasks", threads="$_d2_threads")
-    on_one = fill(launcher.on_one, machine='"$_d2_machine"')
-    return (
-        f"{fragment(__package__, 'launching')}\n"
-        f"_d2_least_nodes={least or 1} _d2_tasks={tasks} _d2_copies={tasks if template.launch == 'mpi' else 1}\n"
-        f"_d2_has_on_all={'yes' if on_all else ''} _d2_spools={'' if launcher.relays_output else 'yes'}\n"
-        f'_d2_granted() {{ _d2_names="{launcher.machines}"; }}\n'
-        f'_d2_schedulers_rank() {{ _d2_rank="{launcher.rank}"; }}\n'
-        f"_d2_starts_mpi() {{ {launcher.starts_mpi}; }}\n"
-        f'_d2_on_all() {{ _d2_exec {on_all or "false"} "$@"; }}\n'
-        f'_d2_on_one() {{ _d2_exec {on_one or "false"} "$@"; }}'
-    )
+    launcher, tasks = traits.launcher or _NO_LAUNCHER, template.tasks_per_node or 1
+    least = template.nodes if traits.launcher and not template.native_options else None  # they may replace `nodes`
+    parts = [
+        fixed("machines"),
+        assignments({"least_nodes": least or 1, "tasks": tasks}),
+        function("_d2_granted", [f'_d2_names="{launcher.machines}"']),
+    ]
+    if has_ranks(template):
+        on_all = fill(launcher.on_all, nodes="$_d2_nodes", tasks="$_d2_tasks", threads="$_d2_threads")
+        on_one = fill(launcher.on_one, machine='"$_d2_machine"')
+        copies = tasks if template.launch == "mpi" else 1
+        parts += [
+            assignments({"copies": copies, "has_on_all": bool(on_all), "spools": not launcher.relays_output}),
+            function("_d2_run", [f"_d2_run_{template.launch}"]),
+            function("_d2_schedulers_rank", [f'_d2_rank="{launcher.rank}"']),
+            function("_d2_starts_mpi", [launcher.starts_mpi]),
+            function("_d2_on_all", [f'_d2_exec {on_all or "false"} "$@"']),
+            function("_d2_on_one", [f'_d2_exec {on_one or "false"} "$@"']),
+            function("_d2_scheduler_terms_steps", [f"({traits.shell.term_steps or ':'})"]),
+            fixed("ranks"),
+        ]
+    return "\n".join(parts)
 
 
 def variables(template: JobTemplate) -> list[str]:
@@ -61,19 +68,3 @@ def variables(template: JobTemplate) -> list[str]:
         'export DRMAA2PY_HOSTFILE="$_d2_ranks/hosts" DRMAA2PY_THREADS="$_d2_threads"',
         'export DRMAA2PY_NODE_RANK="$_d2_node_rank"',
     ]
-
-
-def entry(template: JobTemplate) -> str:
-    return "_d2_enter" if has_ranks(template) else "_d2_main"
-
-
-def begin(template: JobTemplate) -> list[str]:
-    return ["_d2_list_machines"] if is_parallel(template) else []
-
-
-def run(template: JobTemplate) -> str:
-    return f"_d2_run_{template.launch}" if has_ranks(template) else "_d2_command"
-
-
-def end(template: JobTemplate) -> list[str]:
-    return ["_d2_gather"] if has_ranks(template) else []

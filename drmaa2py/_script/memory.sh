@@ -17,8 +17,8 @@ _d2_count_memory_kills() {
         END { print killed + 0 }' <"$2"
 }
 
-_d2_note_memory_kill() {
-    [ "$(_d2_count_memory_kills "$@")" -gt 0 ] || return 0
+_d2_check_memory() {
+    [ "$(_d2_memory_kills)" -gt 0 ] || return 0
     _d2_undone=yes
     _d2_note_failure MEMORY_LIMIT 'a process of the job was killed for lack of memory'
 }

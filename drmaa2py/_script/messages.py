@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from drmaa2py._jobs.rows import Submission
-from drmaa2py._script.text import assignments
-from drmaa2py._shell import fragment, quote
+from drmaa2py._script import scheduler
+from drmaa2py._shell import quote
 from drmaa2py.backend import Host, ShellWords
 
 
@@ -32,13 +32,8 @@ def paths(submission: Submission) -> list[str]:
     return [path(submission, part.first, len(part.jobs)) for part in parts]
 
 
-def settings(words: ShellWords) -> dict[str, object]:
-    names = ("memory_message", "time_message", "preemption_message", "node_message")
-    return {name: getattr(words, name) for name in names}
-
-
-def copy(host: Host, words: ShellWords, jobs: Sequence[Files]) -> None:
+def copy(host: Host, words: ShellWords, jobs: Sequence[tuple[str, str, str]]) -> None:
     """No line is copied twice. The records may then tell of a limit, so read them again."""
     calls = (" ".join(["_d2_copy_messages", *map(quote, files)]) for files in jobs)
-    script = [fragment(__package__, "messages"), assignments(settings(words)), *calls, ""]
+    script = [scheduler.messages(words), *calls, ""]
     host.run(["/bin/sh"], stdin="\n".join(script))

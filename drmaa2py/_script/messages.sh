@@ -1,4 +1,5 @@
-# The scheduler's own words about a job belong in its error stream. messages.py says who copies them when.
+# The scheduler's own words about a job belong in its error stream. The script copies them as it starts
+# and as it ends. If it was killed, or the scheduler spoke only afterwards, the process that sees the end does.
 
 # Appends to the error file $3 the lines of $1 that match the pattern in the job's record $2. The record keeps
 # them too, so that none is copied twice, and says if one tells why the job was ended.

@@ -149,7 +149,7 @@ _d2_remove_empty() {
 
 # The cgroup only counts its kills, so each is laid to the next command that has died of a KILL.
 _d2_check_commands_memory() {
-    [ "$(_d2_memory_kills)" -gt "$_d2_explained_kills" ] || return 0
+    [ -n "$_d2_counts_kills" ] && [ "$(_d2_memory_kills)" -gt "$_d2_explained_kills" ] || return 0
     _d2_explained_kills=$((_d2_explained_kills + 1))
     _d2_note_failure MEMORY_LIMIT 'the command was killed for lack of memory in the job that it shared'
 }
@@ -291,7 +291,7 @@ _d2_take_line() {
 }
 
 # The commands' file of inherited variables serves only their retries. A shared job whose commands need none says so
-# in its log, and the last to do that removes the file. As in _d2_release_environment, the search begins at the end.
+# in its log, and the last to do that removes the file.
 _d2_release_packs_environment() {
     [ -e "$_d2_environment" ] || return
     LC_ALL=C command -p awk -v count="$((_d2_stop - _d2_first))" -v on=",$_d2_retry_on," '
@@ -299,14 +299,9 @@ _d2_release_packs_environment() {
         $2 == "exit" && $5 == "-" && !($1 in unsure) && ($3 == 0 || !index(on, "," $3 ",") && on !~ /EXITED/) { over[$1] }
         $2 $3 == "failCANCELLED" || $2 $3 == "#cancelled" { over[$1] }
         END { for (n in over) count--; exit count != 0 }' <"$_d2_pack_log" && _d2_append released || return
-    [ "$_d2_total" -le "$_d2_per_job" ] || _d2_of=${_d2_base%/*}/$_d2_shared_token LC_ALL=C command -p awk '
-        BEGIN {
-            for (n = int((ARGV[1] - 1) / ARGV[2]); n >= 0; n--) {
-                file = ENVIRON["_d2_of"] "/" int(n / ARGV[3]) "/" n ".pack"
-                do { if ((getline <file) <= 0) exit 1 } while ($0 != "released")
-                close(file)
-            }
-        }' "$_d2_total" "$_d2_per_job" "$_d2_per_folder" && command -p rm -f "$_d2_environment"
+    _d2_jobs=$(((_d2_total - 1) / _d2_per_job + 1))
+    [ "$_d2_jobs" = 1 ] || _d2_all_have_line released "${_d2_base%/*}/$_d2_shared_token" "$_d2_jobs" pack || return
+    command -p rm -f "$_d2_environment"
 }
 
 # The arguments: the shared job's stem, and its number from 1.
@@ -330,3 +325,8 @@ _d2_run_pack() {
     _d2_release_packs_environment
     exit 0
 }
+
+case $1 in
+    pack) _d2_run_pack "$2" "$3" ;;
+    workers) _d2_run_workers "$2" "$3" "$4" ;;
+esac

@@ -58,6 +58,13 @@ _d2_set_aside() {
 
 _d2_has_saved() { case ,$_d2_retry_on, in *,"$_d2_last_status",*) ;; *) return 1 ;; esac; }
 
+# While attempts remain, it provides for the next one.
+_d2_begin_attempt() {
+    [ "$_d2_attempt" -lt "$_d2_attempts" ] || return
+    [ -z "$_d2_has_helper" ] || _d2_leave_helper
+    [ -z "$_d2_tells_granted" ] || _d2_note_granted
+}
+
 _d2_ask_granted() {
     _d2_said=$(_d2_scheduler_granted </dev/null | command -p awk '
         NF == 2 && $2 ~ /^[-0-9A-Za-z._]+$/ { said[$1] = $2 }
@@ -90,8 +97,9 @@ _d2_retry_if_due() {
     _d2_leave_requeued _d2_scheduler_requeue || [ -z "$_d2_has_helper" ] || _d2_submit_run "$_d2_id"
 }
 
-# Whether the task's inherited variables may yet be needed. A helper knows more of a failure, and comes later.
-_d2_may_be_retried() {
+# Succeeds if the task's inherited variables may yet be needed. A helper knows more of a failure, and comes later.
+_d2_arrange_next() {
+    [ -z "$_d2_requeues" ] || [ "$_d2_attempt" -ge "$_d2_attempts" ] || _d2_retry_if_due
     _d2_look_back
     case $_d2_last_verdict:$_d2_last_helper in done:*) return 1 ;; failed:-) [ -n "$_d2_rerunnable" ] || return ;; esac
     [ "$_d2_last_starts" -lt "$_d2_attempts" ]

@@ -23,6 +23,8 @@ _d2_look_back() {
     _d2_take_columns "$_d2_verdicts"
 }
 
+_d2_check_prerequisites() { :; } # see dependencies.sh
+
 # $1 is the run that this native job was submitted for. A later one is the scheduler's requeue of it.
 _d2_begin_run() {
     _d2_look_back

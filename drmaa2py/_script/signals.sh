@@ -7,6 +7,7 @@ _d2_signals='HUP INT QUIT USR1 USR2 ALRM TERM XCPU ABRT VTALRM PROF'
 
 _d2_trap_signals() {
     _d2_caught=- _d2_first_caught= _d2_child= _d2_running= _d2_pending= _d2_passing= _d2_stopped= _d2_inside= _d2_outside=
+    _d2_had_signal=
     for _d2_name in $_d2_signals $_d2_end_signals ${_d2_suspend_signal:+$_d2_suspend_signal CONT TSTP RTMIN WINCH}; do
         trap "_d2_on_signal $_d2_name" "$_d2_name"
     done
@@ -14,6 +15,7 @@ _d2_trap_signals() {
 
 # Inside a trap, bash's `wait` fails if another signal is pending. So there a line wakes the main loop instead.
 _d2_on_signal() {
+    _d2_had_signal=yes
     case " $_d2_end_signals " in *" $1 "*) _d2_on_end_signal "$1" ;; esac
     [ "$_d2_tracking" != session ] || return 0
     _d2_pending="$_d2_pending $1"
@@ -43,16 +45,9 @@ _d2_pass_pending() {
     done
 }
 
-_d2_pass() {
-    case $1 in
-        "$_d2_suspend_signal") if _d2_is_suspending; then _d2_suspend; else kill -s "$1" "$_d2_child"; fi ;;
-        WINCH) kill -s WINCH "$_d2_child" ;; # No probe dies of it.
-        CONT) if [ -n "$_d2_stopped" ]; then _d2_stopped= && _d2_signal_all CONT; else kill -s CONT "$_d2_child"; fi ;;
-        TSTP) case $_d2_batch in *CONT*) ;; *) kill -s TSTP "$_d2_child" ;; esac ;; # Their order is not known.
-        *) _d2_forward "$1" ;;
-    esac
-    if [ -n "$_d2_stopped" ] && [ "$_d2_caught" != - ]; then _d2_stopped= && _d2_signal_all CONT; fi
-}
+# suspending.sh replaces the first, and ranks.sh the second.
+_d2_pass() { _d2_forward "$1"; }
+_d2_term_steps() { false; }
 
 _d2_forward() {
     [ "$_d2_reach" != unknown ] || _d2_find_reach
@@ -60,16 +55,6 @@ _d2_forward() {
         shell) _d2_term_steps "$1" || kill -s "$1" "$_d2_child" ;;
         group) kill -s "$1" -- "-$_d2_child" || kill -s "$1" "$_d2_child" ;;
     esac
-}
-
-# A process may fork while the list is made, which is why STOP is sent twice.
-_d2_suspend() { _d2_stopped=yes && _d2_signal_all STOP && _d2_signal_all STOP; }
-_d2_signal_all() { kill -s "$1" "$_d2_child" $(_d2_processes "$_d2_child") || :; }
-
-# srun would answer a TERM by killing its ranks outright. So the scheduler sends it, unless it is ending them anyway.
-_d2_term_steps() {
-    [ "$1" = TERM ] && command -p grep -qx '# steps' "$_d2_stem.rec" || return
-    _d2_is_ending || _d2_scheduler_terms_steps || :
 }
 
 # In bash it is no program that a job's `pkill` could name. With a timeout, `read` would catch signals.
@@ -150,13 +135,6 @@ _d2_run_in_bash() {
         esac
     done
     _d2_status=137 _d2_signaled=yes # that subshell was killed
-}
-
-# Bash goes on reading after a WINCH, and runs its trap only when a line comes.
-_d2_tick() {
-    trap '' HUP INT QUIT USR1 USR2
-    eval 'exec <> <(:) >/dev/null 67>&-'
-    while read -r -t 3 _; kill -0 "$_d2_top"; do echo >/dev/fd/68 || exit; done
 }
 
 # `read -t` would swallow an ALRM.

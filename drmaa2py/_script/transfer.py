@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from drmaa2py._jobs import places
@@ -13,8 +13,8 @@ from drmaa2py._model.constants import HOME_DIR, PARAMETRIC_INDEX, WORKING_DIR
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import copying
-from drmaa2py._script.text import assignments
-from drmaa2py._shell import fragment, quote
+from drmaa2py._script.text import assignments, fixed, function, word
+from drmaa2py._shell import quote
 from drmaa2py.backend import Transfer
 
 _COPY = "drmaa2py"
@@ -24,7 +24,7 @@ _CHOOSE_INPUT = "_d2_choose_input"
 _ENTRY = r"(?:/(\w[\w.-]*))?([^/\s\0'\";&|<>),:]?)"
 """A name, and whatever follows it that does not end a path."""
 _IMAGE = re.compile(r"\./.*|[^:]*\.(sif|simg|sqsh|img)")
-_FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
+FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
 
 
 class Input(NamedTuple):
@@ -44,7 +44,7 @@ class Input(NamedTuple):
         ending = f".{index}" if PARAMETRIC_INDEX in self.source else ""
         return f"in.{zlib.crc32(data):08x}{zlib.crc32(data[::-1]):08x}{ending}"
 
-    def line(self, word: Callable[[str], str]) -> str:
+    def line(self) -> str:
         return f"{self.function} {self.name('$_d2_index')} {word(self.source)} {word(self.destination)}"
 
 
@@ -112,13 +112,9 @@ def relocated(text: str, submission: Submission) -> str:
     return text.replace(quote(submission.table.job_folder)[1:-1], "'\"$_d2_folder\"'")
 
 
-def functions(submission: Submission) -> str:
-    """They replace some of the fixed parts', and come before the settings."""
-    if not submission.intent.transfers:
-        return ""
+def functions() -> str:
     settings = {"results": Transfer.RESULTS, "log_limit": _LOG_LIMIT, "last_limit": _LAST_LIMIT}
-    parts = [fragment(__package__, name) for name in ("returning", "transfer")]
-    return "\n".join([_FINDS_ITS_FOLDER, *parts, assignments(settings)])
+    return f"{fixed('returning', 'transfer')}\n{assignments(settings)}"
 
 
 def streams(template: JobTemplate, where: places.Places, stem: str, attempt: object) -> tuple[str, str]:
@@ -129,17 +125,6 @@ def streams(template: JobTemplate, where: places.Places, stem: str, attempt: obj
     return output, output if where.error == where.output else error
 
 
-def task_places(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:
-    """In place of the template's directory and streams."""
-    where = places.places(template, submission.intent.directory)
-    output, error = streams(template, where, "$_d2_stem", "$_d2_attempt")
-    defaults = [name for name in ("output", "error") if getattr(where, name).startswith(places.STEM)]
-    yield '_d2_work=$_d2_scratch/work.$_d2_token.$_d2_n; [ -d "$_d2_work" ] || command -p mkdir "$_d2_work"'
-    yield f"_d2_input={os.devnull} _d2_output={output} _d2_error={error if error != output else ''}"
-    yield f"_d2_default_streams={','.join(defaults)} _d2_stages_out=yes"
-    yield from (each.line(word) for each in inputs(template, submission) if each.function == _CHOOSE_INPUT)
-
-
 def with_own_files(template: JobTemplate, submission: Submission) -> JobTemplate:
     """A container sees the caller's own files that have travelled."""
     if not (own_files(template, submission) and (container := template.container)):
@@ -148,25 +133,27 @@ def with_own_files(template: JobTemplate, submission: Submission) -> JobTemplate
     return template.replace(container=container.replace(binds={folder: folder, **(container.binds or {})}))
 
 
-def before(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:
-    yield '[ -z "${HOME-}" ] || [ -d "$HOME" ] || HOME=$_d2_scratch'
-    yield from (each.line(word) for each in inputs(template, submission))
-    yield "_d2_note_inputs"
+def definitions(template: JobTemplate, submission: Submission) -> Iterator[str]:
+    """Of one task: what replaces its directory and streams, and the functions that stage in and out."""
+    where, taken = places.places(template, submission.intent.directory), [*inputs(template, submission)]
+    output, error = streams(template, where, "$_d2_stem", "$_d2_attempt")
+    defaults = [name for name in ("output", "error") if getattr(where, name).startswith(places.STEM)]
+    yield '_d2_work=$_d2_scratch/work.$_d2_token.$_d2_n; [ -d "$_d2_work" ] || command -p mkdir "$_d2_work"'
+    yield f"_d2_input={os.devnull} _d2_output={output} _d2_error={error if error != output else ''}"
+    yield f"_d2_default_streams={','.join(defaults)}"
+    yield from (each.line() for each in taken if each.function == _CHOOSE_INPUT)
+    home = '[ -z "${HOME-}" ] || [ -d "$HOME" ] || HOME=$_d2_scratch'
+    yield function("_d2_before", [home, *(each.line() for each in taken), "_d2_note_inputs"])
+    yield copying.staging_out(_results(template, where))
 
 
-def after(template: JobTemplate, submission: Submission, word: Callable[[str], str]) -> Iterator[str]:
+def _results(template: JobTemplate, where: places.Places) -> Iterator[str]:
     """All that is staged out goes into one archive. Without any of that, what is new in the directory goes back."""
-    where = places.places(template, submission.intent.directory)
     logs = {where.error: '"$_d2_error"', where.output: '"$_d2_output"'}
-    yield "_d2_command_ran || return 0"
-    yield "_d2_copied=yes"
     for place, (source, destination) in enumerate((template.stage_out_files or {}).items()):
         path = logs.get(copying.anchored(source)) or word(copying.anchored(source))
         yield f'_d2_copied_well {path} "$_d2_stem.back/{place}" ||'
         yield f"_d2_not_copied {word(source)}' to '{word(destination)}"
-    if not template.stage_out_files:
-        yield "_d2_pack_directory"
-    else:
-        yield "_d2_pack"
-        yield '[ "$_d2_status$_d2_caught" = 0- ] || _d2_pack_directory' if template.retry else ""
-    yield '[ -n "$_d2_copied" ]'
+    yield "_d2_pack" if template.stage_out_files else "_d2_pack_directory"
+    if template.stage_out_files and template.retry:
+        yield '[ "$_d2_status$_d2_caught" = 0- ] || _d2_pack_directory'

@@ -1,5 +1,6 @@
 """The generated lines that start the copy of a user's job script, as the scheduler it was written for would."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from drmaa2py._jobs.ids import default_name
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._model.templates import JobTemplate, memory_per_machine
 from drmaa2py._script.job_id_variables import with_shell_variables
+from drmaa2py._script.text import function
 from drmaa2py._shell import quote
 from drmaa2py._site import directives
 from drmaa2py.backend import Dialect, Startup, filled
@@ -30,20 +32,17 @@ def _foreign(template: JobTemplate, submission: Submission) -> Dialect | None:
 
 def files(submission: Submission) -> dict[str, str]:
     """The copy, and the stand-ins for its scheduler's programs."""
-    if (template := submission.template()).script is None:
-        return {}
+    template = submission.template()
     programs = dialect.programs if (dialect := _foreign(template, submission)) else {}
-    script = with_shell_variables(template.script, dialect.proof if dialect else ())
+    script = with_shell_variables(template.script or "", dialect.proof if dialect else ())
     texts = {"job": script, **{f"bin/{name}": text for name, text in programs.items()}}
     return {f"{_folder(submission)}/{name}": text for name, text in texts.items()}
 
 
 def as_command(template: JobTemplate, submission: Submission) -> JobTemplate:
     """The template with the script's interpreter as its command."""
-    if template.script is None:
-        return template
     startup, folder = _startup(template), _folder(submission)
-    words = [*_AFTER_LOGIN * startup.login, *_interpreter(template.script, startup), f"{folder}/job"]
+    words = [*_AFTER_LOGIN * startup.login, *_interpreter(template.script or "", startup), f"{folder}/job"]
     container = template.container
     return template.replace(
         remote_command=words[0],
@@ -64,15 +63,13 @@ def _interpreter(script: str, startup: Startup) -> list[str]:
 def truncates(template: JobTemplate) -> tuple[bool, bool]:
     """Whether it empties the file of its output, and that of its error."""
     startup = _startup(template)
-    return (
-        (startup.truncate_output, startup.truncate_error) if template.script is not None else (False, False)
-    )
+    return startup.truncate_output, startup.truncate_error
 
 
-def truncation(template: JobTemplate) -> Iterator[str]:
-    for stream, is_wanted in zip(("output", "error"), truncates(template), strict=True):
-        if is_wanted:
-            yield f'[ ! -f "$_d2_{stream}" ] || true >"$_d2_{stream}"'
+def functions(template: JobTemplate) -> str:
+    wanted = itertools.compress(("$_d2_output", "$_d2_error"), truncates(template))
+    emptying = "".join(f'; [ ! -f "{path}" ] || true >"{path}"' for path in wanted)
+    return emptying and function("_d2_empty_logs", [f'[ "$_d2_attempt" != 1 ] || (_d2_task{emptying})'])
 
 
 def variables(template: JobTemplate, submission: Submission) -> Iterator[str]:

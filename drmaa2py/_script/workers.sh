@@ -11,7 +11,7 @@ _d2_run_workers() {
     unset DRMAA2PY_INDEX DRMAA_INDEX_VAR
     _d2_share_slots
     _d2_stem=$_d2_shared _d2_n=
-    _d2_begin_workers || _d2_stop_worker 'cannot write its host file'
+    _d2_list_machines || _d2_stop_worker 'cannot write its host file'
     exec 3<&-
     trap : PIPE
     for _d2_name in $_d2_signals $_d2_end_signals; do trap "_d2_got=\"\$_d2_got $_d2_name\"" "$_d2_name"; done
@@ -24,20 +24,12 @@ _d2_run_workers() {
         echo "tick - - - -$_d2_told" >&4 || break
         _d2_got=${_d2_got#"$_d2_told"}
     done
-    kill -s KILL $(_d2_processes "$$")
+    _d2_signal_descendants KILL "$$"
     exit 1
 }
 
 # Fails once the runner is gone.
-_d2_follow_runner() {
-    kill -0 "$_d2_runner" || return
-    [ -z "$_d2_finds_groups" ] && read -r _d2_line <"/proc/$_d2_runner/stat" || return 0
-    case $_d2_stopped:${_d2_line##*) } in
-        :T*) _d2_stopped=yes && kill -s STOP $(_d2_processes "$$") && kill -s STOP $(_d2_processes "$$") ;;
-        yes:[!T]*) _d2_stopped= && kill -s CONT $(_d2_processes "$$") ;;
-    esac
-    return 0
-}
+_d2_follow_runner() { if [ -n "$_d2_finds_groups" ]; then kill -0 "$_d2_runner"; else _d2_follow "$_d2_runner" "$$"; fi; }
 
 # Starts the worker, or another if it was killed.
 _d2_keep_worker() {
@@ -54,7 +46,7 @@ _d2_keep_worker() {
 # A worker outlasts the runner, so that its parent still finds its command.
 _d2_work_on() {
     trap '' $_d2_signals $_d2_end_signals PIPE
-    _d2_share_gpus
+    _d2_take_gpus
     _d2_open_job_lines || _d2_stop_worker 'cannot make a file in TMPDIR or /tmp'
     [ -z "${BASH_VERSION-}" ] || set -m
     _d2_n=- _d2_tick=- _d2_used=- _d2_ending= _d2_total_used=0m0s/0m0s _d2_how=
@@ -94,22 +86,11 @@ _d2_share_slots() {
     done
 }
 
-# Where the scheduler names no devices, they are numbered from 0. CUDA's numbers count within ROCR's list.
-_d2_share_gpus() {
+_d2_take_gpus() {
     [ "$_d2_gpus" != 0 ] && [ "$_d2_at_once" != 1 ] || return 0
-    _d2_names='CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK'
-    [ -n "${CUDA_VISIBLE_DEVICES-}" ] || _d2_names="$_d2_names ROCR_VISIBLE_DEVICES"
-    _d2_from=$((_d2_worker * _d2_gpus + 1)) _d2_to=$(((_d2_worker + 1) * _d2_gpus)) _d2_is_named=
-    for _d2_name in $_d2_names; do
-        eval "_d2_devices=\${$_d2_name-}"
-        [ -n "$_d2_devices" ] || continue
-        _d2_is_named=yes
-        export "$_d2_name=$(printf '%s\n' "$_d2_devices," | command -p cut -d, -f "$_d2_from-$_d2_to")"
-    done
-    [ -z "$_d2_is_named" ] || return 0
-    _d2_devices=$((_d2_from - 1))
-    while [ "$((_d2_from += 1))" -le "$_d2_to" ]; do _d2_devices=$_d2_devices,$((_d2_from - 1)); done
-    export CUDA_VISIBLE_DEVICES="$_d2_devices"
+    _d2_place=$((_d2_worker * _d2_gpus)) _d2_places=$_d2_place
+    while [ "$(((_d2_place += 1) % _d2_gpus))" != 0 ]; do _d2_places=$_d2_places,$_d2_place; done
+    _d2_share_gpus "$_d2_places"
 }
 
 # Leaves command $_d2_n and the further ones to plain_worker.py, for as long as that can start them. $_d2_how then

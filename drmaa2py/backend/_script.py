@@ -36,6 +36,11 @@ class ShellWords:
 
     `{signal}` is the first of `Traits.end_signals` that the script was sent.
     """
+    announces_end: bool = False
+    """Before it signals any process of a job that it ends, it writes to `Request.messages` or signals the script.
+
+    A command that succeeds without either sign then spares the job the wait of `Traits.signal_lag`.
+    """
     suspend_signal: str = ""
     """A signal that programs ignore. On it the script stops the command's processes, until it is sent CONT."""
     is_suspending: str = "true"

@@ -109,7 +109,7 @@ def test_windows_line_ends_are_named(shell, first):
 @pytest.mark.parametrize("tracking", ["group", "job"])
 def test_a_signal_to_the_group_just_before_the_command_starts_reaches_it(shell, tracking):
     job = Submitted("a", sh("sleep 20"), tracking=tracking)
-    moment = '    _d2_start_probes\n    if [ "$_d2_caught" != - ]; then\n'
+    moment = '_d2_start_probes\nif [ "$_d2_caught" != - ]; then\n'
     assert moment in job.text("sh")
     job.file("sh").write_text(
         job.text("sh").replace(moment, moment.replace("\n", "; sleep 0.5; kill -s USR1 0\n", 1))

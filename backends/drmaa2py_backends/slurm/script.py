@@ -1,6 +1,6 @@
 """What the job script must know of this scheduler."""
 
-from importlib.resources import files
+import os
 
 from drmaa2py.backend import Launcher, ShellWords
 from drmaa2py_backends.slurm import retries
@@ -23,6 +23,7 @@ SHELL = ShellWords(
     tracking="job",
     # `--signal=B:TERM@60` only warns. A preempted job is still RUNNING during its grace time.
     is_ending=f"{_NO_FILTERS}; ! {_SQUEUE} --Format=State,PreemptTime | command -p grep -q '^RUNNING  *N/A'",
+    announces_end=True,  # by CONT, and by the line that says CANCELLED
     suspend_signal="URG",
     is_suspending=f"{_NO_FILTERS}; ! {_SQUEUE} --format=%T | command -p grep -qx RUNNING",
     # The first comes of our --open-mode, and srun would obey it.
@@ -84,5 +85,6 @@ LAUNCHER = Launcher(
 def functions() -> str:
     """Those that `SHELL` calls."""
     verdicts = " ".join(f"{state}={reason.name}" for state, reason in VERDICTS.items())
-    text = files(__package__).joinpath("script.sh").read_text("utf-8")
+    with open(os.path.join(os.path.dirname(__file__), "script.sh"), encoding="utf-8") as file:
+        text = file.read()
     return f"{text}\n_d2_slurm_verdicts='{verdicts}' _d2_slurm_of_job='{retries.OF_JOB}'"

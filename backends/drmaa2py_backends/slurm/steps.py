@@ -28,9 +28,9 @@ _FIELDS = ("StepID", "UserName", "Partition", "Nodes", "NumCPUs", "StartTime", "
 
 # srun names the step only when verbose, so each copy says it.
 _PRELUDE = f'echo "drmaa2py step $SLURM_JOB_ID.$SLURM_STEP_ID"; unset {TOKEN}; set -- "$SLURMD_NODENAME"\n'
-_STEP_ID = re.compile(r"^drmaa2py step ([0-9]+\.[0-9]+)\n", re.MULTILINE)
+_STEP_ID = r"(?m)^drmaa2py step ([0-9]+\.[0-9]+)\n"
 # 26.05 gives a cause for a plain signal too, and has a message of its own for srun's ending of the other copies.
-_KILLED = re.compile(
+_KILLED = (
     r"\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ (?!DUE TO TASK FAILURE)(?:DUE TO ([A-Z ]*[A-Z]))?"
 )
 _CAUSES = {
@@ -130,7 +130,7 @@ class Srun:
             self._client.run(argv, stdin="y\n" + "n\n" * 8)
 
     def _has_begun(self) -> bool:
-        if not self._step_id and (step := _STEP_ID.search(self._said())):
+        if not self._step_id and (step := re.search(_STEP_ID, self._said())):
             self._step_id = step[1]
         return bool(self._step_id)
 
@@ -140,20 +140,20 @@ class Srun:
 
 def parse_end(job_id: str, status: int, said: str, *, terminated: bool) -> Report:
     """From srun's exit status and its output."""
-    words = " ".join(_STEP_ID.sub("", said).split())[:1000] or None
+    words = " ".join(re.sub(_STEP_ID, "", said).split())[:1000] or None
     report = Report(job_id=job_id, state=JobState.FAILED, reason=TerminationReason.EXITED, annotation=words)
     before_failure = said.partition("Terminating StepId")[0]  # srun's words as it ends the other copies
-    killed = _KILLED.search(said)
+    killed = re.search(_KILLED, said)
     cause = _CAUSES.get(killed[1]) if killed else None
     if terminated or cause:
         report.reason = cause or TerminationReason.CANCELLED
     elif "Out Of Memory" in said or "oom-kill" in said or "oom_kill" in said:
         report.reason = TerminationReason.MEMORY_LIMIT
-    elif "Job step aborted" in before_failure or _KILLED.search(before_failure):
+    elif "Job step aborted" in before_failure or re.search(_KILLED, before_failure):
         report.reason = TerminationReason.CANCELLED
     elif status == 0:
         report.state, report.exit_status = JobState.DONE, 0
-    elif not _STEP_ID.search(said):
+    elif not re.search(_STEP_ID, said):
         report.reason = TerminationReason.START_FAILURE
     elif status < 0 or status == 137:
         report.reason, report.signal = TerminationReason.SIGNALED, signal_name(-status if status < 0 else 9)

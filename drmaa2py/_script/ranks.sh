@@ -1,30 +1,5 @@
-# Parallel jobs. Every rank runs the job's script again, so a launcher's command line holds only that script's
-# path and some numbers. The folder $_d2_ranks has the host file, the ranks' records and the list of failures.
-
-_d2_list_machines() {
-    _d2_ranks=$_d2_stem.ranks _d2_node_rank=0 _d2_nodes=0 _d2_machines=' '
-    _d2_granted
-    for _d2_machine in ${_d2_names:-$(command -p uname -n)}; do
-        case $_d2_machines in *" $_d2_machine "*) continue ;; esac
-        _d2_machines="$_d2_machines$_d2_machine " _d2_nodes=$((_d2_nodes + 1))
-    done
-    if [ "$_d2_nodes" -lt "$_d2_least_nodes" ]; then
-        _d2_note_failure START_FAILURE "the job needs $_d2_least_nodes machines, but found only:${_d2_machines% }"
-        return 1
-    fi
-    (umask 077 && command -p rm -rf "$_d2_ranks" && command -p mkdir "$_d2_ranks") &&
-        : >"$_d2_ranks/failed" && _d2_print_hosts >"$_d2_ranks/hosts" && return
-    _d2_note_failure START_FAILURE "cannot write the host file in $_d2_ranks"
-    return 1
-}
-
-# A line for each rank is the one form of host file that every mpirun reads.
-_d2_print_hosts() {
-    for _d2_machine in $_d2_machines; do
-        _d2_count=0
-        while [ "$((_d2_count += 1))" -le "$_d2_tasks" ]; do echo "$_d2_machine"; done
-    done
-}
+# Jobs whose command a launcher starts. Every rank runs the job's script again, so a launcher's command line holds
+# only that script's path and some numbers. The ranks' records are in the folder $_d2_ranks.
 
 # Calls $2... with the command line of a rank, which learns its number as $1 says.
 _d2_with_rank() {
@@ -42,6 +17,12 @@ _d2_exec() {
 _d2_start_steps() {
     _d2_note '# steps'
     _d2_with_rank scheduler _d2_on_all
+}
+
+# srun would answer a TERM by killing its ranks outright. So the scheduler sends it, unless it is ending them anyway.
+_d2_term_steps() {
+    [ "$1" = TERM ] && command -p grep -qx '# steps' "$_d2_stem.rec" || return
+    _d2_is_ending || _d2_scheduler_terms_steps || :
 }
 
 _d2_quote() {
@@ -118,7 +99,6 @@ _d2_launch_rank() {
     _d2_task
     _d2_enter_directory
     [ "$_d2_rank" = 0 ] || _d2_input=/dev/null
-    _d2_before_rank
     { _d2_command; } <"$_d2_input"
     _d2_fail "cannot read the input file $_d2_input"
 }
@@ -153,8 +133,4 @@ _d2_rank_main() {
 
 _d2_own_machine() { command -p sed -n "$((_d2_node_rank * _d2_tasks + 1))p" "$_d2_ranks/hosts"; }
 
-_d2_enter() {
-    [ "$1" = rank ] || _d2_main "$@"
-    shift
-    _d2_rank_main "$@"
-}
+[ "$1" != rank ] || { shift && _d2_rank_main "$@"; }
