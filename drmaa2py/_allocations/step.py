@@ -9,8 +9,6 @@ import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 
-import attrs
-
 from drmaa2py._allocations.resources import Need
 from drmaa2py._jobs import outcome
 from drmaa2py._jobs.events import Event, Polled, RecordRead
@@ -19,6 +17,7 @@ from drmaa2py._jobs.record import Record, parse_record
 from drmaa2py._jobs.reports import OWN_ENDS
 from drmaa2py._jobs.rows import Intent, Submission
 from drmaa2py._jobs.table import JobTable
+from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.templates import JobTemplate
@@ -37,10 +36,10 @@ def _traits(scheduler: Scheduler) -> Traits:
     traits, index = scheduler.traits, "$((DRMAA2PY_NODE_RANK + 1))"
     words = ShellWords(job_id="step", array_id="step", index=index, tracking=traits.shell.tracking)
     if isinstance(scheduler.backend, Allocations):  # it reports who ended a step
-        traits = attrs.evolve(traits, signal_lag=0)
+        traits = evolve(traits, signal_lag=0)
     else:  # a runner makes that file before it sends its signal
-        words = attrs.evolve(words, is_ending=f'[ -e "$_d2_base.notes" ] || {{\n{traits.shell.is_ending}\n}}')
-    return attrs.evolve(
+        words = evolve(words, is_ending=f'[ -e "$_d2_base.notes" ] || {{\n{traits.shell.is_ending}\n}}')
+    return evolve(
         traits, shell=words, time_limit_step=None, enforces_deadline=False, reserved_exit_statuses=()
     )
 
@@ -120,9 +119,9 @@ class StepRun:
         if report.state is JobState.UNDETERMINED:
             return Polled(None, time.monotonic())
         if status.cancel and report.reason is TerminationReason.START_FAILURE:
-            report = attrs.evolve(report, reason=TerminationReason.CANCELLED)  # the job ended as it began
+            report = evolve(report, reason=TerminationReason.CANCELLED)  # the job ended as it began
         times = [record.cpu_time for record in self._records if record and record.cpu_time is not None]
-        report = attrs.evolve(
+        report = evolve(
             report,
             sub_state=None,
             slots=slots * self.need.count,
@@ -147,7 +146,7 @@ class StepRun:
         record, warned = self._deciding_record(), any(each and each.warned for each in self._records)
         return [
             self.polled(end),
-            RecordRead(record and attrs.evolve(record, warned=warned), time.monotonic()),
+            RecordRead(record and evolve(record, warned=warned), time.monotonic()),
         ]
 
     def _deciding_record(self) -> Record | None:

@@ -62,4 +62,6 @@ def definitions(template: JobTemplate, submission: Submission, remote: bool) -> 
 
 
 def staging_out(lines: Iterable[str]) -> str:
-    return function("_d2_after", ["_d2_command_ran || return 0", "_d2_copied=yes", *lines, '[ -n "$_d2_copied" ]'])
+    return function(
+        "_d2_after", ["_d2_command_ran || return 0", "_d2_copied=yes", *lines, '[ -n "$_d2_copied" ]']
+    )

@@ -29,7 +29,9 @@ def stub(submission: Submission, first: int, count: int, shell: str, run: int = 
     `job_id` replaces the scheduler's. For a further `run` of one task, it is the id that the task has always had.
     """
     native = submission.native_indices(count) or range(1)
-    spans = " ".join(f"{span[0]}-{span[-1]}" for span in ([native] if isinstance(native, range) else runs(native)))
+    spans = " ".join(
+        f"{span[0]}-{span[-1]}" for span in ([native] if isinstance(native, range) else runs(native))
+    )
     return (
         f"#!{shell}\n"
         f"set -- {first} {count} {quote(spans)} {scheduler.step(native)} {run} {quote(job_id)}\n"

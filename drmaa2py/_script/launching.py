@@ -1,4 +1,4 @@
-"""The generated lines that go with `machines.sh` and `ranks.sh`: a parallel job's shape, and its scheduler's launcher."""
+"""The generated lines that go with `machines.sh` and `ranks.sh`: a job's shape, and its launcher."""
 
 from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException
 from drmaa2py._model.templates import JobTemplate
@@ -35,7 +35,9 @@ def functions(template: JobTemplate, traits: Traits) -> str:
     if not is_parallel(template):
         return ""
     launcher, tasks = traits.launcher or _NO_LAUNCHER, template.tasks_per_node or 1
-    least = template.nodes if traits.launcher and not template.native_options else None  # they may replace `nodes`
+    least = (
+        template.nodes if traits.launcher and not template.native_options else None
+    )  # they may replace `nodes`
     parts = [
         fixed("machines"),
         assignments({"least_nodes": least or 1, "tasks": tasks}),

@@ -87,4 +87,6 @@ def of_commands(commands: Submission, traits: Traits) -> str:
         "plain_worker": _are_plain(commands) and fragment(__package__, "plain_worker", "py"),
         "forks": _FORKS in (template.job_environment or ()),
     }
-    return "\n".join([assignments(settings | watchdog.warning_settings(template)), fixed("sharing", "workers", "pack")])
+    return "\n".join(
+        [assignments(settings | watchdog.warning_settings(template)), fixed("sharing", "workers", "pack")]
+    )

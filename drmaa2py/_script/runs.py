@@ -53,7 +53,9 @@ def functions(submission: Submission, traits: Traits, prerequisites: Sequence[st
 def _asking(words: ShellWords, name: str, **variables: str) -> str:
     """A function that runs the backend's command of that name, for a bounded time."""
     text = fill(getattr(words, name), **{key: f'"$_d2_{variable}"' for key, variable in variables.items()})
-    return function(f"_d2_scheduler_{name}", [function("_d2_bounded_text", [text]), "_d2_run_bounded"] if text else [])
+    return function(
+        f"_d2_scheduler_{name}", [function("_d2_bounded_text", [text]), "_d2_run_bounded"] if text else []
+    )
 
 
 def _retrying(submission: Submission, traits: Traits, stub: str) -> Iterator[str]:

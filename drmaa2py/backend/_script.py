@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from attrs import frozen
+from drmaa2py._model.classes import frozen
 
 
 @frozen(kw_only=True)

@@ -22,7 +22,7 @@ WORDS = ShellWords(job_id="$ID", array_id="$ID", index="$INDEX", task_id="$ID.$I
 class Submitted:
     """`after` has the three lists of prerequisites, and `words` are the scheduler's."""
 
-    def __init__(self, name, template, *, indices=None, after=(), environment=None, grace=0, **words):
+    def __init__(self, name, template, *, indices=None, after=(), environment=None, grace=0, lag=0, **words):
         scheduler = SimpleNamespace(
             name="any", settings=SimpleNamespace(grace_period=grace, command_timeout=120)
         )
@@ -45,7 +45,7 @@ class Submitted:
             table, self.submission, 0, Handle(name, indices=indices, tag=f"d2p{name}.0.{count}")
         )
         self.tasks = native.jobs = [JobEntry(native, n, JobStatus()) for n in range(count)]
-        traits = Traits(drms_name="", version="", shell=attrs.evolve(WORDS, **words))
+        traits = Traits(drms_name="", version="", signal_lag=lag, shell=attrs.evolve(WORDS, **words))
         check = check_prerequisites(*after) if after else []
         for path, text in generate.script_files(self.submission, traits, environment or {}, check).items():
             Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -128,3 +128,32 @@ def test_a_script_that_may_be_killed_first_takes_the_schedulers_last_words():
     until(lambda: job.record.failure is TerminationReason.MEMORY_LIMIT, "the reason")
     subprocess.run(["pkill", "-KILL", "--session", str(process.pid)], check=True)
     process.wait(60)
+
+
+@pytest.mark.parametrize(
+    ("announces", "code"),
+    [
+        (False, "true"),
+        (True, "false"),
+        (True, "echo CANCELLED >0/d2pa.0.1.log"),
+        (True, "read top <top; kill -CONT $top"),
+    ],
+)
+def test_an_end_signal_that_reaches_the_script_after_its_command_is_recorded(shell, announces, code):
+    job = Submitted(
+        "a", sh(f"until [ -s top ]; do sleep 0.01; done; {code}"), lag=600, **_announcing(announces)
+    )
+    process = job.start(shell=shell)
+    Path("top").write_text(f"{process.pid}\n")
+    waits = ["pgrep", "--parent", str(process.pid), "--full", "sleep 600"]
+    until(lambda: subprocess.run(waits, capture_output=True).stdout, "the script to wait for a signal")
+    os.killpg(process.pid, signal.SIGTERM)
+    assert (process.wait(60), job.record.caught) == (143, "SIGTERM")
+
+
+def test_a_success_waits_for_no_signal_that_would_have_been_announced(shell):
+    assert Submitted("a", sh("true"), lag=600, **_announcing(True)).run(shell=shell) == 0
+
+
+def _announcing(announces):
+    return {"announces_end": announces, "suspend_signal": "URG", "tracking": "job"}

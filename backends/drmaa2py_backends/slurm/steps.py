@@ -30,9 +30,7 @@ _FIELDS = ("StepID", "UserName", "Partition", "Nodes", "NumCPUs", "StartTime", "
 _PRELUDE = f'echo "drmaa2py step $SLURM_JOB_ID.$SLURM_STEP_ID"; unset {TOKEN}; set -- "$SLURMD_NODENAME"\n'
 _STEP_ID = r"(?m)^drmaa2py step ([0-9]+\.[0-9]+)\n"
 # 26.05 gives a cause for a plain signal too, and has a message of its own for srun's ending of the other copies.
-_KILLED = (
-    r"\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ (?!DUE TO TASK FAILURE)(?:DUE TO ([A-Z ]*[A-Z]))?"
-)
+_KILLED = r"\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+ (?!DUE TO TASK FAILURE)(?:DUE TO ([A-Z ]*[A-Z]))?"
 _CAUSES = {
     "TIME LIMIT": TerminationReason.TIME_LIMIT,
     "NODE FAILURE": TerminationReason.NODE_FAILURE,
