@@ -13,9 +13,6 @@ from drmaa2py._script.text import assignments, fixed, function
 from drmaa2py._shell import exports, quote
 from drmaa2py.backend import Traits, batches, runs
 
-_CONSTANTS = assignments(
-    {"per_folder": TASKS_PER_FOLDER, "no_folder": NO_JOB_FOLDER, "patience": 60, "return": "\r"}
-)
 _CHOOSE_TASK = r"""[ "${_d2_tasks_of-}" = "${_d2_stem%/*}" ] || . "${_d2_stem%/*}/tasks.sh"
 _d2_tasks_of=${_d2_stem%/*}
 eval "_d2_text=\$_d2_task_$((_d2_n % _d2_per_folder))"
@@ -66,7 +63,6 @@ def script_files(
     files = {f"{base}.sh": ""}
     parts = [
         fixed("job", "processes", "signals", "command", "streams"),
-        _CONSTANTS,
         scheduler.functions(traits.shell),
         scheduler.functions_for(traits.shell, submission),
     ]
@@ -139,6 +135,10 @@ def _settings(
         "home": intent.home,
         "umask": None if umask is None else f"{umask:04o}",
         "total": intent.count,
+        "per_folder": TASKS_PER_FOLDER,
+        "no_folder": NO_JOB_FOLDER,
+        "patience": 60,
+        "return": "\r",
         "min_slots": template.min_slots or 1,
         "environment": has_environment and f"{submission.path}.env",
         # Unlike `sources_environment`, this holds for a packed command too, whose retry is a job of its own.
