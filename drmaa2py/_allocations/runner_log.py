@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from datetime import datetime
 
+from attrs import define
+
 from drmaa2py._jobs.rows import JobEntry
-from drmaa2py._model.classes import define
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py._model.info import SlotInfo

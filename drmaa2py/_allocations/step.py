@@ -9,6 +9,8 @@ import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 
+from attrs import evolve
+
 from drmaa2py._allocations.resources import Need
 from drmaa2py._jobs import outcome
 from drmaa2py._jobs.events import Event, Polled, RecordRead
@@ -17,7 +19,6 @@ from drmaa2py._jobs.record import Record, parse_record
 from drmaa2py._jobs.reports import OWN_ENDS
 from drmaa2py._jobs.rows import Intent, Submission
 from drmaa2py._jobs.table import JobTable
-from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.info import SlotInfo
 from drmaa2py._model.templates import JobTemplate

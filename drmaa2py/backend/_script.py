@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from drmaa2py._model.classes import frozen
+from attrs import frozen
 
 
 @frozen(kw_only=True)
