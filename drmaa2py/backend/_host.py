@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from drmaa2py._model.classes import define, field, frozen
+from drmaa2py._model.classes import define, evolve, field, frozen
 from drmaa2py._model.errors import (
     Drmaa2Exception,
     ImplementationSpecificException,
@@ -30,6 +30,9 @@ class Command:
     directory: str | None = None
     files: Mapping[str, bytes] = field(factory=dict)
     """Private files that are written before it runs."""
+
+    def _replace(self, **changes: object) -> "Command":
+        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 @define(eq=False)
@@ -71,6 +74,9 @@ class Result:
         elif isinstance(error, OutcomeUnknown):
             error.may_be_refusal = known is None and self.status > 0 and self.status not in _CUT_SHORT
         return error
+
+    def _replace(self, **changes: object) -> "Result":
+        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 def _shorten(text: str, limit: int) -> str:

@@ -8,7 +8,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
-from drmaa2py._model.classes import frozen
+from drmaa2py._model.classes import evolve, frozen
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo
 from drmaa2py.backend._host import Host
@@ -92,6 +92,9 @@ class Traits:
     reserves_slots: bool = True
     """Its reservations hold slots, not whole machines."""
 
+    def _replace(self, **changes: object) -> Traits:
+        return evolve(self, **changes)  # type: ignore[arg-type]
+
 
 SCHEDULER_FIELDS = frozenset(
     {
@@ -125,6 +128,9 @@ class Site:
     def is_on(self, option: str, *, default: bool = False) -> bool:
         """The value of an option that is `true` or `false`."""
         return self.choice(option, str(default).lower(), str(not default).lower()) == "true"
+
+    def _replace(self, **changes: object) -> Site:
+        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 class Backend(ABC):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import Enum
 
-from drmaa2py._model.classes import define, field, frozen
+from drmaa2py._model.classes import define, evolve, field, frozen
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import TryLaterException
 from drmaa2py._model.info import SlotInfo
@@ -42,6 +42,9 @@ class Handle:
     notice: str = field(default="", eq=False)
     """What the site said while it accepted the job, such as that it lowered a limit. The user is shown it."""
 
+    def _replace(self, **changes: object) -> "Handle":
+        return evolve(self, **changes)  # type: ignore[arg-type]
+
 
 @frozen
 class Target:
@@ -50,8 +53,11 @@ class Target:
     handle: Handle
     indices: tuple[int, ...] | None = None
 
+    def _replace(self, **changes: object) -> "Target":
+        return evolve(self, **changes)  # type: ignore[arg-type]
 
-@define(kw_only=True)
+
+@define(kw_only=True, slots=False)
 class Report:
     """What the scheduler says about a job, a task, or a group of tasks that are alike. Unknown is None.
 
@@ -98,6 +104,9 @@ class Report:
     wallclock_time: timedelta | None = None
     cpu_time: timedelta | None = None
     max_memory: int | None = None
+
+    def _replace(self, **changes: object) -> "Report":
+        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 class CapReached(TryLaterException):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from drmaa2py._model.classes import frozen
+from drmaa2py._model.classes import evolve, frozen
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend._host import Claim
 from drmaa2py.backend._messages import Target
@@ -29,6 +29,9 @@ class Direct:
 
     Those are the sizes of the streams, or `-` for one that is no file.
     """
+
+    def _replace(self, **changes: object) -> "Direct":
+        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 @frozen(kw_only=True)
@@ -65,6 +68,9 @@ class Transfer:
         folder, slash, name = path.rstrip("/").rpartition("/")
         name = name.replace("{job}", str(job)).replace("{task}", str(task))
         return folder + slash + name + "/" * path.endswith("/")
+
+    def _replace(self, **changes: object) -> "Transfer":
+        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 @frozen(kw_only=True)
@@ -117,3 +123,6 @@ class Request:
     transfer: Transfer | None = None
     claim: Claim | None = None
     """For `Host.submit`."""
+
+    def _replace(self, **changes: object) -> "Request":
+        return evolve(self, **changes)  # type: ignore[arg-type]
