@@ -31,11 +31,9 @@ def _scratch(contact: str, text: str) -> str:
 
 def _path_or_name(contact: str, text: str | None) -> str | None:
     """Each test runs in a folder of its own, where a relative path would lead nowhere."""
-    return (
-        os.path.abspath(text)
-        if text and os.path.exists(text) and not submit_host(contact).is_remote
-        else text
-    )
+    if text and os.path.exists(text) and not submit_host(contact).is_remote:
+        return os.path.abspath(text)
+    return text
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -67,11 +65,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _scheduler(contact: str) -> str:
     """Its name and version. A contact that cannot work raises here, once, and not in every test."""
-    session = drmaa2.open_monitoring_session(contact)
-    try:
+    with drmaa2.open_monitoring_session(contact) as session:
         return f"{session.drms_name} {session.drms_version}"
-    finally:
-        session.close()
 
 
 def main() -> int:

@@ -51,7 +51,7 @@ def sh(script: str = ":", *args: Any, **fields: Any) -> JobTemplate:
 
 def outcome(info: JobInfo) -> str:
     """Such as "DONE" or "FAILED CANCELLED"."""
-    state = info.job_state.name if info.job_state else "no state"
+    state = info.job_state.name
     return f"{state} {info.termination_reason.name}" if state != "DONE" and info.termination_reason else state
 
 
@@ -229,6 +229,12 @@ class Lab:
             if queue.machines and (queue.total_slots or 0) >= slots * len(queue.machines):
                 return list(queue.machines)
         return [machine.name or "" for machine in self.machines(slots)]
+
+    def needs_machines(self, count: int = 1, slots: int = 1) -> list[str]:
+        """Those names. Skip the test if there are fewer than `count`."""
+        if len(found := self.machine_names(slots)) < count:
+            pytest.skip(f"the default queue has {len(found)} working machine(s) with {slots} slot(s) or more")
+        return found
 
     def elsewhere(
         self, function: Callable[..., Any], *args: Any, environment: Mapping[str, str] | None = None

@@ -23,8 +23,8 @@ sys.stdin.read()
 
 def allocate(lab: Lab, slots: int = 1, nodes: int = 1, **fields: Any) -> Allocation:
     lab.needs("allocate")
-    if slots * nodes > 1 and len(lab.machine_names(slots)) < nodes:
-        pytest.skip(f"it takes {nodes} machines with {slots} slots")
+    if slots * nodes > 1:
+        lab.needs_machines(nodes, slots)
     template = JobTemplate(min_slots=slots * nodes, nodes=nodes).replace(**fields)
     try:
         return lab.session.allocate(template, lab.patience)

@@ -122,8 +122,7 @@ class Arrays(Topic):
 
     def test_arrays__are_suspended_resumed_and_terminated_whole(self, lab: Lab) -> None:
         lab.needs("suspend", "resume")
-        if not lab.machine_names(2):
-            pytest.skip("no machine has two slots")
+        lab.needs_machines(slots=2)
         array = lab.run_array(f': > heartbeat; : > "begun$1"; {HEARTBEAT}', 2)
         lab.until(lambda: lab.has("begun1") and lab.has("begun2"), "both tasks to begin")
         lab.until(lambda: {state(task) for task in array.jobs} == {"RUNNING"}, "both tasks to be RUNNING")

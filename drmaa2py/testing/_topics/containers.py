@@ -66,9 +66,8 @@ class Containers(Topic):
 
     def test_containers__end_at_the_time_limit(self, lab: Lab) -> None:
         (lab.folder / "heartbeat").touch()
-        assert lab.outcomes(lab.run(HEARTBEAT, time_limit=5, container=self._container(lab))) == [
-            "FAILED TIME_LIMIT"
-        ]
+        job = lab.run(HEARTBEAT, time_limit=5, container=self._container(lab))
+        assert lab.outcomes(job) == ["FAILED TIME_LIMIT"]
         lab.until(lab.heartbeat_has_stopped, "the container to end")
 
     def test_containers__what_is_missing_is_a_start_failure_that_names_it(self, lab: Lab) -> None:

@@ -8,7 +8,7 @@ import secrets
 import pytest
 
 from drmaa2py.testing import _elsewhere
-from drmaa2py.testing._lab import Lab, Topic, about_files, outcome, sh
+from drmaa2py.testing._lab import Lab, Topic, about_files, sh
 
 IDENTITY = """eval "by_name=\\${$DRMAA_JOB_ID} index_by_name=\\${${DRMAA_INDEX_VAR:-NO_NAME}-none}"
 echo "$DRMAA2PY_JOB_ID $by_name ${DRMAA2PY_INDEX-none} $index_by_name"
@@ -53,7 +53,7 @@ class Environment(Topic):
 
     def test_environment__a_failing_setup_line_is_a_start_failure(self, lab: Lab) -> None:
         jobs = [lab.run(": > ran", setup=lines) for lines in (["false", "true"], "drmaa2py-no-such-command")]
-        assert [outcome(info) for info in lab.finish(*jobs)] == ["FAILED START_FAILURE"] * 2
+        assert lab.outcomes(*jobs) == ["FAILED START_FAILURE"] * 2
         assert not lab.has("ran")
 
     def test_environment__of_a_parent_job_does_not_reach_its_child(self, lab: Lab) -> None:

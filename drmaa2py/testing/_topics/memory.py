@@ -12,8 +12,8 @@ class Memory(Topic):
     @pytest.mark.parametrize("slots", [1, 2])
     def test_memory__per_slot_is_granted_for_each(self, lab: Lab, slots: int) -> None:
         lab.needs("memory_per_slot", "min_slots")
-        if slots > 1 and not lab.machine_names(slots):
-            pytest.skip("no machine has two slots")
+        if slots > 1:
+            lab.needs_machines(slots=slots)
         job = lab.run("echo ran", memory_per_slot=_KIB, min_slots=slots)
         assert lab.outputs(job) == ["ran\n"]
         assert (job.get_info().granted_memory or 0) >= _KIB * slots

@@ -40,11 +40,11 @@ int main(int argc, char **argv) {
 
 
 def _nodes(lab: Lab, slots: int = 1) -> int:
-    lab.needs(*["min_slots"] * (slots > 1))
+    if slots > 1:
+        lab.needs("min_slots")
     if not lab.session.supports("monitoring"):
         return 1
-    if not (machines := lab.machine_names(slots)):
-        pytest.skip(f"the default queue has no working machine with {slots} slots")
+    machines = lab.needs_machines(slots=slots)
     return min(len(machines), 2) if lab.session.supports("nodes") else 1
 
 

@@ -12,6 +12,12 @@ from drmaa2py.testing._lab import AT_GATE, FOR_EVER, Lab, Topic, from_now, ids, 
 
 BLOCK = timedelta(minutes=10)  # LSF books nothing shorter, and only in such steps.
 SESSION = "bookings"
+INTERVALS = [
+    ("start_time", "end_time"),
+    ("start_time", "duration"),
+    ("end_time", "duration"),
+    ("start_time", "end_time", "duration"),
+]
 OPTIONAL_FIELDS = {
     Capability.RT_STARTNOW: ("start_time", drmaa2.NOW),
     Capability.RT_DURATION: ("duration", BLOCK),
@@ -50,24 +56,9 @@ def _interval(reservation: Reservation) -> tuple[datetime, datetime]:
 
 
 class Reservations(Topic):
-    @pytest.mark.parametrize(
-        ("number", "given"),
-        [
-            pytest.param(number, given, id=" + ".join(given))
-            for number, given in enumerate(
-                [
-                    ("start_time", "end_time"),
-                    ("start_time", "duration"),
-                    ("end_time", "duration"),
-                    ("start_time", "end_time", "duration"),
-                ]
-            )
-        ],
-    )
-    def test_reservations__book_the_interval_given_by(
-        self, lab: Lab, number: int, given: tuple[str, ...]
-    ) -> None:
-        start = _hour(number)
+    @pytest.mark.parametrize("given", INTERVALS, ids=" + ".join)
+    def test_reservations__book_the_interval_given_by(self, lab: Lab, given: tuple[str, ...]) -> None:
+        start = _hour(INTERVALS.index(given))
         times = {"start_time": start, "end_time": start + BLOCK, "duration": BLOCK}
         assert _interval(_reserve(lab, **{name: times[name] for name in given})) == (start, start + BLOCK)
 

@@ -28,15 +28,9 @@ def _names(info: JobInfo) -> list[str]:
     return [slot.machine_name for slot in info.allocated_machines or ()]
 
 
-def _machines(lab: Lab, count: int = 1, slots: int = 1) -> list[str]:
-    if len(machines := lab.machine_names(slots)) < count:
-        pytest.skip(f"the default queue has {len(machines)} working machine(s) with {slots} slot(s) or more")
-    return machines
-
-
 def _least_busy(lab: Lab, count: int = 1) -> list[str]:
     """Up to three names, in order: a scheduler that ignored a field would tend to take the first."""
-    return sorted(_machines(lab, count)[:3])
+    return sorted(lab.needs_machines(count)[:3])
 
 
 class Resources(Topic):
@@ -60,7 +54,7 @@ class Resources(Topic):
 
     def test_resources__min_slots_are_on_one_machine(self, lab: Lab) -> None:
         lab.needs("min_slots")
-        _machines(lab, slots=2)
+        lab.needs_machines(slots=2)
         assert int(lab.outputs(lab.run(SLOTS, min_slots=2))[0]) >= 2
         info = _while_running(lab, min_slots=2)
         assert (info.slots or 0) >= 2
@@ -74,7 +68,7 @@ class Resources(Topic):
 
     def test_resources__nodes(self, lab: Lab) -> None:
         lab.needs("nodes")
-        _machines(lab, count=2)
+        lab.needs_machines(count=2)
         assert len(set(_names(_while_running(lab, nodes=2)))) == 2
 
     def test_resources__candidate_machines_mean_any_of_them(self, lab: Lab) -> None:
@@ -108,7 +102,7 @@ class Resources(Topic):
         assert lab.monitor.get_all_machines([chosen])[0].gpus
 
     def test_resources__machine_os_and_machine_arch(self, lab: Lab) -> None:
-        (machine,) = lab.listed_machines(_machines(lab)[:1])
+        (machine,) = lab.listed_machines(lab.needs_machines()[:1])
         job = lab.run("echo ran", machine_os=machine.machine_os, machine_arch=machine.machine_arch)
         assert lab.outputs(job) == ["ran\n"]
 

@@ -63,9 +63,8 @@ class Staging(Topic):
     def test_staging__a_failed_copy_in_is_a_start_failure(self, lab: Lab) -> None:
         (lab.folder / "stale").touch()
         source = "absent"
-        if (
-            lab.is_remote
-        ):  # The caller's files go with the submission, so only a remote one can be missing later.
+        if lab.is_remote:
+            # The caller's files go with the submission, so only a remote one can be missing later.
             with pytest.raises(InvalidArgumentException, match=re.escape(str(lab.here / source))):
                 lab.run(": > ran", stage_in_files={source: "copy"})
             source = f"{WORKING_DIR}/absent"
@@ -82,9 +81,8 @@ class Staging(Topic):
         (info,) = lab.finish(job)
         assert (outcome(info), info.exit_status) == ("FAILED EXITED", 0)
         assert (str(lab.folder / "absent") if lab.is_shared else "absent") in (info.annotation or "")
-        assert [outcome(info) for other in after for info in lab.finish(other)] == [
-            "FAILED DEPENDENCY"
-        ] * len(after)
+        for dependant in after:
+            assert lab.outcomes(dependant) == ["FAILED DEPENDENCY"]
         assert {*names(lab.folder), *names(lab.here)} == {"second", *["made"] * lab.is_shared}
         assert "second" in names(lab.here)
 
