@@ -21,16 +21,19 @@ class Sample(NamedTuple):
 
 def samples(language, pages=(README, *MANUAL)):
     for page in pages:
-        blocks = [
-            (found[2], found[3].strip().removeprefix("title=").strip('"'), textwrap.dedent(found[4]))
-            for found in _FENCE.finditer(page.read_text())
-        ]
-        pairs = zip(blocks, [*blocks[1:], ("", "", "")], strict=False)
-        chosen = [(block, after) for block, after in pairs if block[0] == language]
-        for n, ((_, title, text), (_, next_title, output)) in enumerate(chosen, 1):
-            yield Sample(
-                f"{page.relative_to(ROOT)}:{n}", title, text, output if next_title == "Output" else None
-            )
+        yield from samples_in(page.read_text(), page.relative_to(ROOT), language)
+
+
+def samples_in(page_text, page_name, language):
+    """`language` is a regular expression, so "sh|bash" takes both."""
+    blocks = [
+        (found[2], found[3].strip().removeprefix("title=").strip('"'), textwrap.dedent(found[4]))
+        for found in _FENCE.finditer(page_text)
+    ]
+    pairs = zip(blocks, [*blocks[1:], ("", "", "")], strict=False)
+    chosen = [(block, after) for block, after in pairs if re.fullmatch(language, block[0])]
+    for n, ((_, title, text), (_, next_title, output)) in enumerate(chosen, 1):
+        yield Sample(f"{page_name}:{n}", title, text, output if next_title == "Output" else None)
 
 
 def table(page, heading):

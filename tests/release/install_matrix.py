@@ -1,7 +1,6 @@
 """Every way to install, on each Python. It needs a package index, so only `make installs` runs it."""
 
 import os
-import shutil
 import sys
 
 import pytest
@@ -17,7 +16,9 @@ EXTRAS = ["cli", "dask", "examples", "futures", "parsl", "testing"]
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     archive, wheel = build(folder)
-    shutil.copytree(ROOT / ".git", folder / "repository.git")  # the checkout may be another user's
+    # Git clones no checkout that is another user's, but it reads one that is named.
+    run("git", f"--git-dir={ROOT / '.git'}", "bundle", "create", folder / "bundle", "HEAD")
+    run("git", "clone", "--bare", folder / "bundle", folder / "repository.git")
     return {"wheel": wheel, "archive": archive, "git": f"git+file://{folder}/repository.git"}
 
 
