@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from drmaa2py._api.job import Job
 from drmaa2py._api.public_errors import public_call
 from drmaa2py._jobs import ids, info
-from drmaa2py._jobs.events import Effect, Resubmit, SendCancel, UsageRead, WorkerStopped
+from drmaa2py._jobs.events import Effect, Resubmit, SendCancel, WorkerStopped
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Phase
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException
@@ -25,7 +25,6 @@ from drmaa2py._site.scheduler import Scheduler, scheduler_for, stored_contact
 from drmaa2py._site.settings import resolve
 from drmaa2py._store import clusters, sessions
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import further_runs
 from drmaa2py.backend import Report
 
 log = logging.getLogger("drmaa2py")
@@ -77,7 +76,7 @@ def _with_id(table: SessionTable, job_id: str) -> list[JobEntry]:
         return array.members()
     if job := ids.find_job(table, job_id):
         return [job]
-    return table.by_id[job_id][-1].jobs if job_id in table.by_id else []
+    return list(table.by_id[job_id][-1].jobs) if job_id in table.by_id else []
 
 
 @public_call
@@ -169,6 +168,8 @@ class _SinglePoll(Actions):
     def carry_out(self, effect: Effect, jobs: list[JobEntry]) -> None:
         """Cancels and retries are left to whoever opens the session."""
         if isinstance(effect, Resubmit):
+            from drmaa2py._submit import further_runs  # a listing seldom needs all that it loads
+
             for job in jobs:
                 self.apply(further_runs.resubmit(job, Resubmit(effect.number, None)))
                 if job.status.phase is Phase.RESUBMITTING:
@@ -179,14 +180,12 @@ class _SinglePoll(Actions):
     def _lacking_usage(self) -> list[JobEntry]:
         if not (self._wants_usage and self._scheduler.accounting):
             return []
-        lacking = list(filter(usage._lacks_usage, self._jobs))
+        lacking = list(filter(usage.is_lacking, self._jobs))
         here = set(filter(clusters.admits, {job.table for job in lacking}))
         return [job for job in lacking if job.table in here]
 
     def _history(self, jobs: list[JobEntry]) -> dict[JobEntry, Report]:
         lacking, self._wants_usage = self._lacking_usage(), False
         found = super()._history([*jobs, *lacking])
-        changes = {job: UsageRead(usage._usage(job, found[job])) for job in lacking if job in found}
-        for table in {job.table for job in changes}:
-            table.store([([job], event) for job, event in changes.items() if job.table is table])
+        usage.store(lacking, found)
         return found

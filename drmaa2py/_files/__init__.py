@@ -7,7 +7,6 @@ ones too, for up to a minute. And it may repeat a request whose answer was lost,
 import contextlib
 import errno
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -17,15 +16,20 @@ from drmaa2py._model.errors import Drmaa2Exception, OutOfResourceException
 T = TypeVar("T")
 
 
-@contextlib.contextmanager
-def storing(path: str, verb: str = "write to") -> Iterator[None]:
+class storing:
     """Turn a failure of the file system under `path` into our own error."""
-    try:
-        yield
-    except Drmaa2Exception:
-        raise
-    except OSError as error:
-        raise OutOfResourceException(f"cannot {verb} {path}: {error.strerror or error}") from error
+
+    def __init__(self, path: str, verb: str = "write to") -> None:
+        self._path, self._verb = path, verb
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError) and not isinstance(error, Drmaa2Exception):
+            raise OutOfResourceException(
+                f"cannot {self._verb} {self._path}: {error.strerror or error}"
+            ) from error
 
 
 def make_folder(path: str) -> None:
@@ -70,6 +74,12 @@ def write(path: str, data: bytes, *, sync: bool = False) -> None:
         sync_folder(os.path.dirname(path))
 
 
+def touch(path: str) -> None:
+    """Make an empty file if there is none, and its folder is there."""
+    with contextlib.suppress(OSError):
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o600))
+
+
 def sync_folder(path: str) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
@@ -79,28 +89,28 @@ def sync_folder(path: str) -> None:
         os.close(fd)
 
 
-def _again_if_stale(path: str, read: Callable[[], T]) -> T:
+def _again_if_stale(read: Callable[..., T], path: str, *arguments: object) -> T:
     """ESTALE says that another machine has removed or replaced the file. Twice, it is the mount that is broken."""
     try:
-        return read()
+        return read(path, *arguments)
     except OSError as error:
         if error.errno != errno.ESTALE:
             raise
     revalidate_name(path)
-    return read()
+    return read(path, *arguments)
 
 
 def names_in(folder: str) -> list[str]:
     """Empty if the folder is missing. Listing opens it, so the answer is fresh."""
     try:
-        return _again_if_stale(folder, lambda: os.listdir(folder))
+        return _again_if_stale(os.listdir, folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
 def read_from(path: str, offset: int = 0, limit: int | None = None) -> tuple[bytes, int] | None:
     """Bytes from `offset` on, and the file's size. None if it is missing, which may be a cached answer."""
-    return _again_if_stale(path, lambda: _read_from(path, offset, limit))
+    return _again_if_stale(_read_from, path, offset, limit)
 
 
 def read_surely(path: str, offset: int = 0, limit: int | None = None) -> tuple[bytes, int] | None:
@@ -156,7 +166,7 @@ def modified(path: str) -> float | None:
 def cached_claim(path: str) -> str | None:
     """What a link says, or said up to a minute ago."""
     try:
-        return _again_if_stale(path, lambda: os.readlink(path))
+        return str(_again_if_stale(os.readlink, path))
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -173,7 +183,7 @@ def claim(path: str, text: str) -> str:
         try:
             _with_parent(path, lambda: os.symlink(text, path))
         except FileExistsError:
-            if (winner := read_claim(path)) is not None:
+            if (winner := text if cached_claim(path) == text else read_claim(path)) is not None:
                 return winner
         else:
             return text
@@ -198,4 +208,6 @@ def remove(path: str) -> None:
     except (FileNotFoundError, NotADirectoryError):
         pass
     except (IsADirectoryError, PermissionError):  # macOS says the latter of a folder
+        import shutil
+
         shutil.rmtree(path, ignore_errors=True)

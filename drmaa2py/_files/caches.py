@@ -62,8 +62,8 @@ def revalidate(folder: str, names: Iterable[str] = ()) -> None:
 
 
 def revalidate_name(path: str) -> None:
-    folder, name = os.path.split(path)
-    revalidate(folder, [name])
+    folder, _, name = path.rpartition("/")
+    revalidate(folder or "/", [name])
 
 
 def _open_folder(folder: str) -> int:

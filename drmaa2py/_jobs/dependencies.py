@@ -79,6 +79,8 @@ class Prerequisites(NamedTuple):
 
     def failure(self) -> str | None:
         """Why the dependant can never run, if that is certain by now. UNDETERMINED is neither of the two ends."""
+        if not (self.after_success or self.after_failure):
+            return None
         for prerequisite in self.after_success:
             if (ends := prerequisite.ends()).failed:
                 return f"the prerequisite {prerequisite.name} did not succeed"
@@ -150,6 +152,14 @@ class Prerequisites(NamedTuple):
         return self
 
 
+_NONE = Prerequisites()
+
+
+def names(template: JobTemplate) -> list[str]:
+    """The ids of all its prerequisites."""
+    return [name for kind in KINDS for name in getattr(template, kind) or ()]
+
+
 def find(name: str, tables: Iterable["JobTable"]) -> Prerequisite | None:
     for table in tables:
         if array := ids.find_array(table, name):
@@ -162,7 +172,7 @@ def find(name: str, tables: Iterable["JobTable"]) -> Prerequisite | None:
 def within(table: "JobTable", template: JobTemplate) -> Prerequisites:
     """A job's prerequisites, as far as its own table knows them."""
     if not (template.after_success or template.after_failure or template.after_any):
-        return Prerequisites()
+        return _NONE
     success, failure, ended = (
         [find(name, [table]) for name in getattr(template, kind) or ()] for kind in KINDS
     )

@@ -1,8 +1,7 @@
 """What can happen to a job (events), and what must then be done (effects). Times are monotonic."""
 
+from enum import Enum, auto
 from typing import Any, NamedTuple
-
-from attrs import frozen
 
 from drmaa2py._jobs.record import Record
 from drmaa2py._jobs.runs import FIRST_RUN, Run
@@ -134,22 +133,18 @@ Event = (
 )
 
 
-@frozen
-class ReadRecord:
-    """Read the job's record at once, or with `later` after a pause."""
-
-    later: bool = False
+class ReadRecord(Enum):
+    NOW = auto()
+    LATER = auto()
 
 
-@frozen
-class ReadAccounting:
+class ReadAccounting(NamedTuple):
     """Gather the scheduler's last word: its messages about the job, and with `history` its accounting."""
 
     history: bool
 
 
-@frozen
-class Fetch:
+class Fetch(NamedTuple):
     """Download the job's staged results, and then store the outcome."""
 
     outcome: Outcome
@@ -157,30 +152,27 @@ class Fetch:
     """A missing archive may yet show up."""
 
 
-@frozen
-class Resubmit:
+class Resubmit(NamedTuple):
     """Find the native job that has the claim for this run, or submit one, since the last ended in `failure`."""
 
     number: int
     failure: Outcome | None
 
 
-@frozen
-class StoreOutcome:
+class StoreOutcome(NamedTuple):
     outcome: Outcome
 
 
-@frozen
-class SendCancel:
+class SendCancel(NamedTuple):
     """With no reason, repeat the cancel that has been requested."""
 
     reason: TerminationReason | None = None
     annotation: str | None = None
 
 
-@frozen
-class PollAt:
+class PollAt(NamedTuple):
     at: float
 
 
 Effect = ReadRecord | ReadAccounting | Fetch | Resubmit | StoreOutcome | SendCancel | PollAt
+"""Equal ones are carried out together, so no two kinds may ever have equal fields."""

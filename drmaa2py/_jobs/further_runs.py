@@ -15,38 +15,39 @@ from drmaa2py._model.retry import Retry
 def begun_elsewhere(status: JobStatus, context: Context) -> Resubmit | None:
     """The record is of a native job that this process does not know yet."""
     run = status.last_run
-    is_unknown = run.number > status.run_number and run.native_id != context.native_id
+    is_unknown = run.number > status.run_number and run.native_id != context.native.handle.job_id
     return Resubmit(status.run_number + 1, None) if is_unknown else None
 
 
 def due(status: JobStatus, decided: Outcome, context: Context) -> Resubmit | None:
-    if not context.is_resubmittable or status.last_refusal is not None:
+    if not context.intent.resubmittable or status.last_refusal is not None:
         return None
     number = max(status.run_number, status.last_run.number) + 1
     if decided.reason is Reason.DEPENDENCY:
-        return Resubmit(number, decided) if not context.is_packed and _may_yet_run(status, context) else None
-    retry = context.template.retry
-    if (
-        retry
-        and not context.is_retried_by_backend
-        and not (context.is_packed and status.record is None)
-        and _is_retried(status, decided, retry)
-    ):
-        return Resubmit(number, decided)
-    return None
+        is_due = not context.native.shared and _may_yet_run(status, context)
+    else:
+        is_due = _is_ours_to_retry(status, context) and _is_retried(status, decided, context.template.retry)
+    return Resubmit(number, decided) if is_due else None
+
+
+def _is_ours_to_retry(status: JobStatus, context: Context) -> bool:
+    """A backend counts attempts from its own submission, so it is never asked to retry a further run."""
+    if context.native.shared:
+        return status.record is not None
+    return bool(context.native.original) or not context.scheduler.traits.retries
 
 
 def _may_yet_run(status: JobStatus, context: Context) -> bool:
-    if context.failed_dependency or status.cancel or not context.awaited_prerequisites:
+    if context.failed_dependency or status.cancel or not context.native.awaited_prerequisites:
         return False
     return status.current_run.undecided or context.knows_all_prerequisites
 
 
-def _is_retried(status: JobStatus, decided: Outcome, retry: Retry) -> bool:
+def _is_retried(status: JobStatus, decided: Outcome, retry: Retry | None) -> bool:
     """A native job that failed before its script began uses an attempt too, so that there is an end."""
     record = status.record
     unbegun = max(status.run_number - (record.run if record else 0), 0)
-    if (record.attempt if record else 0) + unbegun >= retry.attempts:
+    if not retry or (record.attempt if record else 0) + unbegun >= retry.attempts:
         return False
     attempt = status.ended_attempt
     if decided.reason is Reason.CANCELLED or (attempt and attempt.is_last) or _was_cancelled_too(status):

@@ -1,5 +1,6 @@
 """Putting together what users learn about a job, and filtering by it."""
 
+import json
 import logging
 import time
 from datetime import datetime, timedelta
@@ -13,11 +14,13 @@ from drmaa2py._jobs.status import JobStatus, Outcome
 from drmaa2py._model.enums import FINAL_STATES, QUEUED_STATES, REQUEUED_STATES, JobState
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, SlotInfo
-from drmaa2py._model.struct import set_fields, to_json
+from drmaa2py._model.struct import known_fields, set_fields, to_json
 from drmaa2py._model.templates import memory_per_machine, time_limit
 from drmaa2py.backend import Report
 
 log = logging.getLogger("drmaa2py")
+
+_decode = json.JSONDecoder().raw_decode
 
 
 def reported_fields(report: Report) -> dict[str, Any]:
@@ -164,7 +167,7 @@ def job_info(job: JobEntry) -> JobInfo:
     """From what this process knows now. It neither blocks nor asks."""
     status, native = job.status, job.native
     if status.finished:
-        fields = status.parsed_summary()["info"] | (status.usage or {})
+        fields = known_fields(JobInfo, status.parsed_summary()["info"] | (status.usage or {}))
     else:  # the scheduler's word on an end counts only once the outcome is decided
         ending = ("exit_status", "terminating_signal", "termination_reason", "finish_time")
         fields = _observed_fields(status) | _attempt_fields(job, status) | dict.fromkeys(ending)
@@ -185,6 +188,14 @@ def job_info(job: JobEntry) -> JobInfo:
             fields["granted_time"] = fields.get("granted_time") or time_limit(template)
         fields.setdefault("attempt", 1)
     return JobInfo(job_id=job.job_id, native_id=job.native_id, job_state=status.state, **fields)
+
+
+def sub_state(job: JobEntry) -> str | None:
+    """That field of `job_info`, without the cost of the others."""
+    if not (status := job.status).finished:
+        return _observed_fields(status).get("job_sub_state")
+    _, found, rest = status.summary.partition('"job_sub_state":"')
+    return _decode(f'"{rest}')[0] if found else None
 
 
 _AT_LEAST = ("wallclock_time", "cpu_time", "max_memory")

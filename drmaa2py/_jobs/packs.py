@@ -7,18 +7,17 @@ import re
 from datetime import timedelta
 from typing import NamedTuple
 
-from attrs import evolve
-
 from drmaa2py._jobs.events import CommandRead
 from drmaa2py._jobs.record import Record, parse_record
 from drmaa2py._jobs.rows import JobEntry, NativeJob
+from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py.backend import Report
 
 _SKIPPED = b"# cancelled\n"
-_USED = re.compile(rb"^# used %s$" % b"/".join([rb"(\d{1,9})m(\d{1,9}(?:[.,]\d+)?)s"] * 4), re.MULTILINE)
-_MEMORY = re.compile(rb"^# memory (\d{1,18})$", re.MULTILINE)
+_USED = rb"(?m)^# used %s$" % b"/".join([rb"(\d{1,9})m(\d{1,9}(?:[.,]\d+)?)s"] * 4)
+_MEMORY = rb"(?m)^# memory (\d{1,18})$"
 _ENDED = Report(job_id="", state=JobState.DONE)
 _RUNNING = Report(job_id="", state=JobState.RUNNING)
 _QUEUED = Report(job_id="", state=JobState.QUEUED)
@@ -123,7 +122,7 @@ def event_for(command: JobEntry, log: Log, shared: Shared, read_at: float, is_ca
 
 def _cpu_time(lines: bytes) -> timedelta | None:
     """From the user and system time of its worker's children, before it and after it."""
-    if not (match := _USED.search(lines)):
+    if not (match := re.search(_USED, lines)):
         return None
     numbers = [float(each.replace(b",", b".")) for each in match.groups()]
     minutes, seconds = (numbers[at + 4] + numbers[at + 6] - numbers[at] - numbers[at + 2] for at in (0, 1))
@@ -131,4 +130,4 @@ def _cpu_time(lines: bytes) -> timedelta | None:
 
 
 def _with_memory(report: Report, lines: bytes) -> Report:
-    return evolve(report, max_memory=int(sizes[-1])) if (sizes := _MEMORY.findall(lines)) else report
+    return report._replace( max_memory=int(sizes[-1])) if (sizes := re.findall(_MEMORY, lines)) else report

@@ -20,10 +20,8 @@ PADDED = {
 }
 _OF_A_LOG = (LogName.NUMBER, LogName.DOT_INDEX, LogName.UNDERSCORE_INDEX, LogName.MACHINE, *PADDED)
 _OF_A_TASK = (PARAMETRIC_INDEX, JOB_ID, CAUSE_FILE, *_OF_A_LOG)
-_PLACEHOLDER = re.compile(
-    f"(^(?:{'|'.join(map(re.escape, _LEADING))})|{'|'.join(map(re.escape, _OF_A_TASK))})"
-)
-_NUMBER_AND_TASK = re.compile(r"([0-9]*)(?:[._\[]([0-9]+))?")
+
+_PLACEHOLDER = f"(^(?:{'|'.join(map(re.escape, _LEADING))})|{'|'.join(map(re.escape, _OF_A_TASK))})"
 
 
 class Places(NamedTuple):
@@ -43,28 +41,31 @@ def places(template: JobTemplate, caller_directory: str) -> Places:
         directory = os.path.join(caller_directory, directory)
 
     def stream(path: str | None, default: str) -> str:
-        return (
-            default
-            if path is None
-            else path
-            if path.startswith(("/", *_LEADING))
-            else f"{WORKING_DIR}/{path}"
-        )
+        if path is None:
+            return default
+        return path if path.startswith(("/", *_LEADING)) else f"{WORKING_DIR}/{path}"
 
     output = stream(template.output_path, f"{STEM}.out")
     error = output if template.join_files else stream(template.error_path, f"{STEM}.err")
     return Places(directory, stream(template.input_path, os.devnull), output, error)
 
 
+def anchored(path: str, folder: str = WORKING_DIR) -> str:
+    """A path that is absolute once its placeholders are filled in."""
+    return path if path.startswith(("/", HOME_DIR, WORKING_DIR)) else f"{folder}/{path}"
+
+
 def expand(text: str, meanings: Mapping[str, str], quote: Callable[[str], str] = str) -> str:
     """Replace placeholders by their meanings, and quote the text between them."""
-    pieces = _PLACEHOLDER.split(text)
-    if len(pieces) == 1:
+    if "$" not in text and not text.startswith(STEM):
         return quote(text)
+    pieces = re.split(_PLACEHOLDER, text)
     return "".join(
-        meanings[piece] if at % 2 and piece in meanings else quote(piece)
-        for at, piece in enumerate(pieces)
-        if piece
+        [
+            meanings[piece] if at % 2 and piece in meanings else quote(piece)
+            for at, piece in enumerate(pieces)
+            if piece
+        ]
     )
 
 
@@ -78,12 +79,12 @@ def fill(where: Places, *, home: str, stem: str, index: int | None, job_id: str,
 
 
 def has_log_names(where: Places) -> bool:
-    return any(piece in _OF_A_LOG for path in where for piece in _PLACEHOLDER.findall(path))
+    return has_placeholder(text := " ".join(where)) and any(name in text for name in _OF_A_LOG)
 
 
 def _log_names(index: int | None, job_id: str, machine: str) -> dict[str, str]:
     """A job that is a task only to the scheduler has the task in its number, so that its log is its own."""
-    number, task = _NUMBER_AND_TASK.findall(job_id)[0]
+    number, task = re.findall(r"([0-9]*)(?:[._\[]([0-9]+))?", job_id)[0]
     numbers = {LogName.NUMBER: number, PARAMETRIC_INDEX: str(index or 0)}
     if index is None and task:
         numbers[LogName.NUMBER] += f"_{task}"

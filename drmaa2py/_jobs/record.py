@@ -5,20 +5,19 @@ import re
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from attrs import define, field
-
+from drmaa2py._model.classes import define, field
 from drmaa2py._model.enums import TerminationReason
 
 NO_JOB_FOLDER = 97
 """The script's exit status when it cannot reach the job folder, and so leaves no record."""
 
 _TIME = r"(\d{1,11}(?:[.,]\d+)?)"
-_START = re.compile(rf"start {_TIME} (\S*)")
-_EXIT = re.compile(rf"exit (\d{{1,3}}) (\S+) (\S+) {_TIME}")
-_CPU = re.compile(r"(\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s (\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s")
-_RUN = re.compile(r"# run (\d{1,9}) ")
-_GRANTED = re.compile(r"# granted (\d{1,18}|-) (\d{1,12}|-) (\d{1,18}|-) (\d{1,12}|-) ")
-_RETRY = re.compile(r"# retry ([A-Z_]+) (\d{1,18}|-) (\d{1,12}|-)")
+_START = rf"start {_TIME} (\S*)"
+_EXIT = rf"exit (\d{{1,3}}) (\S+) (\S+) {_TIME}"
+_CPU = r"(\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s (\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s"
+_RUN = r"# run (\d{1,9}) "
+_GRANTED = r"# granted (\d{1,18}|-) (\d{1,12}|-) (\d{1,18}|-) (\d{1,12}|-) "
+_RETRY = r"# retry ([A-Z_]+) (\d{1,18}|-) (\d{1,12}|-)"
 
 
 class NextAttempt(NamedTuple):
@@ -75,13 +74,13 @@ def parse_record(data: bytes | None) -> Record | None:
     """None until there is a whole start line."""
     record, signaled, run = None, False, 1
     for line in os.fsdecode(data or b"").split("\n")[:-1]:
-        if match := _START.fullmatch(line):
+        if match := re.fullmatch(_START, line):
             record, signaled = _next_attempt(record, _instant(match[1]), match[2], run), False
-        elif match := _RUN.match(line):
+        elif match := re.match(_RUN, line):
             run = int(match[1])
         elif record is None:
             continue
-        elif match := _EXIT.fullmatch(line):
+        elif match := re.fullmatch(_EXIT, line):
             _take_exit(record, match, signaled=signaled)
         elif line.startswith("cause "):  # what follows is about the rank that failed, not its launcher
             record.annotation, signaled = record.annotation or line[6:], False
@@ -100,10 +99,8 @@ def _next_attempt(earlier: Record | None, started: datetime, machine: str, run: 
 
 
 def _take_exit(record: Record, match: re.Match[str], *, signaled: bool) -> None:
-    record.next, record.is_last = (
-        None,
-        False,
-    )  # such a line before this one came late, and is of the attempt before
+    # Such a line before this one came late, and is of the attempt before.
+    record.next, record.is_last = None, False
     record.status, record.finished = int(match[1]), _instant(match[4])
     record.caught = None if match[3] == "-" else f"SIG{match[3]}"
     # `exit 137` and a SIGKILL give the same status, so the signal has a line of its own.
@@ -123,7 +120,7 @@ def _take_detail(record: Record, line: str) -> bool:
         if record.failure is None:
             record.failure = TerminationReason.__members__.get(reason, TerminationReason.START_FAILURE)
             record.annotation = text.replace("\x1e", "\n")
-    elif match := _CPU.fullmatch(line):
+    elif match := re.fullmatch(_CPU, line):
         seconds = 60 * (int(match[1]) + int(match[3])) + _number(match[2]) + _number(match[4])
         record.cpu_time = timedelta(seconds=seconds)  # `times` prints the children's last
     else:
@@ -140,12 +137,12 @@ def _take_note(record: Record, line: str) -> None:
         record.is_last, record.next = True, None
     elif line.startswith("# watchdog "):
         record.by_watchdog = True
-    elif match := _GRANTED.match(line):
+    elif match := re.match(_GRANTED, line):
         record.granted = _amount(match[1]), _amount(match[2])
         record.most = _amount(match[3]), _amount(match[4])
     elif line.startswith("# moved "):
         record.moved += (line[8:],)
-    elif (match := _RETRY.fullmatch(line)) and match[1] in TerminationReason.__members__:
+    elif (match := re.fullmatch(_RETRY, line)) and match[1] in TerminationReason.__members__:
         record.next = NextAttempt(TerminationReason[match[1]], _amount(match[2]), _amount(match[3]))
 
 

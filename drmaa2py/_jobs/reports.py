@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
-import attrs
-
 from drmaa2py._jobs.ownership import is_ours
 from drmaa2py._jobs.rows import JobEntry, NativeJob
+from drmaa2py._model.classes import evolve, fields_dict
 from drmaa2py._model.enums import FINAL_STATES, TerminationReason
 from drmaa2py.backend import Report
 
@@ -73,8 +72,8 @@ def combined(listed: Report | None, accounted: Report) -> Report:
     """Where the queue and accounting both tell of an end, each may know a reason or a figure that the other lacks."""
     if listed is None or not has_ended(listed):
         return accounted
-    fields = attrs.asdict(accounted, recurse=False)
+    fields = {name: getattr(accounted, name) for name in fields_dict(type(accounted))}
     known = {name: value for name, value in fields.items() if value is not None}
     if listed.reason not in OWN_ENDS and accounted.reason in OWN_ENDS:
         known |= {"state": listed.state, "reason": listed.reason, "annotation": listed.annotation}
-    return attrs.evolve(listed, **known)
+    return listed._replace( **known)

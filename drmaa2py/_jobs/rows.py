@@ -3,12 +3,13 @@
 import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timezone
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from attrs import Factory, define
-
 from drmaa2py._forks import cached
+from drmaa2py._jobs.places import sends_back
 from drmaa2py._jobs.status import JobStatus
+from drmaa2py._model.classes import define
 from drmaa2py._model.struct import known_fields
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend import Handle
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 # Both are part of the stored format.
 SUBMISSIONS_PER_FOLDER = 400
 TASKS_PER_FOLDER = 500
-
-_NONE: Mapping[str, Any] = {}
 
 Listener = Callable[["JobEntry"], None]
 
@@ -108,15 +107,10 @@ class Intent:
     """The token of the array whose other tasks count as this one's too."""
 
 
-@define(eq=False, slots=False)
 class Submission:
     """An intent, and how far it has been carried out. Only its table changes it."""
 
-    table: "JobTable"
-    intent: Intent
-    native_jobs: list["NativeJob"] = Factory(list)
-    """In the order of their tasks."""
-    further_runs: list["NativeJob"] = Factory(list)
+    further_runs: tuple["NativeJob", ...] = ()
     """The native jobs to which single tasks have moved."""
     accepted: int = 0
     """How many of its tasks the scheduler has taken."""
@@ -134,13 +128,22 @@ class Submission:
     tried_size: int | None = None
     awaited: "set[Submission] | None" = None
     """If it is withheld, the submissions of its prerequisites in this session, once they have been looked up."""
-    ended_outside: Mapping[str, tuple[int, int]] = _NONE
+    ended_outside: Mapping[str, tuple[int, int]] = MappingProxyType({})
     """Of its other prerequisites, those that have ended: how many of their jobs FAILED, and are UNDETERMINED."""
-    _templates: dict[tuple[int, bool], JobTemplate] = Factory(dict)
+
+    def __init__(self, table: "JobTable", intent: Intent) -> None:
+        self.table, self.intent = table, intent
+        self.native_jobs: list[NativeJob] = []
+        """In the order of their tasks."""
 
     @property
     def complete(self) -> bool:
         return self.accepted == self.intent.count
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether users see its jobs, which they do not if those are shared or may yet be rolled back."""
+        return not self.intent.packs and (self.complete or self.intent.wait_for_room)
 
     @property
     def shared(self) -> "Submission | None":
@@ -186,6 +189,10 @@ class Submission:
         first, step = self.intent.indices
         return range(first, first + self.intent.count * step, step)
 
+    def fetches_results(self, n: int = 0) -> bool:
+        """Whether the caller has to put a task's files in their places, before it has an outcome."""
+        return self.intent.transfers or (self.table.scheduler.host.is_remote and sends_back(self.template(n)))
+
     def task_stem(self, n: int) -> str:
         return self.stem if self.intent.count == 1 else f"{self.stem}/{n // TASKS_PER_FOLDER}/{n}"
 
@@ -194,6 +201,10 @@ class Submission:
 
     def tag(self, first: int, count: int) -> str:
         return tag(self.intent.token, first, count)
+
+    def messages_path(self, tag: str) -> str:
+        """For what the scheduler says of a native job. It then shows the tag even where the site rewrites comments."""
+        return f"{self.path.rpartition('/')[0]}/{tag}.log"
 
     def native_indices(self, count: int) -> Sequence[int] | None:
         """One task goes as a plain job, since not every scheduler has arrays of one."""
@@ -220,12 +231,16 @@ class Submission:
         native = self.native_jobs[after - 1]
         return native.jobs[n - native.first] if n - native.first < len(native.jobs) else None
 
+    @cached
+    def _templates(self) -> dict[tuple[int, bool], JobTemplate]:
+        return {}
+
     def remember(self, templates: list[JobTemplate]) -> None:
         """Save `template` from building again what the submitter has at hand."""
         as_given = self.intent.site_fields is None
         if self.intent.secrets:
             templates = [template.replace(secret_environment=None) for template in templates]
-        self._templates = {(n, as_given): template for n, template in enumerate(templates)}
+        self._templates.update(((n, as_given), template) for n, template in enumerate(templates))
 
     def templates(self) -> list[JobTemplate]:
         """One for all its tasks, or one for each."""
@@ -258,21 +273,14 @@ class Identity(NamedTuple):
     """Why the last poll said nothing of it: neither a row nor the lack of one is known to be about this job."""
 
 
-@define(eq=False)
 class NativeJob:
     """One job or array of the scheduler's. Only its table changes it."""
 
-    table: "JobTable"
-    submission: Submission | None
-    """None for an external job: one that no open session has submitted."""
-    first: int
-    """The number of its first task within the submission."""
-    handle: Handle
     real: bool = True
     """False if the scheduler never saw it: it is a pack, or a failed dependency ruled it out before submission."""
-    jobs: list["JobEntry"] = Factory(list)
+    jobs: Sequence["JobEntry"] = ()
     unfinished: int = 0
-    identity: Identity = Factory(Identity)
+    identity: Identity = Identity()
     original: "NativeJob | None" = None
     """For a further run, the native job in which its task was first submitted."""
     awaited_prerequisites: bool = True
@@ -281,6 +289,13 @@ class NativeJob:
     """Makes it a pack: commands that the scheduler does not know, and that run inside this job."""
     cancelled: set["JobEntry"] | None = None
     """Of a pack, the unfinished commands that have been asked to end. None until one has."""
+
+    def __init__(self, table: "JobTable", submission: Submission | None, first: int, handle: Handle) -> None:
+        self.table, self.handle = table, handle
+        self.submission = submission
+        """None for an external job: one that no open session has submitted."""
+        self.first = first
+        """The number of its first task within the submission."""
 
     def unfinished_jobs(self) -> list["JobEntry"]:
         """Less those that have moved to a further run."""
@@ -314,16 +329,18 @@ def first_task(native: NativeJob) -> int:
     return native.first
 
 
-@define(eq=False)
 class JobEntry:
     """One job, as users see it: a plain job, a task of an array, or a step. Only its table changes it."""
 
-    native: NativeJob
-    """The one that has its latest run."""
-    n: int
-    """Its number within the submission."""
-    status: JobStatus
-    listeners: tuple[Listener, ...] = ()
+    __slots__ = ("listeners", "n", "native", "status")
+
+    def __init__(self, native: NativeJob, n: int, status: JobStatus) -> None:
+        self.native = native
+        """The one that has its latest run."""
+        self.n = n
+        """Its number within the submission."""
+        self.status = status
+        self.listeners: tuple[Listener, ...] = ()
 
     @property
     def table(self) -> "JobTable":
@@ -375,6 +392,11 @@ class JobEntry:
         """An array's tasks share one."""
         intent = self.submission.intent
         return intent.keys[0 if intent.indices else self.n] if intent.keys else None
+
+    @property
+    def transfers(self) -> bool:
+        """Whether it cannot see the job folder."""
+        return bool(self.native.submission and self.native.submission.intent.transfers)
 
     @property
     def is_withheld(self) -> bool:

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py.backend import Report
 
-_LINE = re.compile(
-    r"^(?:start \d.*|(?P<exit>exit) \d.*|# run (?P<run>\d{1,9}) (?P<id>\S+)"
+_LINE = (
+    r"(?m)^(?:start \d.*|(?P<exit>exit) \d.*|# run (?P<run>\d{1,9}) (?P<id>\S+)"
     r"|# (?P<unmet>ruled out|undecided) ?(?P<why>.*)"
-    r"|# judged (?P<state>DONE|FAILED) ?(?P<reason>\w*)|# (?P<requeued>(?:not )?requeued))\n",
-    re.MULTILINE,
+    r"|# judged (?P<state>DONE|FAILED) ?(?P<reason>\w*)|# (?P<requeued>(?:not )?requeued))\n"
 )
 
 
@@ -35,7 +34,7 @@ FIRST_RUN = Run()
 
 def parse_run(data: bytes | None) -> Run:
     run = FIRST_RUN
-    for line in _LINE.finditer(os.fsdecode(data or b"")):
+    for line in re.finditer(_LINE, os.fsdecode(data or b"")):
         if line["run"]:
             run = Run(int(line["run"]), line["id"])
         elif line["unmet"]:

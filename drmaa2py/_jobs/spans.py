@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from attrs import define
+from drmaa2py._model.classes import define
 
 MACHINE = "\0"
 """Stands in a path for the machine that an attempt runs on."""
 
 _SIZE = r"(-|\d{1,19}(?::(?:[0-9a-f]{2})*)?)"
-_SIZES = re.compile(rf"# (streams|wrote) {_SIZE} {_SIZE}")
+_SIZES = rf"# (streams|wrote) {_SIZE} {_SIZE}"
 
 
 @define
@@ -31,7 +31,7 @@ def parse_spans(record: bytes | None, path: str, streams: Sequence[str]) -> list
     spans: list[Span] = []
     starts = 0
     for line in (record or b"").decode("ascii", "replace").split("\n")[:-1]:
-        if sizes := _SIZES.fullmatch(line):
+        if sizes := re.fullmatch(_SIZES, line):
             _take_size(spans, path, sizes[1], sizes[2 if "output" in streams else 3])
         elif line.startswith("start "):  # release 0.1.0 noted no sizes
             spans, starts = spans or [Span(path)], starts + 1

@@ -4,7 +4,7 @@ import json
 import math
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from drmaa2py._jobs.record import Record
 from drmaa2py._jobs.runs import FIRST_RUN, Run
@@ -61,9 +61,13 @@ class Control(NamedTuple):
     sent_at: float
 
 
-class JobStatus(NamedTuple):
-    """Tasks of an array that are alike share one. Times that are floats are monotonic."""
+class JobStatus:
+    """It never changes, so tasks of an array that are alike share one. Times that are floats are monotonic.
 
+    It holds only the fields that differ from these defaults, which makes it small and quick to copy.
+    """
+
+    finished: ClassVar[bool] = False
     phase: Phase = Phase.ACTIVE
     state: JobState | None = None
     """None until this process has learned it."""
@@ -104,9 +108,11 @@ class JobStatus(NamedTuple):
     last_refusal: str | None = None
     """Why it gets no further run after all."""
 
-    @property
-    def finished(self) -> bool:
-        return self.phase is Phase.FINISHED
+    def replace(self, **changes: object) -> "JobStatus":
+        assert changes.keys() <= JobStatus.__annotations__.keys()
+        changed = object.__new__(type(self))
+        changed.__dict__ = self.__dict__ | changes
+        return changed
 
     @property
     def cancel(self) -> Cancel | None:
@@ -150,3 +156,15 @@ class JobStatus(NamedTuple):
     def parsed_summary(self) -> dict[str, Any]:
         parsed: dict[str, Any] = json.loads(self.summary or '{"info": {}}')
         return parsed
+
+
+class Ended(JobStatus):
+    """The status of a job that has its outcome. The evidence is gone."""
+
+    phase, finished = Phase.FINISHED, True
+
+    def __init__(self, state: JobState, summary: str) -> None:
+        self.state, self.summary = state, summary
+
+
+NEW = JobStatus()

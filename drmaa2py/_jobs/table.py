@@ -14,7 +14,7 @@ from drmaa2py._jobs.context import Context
 from drmaa2py._jobs.events import Effect, Event, Finished, Reaped, Resubmit, RunClaimed
 from drmaa2py._jobs.info import summary
 from drmaa2py._jobs.rows import Identity, JobEntry, Listener, NativeJob, Submission, first_task
-from drmaa2py._jobs.status import JobStatus, Outcome, Phase
+from drmaa2py._jobs.status import NEW, JobStatus, Outcome, Phase
 from drmaa2py._jobs.transitions import advance
 from drmaa2py._model.enums import JobState
 from drmaa2py._site.scheduler import Scheduler
@@ -26,7 +26,6 @@ Change = tuple[Sequence[JobEntry], Event]
 """One event that has happened to all of these jobs."""
 Effects = dict[Effect, list[JobEntry]]
 
-_NEW = JobStatus()
 _NATIVE = operator.attrgetter("native")
 
 
@@ -54,14 +53,14 @@ class JobTable(ForkSafe):
         """By the version of an input, the token of the latest submission that has it on the remote host."""
         self.removed: dict[str, bool] = {}
         """The tokens of submissions that were reaped (False) or rolled back (True)."""
-        self.by_id: dict[str, list[NativeJob]] = {}
+        self.by_id: dict[str, Sequence[NativeJob]] = {}
         """Oldest first, since a scheduler may reuse an id."""
         self.live: dict[NativeJob, None] = {}
         """The native jobs that have unfinished jobs."""
         self.live_packs: dict[NativeJob, None] = {}
         """Likewise, the packs."""
-        self.active = 0
-        """How many jobs are ACTIVE."""
+        self.active = self.running = 0
+        """How many jobs are ACTIVE, and how many are RUNNING."""
         self.unfinished = self.state_changes = self.next_serial = 0
         self.destroyed = self._has_warned = False
         self.refusal: str | None = None
@@ -103,9 +102,10 @@ class JobTable(ForkSafe):
     def jobs(self) -> list[JobEntry]:
         """The jobs that users see: no reaped or shared ones, and none that may yet be rolled back."""
         with self.lock:
-            submissions = [each for each in self.submissions.values() if not each.intent.packs]
-            shown = [each for each in submissions if each.complete or each.intent.wait_for_room]
-            return [job for submission in shown for job in submission.jobs() if not job.status.reaped]
+            natives = (
+                native for each in self.submissions.values() if each.is_shown for native in each.native_jobs
+            )
+            return [job for native in natives for job in native.jobs if not job.status.reaped]
 
     # Changing a job's status.
 
@@ -134,12 +134,13 @@ class JobTable(ForkSafe):
 
     def _swap(self, job: JobEntry, before: JobStatus, after: JobStatus) -> bool:
         native, submission = job.native, job.native.submission
-        ended = after.phase is Phase.FINISHED and before.phase is not Phase.FINISHED
+        ended = after.finished and not before.finished
         # No call until the counts are right, so that Ctrl-C cannot leave them half changed.
         if job.status is not before:
             return False
         job.status = after
         self.active += (after.phase is Phase.ACTIVE) - (before.phase is Phase.ACTIVE)
+        self.running += (after.state is JobState.RUNNING) - (before.state is JobState.RUNNING)
         self.unfinished -= ended
         native.unfinished -= ended
         if ended and not native.unfinished:
@@ -154,7 +155,7 @@ class JobTable(ForkSafe):
         if after.state is not before.state:
             self.state_changes += 1
             self._notify(job)
-        elif after.phase is Phase.FINISHED:  # Ctrl-C may have cut the first notice short
+        elif after.finished:  # Ctrl-C may have cut the first notice short
             for listener in job.listeners:
                 listener(job)
         return True
@@ -227,7 +228,7 @@ class JobTable(ForkSafe):
                 self._add_packs(native)
 
     def mark(self, submission: Submission, **progress: object) -> None:
-        """Set `released`, `abandoned`, `keeps_records`, `replaced` or `tried_size`."""
+        """Set `released`, `abandoned`, `keeps_records`, `replaced`, `ended_outside` or `tried_size`."""
         with self.lock:
             vars(submission).update(progress)
             self._sort(submission)
@@ -241,8 +242,9 @@ class JobTable(ForkSafe):
     def add_native_job(
         self, submission: Submission | None, first: int, handle: Handle, *, real: bool = True
     ) -> NativeJob:
-        count = len(handle.indices) if handle.indices else 1
-        self._add(native := NativeJob(self, submission, first, handle, real, unfinished=count))
+        native = NativeJob(self, submission, first, handle)
+        native.real = real
+        self._add(native, len(handle.indices) if handle.indices else 1)
         self._add_packs(native)
         return native
 
@@ -252,13 +254,16 @@ class JobTable(ForkSafe):
             return
         for shared in native.jobs:
             if not commands.job(first := shared.n * commands.intent.per_job):
-                count = min(commands.intent.per_job, commands.intent.count - first)
-                handle = Handle(f"pack-{shared.job_id}")
-                self._add(NativeJob(self, commands, first, handle, False, unfinished=count, shared=shared))
+                pack = NativeJob(self, commands, first, Handle(f"pack-{shared.job_id}"))
+                pack.real, pack.shared = False, shared
+                self._add(pack, min(commands.intent.per_job, commands.intent.count - first))
 
-    def _add(self, native: NativeJob) -> None:
-        submission, first, count, handle = native.submission, native.first, native.unfinished, native.handle
-        native.jobs = [JobEntry(native, n, _NEW) for n in range(first, first + count)]
+    def _add(self, native: NativeJob, count: int) -> None:
+        submission, first, handle = native.submission, native.first, native.handle
+        native.jobs, native.unfinished = (
+            [JobEntry(native, n, NEW) for n in range(first, first + count)],
+            count,
+        )
         live = self.live_packs if native.shared else self.live
         with self.lock:
             same_id = [*self.by_id.get(handle.job_id, ()), native]
@@ -272,8 +277,21 @@ class JobTable(ForkSafe):
                 submission.accepted += count
                 submission.unfinished += count
                 self._sort(submission)
-                _note_latest(self.keyed, submission.intent.keys, native)
-                _note_latest(self.replaced, submission.intent.replaces, native)
+                for latest, names in (
+                    (self.keyed, submission.intent.keys),
+                    (self.replaced, submission.intent.replaces),
+                ):
+                    for n, name in enumerate((names or ())[first : first + count], first):
+                        _note_latest(latest, name, submission, n)
+
+    def add_ended(
+        self, submission: Submission, token: str, serial: int, job_id: str, key: str | None
+    ) -> None:
+        """A whole submission of one finished job, while no other thread has the table. It reads no intent."""
+        self.submissions[token], natives = submission, submission.native_jobs
+        self.by_id[job_id] = [*self.by_id[job_id], *natives] if job_id in self.by_id else natives
+        self.next_serial = max(self.next_serial, serial + 1)
+        _note_latest(self.keyed, key, submission, 0)
 
     def add_run(
         self, job: JobEntry, number: int, handle: Handle, identity: Identity, *, awaited_prerequisites: bool
@@ -283,10 +301,11 @@ class JobTable(ForkSafe):
             old, submission = job.native, job.submission
             if any(each.handle.tag == handle.tag for each in self.by_id.get(handle.job_id, ())):
                 return
-            native = NativeJob(self, submission, job.n, handle, jobs=[job], original=old.original or old)
+            native = NativeJob(self, submission, job.n, handle)
+            native.jobs, native.original = [job], old.original or old
             native.identity, native.awaited_prerequisites = identity, awaited_prerequisites
             self.by_id[handle.job_id] = [*self.by_id.get(handle.job_id, ()), native]
-            submission.further_runs.append(native)
+            submission.further_runs += (native,)
             if number < old.run_number:
                 return
             is_live = not job.status.finished
@@ -337,13 +356,11 @@ def _note_cancel(pack: NativeJob, command: JobEntry) -> None:
 
 
 def _note_latest(
-    latest: dict[str, tuple[Submission, int]], names: Sequence[str | None] | None, native: NativeJob
+    latest: dict[str, tuple[Submission, int]], name: str | None, submission: Submission, n: int
 ) -> None:
     """The journal's files are read in any order, so the submissions' times decide."""
-    submission = native.jobs[0].submission
-    for n, name in enumerate((names or ())[native.first : native.first + len(native.jobs)], native.first):
-        if name is not None and not (name in latest and latest[name][0].intent.at > submission.intent.at):
-            latest[name] = submission, n
+    if name is not None and not (name in latest and latest[name][0].intent.at > submission.intent.at):
+        latest[name] = submission, n
 
 
 def _advance_safely(

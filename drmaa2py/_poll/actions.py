@@ -3,37 +3,20 @@
 import contextlib
 import functools
 import logging
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from drmaa2py._jobs import ids, outcome, reports
-from drmaa2py._jobs.events import (
-    Accounted,
-    Effect,
-    Fetch,
-    PollAt,
-    ReadAccounting,
-    ReadRecord,
-    Resubmit,
-    SendCancel,
-    StoreOutcome,
-    WorkerStopped,
-)
+from drmaa2py._jobs import events, outcome
+from drmaa2py._jobs.events import Effect, Fetch, PollAt, ReadAccounting, ReadRecord, Resubmit, SendCancel
 from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Outcome, Phase
 from drmaa2py._jobs.table import Change, Effects, JobTable, by_table
 from drmaa2py._model.enums import JobState, TerminationReason
-from drmaa2py._model.errors import (
-    Drmaa2Exception,
-    DrmCommunicationException,
-    HostUnreachable,
-    OutOfResourceException,
-)
-from drmaa2py._poll import commands, notices, packs
+from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, OutOfResourceException
+from drmaa2py._poll import commands, notices, packs, usage
 from drmaa2py._poll.work_queue import WorkQueue
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import cleanup, delivering, receiving
+from drmaa2py._store import cleanup
 from drmaa2py._store.job_folder import ChangeLogs, JobFolder
 from drmaa2py.backend import Action, Report
 
@@ -65,15 +48,13 @@ class Actions:
         for table, group in _by_submission(changes):
             shared += (job for jobs, _ in group if _are_shared(jobs) for job in jobs)
             for effect, jobs in table.apply(group).items():
-                if isinstance(effect, StoreOutcome):
+                if isinstance(effect, events.StoreOutcome):
                     _finish(table, jobs, effect.outcome)
                 else:
                     effects.setdefault(effect, []).extend(jobs)
-        if (
-            at := min((each.at for each in effects if isinstance(each, PollAt)), default=math.inf)
-        ) < math.inf:
-            self._poll_by(at)
-        for effect in sorted(effects, key=lambda each: each == ReadRecord()):  # only that one can raise
+        if times := [each.at for each in effects if isinstance(each, PollAt)]:
+            self._poll_by(min(times))
+        for effect in sorted(effects, key=lambda each: each is ReadRecord.NOW):  # only that one can raise
             self.carry_out(effect, effects[effect])
         if shared:
             self.read_packs(shared)
@@ -83,7 +64,9 @@ class Actions:
         for job in (shared := list(dict.fromkeys(shared))):
             # The next poll catches up.
             with contextlib.suppress(DrmCommunicationException, OutOfResourceException):
-                if job.status.started:
+                if job.status.started and job.transfers:
+                    from drmaa2py._store import receiving
+
                     receiving.follow(job)
                 self.apply(self._packs.changes(job))
         if needless := list(packs.needless(shared)):
@@ -93,9 +76,9 @@ class Actions:
 
     def carry_out(self, effect: Effect, jobs: list[JobEntry]) -> None:
         match effect:
-            case ReadRecord(later=False):
+            case ReadRecord.NOW:
                 self.apply(self._folder.read_records(jobs))
-            case ReadRecord(later=True):
+            case ReadRecord.LATER:
                 self._late_records.update(dict.fromkeys(jobs))
             case ReadAccounting():
                 self._accounting.put(functools.partial(self._read_accounting, effect, jobs))
@@ -108,15 +91,17 @@ class Actions:
                 for job in jobs:
                     self._downloads.put(functools.partial(self._fetch, effect, job))
 
-    def read_changed_records(self, tables: Iterable[JobTable]) -> bool:
+    def read_changed_records(self, tables: Iterable[JobTable], *, is_idle: bool) -> bool:
         """Read the records that are late, and those that the change logs name. Returns whether they had news."""
-        jobs = changed = [job for table in tables for job in self._change_logs.changed_jobs(table)]
+        jobs = changed = [
+            job for table in tables for job in self._change_logs.changed_jobs(table, is_idle=is_idle)
+        ]
         if self._late_records and (now := time.monotonic()) > self._reread_at:
             late = [self._late_records.popitem()[0] for _ in range(len(self._late_records))]
             self._reread_at, jobs = now + max(0.2, len(late) / 500), [*changed, *late]
         if jobs:
             with contextlib.suppress(DrmCommunicationException):  # the next poll catches up
-                self.carry_out(ReadRecord(), jobs)
+                self.carry_out(ReadRecord.NOW, jobs)
         return self._change_logs.have_grown() and bool(changed or self._scheduler.traits.transfers_files)
 
     def is_reading_accounting(self) -> bool:
@@ -133,26 +118,19 @@ class Actions:
             log.info("could not end some jobs, and will try again: %s", error)
 
     def _read_accounting(self, effect: ReadAccounting, jobs: list[JobEntry]) -> None:
-        started, changes = time.monotonic(), list[Change]([(jobs, WorkerStopped())])
+        started, changes = time.monotonic(), list[Change]([(jobs, events.WorkerStopped())])
         try:
             with contextlib.suppress(DrmCommunicationException):  # a later poll leads here again
                 found = self._history(jobs) if effect.history else {}
                 ends = ((job, found.get(job) or job.status.report) for job in jobs)
                 killed = [job for job, end in ends if outcome.may_lack_messages(job.status.last_attempt, end)]
                 changes = self._folder.copy_messages(killed)
-                changes += [([job], Accounted(found.get(job), started)) for job in jobs]
+                changes += [([job], events.Accounted(found.get(job), started)) for job in jobs]
         finally:
             self._report(changes)
 
     def _history(self, jobs: list[JobEntry]) -> dict[JobEntry, Report]:
-        assert self._scheduler.accounting
-        try:
-            return reports.match_all(jobs, self._scheduler.accounting.history(ids.targets(jobs)))
-        except HostUnreachable:  # the accounting is there, and may change the outcome
-            raise
-        except Drmaa2Exception as error:
-            log.info("no accounting from %s: %s", self._scheduler.url, error)
-            return {}
+        return usage.history(self._scheduler, jobs)
 
     def _resubmit(self, effect: Resubmit, job: JobEntry) -> None:
         try:
@@ -161,10 +139,12 @@ class Actions:
         except Drmaa2Exception as error:
             notices.warn_of_delay(job, error)
         finally:
-            self._report([([job], WorkerStopped())] if job.status.phase is Phase.RESUBMITTING else [])
+            self._report([([job], events.WorkerStopped())] if job.status.phase is Phase.RESUBMITTING else [])
 
     def _fetch(self, effect: Fetch, job: JobEntry) -> None:
         try:
+            from drmaa2py._store import delivering
+
             with contextlib.suppress(DrmCommunicationException):  # a later poll leads here again
                 if final := delivering.with_results(job, effect.outcome, patient=effect.patient):
                     _finish(job.table, [job], final)
@@ -172,7 +152,7 @@ class Actions:
                 if is_in_place and job.template.stage_out_files:
                     self._folder.remove_result_archive(job)
         finally:
-            self._report([([job], WorkerStopped())])
+            self._report([([job], events.WorkerStopped())])
 
     def _report(self, changes: Sequence[Change]) -> None:
         try:

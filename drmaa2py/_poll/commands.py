@@ -5,17 +5,16 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-import attrs
-
 from drmaa2py._jobs import ids
 from drmaa2py._jobs.events import CancelRequested, ControlSent
 from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import Change, by_table
+from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import Drmaa2Exception, OutcomeUnknown, UnsupportedOperationException
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import entries, sending
+from drmaa2py._store import entries
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Action, Handle, Target
 
@@ -25,11 +24,13 @@ log = logging.getLogger("drmaa2py")
 def address(native: NativeJob) -> Handle:
     """Its name narrows a command, which costs a scheduler more. So that is left out while the id is surely ours."""
     is_needless = native.identity.renamed or time.monotonic() < native.identity.certain_until
-    return attrs.evolve(native.handle, name=None) if is_needless else native.handle
+    return native.handle._replace( name=None) if is_needless else native.handle
 
 
 def send(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> Change:
-    if action is Action.RELEASE:
+    if action is Action.RELEASE and any(job.transfers for job in jobs):
+        from drmaa2py._store import sending
+
         sending.before_release(jobs)
     natives = {id(job.native.handle): job.native for job in jobs}
     named = ids.targets(job for job in jobs if job.native.is_addressable)
@@ -49,7 +50,7 @@ def cancel(
 def _check_packs(jobs: Sequence[JobEntry]) -> None:
     """Nothing reaches a job that cannot see the job folder, so its commands can only end with it."""
     named = set(jobs)
-    for pack in {job.native for job in jobs if job.native.shared and job.submission.intent.transfers}:
+    for pack in {job.native for job in jobs if job.native.shared and job.transfers}:
         if others := [job for job in pack.unfinished_jobs() if job not in named and not job.status.cancel]:
             raise UnsupportedOperationException(
                 f"cannot terminate a command without the {len(others)} others that share its job, "

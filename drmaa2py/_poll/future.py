@@ -26,7 +26,7 @@ class JobFuture(Future[JobInfo]):
         super().__init__()
         self._job, self._poller = job, poller_for(job.table.scheduler)
         job.table.listen(job, listener := self._on_change)
-        self._poller.add_user([job.table], 1)
+        self._poller.add_wait([job.table], 1)
         self._poller.allow_submitting(job.table)
         super().add_done_callback(lambda _: self._let_go(listener))
         self._resolve()
@@ -65,6 +65,6 @@ class JobFuture(Future[JobInfo]):
 
     def _let_go(self, listener: Callable[[JobEntry], None]) -> None:
         self._job.table.unlisten(self._job, listener)
-        self._poller.add_user([self._job.table], -1)
+        self._poller.add_wait([self._job.table], -1)
         if self.cancelled():
             self.set_running_or_notify_cancel()  # only this wakes `concurrent.futures.wait`

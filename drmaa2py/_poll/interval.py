@@ -4,6 +4,7 @@ import math
 
 _BURST = 4
 _REFILL_SECONDS = 2.5
+_LONGEST_READ, _LONGEST_IDLE_READ = 0.5, 1.25
 
 
 class PollInterval:
@@ -40,9 +41,16 @@ class PollInterval:
         affordable_in = 0.0 if free else (1 - self._balance(now)) * _REFILL_SECONDS
         return max(min(self._routine_at, self._urgent_at) - now, affordable_in, 0.0)
 
-    def until_read(self, now: float) -> float:
-        """Seconds until the change logs are read again. That is cheap, but not free on a shared file system."""
-        return min(max((now - self._reset_at) / 20, self.shortest_read), 0.5, self._longest)
+    def until_read(self, now: float, *, is_running: bool = True) -> float:
+        """Seconds until the change logs are read again. That is cheap, but not free on a shared file system.
+
+        So news is late by at most a twentieth of the time for which there has been none.
+        """
+        longest = _LONGEST_READ if is_running else _LONGEST_IDLE_READ
+        return min(max((now - self._reset_at) / 20, self.shortest_read), longest, self._longest)
+
+    def is_idle(self, now: float) -> bool:
+        return self.until_read(now) >= _LONGEST_READ
 
     def begin(self) -> None:
         """A poll begins, so whatever was due is no longer."""

@@ -5,16 +5,16 @@ import time
 from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
-from drmaa2py._jobs import ids, outcome, reports
+from drmaa2py._jobs import outcome, reports
 from drmaa2py._jobs.events import RecordRead
 from drmaa2py._jobs.rows import JobEntry
-from drmaa2py._jobs.status import JobStatus
+from drmaa2py._jobs.status import NEW, JobStatus
 from drmaa2py._jobs.table import by_table
 from drmaa2py._model.enums import JobState
-from drmaa2py._model.errors import Drmaa2Exception, HostUnreachable, InvalidStateException
+from drmaa2py._model.errors import Drmaa2Exception, InvalidStateException
+from drmaa2py._poll import usage
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import clusters, delivering
-from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store import clusters
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Report
 
@@ -40,9 +40,8 @@ def settle(jobs: Iterable[JobEntry]) -> None:
 
 
 def _undetermined(jobs: Iterable[JobEntry]) -> dict[SessionTable, list[JobEntry]]:
-    lost = by_table(
-        job for job in jobs if job.status.state is JobState.UNDETERMINED and not job.status.reaped
-    )
+    state = JobState.UNDETERMINED
+    lost = by_table([job for job in jobs if job.status.state is state and not job.status.reaped])
     return {table: own for table, own in lost.items() if isinstance(table, SessionTable)}
 
 
@@ -52,7 +51,7 @@ def _reconsider(table: SessionTable, jobs: Sequence[JobEntry], *, ask: bool) -> 
     jobs = [job for job in jobs if job.status.state is JobState.UNDETERMINED and not table.is_settled(job)]
     statuses = {
         job: _with_record(job, event)
-        for (job,), event in JobFolder(table.scheduler).read_records(jobs)
+        for (job,), event in table.files.read_records(jobs)
         if isinstance(event, RecordRead)
     }
     jobs = [job for job, status in statuses.items() if ask or status.last_run.judged or _has_exit(status)]
@@ -61,12 +60,12 @@ def _reconsider(table: SessionTable, jobs: Sequence[JobEntry], *, ask: bool) -> 
     found = _reports(table.scheduler, jobs) if jobs else {}
     live = [job for job in jobs if job in found and not reports.has_ended(found[job])]
     for job in (job for job in jobs if job not in live):
-        _decide(table, job, statuses[job]._replace(report=found.get(job)))
+        _decide(table, job, statuses[job].replace(report=found.get(job)))
     return live
 
 
 def _with_record(job: JobEntry, read: RecordRead) -> JobStatus:
-    return JobStatus(
+    return NEW.replace(
         last_cancel=job.status.last_cancel,
         record=read.record,
         started=read.record.started if read.record else None,
@@ -84,22 +83,16 @@ def _reports(scheduler: Scheduler, jobs: Sequence[JobEntry]) -> dict[JobEntry, R
         return {}
     handles = [native.handle for native in dict.fromkeys(job.native for job in jobs)]
     found = reports.match_all(jobs, scheduler.backend.query(handles))
-    if not (scheduler.accounting and (absent := [job for job in jobs if job not in found])):
-        return found
-    try:
-        accounted = scheduler.accounting.history(ids.targets(absent, whole_if_unfinished=False))
-    except HostUnreachable:
-        raise
-    except Drmaa2Exception:  # as for any job, the record then decides
-        return found
-    return found | reports.match_all(absent, accounted)
+    return found | usage.history(scheduler, [job for job in jobs if job not in found])
 
 
 def _decide(table: SessionTable, job: JobEntry, status: JobStatus) -> None:
     if status.report and outcome.denies_the_start(status.report, status):
-        status = status._replace(report=None)
+        status = status.replace(report=None)
     evidence = outcome.gather(status, job.template, None, has_record=job.native.has_record, patient=False)
     if (decided := outcome.decide(evidence)) is None or decided.state is JobState.UNDETERMINED:
         return
+    from drmaa2py._store import delivering
+
     if decided := delivering.with_results(job, decided, patient=False):
         table.overrule(job, decided, status)

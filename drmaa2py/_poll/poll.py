@@ -108,6 +108,6 @@ def _apply(changes: Sequence[Change], actions: Actions) -> None:
         (live if is_live else ended).append((jobs, event))
         unmatched += jobs if isinstance(event, Unmatched) else ()
     refresh({job.table for jobs, _ in ended for job in jobs[:1]})  # another process may have cancelled them
-    actions.carry_out(ReadRecord(), [job for job in unmatched if job.native.has_record])
+    actions.carry_out(ReadRecord.NOW, [job for job in unmatched if job.native.has_record])
     actions.apply(ended)
     actions.apply(live)

@@ -8,11 +8,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
-from attrs import define
-
 from drmaa2py._backoff import LongWait
 from drmaa2py._forks import ForkSafe
 from drmaa2py._jobs.events import Submitted, WorkerStopped
+from drmaa2py._jobs.reports import has_ended
 from drmaa2py._jobs.rows import JobEntry, NativeJob
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._jobs.transitions import END_DELAY
@@ -31,11 +30,12 @@ from drmaa2py.backend import Report, Streaming
 log = logging.getLogger("drmaa2py")
 
 _LINGER_SECONDS = 1.0
+_GATHERING_SECONDS = 0.02
+"""While nobody waits, a stream's changes are taken in together, which holds up a submitting thread less."""
 _QUIET_SECONDS = 600
 _OUTAGE_AGE = 5.0
 
 
-@define
 class _Use:
     """Who needs a table's jobs followed."""
 
@@ -62,7 +62,7 @@ class Poller(ForkSafe):
     def _reset(self) -> None:
         self._lock = threading.Condition()
         """Guards all that is here, and tells of finished polls. It is reentrant, and never held during I/O."""
-        self._wakeup = Wakeup()
+        self._wakeup, self._wait_begun = Wakeup(), Wakeup()
         self._watched: set[JobTable] = set()
         self._interval = PollInterval(
             self.scheduler.settings.poll_interval, time.monotonic(), remote=self.scheduler.host.is_remote
@@ -72,7 +72,7 @@ class Poller(ForkSafe):
         self._polled_at = self._warned_at = -math.inf
         self._failure: Exception | None = None
         self._listening = True
-        self._state_changes = self._awaited_cancels = 0
+        self._state_changes = self._awaited_cancels = self._waits = 0
         for table in self._uses:  # in a forked child, the changes have gone to the parent
             table.mark_stale()
 
@@ -88,8 +88,11 @@ class Poller(ForkSafe):
 
     def sessions(self) -> list[SessionTable]:
         """The tables of all sessions that this process holds on this cluster."""
+        return [table for table in self._tables() if isinstance(table, SessionTable)]
+
+    def _tables(self) -> list[JobTable]:
         with self._lock:
-            return [table for table in self._uses if isinstance(table, SessionTable) and not table.unusable]
+            return [table for table in self._uses if not table.unusable]
 
     def is_used(self, table: JobTable) -> bool:
         return self._uses[table].users > 0
@@ -102,13 +105,21 @@ class Poller(ForkSafe):
             if change > 0:
                 self.watch(table)
 
+    def add_wait(self, tables: Iterable[JobTable], change: int, *, linger: float = 0) -> None:
+        """A user who must hear of each change at once."""
+        with self._lock:
+            self._waits += change
+        if change > 0:
+            self._wait_begun.set()
+        self.add_user(tables, change, linger=linger)
+
     @contextlib.contextmanager
     def using(self, jobs: Iterable[JobEntry]) -> Iterator[None]:
-        self.add_user(tables := {job.native.table for job in jobs}, 1)
+        self.add_wait(tables := {job.native.table for job in jobs}, 1)
         try:
             yield
         finally:
-            self.add_user(tables, -1, linger=self.scheduler.settings.poll_interval)
+            self.add_wait(tables, -1, linger=self.scheduler.settings.poll_interval)
 
     def allow_submitting(self, table: JobTable) -> bool:
         """From now on this process submits the further runs of the table's jobs. False if it has done so before."""
@@ -232,7 +243,7 @@ class Poller(ForkSafe):
     def _run(self) -> None:
         if not self._has_run:  # a forked child has none of the workers that its parent was waiting for
             self._has_run = True
-            for table in [self.external, *self.sessions()]:
+            for table in self._tables():
                 table.apply(
                     [([job for job in table.live_jobs() if job.status.awaits_worker], WorkerStopped())]
                 )
@@ -271,7 +282,8 @@ class Poller(ForkSafe):
     def _step(self, tables: list[JobTable]) -> None:
         """Read the records that have changed. Then poll if it is time, and else wait."""
         has_changed = self.actions.read_changed_records(
-            each for each in tables if each.live_packs or not self._stream
+            [each for each in tables if each.live_packs or not self._stream],
+            is_idle=self._interval.is_idle(time.monotonic()),
         )
         with self._lock:
             now = time.monotonic()
@@ -280,7 +292,8 @@ class Poller(ForkSafe):
             is_ending = self._awaited_cancels or not any(table.active for table in tables)
             free = bool(self._stream or (is_ending and not self._failure))
             wait = self._interval.until_poll(now, free=free) if tables else _LINGER_SECONDS
-            pause = min(wait, self._interval.until_read(now)) if tables else wait
+            is_running = any(table.running for table in tables)
+            pause = min(wait, self._interval.until_read(now, is_running=is_running)) if tables else wait
         if wait <= 0:
             self._poll(tables, free)
         elif self._stream and self._listening:
@@ -289,11 +302,20 @@ class Poller(ForkSafe):
             self._wakeup.wait(pause)
 
     def _listen(self, stream: Stream, timeout: float) -> None:
+        """It goes straight back to listening, since a thread that it has woken must wait while this one works."""
+        until = time.monotonic() + timeout
         try:
-            stream.apply_changes(timeout, lambda: [self.external, *self.sessions()])
+            while received := stream.apply_changes(timeout, self._tables):
+                if not self._waits and any(map(has_ended, received)) and not self._has_callbacks():
+                    self._wait_begun.wait(_GATHERING_SECONDS)
+                if self._wakeup.wait(0) or (timeout := until - time.monotonic()) <= 0:
+                    return
         except DrmCommunicationException:  # only a poll can tell what was missed
             self._listening = False
             self._poll_by(time.monotonic() + END_DELAY)
+
+    def _has_callbacks(self) -> bool:
+        return bool(all_sessions.callback or any(table.subscriptions for table in self._tables()))
 
     def _poll(self, tables: list[JobTable], free: bool) -> None:
         with self._lock:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from drmaa2py._forks import ForkSafe
 from drmaa2py._jobs import reports
@@ -27,10 +27,10 @@ class Stream(ForkSafe):
         self._lock = threading.RLock()
         self._early: dict[str, list[tuple[Report, float]]] = {}
 
-    def apply_changes(self, timeout: float, tables: Callable[[], list[JobTable]]) -> None:
-        """Wait for changes, and apply them to the jobs of these tables."""
+    def apply_changes(self, timeout: float, tables: Callable[[], list[JobTable]]) -> Sequence[Report]:
+        """Wait for changes, and apply them to the jobs of these tables. Returns them."""
         if not (received := self._backend.changes(timeout)):
-            return
+            return []
         now, known, changes = time.monotonic(), tables(), list[Change]()
         with self._lock:
             for report in received:
@@ -38,11 +38,10 @@ class Stream(ForkSafe):
                 if not natives:
                     self._early.setdefault(report.job_id, []).append((report, now))
                 changes += _changes(natives, report, now)
-            while (oldest := next(iter(self._early), None)) and self._early[oldest][0][
-                1
-            ] < now - _KEEP_SECONDS:
+            while self._early and self._early[oldest := next(iter(self._early))][0][1] < now - _KEEP_SECONDS:
                 del self._early[oldest]
         self._apply(changes)
+        return received
 
     def apply_early_reports(self, native: NativeJob) -> None:
         with self._lock:

@@ -18,10 +18,16 @@ def due(
     natives: Sequence[NativeJob], tables: Sequence[JobTable]
 ) -> Iterator[tuple[NativeJob, list[NativeJob]]]:
     """Each queued dependant that still waits for arrays in vain, with those."""
+    if not any(0 < native.unfinished < len(native.jobs) for native in natives):  # no array has partly ended
+        return
     for native in natives:
-        if native.submission and native.is_addressable and (arrays := _needless(native, tables)):
+        if (
+            native.submission
+            and native.is_addressable
+            and (names := dependencies.names(native.submission.template()))
+        ):
             states = {job.status.state for job in native.unfinished_jobs() if not job.status.cancel}
-            if states.intersection((*QUEUED_STATES, *REQUEUED_STATES)):
+            if states & {*QUEUED_STATES, *REQUEUED_STATES} and (arrays := _needless(native, names, tables)):
                 yield native, arrays
 
 
@@ -30,9 +36,7 @@ def unblock(backend: Unblocking, dependant: NativeJob, arrays: Sequence[NativeJo
     _dropped.setdefault(dependant, set()).update(array.handle.job_id for array in arrays)
 
 
-def _needless(native: NativeJob, tables: Sequence[JobTable]) -> list[NativeJob]:
-    template = native.jobs[0].submission.template()
-    names = [name for kind in dependencies.KINDS for name in getattr(template, kind) or ()]
+def _needless(native: NativeJob, names: Sequence[str], tables: Sequence[JobTable]) -> list[NativeJob]:
     found = [dependencies.find(name, [native.table, *tables]) for name in names]
     jobs = [job.carrier for each in found if each for job in each.jobs()]
     needed = {job.native.original or job.native for job in jobs if not job.status.finished}

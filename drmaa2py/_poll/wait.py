@@ -10,7 +10,7 @@ from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._jobs.status import Phase
 from drmaa2py._model import values
 from drmaa2py._model.constants import INFINITE_TIME
-from drmaa2py._model.enums import QUEUED_STATES
+from drmaa2py._model.enums import QUEUED_STATES, JobState
 from drmaa2py._model.errors import DrmCommunicationException, InvalidSessionException, TimeoutException
 from drmaa2py._model.struct import checked
 from drmaa2py._poll import late_evidence
@@ -23,6 +23,7 @@ Condition = Callable[[JobEntry], bool]
 log = logging.getLogger("drmaa2py")
 
 _QUIET_CANCEL, _CANCEL_PATIENCE = 15, 60
+_CERTAIN = (JobState.DONE, JobState.FAILED)
 
 
 def started(job: JobEntry) -> bool:
@@ -80,14 +81,14 @@ def on_changes(
     changed, wakeup, waiting = deque[JobEntry](), Wakeup(), set(jobs)
 
     def listener(job: JobEntry) -> None:
-        changed.append(job)
-        wakeup.set()
+        if condition(job) or job.table.unusable:
+            changed.append(job)
+            wakeup.set()
 
     try:
         for job in jobs:
             job.table.listen(job, listener)
-            if condition(job) or job.table.unusable:
-                changed.append(job)
+            listener(job)
         while waiting:
             while not changed:
                 if not wakeup.wait(None if limit is None else began + limit - time.monotonic()):
@@ -113,7 +114,7 @@ def _still_waiting(jobs: set[JobEntry], limit: float | None) -> str:
 
 def for_current_states(jobs: Sequence[JobEntry]) -> None:
     """Bring states up to date, which includes letting cancels take effect, for a bounded time."""
-    if not jobs:
+    if not (jobs := [job for job in jobs if job.status.state not in _CERTAIN]):
         return
     poller = poller_for(jobs[0].table.scheduler)
     late_evidence.look(jobs, ask=True)

@@ -1,6 +1,5 @@
 """Waking a thread, from any other or from a signal handler."""
 
-import contextlib
 import threading
 
 
@@ -16,8 +15,10 @@ class Wakeup:
         self._unset.acquire()
 
     def set(self) -> None:
-        with contextlib.suppress(RuntimeError):  # it is set already
+        try:
             self._unset.release()
+        except RuntimeError:  # it is set already
+            return
 
     def wait(self, timeout: float | None) -> bool:
         """Whether it was set."""

@@ -3,8 +3,8 @@
 import re
 import zlib
 
-_ENDING = re.compile(rb',"crc":"(.{8})"\}', re.DOTALL)
-_ENDING_SIZE = len(',"crc":"12345678"}')
+_ENDING = b',"crc":"%08x"}'
+_ENDING_SIZE = len(_ENDING % 0)
 _POLYNOMIAL = 0xEDB88320
 _LONGEST_MENDED = 1 << 16
 """The longer a text, the likelier that worse damage passes for one changed byte."""
@@ -15,19 +15,24 @@ def added(text: str) -> str:
     return f'{text[:-1]},"crc":"{zlib.crc32(text[:-1].encode()):08x}"}}'
 
 
+def intact(stored: bytes) -> str | None:
+    """The object without its checksum, if it has one and that holds."""
+    body = stored[:-_ENDING_SIZE]
+    return body.decode(errors="replace") + "}" if stored.endswith(_ENDING % zlib.crc32(body)) else None
+
+
 def checked(stored: bytes) -> tuple[str, bool]:
     """The object without its checksum, and whether it was intact, as is one that has none.
 
     One changed byte is put right. After worse damage the text is empty.
     """
-    if not (ending := _ENDING.fullmatch(stored[-_ENDING_SIZE:])):
+    if not (ending := re.fullmatch(rb',"crc":"(.{8})"\}', stored[-_ENDING_SIZE:], re.DOTALL)):
         return stored.decode(errors="replace"), True
     body = stored[:-_ENDING_SIZE]
-    actual = b"%08x" % zlib.crc32(body)
-    is_intact = actual == ending[1]
-    if not is_intact and sum(a != b for a, b in zip(actual, ending[1], strict=True)) > 1:
+    wrong_digits = sum(a != b for a, b in zip(b"%08x" % zlib.crc32(body), ending[1], strict=True))
+    if wrong_digits > 1:
         body = _mended(body, ending[1])
-    return body.decode(errors="replace") + "}" if body else "", is_intact
+    return body.decode(errors="replace") + "}" if body else "", not wrong_digits
 
 
 def _mended(body: bytes, checksum: bytes) -> bytes:

@@ -16,8 +16,7 @@ from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._model.enums import FINAL_STATES
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, OutOfResourceException
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import clusters, delivering, entries, keys, sessions
-from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store import clusters, entries, keys, sessions
 from drmaa2py._store.journal import Entry, Journal, encode
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
@@ -90,7 +89,7 @@ def _reaping(submission: Submission, jobs: Sequence[JobEntry], *, last: bool) ->
 def _remove_files(
     table: SessionTable, submission: Submission, jobs: Sequence[JobEntry], *, last: bool
 ) -> None:
-    JobFolder(table.scheduler).remove_reaped(submission, jobs, last=last)
+    table.files.remove_reaped(submission, jobs, last=last)
     with _files.storing(submission.stem):
         for stem in [submission.stem] if last else [job.stem for job in jobs]:
             _files.remove(table.outcome_link(stem))
@@ -120,6 +119,8 @@ def erase_if_idle(scheduler: Scheduler, session: StoredSession) -> None:
     """Remove a destroyed session's files, unless a job may still need them."""
     if _has_live_jobs(table := _read(scheduler, session)):
         return
+    from drmaa2py._store import delivering
+
     with contextlib.suppress(DrmCommunicationException):  # it is pruned later
         if problems := delivering.unseen(table.submissions.values()):
             log.warning("the files of the destroyed session are kept for its results: %s", problems[0])
@@ -159,7 +160,7 @@ def _may_be_elsewhere(table: SessionTable) -> bool:
     if any(map(clusters.doubt, table.pending.values())):
         return True
     jobs = [job for job in table.live_jobs() if clusters.doubt(job.submission)]
-    table.apply(JobFolder(table.scheduler).read_records(jobs))
+    table.apply(table.files.read_records(jobs))
     return not all(outcome.has_ended_by_record(job.status.record, job.template) for job in jobs)
 
 
@@ -201,22 +202,8 @@ def _has_output(scheduler: Scheduler, session: StoredSession) -> bool:
     """Whether a default stream of any job, attempt or step holds anything. True unless the contrary is known."""
     streams = ["-name", "*.out", "-o", "-name", "*.err", "-o", "-name", "*.attempt*"]
     streams += ["-o", "-name", "*.work.tar", "-o", "-path", "*.transfer/*.log"]  # not yet put in place
-    script = '[ ! -e "$1" ] || exec find -H "$@"'
-    argv = [
-        "/bin/sh",
-        "-c",
-        script,
-        "sh",
-        session.job_folder,
-        "-type",
-        "f",
-        "(",
-        *streams,
-        ")",
-        "-size",
-        "+0c",
-    ]
-    found = scheduler.host.run(argv)
+    find = ["/bin/sh", "-c", '[ ! -e "$1" ] || exec find -H "$@"', "sh", session.job_folder]
+    found = scheduler.host.run([*find, "-type", "f", "(", *streams, ")", "-size", "+0c"])
     return bool(found.status or found.stdout)
 
 

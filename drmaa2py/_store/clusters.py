@@ -1,7 +1,6 @@
 """Keeping a session to its own cluster. Clusters that share a home folder have equal contacts and equal ids."""
 
 import contextlib
-import shlex
 import threading
 import time
 from collections.abc import Iterable
@@ -98,6 +97,8 @@ def doubt(submission: Submission | None) -> str | None:
         return None
     if own:
         return f"it was submitted on the cluster {own!r}, and this is {here!r}"
+    import shlex
+
     return (
         f"the session {session.name!r} does not name its cluster, and none of its jobs has been seen on {here!r}; "
         f"if they were submitted here, say so with: {shlex.join(['ln', '-s', here, session.cluster_link])}"

@@ -11,7 +11,7 @@ from drmaa2py._jobs.record import Record, parse_record
 from drmaa2py._jobs.rows import JobEntry, Submission
 from drmaa2py._jobs.status import Outcome
 from drmaa2py._model.enums import JobState, TerminationReason
-from drmaa2py._script import copying, transfer, user_script
+from drmaa2py._script import transfer, user_script
 from drmaa2py._script.text import assignments
 from drmaa2py._shell import fragment
 from drmaa2py._store import receiving, writers
@@ -25,7 +25,7 @@ _UNKNOWN = Outcome(JobState.FAILED, TerminationReason.LOST)
 def with_results(job: JobEntry, decided: Outcome, *, patient: bool) -> Outcome | None:
     """A job is DONE only once its files are in place. None is "not yet", and an outage raises."""
     host, is_lost = job.table.scheduler.host, decided.state is JobState.UNDETERMINED  # more may turn up
-    final = _on_host(job, decided, patient=patient) if receiving.transfers(job) and not is_lost else decided
+    final = _on_host(job, decided, patient=patient) if job.transfers and not is_lost else decided
     if not (final and host.is_remote and places.sends_back(job.template)):
         return final
     from drmaa2py._store import staging  # it loads tarfile
@@ -129,7 +129,7 @@ def _steps(job: JobEntry, record: Record, mark: str) -> Iterator[str]:
             yield call("append", f"{mark}.{('out', 'err')[at]}", how, filled(path), *files)
     for place, (source, destination) in enumerate((template.stage_out_files or {}).items()):
         if not (host.is_remote and places.is_callers(destination)):
-            name = posixpath.basename(filled(copying.anchored(source))) or "folder"
-            yield call("stage_out", place, name, filled(copying.anchored(destination, intent.directory)))
+            name = posixpath.basename(filled(places.anchored(source))) or "folder"
+            yield call("stage_out", place, name, filled(places.anchored(destination, intent.directory)))
     if not template.stage_out_files and host.read_from(f"{job.path}.work.tar", 0, 0):
         yield call("put_back", filled(given.directory))

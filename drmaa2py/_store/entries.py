@@ -1,4 +1,7 @@
-"""The journal's entries: the only module that knows their stored words. See docs/stored-format/journal.md."""
+"""The journal's entries. Only this module and `ended_jobs.py` know their stored words.
+
+See docs/stored-format/journal.md.
+"""
 
 import json
 import logging
@@ -6,15 +9,13 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import attrs
-
 from drmaa2py._jobs.events import CancelRequested, Event, Finished, HoldRequested, LetGo, Reaped, UsageRead
 from drmaa2py._jobs.ids import default_name, reduced_name
 from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission, numbers_by_submission, tag_of_run
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import JobTable
+from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.enums import JobState, TerminationReason
-from drmaa2py._model.info import JobInfo
 from drmaa2py._model.struct import known_fields, to_json
 from drmaa2py._store.job_folder import run_notes_path
 from drmaa2py._store.journal import Entry, encode
@@ -29,6 +30,10 @@ _INTENT_FIELDS = {
     "scripted": "has_record",
 }
 _INTENT_KEYS = {field: key for key, field in _INTENT_FIELDS.items()}
+_INTENT_DEFAULTS = [
+    (field.name, _INTENT_KEYS.get(field.name, field.name), field.default)
+    for field in fields_dict(Intent).values()
+]
 _FLAGS = {"released": "released", "left": "abandoned", "pinned": "keeps_records"}
 # Long enough for every process that has the session open to learn that a submission is gone.
 _KEEP_REMOVALS_SECONDS = 7 * 86400
@@ -45,11 +50,10 @@ def _entry(kind: str, submission: Submission, **details: object) -> Entry:
 
 
 def intent(submission: Submission) -> Entry:
-    values = ((field, getattr(submission.intent, field.name)) for field in attrs.fields(Intent))
-    given = {
-        _INTENT_KEYS.get(field.name, field.name): value for field, value in values if value != field.default
+    asked = submission.intent
+    return {"op": "intent"} | {
+        key: value for name, key, default in _INTENT_DEFAULTS if (value := getattr(asked, name)) != default
     }
-    return {"op": "intent", **given}
 
 
 def needs_new_format(submission: Submission) -> bool:
@@ -191,8 +195,13 @@ class Reader:
         self.needless = 0
         """Roughly how many of the journal's lines have become so."""
 
-    def apply(self, table: JobTable, entries: Iterable[tuple[Entry, str]]) -> bool:
-        """Each comes with its line. Returns whether they added any jobs."""
+    def apply(
+        self, table: JobTable, entries: Iterable[tuple[Entry, str]], *, with_early: bool = False
+    ) -> bool:
+        """Each comes with its line. Returns whether they added any jobs.
+
+        `with_early` is for when jobs get into the table in another way too, since entries may have waited for them.
+        """
         added = set()
         for entry, line in entries:
             self._apply_safely(table, entry, line)
@@ -200,8 +209,10 @@ class Reader:
                 entry["op"] == "intent" and (entry["token"] in self._early or "packed_in" in entry)
             ):
                 added.add(entry["token"])
+        if not self._early:
+            return bool(added)
         packed = (each.intent.packs for token in added if (each := table.submissions.get(token)))
-        for token in [*added, *filter(None, packed)]:
+        for token in [*added, *filter(None, packed), *(self._early if with_early else ())]:
             for entry, line in sorted(self._early.pop(token, ()), key=lambda each: each[0]["op"] != "placed"):
                 self._apply_safely(table, entry, line)
         return bool(added)
@@ -225,10 +236,15 @@ class Reader:
                 _finish_as_reaped(submission, entry["failed"])
             table.remove_submission(token, rolled_back=entry["abandoned"])
         elif kind == "intent":
-            fields = {_INTENT_FIELDS.get(key, key): value for key, value in entry.items()}
-            table.add_submission(submission or Submission(table, Intent(**known_fields(Intent, fields))))
+            table.add_submission(submission or Submission(table, intent_in(entry)))
         elif not (submission and _update(submission, entry, line)):
             self._early.setdefault(token, []).append((entry, line))
+
+
+def intent_in(entry: Entry) -> Intent:
+    return Intent(
+        **known_fields(Intent, {_INTENT_FIELDS.get(key, key): value for key, value in entry.items()})
+    )
 
 
 def _finish_as_reaped(submission: Submission, failed: Sequence[Any]) -> None:
@@ -279,11 +295,11 @@ def _note_progress(submission: Submission, entry: Entry) -> None:
 def _event(entry: Entry, line: str) -> Event | None:
     match entry["op"]:
         case "ended":
-            info = known_fields(JobInfo, entry["info"])
-            summary = line if len(info) == len(entry["info"]) else encode(entry | {"info": info})
-            return Finished(JobState[entry["state"]], summary)
+            if not isinstance(entry["info"], dict):
+                raise TypeError("its info is no object")
+            return Finished(JobState[entry["state"]], line)
         case "usage":
-            return UsageRead(known_fields(JobInfo, entry["info"]))
+            return UsageRead(dict(entry["info"]))
         case "cancel":
             reason = TerminationReason[entry["reason"]] if entry["reason"] else None
             return CancelRequested(Cancel(float(entry["at"]), reason, entry.get("annotation")))
@@ -302,7 +318,16 @@ def _add_native_job(submission: Submission, entry: Entry) -> None:
         return
     if not 0 <= first < first + count <= submission.intent.count:
         raise ValueError("a native job lies outside its submission")
-    handle = Handle(
+    native = table.add_native_job(submission, first, handle_in(entry, submission), real="doomed" not in entry)
+    table.identify(native, identity_in(entry))
+    if not native.real:
+        summary = encode({"info": dict(entry["doomed"])})
+        table.apply([(native.jobs, Finished(JobState.FAILED, summary))])
+
+
+def handle_in(entry: Entry, submission: Submission) -> Handle:
+    first, count = entry["first"], entry["count"]
+    return Handle(
         entry["id"],
         entry.get("cluster", ""),
         submission.native_indices(count),
@@ -312,11 +337,6 @@ def _add_native_job(submission: Submission, entry: Entry) -> None:
         entry.get("name"),
         entry.get("notice", ""),
     )
-    native = table.add_native_job(submission, first, handle, real="doomed" not in entry)
-    table.identify(native, _identity(entry))
-    if not native.real:
-        summary = encode({"info": known_fields(JobInfo, entry["doomed"])})
-        table.apply([(native.jobs, Finished(JobState.FAILED, summary))])
 
 
 def _add_run(job: JobEntry, entry: Entry) -> None:
@@ -330,9 +350,9 @@ def _add_run(job: JobEntry, entry: Entry) -> None:
         name=entry.get("name"),
         notice=entry.get("notice", ""),
     )
-    job.table.add_run(job, number, handle, _identity(entry), awaited_prerequisites=entry["waits"])
+    job.table.add_run(job, number, handle, identity_in(entry), awaited_prerequisites=entry["waits"])
 
 
-def _identity(entry: Entry) -> Identity:
+def identity_in(entry: Entry) -> Identity:
     earliest, latest = map(float, entry.get("accepted", (0, 0)))
     return Identity((earliest, latest) if latest else None)

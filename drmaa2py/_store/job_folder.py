@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
+from drmaa2py import _files
 from drmaa2py._jobs import packs, places
 from drmaa2py._jobs.events import RecordRead
 from drmaa2py._jobs.info import job_places
@@ -15,10 +16,7 @@ from drmaa2py._jobs.runs import parse_run
 from drmaa2py._jobs.table import Change, JobTable
 from drmaa2py._model.enums import FINAL_STATES, JobState
 from drmaa2py._model.errors import DrmCommunicationException, OutOfResourceException
-from drmaa2py._script import messages
-from drmaa2py._shell import exported
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import receiving
 from drmaa2py.backend import runs
 
 _MAX_READ = 1 << 20
@@ -40,16 +38,18 @@ def run_notes_path(job: JobEntry, number: int) -> str:
 def messages_path(job: JobEntry, number: int) -> str:
     """Of the native job that was submitted for the run with this number."""
     submission, native = job.submission, job.native.original or job.native
-    if number == 1:
-        return messages.path(submission, native.first, len(native.jobs))
-    return f"{os.path.dirname(submission.path)}/{tag_of_run(submission.intent.token, job.n, number)}.log"
+    further = tag_of_run(submission.intent.token, job.n, number)
+    return submission.messages_path(
+        submission.tag(native.first, len(native.jobs)) if number == 1 else further
+    )
 
 
 def _shared_files(submission: Submission) -> list[str]:
     """Those that all its jobs use: the script, the variables, what is staged in, and the scheduler's messages."""
     endings = [".sh", ".env", ".in", *[".script"] * (submission.template().script is not None)]
     travelled = [places.transfer_folder(submission.path)] * submission.intent.transfers
-    return [submission.path + ending for ending in endings] + messages.paths(submission) + travelled
+    messages = [messages_path(each.jobs[0], 1) for each in submission.native_jobs if each.has_record]
+    return [submission.path + ending for ending in endings] + messages + travelled
 
 
 class JobFolder:
@@ -106,6 +106,8 @@ class JobFolder:
         """What its jobs inherit; None if that is gone."""
         if submission.template().clean_environment and not submission.intent.secrets:
             return {}
+        from drmaa2py._shell import exported
+
         (data,) = self._host.read([f"{submission.path}.env"])
         return None if data is None else exported(os.fsdecode(data))
 
@@ -125,7 +127,10 @@ class JobFolder:
         """Raises in an outage of the host. A record that cannot be read concerns only its own job."""
         jobs, started = [job for job in jobs if job.status.state not in _CERTAIN], time.monotonic()
         try:
-            receiving.read_logs(jobs)
+            if any(job.transfers for job in jobs):
+                from drmaa2py._store import receiving
+
+                receiving.read_logs(jobs)
             found = self.records(jobs)
         except DrmCommunicationException:
             raise
@@ -141,22 +146,22 @@ class JobFolder:
 
     def copy_messages(self, jobs: Sequence[JobEntry]) -> list[Change]:
         """Add the scheduler's last lines to the jobs' error streams. Their records may then tell of a limit."""
-        files = [
-            messages.Files(
-                messages_path(job, job.native.run_number),
-                f"{job.path}.rec",
-                job_places(job).error,
-            )
-            for job in jobs
-        ]
-        if files:
+        if jobs:
+            from drmaa2py._script import messages
+
+            files = [
+                messages.Files(
+                    messages_path(job, job.native.run_number), f"{job.path}.rec", job_places(job).error
+                )
+                for job in jobs
+            ]
             messages.copy(self._host, self._scheduler.traits.shell, files)
         return self.read_records(jobs)
 
     def remove_environment(self, submission: Submission) -> None:
         """The inherited variables, once no job needs them."""
-        intent = submission.intent
-        if intent.resubmittable or (intent.has_record and submission.sources_environment):
+        intent, may_have_file = submission.intent, not self._scheduler.is_described  # which may be an outage
+        if intent.resubmittable or (intent.has_record and (may_have_file or submission.sources_environment)):
             with contextlib.suppress(OutOfResourceException):
                 self._host.remove([f"{submission.path}.env"])
 
@@ -220,12 +225,14 @@ class ChangeLogs:
         has_grown, self._has_grown = self._has_grown, False
         return has_grown
 
-    def changed_jobs(self, table: JobTable) -> list[JobEntry]:
+    def changed_jobs(self, table: JobTable, *, is_idle: bool) -> list[JobEntry]:
         """The unfinished jobs that have been named since the last call."""
         if not table.session_name:
             return []
         offset, early = self._positions.get(table, (0, []))
-        offset, names = self._read_on(places.change_log(table.job_folder), offset)
+        offset, names = self._read_on(
+            places.change_log(table.job_folder), offset, is_idle and bool(table.live)
+        )
         self._has_grown |= bool(names)
         jobs, still_early = [], []
         for name in dict.fromkeys([*early, *names]):
@@ -238,11 +245,16 @@ class ChangeLogs:
         self._positions[table] = offset, still_early
         return [job for job in jobs if not job.status.finished]
 
-    def _read_on(self, path: str, offset: int) -> tuple[int, list[str]]:
+    def _read_on(self, path: str, offset: int, is_awaited: bool) -> tuple[int, list[str]]:
         try:
-            data, size = self._host.read_from(path, offset, _MAX_READ) or (b"", 0)
+            found = self._host.read_from(path, offset, _MAX_READ)
         except OSError:
             return offset, []
+        if is_awaited and not (
+            found or self._host.is_remote
+        ):  # it takes three opens to be sure that a file is missing
+            _files.touch(path)
+        data, size = found or (b"", 0)
         if size < offset:  # it has been removed to save space
             return 0, []
         if size - offset > _MAX_READ:  # so many changes that a poll sorts them out more cheaply

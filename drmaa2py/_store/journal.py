@@ -5,6 +5,8 @@ snapshot may repeat what a reader has seen, and two snapshots may be taken at on
 """
 
 import contextlib
+import io
+import itertools
 import json
 import logging
 import os
@@ -20,19 +22,21 @@ from drmaa2py._model.struct import to_json
 from drmaa2py._store import checksums, writers
 
 Entry = dict[str, Any]
+Line = tuple[Entry | None, str]
+"""A line whose checksum holds comes without its entry, since `parsed` may never be needed for it."""
 log = logging.getLogger("drmaa2py")
 
 _OPEN, _CLOSED, _ENTRY = ".open", ".closed", ".entry"
 _DAY = 86400
 _MAX_FILE_SIZE = 8 << 20
-_MAX_CLOSED_FILES = 32
+_MAX_SMALL_FILES = 32
 _NAME = re.compile(r"\d{10}\..*\.(open|closed|entry)")
+_numbers = itertools.count()
 _decode = json.JSONDecoder().decode
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
-def encode(entry: Entry) -> str:
-    return to_json(entry)
+encode: Callable[[Entry], str] = to_json
 
 
 class Journal(ForkSafe):
@@ -45,6 +49,7 @@ class Journal(ForkSafe):
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._own: str | None = None
+        self._size = 0
         self._offsets: dict[str, int] = {}
         self._exhausted: set[str] = set()
         self._listed: list[str] = []
@@ -62,10 +67,11 @@ class Journal(ForkSafe):
                 try:
                     self._own = None  # so that nothing is ever appended to a torn line
                     _files.write_all(fd, data)
-                    self._own, self._offsets[own] = own, os.lseek(fd, 0, os.SEEK_CUR)
+                    self._size = len(data) + (0 if fresh else self._size)
+                    self._own, self._offsets[own] = own, self._size
                     if fresh:
                         _files.sync_folder(self.folder)
-                    if self._offsets[own] > _MAX_FILE_SIZE:
+                    if self._size > _MAX_FILE_SIZE:
                         self.close()
                 except BaseException:
                     os.close(fd)
@@ -128,6 +134,9 @@ class Journal(ForkSafe):
 
     def read(self) -> Iterator[tuple[Entry, str]]:
         """The entries that this object has not yet read or written, each with its line. One reader at a time."""
+        return parsed(self.lines())
+
+    def lines(self) -> Iterator[Line]:
         names = self._names()
         while True:
             all_there = True
@@ -139,19 +148,19 @@ class Journal(ForkSafe):
                 return
             names = relisted
 
-    def _read_on(self, name: str) -> Generator[tuple[Entry, str], None, bool]:
+    def _read_on(self, name: str) -> Generator[Line, None, bool]:
         """The rest of one file. Returns False if it has vanished."""
-        stem, ending = os.path.splitext(name)
+        stem = name.rpartition(".")[0]
         if stem in self._exhausted or stem == self._own:
             return True
-        offset = self._offsets.get(stem, 0)
+        offset, is_final = self._offsets.get(stem, 0), _is_final(name)  # before it is read
         if (data := self._content(name, offset)) is None:
             return False
         # The pages of a long append reach an NFS server in any order, and those still to come read as zeros.
         unfinished = b"\0" in data and not _is_idle(name)
-        yield from self._parse(data, name, quietly=unfinished)
+        yield from self._split(data, name, quietly=unfinished)
         self._offsets[stem] = offset + len(_whole_lines(data.partition(b"\0")[0]) if unfinished else data)
-        if ending != _OPEN:
+        if is_final:
             self._exhausted.add(stem)
         return True
 
@@ -162,20 +171,31 @@ class Journal(ForkSafe):
         """
         names = self._names()
         idle = [name for name in names if _is_idle(name)]
-        if not idle or (len(idle) < _MAX_CLOSED_FILES and not force):
+        if not (idle := idle if force else self._worth_merging(idle)):
             return False
         horizon = min([time.time(), *(int(name.split(".")[0]) for name in {*names} - {*idle})])
         lines: dict[str, None] = {}
         for name in idle:
             if (data := self._content(name)) is None:
                 return False  # another process is at it
-            entries = self._parse(data, name)
+            entries = parsed(self._split(data, name))
             lines.update((line, None) for entry, line in entries if keep(entry, horizon))
         with _files.storing(self.folder):
-            _files.write(f"{self.folder}/{_new_name()}{_CLOSED}", _as_data(lines), sync=True)
+            for data in _as_files(lines):
+                _files.write(f"{self.folder}/{_new_name()}{_CLOSED}", data, sync=True)
             for name in idle:
                 _files.remove(f"{self.folder}/{name}")
         return True
+
+    def _worth_merging(self, idle: list[str]) -> list[str]:
+        """If many are small, all from the first of those on, so that the entries keep their order."""
+        if len(idle) < _MAX_SMALL_FILES:
+            return []
+        try:
+            small = [name for name in idle if os.path.getsize(f"{self.folder}/{name}") < _MAX_FILE_SIZE]
+        except OSError:  # another process is at it
+            return []
+        return idle[idle.index(small[0]) :] if len(small) >= _MAX_SMALL_FILES else []
 
     def _names(self) -> list[str]:
         return sorted(filter(_NAME.fullmatch, _files.names_in(self.folder)))
@@ -187,17 +207,41 @@ class Journal(ForkSafe):
         found = _files.read_surely(f"{self.folder}/{name}", offset)
         return _whole_lines(found[0]) if found else None
 
-    def _parse(self, data: bytes, name: str, *, quietly: bool = False) -> Iterator[tuple[Entry, str]]:
-        for stored in filter(None, data.split(b"\n")):
-            line, is_intact = checksums.checked(stored)
-            if entry := _entry_in(line):
-                yield entry, line
-            if not (quietly or (entry and is_intact)):
-                log.warning("%s a damaged line of %s/%s", "mended" if entry else "skipped", self.folder, name)
+    def _split(self, data: bytes, name: str, *, quietly: bool = False) -> Iterator[Line]:
+        for stored in io.BytesIO(data):
+            if line := checksums.intact(stored[:-1]):
+                yield None, line
+            elif stored != b"\n":
+                line, is_intact = checksums.checked(stored[:-1])
+                if entry := _entry_in(line):
+                    yield entry, line
+                if not (quietly or (entry and is_intact)):
+                    log.warning(
+                        "%s a damaged line of %s/%s", "mended" if entry else "skipped", self.folder, name
+                    )
+
+
+def parsed(lines: Iterable[Line]) -> Iterator[tuple[Entry, str]]:
+    for known, line in lines:
+        if entry := known or _entry_in(line):
+            yield entry, line
+        else:
+            log.warning("skipped a damaged line of the journal: %.100s", line)
+
+
+def _as_files(lines: Iterable[str]) -> Iterator[bytes]:
+    """All but the last are full."""
+    data = bytearray()
+    for line in lines:
+        if len(data) >= _MAX_FILE_SIZE:
+            yield bytes(data)
+            data.clear()
+        data += _as_data([line])
+    yield bytes(data)
 
 
 def _as_data(lines: Iterable[str]) -> bytes:
-    return "".join(f"{checksums.added(line)}\n" for line in lines).encode()
+    return "\n".join([*map(checksums.added, lines), ""]).encode()
 
 
 def _entry_in(line: str) -> Entry | None:
@@ -218,13 +262,18 @@ def _age(name: str) -> float:
     return time.time() - int(name[:10])
 
 
+def _is_final(name: str) -> bool:
+    return not name.endswith(_OPEN) or writers.is_dead(name.split(".")[1])
+
+
 def _is_idle(name: str) -> bool:
     """No writer appends to a file for longer than a day, which covers those on other machines."""
-    return not name.endswith(_OPEN) or _age(name) > 7 * _DAY or writers.is_dead(name.split(".")[1])
+    return _is_final(name) or _age(name) > 7 * _DAY
 
 
 def _new_name() -> str:
-    return f"{int(time.time()):010}.{writers.this_writer()}.{os.urandom(4).hex()}"
+    """One writer's names sort in the order in which it made them."""
+    return f"{int(time.time()):010}.{writers.this_writer()}.{next(_numbers):08x}"
 
 
 def new_token() -> str:

@@ -5,7 +5,6 @@ A fetch follows only those that were there at submission, since a later one may 
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePosixPath
 
 from drmaa2py._jobs import places
 from drmaa2py._model.constants import JOB_ID, PARAMETRIC_INDEX
@@ -35,5 +34,7 @@ def check(destination: str, known: Mapping[str, str]) -> None:
 
 
 def _links(paths: Iterable[str]) -> dict[str, str]:
+    from pathlib import PurePosixPath
+
     steps = {str(step) for path in map(PurePosixPath, paths) for step in (path, *path.parents)}
     return {step: os.path.realpath(step) for step in sorted(steps) if os.path.islink(step)}

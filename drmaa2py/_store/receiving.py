@@ -32,13 +32,13 @@ _patterns: WeakKeyDictionary[Submission, str] = WeakKeyDictionary()
 
 
 def transfers(job: JobEntry) -> bool:
-    return bool(job.native.submission and job.submission.intent.transfers)
+    return job.transfers
 
 
 def follow(job: JobEntry) -> None:
     """Take in what a job, or the one that it shares, has added to its log."""
     job = job.carrier
-    if not (transfers(job) and job.native.real) or job.status.finished:
+    if not (job.transfers and job.native.real) or job.status.finished:
         return
     host, offsets, (log, _) = job.table.scheduler.host, _offsets.setdefault(job.native, {}), _paths(job)
     _fetch(job, has_ended=False)
@@ -54,7 +54,7 @@ def follow(job: JobEntry) -> None:
 
 def read_logs(jobs: Iterable[JobEntry]) -> None:
     """Take in their whole logs, which have their records."""
-    sent = [job for job in jobs if transfers(job) and job.native.real]
+    sent = [job for job in jobs if job.transfers and job.native.real]
     for batch in batches(sent, _LOGS_AT_ONCE):
         _read_logs(batch)
 

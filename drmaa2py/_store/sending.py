@@ -73,12 +73,12 @@ def prepare(submission: Submission, files: Mapping[str, bytes]) -> Mapping[str, 
 
 def before_release(jobs: Iterable[JobEntry]) -> None:
     """Gather the inputs anew, since prerequisites, or the user who held the jobs, may have made them meanwhile."""
-    travelling = (job for job in jobs if job.native.submission and job.submission.intent.transfers)
+    travelling = (job for job in jobs if job.transfers)
     for submission, numbers in numbers_by_submission(travelling).items():
         template = submission.template()
         if template.submit_as_hold and _needs_more(submission):
             _run(submission, _giving_inputs(submission, numbers))
-        elif submission not in _gathered and any(getattr(template, kind) for kind in dependencies.KINDS):
+        elif submission not in _gathered and dependencies.names(template):
             if _needs_more(submission):  # all its tasks have the same prerequisites
                 _run(submission, _giving_inputs(submission, range(submission.intent.count)))
             _gathered.add(submission)

@@ -6,22 +6,21 @@ import os
 import threading
 import time
 import weakref
-from collections import Counter
 from collections.abc import Sequence
 
 from drmaa2py import _files
 from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.events import CancelRequested, Finished
 from drmaa2py._jobs.info import summary
-from drmaa2py._jobs.rows import SUBMISSIONS_PER_FOLDER, JobEntry, Submission
+from drmaa2py._jobs.rows import SUBMISSIONS_PER_FOLDER, JobEntry, Submission, numbers_by_submission
 from drmaa2py._jobs.status import JobStatus, Outcome, Phase
 from drmaa2py._jobs.table import Change, JobTable
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import Drmaa2Exception, InvalidSessionException, OutOfResourceException
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._store import entries, results, writers
+from drmaa2py._store import ended_jobs, entries, results, writers
 from drmaa2py._store.job_folder import JobFolder
-from drmaa2py._store.journal import Entry, Journal, encode
+from drmaa2py._store.journal import Entry, Journal, encode, parsed
 from drmaa2py._store.sessions import StoredSession
 
 _LOST = Outcome(JobState.UNDETERMINED, TerminationReason.LOST)
@@ -36,11 +35,11 @@ def _link_text(outcome: Outcome) -> str:
 def _is_evident(job: JobEntry) -> bool:
     """Whether all processes will decide alike, so that a packed command needs no outcome link."""
     record = job.status.record
-    is_told = job.native.shared is not None and job.status.report is not None
-    if job.table.scheduler.host.is_remote and places.sends_back(job.template):  # each downloads for itself
+    if not (job.native.shared and job.status.report) or job.submission.fetches_results(
+        job.n
+    ):  # which may fail for one
         return False
-    is_told = is_told and not job.submission.intent.transfers  # putting its files in place may fail
-    return is_told and (record is None or bool(record.finished and not record.caught))
+    return record is None or bool(record.finished and not record.caught)
 
 
 def _is_plainly_done(job: JobEntry, state: JobState) -> bool:
@@ -57,7 +56,7 @@ class SessionTable(JobTable):
     def __init__(self, scheduler: Scheduler, session: StoredSession) -> None:
         self.session, self.session_name = session, session.name
         self._journal, self._reader = Journal(f"{session.folder}/log"), entries.Reader()
-        self._read_at = -math.inf
+        self.files, self._read_at = JobFolder(scheduler), -math.inf
         weakref.finalize(self, self._journal.close_quietly)  # jobs outlast `close`, which many never call
         super().__init__(scheduler, session.job_folder)
 
@@ -103,16 +102,17 @@ class SessionTable(JobTable):
     def store(self, changes: Sequence[Change]) -> None:
         for jobs, event in changes:
             if isinstance(event, CancelRequested):
-                JobFolder(self.scheduler).note_ends(jobs, "cancelled" if event.cancel.reason else "-")
+                self.files.note_ends(jobs, "cancelled" if event.cancel.reason else "-")
         self.write([entry for jobs, event in changes for entry in entries.of_event(jobs, event)])
 
     def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
         jobs = [job for job in jobs if not job.status.finished]
-        for submission, count in (submissions := Counter(job.submission for job in jobs)).items():
-            if submission.complete and submission.unfinished == count:
-                JobFolder(self.scheduler).remove_environment(submission)
-        packed = [each for each in submissions if each.intent.packed_in]
-        unlinked = {each for each in packed if not os.path.isdir(self.outcome_link(each.stem))}
+        unlinked = set()
+        for submission, numbers in numbers_by_submission(jobs).items():
+            if submission.complete and submission.unfinished == len(numbers):
+                self.files.remove_environment(submission)
+            if submission.intent.packed_in and not os.path.isdir(self.outcome_link(submission.stem)):
+                unlinked.add(submission)
         awaited = dependencies.awaited(self) if outcome.state is JobState.UNDETERMINED else set()
         events = {}
         for job in jobs:
@@ -145,7 +145,7 @@ class SessionTable(JobTable):
         results.refresh(list(events))
         told = {job: event.state for job, event in events.items() if not _is_plainly_done(job, event.state)}
         for state in set(told.values()):
-            JobFolder(self.scheduler).note_ends((job for job in told if told[job] is state), state.name)
+            self.files.note_ends((job for job in told if told[job] is state), state.name)
         self._append([entries.finished(job, event) for job, event in events.items()])
         self.apply(([job], event) for job, event in events.items())
 
@@ -201,7 +201,11 @@ class SessionTable(JobTable):
             self.destroyed = not self.session.exists()
             if self.destroyed and not was_destroyed:
                 self.end_waits()
-            if self._reader.apply(self, results.refreshing(self, self._journal.read())) or was_destroyed:
+            lines = self._journal.lines()
+            if is_first := self._read_at == -math.inf:
+                lines = ended_jobs.add(self, lines)
+            new = results.refreshing(self, parsed(lines))
+            if self._reader.apply(self, new, with_early=is_first) or was_destroyed:
                 self.mark_stale()
             self._read_at = read_at
 

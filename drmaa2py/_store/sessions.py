@@ -7,12 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
-
 from drmaa2py import _files
 from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException, InvalidSessionException, suggest
-from drmaa2py._model.struct import checked, known_fields
+from drmaa2py._model.struct import checked
 from drmaa2py._store import checksums
 from drmaa2py._store.journal import new_token
 
@@ -21,35 +19,35 @@ FORMAT = 2
 _FIRST_FORMAT = 1
 
 
-@attrs.frozen(kw_only=True)
 class StoredSession:
-    """All but `state_dir` and `id` is the content of `session.json`. Here `job_folder` is a whole path."""
+    """With what its `session.json` says. Here `job_folder` is a whole path."""
 
-    state_dir: str
-    id: str
-    name: str
-    kind: str
-    generated: bool
-    contact: str
-    url: str
-    job_folder: str
-    _cluster: list[str] = attrs.field(factory=list, init=False, eq=False)
+    def __init__(self, state_dir: str, session_id: str, header: dict[str, Any]) -> None:
+        self.state_dir, self.id, self.folder = state_dir, session_id, f"{state_dir}/journals/{session_id}"
+        self.name: str = header["name"]
+        self.kind: str = header["kind"]
+        self.generated: bool = header["generated"]
+        self.contact: str = header["contact"]
+        self.url: str = header["url"]
+        self.job_folder: str = os.path.join(state_dir if _is_here(self.url) else "", header["job_folder"])
+        if os.path.basename(self.job_folder) != session_id:  # destroying the session removes all of it
+            raise ValueError("its job_folder is not its own")
+        self.cluster_link, self._cluster = f"{self.folder}/cluster", ""
+        self._link = _link(state_dir, self.name)
 
-    @property
-    def folder(self) -> str:
-        return f"{self.state_dir}/journals/{self.id}"
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StoredSession) and self.folder == other.folder
 
-    @property
-    def cluster_link(self) -> str:
-        return f"{self.folder}/cluster"
+    def __hash__(self) -> int:
+        return hash(self.folder)
 
     @property
     def cluster(self) -> str:
         """Empty if it names none. Once it does, that never changes."""
         if not self._cluster:
             with _files.storing(self.folder, "read"):
-                self._cluster.extend(filter(None, [_files.read_claim(self.cluster_link)]))
-        return self._cluster[0] if self._cluster else ""
+                self._cluster = _files.read_claim(self.cluster_link) or self._cluster
+        return self._cluster
 
     def name_cluster(self, name: str) -> None:
         """Unless another process was first."""
@@ -64,9 +62,9 @@ class StoredSession:
 
     def exists(self, *, fresh: bool = False) -> bool:
         """False once it is destroyed, even if a new session has taken its name. `fresh` passes any cache by."""
-        link = _link(self.state_dir, self.name)
         with _files.storing(self.state_dir, "read"):  # only a fresh no counts, since files are removed on it
-            return (not fresh and _files.cached_claim(link) == self.id) or _files.read_claim(link) == self.id
+            is_there = not fresh and _files.cached_claim(self._link) == self.id
+            return is_there or _files.read_claim(self._link) == self.id
 
     def check(self, *, fresh: bool = False) -> None:
         if not self.exists(fresh=fresh):
@@ -74,10 +72,9 @@ class StoredSession:
 
     def unlink(self) -> None:
         """Free the name."""
-        link = _link(self.state_dir, self.name)
         with _files.storing(self.state_dir):
-            if _files.read_claim(link) == self.id:  # it may have passed to a new session
-                _files.remove(link)
+            if self.exists(fresh=True):  # it may have passed to a new session
+                _files.remove(self._link)
 
 
 def _encode(header: dict[str, Any]) -> bytes:
@@ -108,10 +105,10 @@ def create(
     """None if the name is taken."""
     token = new_token()
     fields = {"name": name or f"session-{token}", "generated": name is None, "kind": kind}
-    fields |= {"contact": contact, "url": url, "job_folder": f"{job_dir}/{token}"}
-    session = StoredSession(state_dir=state_dir, id=token, **fields)  # type: ignore[arg-type]
-    if _is_here(url):  # so that a job folder inside the state folder can move with it
-        fields["job_folder"] = session.job_folder.removeprefix(f"{state_dir}/")
+    # A job folder inside the state folder can move with it.
+    job_folder = f"{job_dir}/{token}".removeprefix(f"{state_dir}/" if _is_here(url) else "")
+    fields |= {"contact": contact, "url": url, "job_folder": job_folder}
+    session = StoredSession(state_dir, token, fields)
     with _files.storing(state_dir):
         _files.make_folder(f"{session.folder}/log")
         if cluster:
@@ -150,22 +147,12 @@ def load(state_dir: str, session_id: str) -> StoredSession:
             raise ValueError("the file is missing")
         header = _parse(found[0])
         if (version := header["format"]) <= FORMAT:
-            return _from_header(state_dir, session_id, header)
+            return StoredSession(state_dir, session_id, header)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InvalidSessionException(f"cannot read the session in {path}: {error}") from error
     raise InvalidSessionException(
         f"{path} has format {version}, and this drmaa2py reads up to {FORMAT}; upgrade drmaa2py"
     )
-
-
-def _from_header(state_dir: str, session_id: str, header: dict[str, Any]) -> StoredSession:
-    fields = known_fields(StoredSession, header)
-    fields.update(state_dir=state_dir, id=session_id)
-    if os.path.basename(fields["job_folder"]) != session_id:  # destroying the session removes all of it
-        raise ValueError("its job_folder is not its own")
-    if _is_here(fields["url"]):
-        fields["job_folder"] = os.path.join(state_dir, fields["job_folder"])
-    return StoredSession(**fields)
 
 
 def everything(state_dir: str) -> Iterator[StoredSession]:

@@ -83,7 +83,7 @@ def _apart(sources: Mapping[str, str]) -> list[str]:
 
 def _awaited_results(submission: Submission) -> Iterator[tuple[str, str]]:
     """The paths here that its prerequisites have yet to write, each with the job's id."""
-    names = (name for kind in dependencies.KINDS for name in getattr(submission.template(), kind) or ())
+    names = dependencies.names(submission.template())
     found = filter(None, (dependencies.find(name, [submission.table]) for name in names))
     for job in dependencies.Prerequisites(after_any=list(found)).unfinished():
         for name, destination in _wanted(results_of(job)).values():

@@ -1,8 +1,13 @@
 """What a large session costs."""
 
+import io
+import json
+import os
 import subprocess
 import sys
 import time
+import zlib
+from pathlib import Path
 
 import drmaa2py as drmaa2
 
@@ -10,29 +15,78 @@ from .support import TRUE, running, show
 
 HELD = TRUE.replace(submit_as_hold=True)
 REOPEN = """
-import sys, time, drmaa2py
-began = time.perf_counter()
-count = len(drmaa2py.open_job_session(sys.argv[1]).get_jobs())
+import sys, drmaa2py
+jobs = drmaa2py.open_job_session(sys.argv[1]).get_jobs()
+done = sum(job.get_state()[0] is drmaa2py.JobState.DONE for job in jobs)
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(count, time.perf_counter() - began, int(peak.split()[1]) / 1024)
+print(done, int(peak.split()[1]) * 1024 / 1e6)
 """
+FILE_SIZE = 8 << 20
 FILE_EVENTS = ("open", "os.listdir", "os.mkdir", "os.symlink", "os.rename", "os.remove")
 
 
-def _reopen_ended(count):
-    """Every task gets a copy of one real task's outcome, since really running them all takes minutes."""
-    with drmaa2.create_job_session(f"ended-{count}", "local") as session:
-        (real,) = session.run_bulk_jobs(TRUE, 1, 1).jobs
-        real.wait_terminated()
-        entry = {"op": "ended", "state": "DONE", **real._entry.status.parsed_summary()}
-        real.reap()
-        submission = session.run_bulk_jobs(HELD, 1, count)._submission
-        submission.table.write([entry | {"token": submission.intent.token, "n": n} for n in range(count)])
-    found, seconds, megabytes = subprocess.check_output(
-        [sys.executable, "-c", REOPEN, f"ended-{count}"]
-    ).split()
-    assert int(found) == count
-    return float(seconds), float(megabytes)
+def _store_copies(name, submit, copies):
+    """Replace a session's journal by `copies` of its real entries, since really running them all takes too long."""
+    with drmaa2.create_job_session(name, "local") as session:
+        session.wait_all_terminated(submit(session))
+    state = Path(os.environ["DRMAA2PY_STATE_DIR"])
+    log, real = state / "journals" / os.readlink(state / "sessions" / name) / "log", {}
+    for file in log.iterdir():
+        real |= {entry["op"]: entry for entry in map(json.loads, file.read_text().splitlines())}
+        file.unlink()
+    files = [io.StringIO()]
+    for line in map(_line, copies(real["intent"], real["placed"], real["ended"])):
+        files += [io.StringIO()] if files[-1].tell() > FILE_SIZE else []
+        files[-1].write(line)
+    for number, file in enumerate(files):
+        (log / f"{int(time.time()):010}.copy.{number:08x}.closed").write_text(file.getvalue())
+
+
+def _line(entry):
+    text = json.dumps({key: value for key, value in entry.items() if key != "crc"}, separators=(",", ":"))
+    return f'{text[:-1]},"crc":"{zlib.crc32(text[:-1].encode()):08x}"}}\n' if "crc" in entry else f"{text}\n"
+
+
+def store_singles(name, count):
+    def copies(intent, placed, ended):
+        for n in range(count):
+            token = {"token": f"{intent['token'][:8]}{n:010x}"}
+            yield intent | token | {"serial": n, "templates": [intent["templates"][0] | {"args": [str(n)]}]}
+            yield placed | token | {"id": str(n + 1)}
+            yield ended | token
+
+    _store_copies(name, lambda session: [session.run_job(TRUE)], copies)
+
+
+def store_array(name, count):
+    def copies(intent, placed, ended):
+        yield intent | {"count": count, "part_size": count}
+        yield placed | {"count": count}
+        yield from (ended | {"n": n, "at": ended["at"] - 3600} for n in range(count))
+
+    _store_copies(name, lambda session: session.run_bulk_jobs(TRUE, 1, 2).jobs, copies)
+
+
+def _reopen(store, count):
+    """Seconds and megabytes of a whole process that opens the session and reads every job's state."""
+    store(name := f"{store.__name__}-{count}", count)
+    began = time.perf_counter()
+    done, megabytes = subprocess.check_output([sys.executable, "-c", REOPEN, name]).split()
+    assert int(done) == count
+    return time.perf_counter() - began, float(megabytes)
+
+
+def _reopening():
+    seconds, megabytes = _reopen(store_singles, 100_000)
+    yield (
+        "Reopening 100,000 jobs that were submitted one by one",
+        f"{show(seconds)} and {megabytes:.0f} MB",
+        "",
+    )
+    small, large = _reopen(store_array, 100_000), _reopen(store_array, 1_000_000)
+    yield "Reopening 100,000 array tasks", f"{show(small[0])} and {small[1]:.0f} MB", ""
+    growth = f"{large[0] / small[0]:.1f}x the time and {large[1] / small[1]:.1f}x the memory"
+    yield "Reopening 1,000,000 array tasks", f"{show(large[0])} and {large[1]:.0f} MB: {growth}", ""
 
 
 def _file_operations(session, counter):
@@ -42,12 +96,7 @@ def _file_operations(session, counter):
 
 
 def large_session(folder):
-    (tenth, _), (seconds, megabytes) = _reopen_ended(10_000), _reopen_ended(100_000)
-    yield (
-        "Reopening a session of 100,000 ended tasks",
-        f"{show(seconds)} and {megabytes:.0f} MB; a tenth of them {show(tenth)}",
-        "",
-    )
+    yield from _reopening()
     counter = [0]
 
     def count(event, arguments):

@@ -20,3 +20,10 @@ def polls(seconds, *, busy):
 def test_polls_are_few_when_idle_and_bounded_when_busy():
     assert len([at for at in polls(660, busy=False) if at >= 60]) == 20
     assert 24 <= len(polls(60, busy=True)) <= 28
+
+
+def test_change_logs_are_read_less_often_only_when_nothing_has_run_for_long():
+    interval = PollInterval(30, 0)
+    assert interval.until_read(600, is_running=False) > 60 / 50
+    assert interval.until_read(600, is_running=True) == 0.5
+    assert interval.until_read(2, is_running=False) == interval.until_read(2, is_running=True) == 0.1

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from drmaa2py import JobState, TerminationReason
-from drmaa2py._store import keys, sessions, writers
+from drmaa2py._store import ended_jobs, journal, keys, sessions, writers
 from drmaa2py._store.journal import Journal, encode
 from drmaa2py._store.session_table import SessionTable
 
@@ -106,12 +106,12 @@ def test_damage_costs_only_the_damaged_submission(stored, seed):
 
 
 def test_a_line_is_read_once_it_is_whole(tmp_path):
-    journal, path = Journal(str(tmp_path)), tmp_path / "0000000001.w-1.a.open"
+    reader, path = Journal(str(tmp_path)), tmp_path / "0000000001.w-1.a.open"
     path.write_text('{"op":"x","tok')
-    assert list(journal.read()) == []
+    assert list(reader.read()) == []
     path.write_text('{"op":"x","token":"t"}\n')
-    assert [entry for entry, _ in journal.read()] == [{"op": "x", "token": "t"}]
-    assert list(journal.read()) == []
+    assert [entry for entry, _ in reader.read()] == [{"op": "x", "token": "t"}]
+    assert list(reader.read()) == []
 
 
 def test_many_short_lived_writers_leave_few_files(stored):
@@ -162,3 +162,91 @@ def test_an_earlier_program_with_this_process_id_is_dead():
     assert not writers.is_dead(writers.this_writer())
     assert writers.is_dead(f"{machine}-{pid}-earlier")
     assert not writers.is_dead(f"elsewhere-{pid}-earlier")
+
+
+def single_jobs(rng):
+    """Entries as the library writes them, with what may set a single job apart from the usual one."""
+    for serial in range(60):
+        token, state = f"{serial:018x}", rng.choice(["DONE", "DONE", "FAILED", "UNDETERMINED"])
+        template = {"remote_command": "x", "args": [f'{serial},"directory":"","home":""}}']}
+        intent = {
+            "at": rng.random(),
+            "writer": "w-1-a",
+            "serial": serial,
+            "count": 1,
+            "templates": [template],
+        }
+        key = rng.choice(["k", f"k{serial}", 'a"\udcff'])
+        extra = rng.choice(
+            [{}, {}, {"keys": [key]}, {"scripted": False}, {"staged": True}, {"indices": [3, 1]}]
+        )
+        placed = rng.choice([{"name": "x", "accepted": [1.0, 2.0]}, {"cluster": "c"}, {"doomed": {}}])
+        further = [
+            {"op": "usage", "n": 0, "info": {"slots": 2}},
+            {"op": "run", "n": 0, "run": 2, "waits": False, "id": f"r{serial}"},
+            {"op": "gone", "at": 1e12, "abandoned": False},
+            {"op": "pinned"},
+        ]
+        entries = [
+            {"op": "intent", **intent, "directory": "/d", "home": "/h", **extra},
+            {"op": "placed", "first": 0, "count": 1, "id": str(serial % 50), **placed},
+            {"op": "ended", "n": 0, "state": state, "at": 5, "info": {"exit_status": serial}},
+        ][: 2 if "doomed" in placed else rng.choice([1, 2, 3, 3, 3, 3])]
+        entries += rng.sample(further + entries, rng.randint(0, 2))
+        if rng.random() < 0.3 and 10 <= serial < 50:  # the others share ids, whose order counts
+            rng.shuffle(entries)
+        yield from ({"op": entry["op"], "token": token} | entry for entry in entries)
+
+
+def everything_in(table):
+    table.refresh()
+    jobs = [
+        (
+            job.job_id,
+            job.submission.intent,
+            job.native.handle,
+            job.native.identity,
+            job.submission.keeps_records,
+            job.status.state,
+            job.status.usage,
+            job.status.parsed_summary()["info"],
+            job.submission.succeeded,
+            job.submission.failed,
+            job.submission.unfinished,
+        )
+        for job in table.jobs()
+    ]
+    ids = {job_id: [each.handle.tag for each in same] for job_id, same in table.by_id.items()}
+    keyed = {
+        key: holder.intent.token
+        for key, (holder, _) in table.keyed.items()
+        if key.startswith("k") and key != "k"
+    }
+    return jobs, ids, keyed, list(table.pending), len(table.live), table.unfinished, table.next_serial
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_short_cut_for_ended_jobs_gives_the_same_table(stored, seed, monkeypatch, caplog):
+    entries = list(single_jobs(random.Random(seed)))
+    Journal(f"{stored.folder}/log").append([encode(entry) for entry in entries])
+    quickly = everything_in(table := SessionTable(SCHEDULER, stored))
+    assert any(isinstance(each, ended_jobs._Submission) for each in table.submissions.values())
+    monkeypatch.setattr(ended_jobs, "_FEW", len(entries) + 1)
+    assert quickly == everything_in(SessionTable(SCHEDULER, stored))
+    assert not caplog.records
+
+
+def test_full_files_are_not_merged_again_and_merging_keeps_the_order(stored, monkeypatch):
+    monkeypatch.setattr(journal, "_MAX_FILE_SIZE", 200)
+    writer, tokens = Journal(folder := f"{stored.folder}/log"), [str(n) for n in range(300)]
+    for token in tokens[:250]:
+        writer.append([encode({"op": "x", "token": token})])
+    writer.close()
+    assert len(os.listdir(folder)) > 32
+    assert not writer.compact(lambda *_: True)
+    for token in tokens[250:]:
+        writer.append([encode({"op": "x", "token": token})])
+        writer.close()
+    assert writer.compact(lambda *_: True)
+    assert [entry["token"] for entry, _ in Journal(folder).read()] == tokens
+    assert len(os.listdir(folder)) <= 60

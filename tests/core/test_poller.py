@@ -208,7 +208,7 @@ def test_a_signal_handler_does_not_wait_for_a_reader_of_the_journal_that_waits_f
     session, scripted, in_thread
 ):
     job, table = session.run_job(JOB), session._table
-    reading, read = threading.Event(), table._journal.read
+    reading, read = threading.Event(), table._journal.lines
 
     def read_a_new_entry():
         reading.set()
@@ -216,7 +216,7 @@ def test_a_signal_handler_does_not_wait_for_a_reader_of_the_journal_that_waits_f
 
     def interrupted_thread():
         with table.lock:
-            table._journal.read = read_a_new_entry
+            table._journal.lines = read_a_new_entry
             in_thread(table.refresh)
             reading.wait()
             session.terminate_all()
