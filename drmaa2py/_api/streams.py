@@ -24,8 +24,6 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._poll import wait
 from drmaa2py._poll.poller import poller_for
-from drmaa2py._script import transfer
-from drmaa2py._store import receiving
 from drmaa2py._store.job_folder import JobFolder
 
 Stream = Literal["output", "error"]
@@ -149,6 +147,9 @@ class StreamFile:
 
     def _returned_spans(self) -> list[Span]:
         """A job that cannot see the job folder sends each attempt's text to a file of its own there."""
+        from drmaa2py._script import transfer
+        from drmaa2py._store import receiving
+
         job, template = self.job, self.job.template
         receiving.follow(job)
         record = parse_record(JobFolder(job.table.scheduler).records([job])[0]) if template.retry else None

@@ -53,13 +53,3 @@ def shared_plan(commands: Submission, template: JobTemplate, shell: str) -> Plan
         **fields,
     )
     return Plan(plain(without(set_fields(shared), [SECRETS])), {}, shared)
-
-
-def explain_refusal(shared: Submission, refusal: Exception) -> None:
-    """The scheduler speaks of amounts that the user never wrote."""
-    if commands := shared.commands:
-        per_job, at_once = commands.intent.per_job, commands.intent.at_once
-        refusal.args = (
-            f"per_job: the site refused a job for {per_job} commands, which asks for {at_once} times a command's "
-            f"slots, memory and GPUs and {math.ceil(per_job / at_once)} times its time limit: {refusal}",
-        )

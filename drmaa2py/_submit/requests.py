@@ -14,7 +14,6 @@ from drmaa2py._jobs.rows import Intent, JobEntry, NativeJob, Submission, tag_of_
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.templates import JobTemplate, memory_per_machine, time_limit
 from drmaa2py._script import generate, launching, messages
-from drmaa2py._script.dependencies import check_prerequisites
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import links, sending, writers
 from drmaa2py._store.job_folder import claim_path, messages_path, run_notes_path
@@ -146,10 +145,18 @@ class Requests:
             intent.packed_in or any(self.checked_by_script) or not traits.retries
         )
         environment = self._environment if is_read_back or self.submission.sources_environment else {}
-        check, remote = check_prerequisites(*self.checked_by_script), self.scheduler.host.is_remote
-        umask = self.scheduler.host.umask()
-        files = generate.script_files(self.submission, traits, environment, check, remote=remote, umask=umask)
+        host = self.scheduler.host
+        files = generate.script_files(
+            self.submission, traits, environment, self._check(), remote=host.is_remote, umask=host.umask()
+        )
         return files | self.commands.files() if self.commands else files
+
+    def _check(self) -> Sequence[str]:
+        if not any(self.checked_by_script):
+            return ()
+        from drmaa2py._script.dependencies import check_prerequisites
+
+        return check_prerequisites(*self.checked_by_script)
 
     def request(self, first: int, count: int, earlier: Sequence[NativeJob] = ()) -> Request:
         """For `count` tasks from the `first` on. `earlier` are the native jobs that share its `max_parallel`."""

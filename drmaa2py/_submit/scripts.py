@@ -175,23 +175,3 @@ def _is_folder(where: places.Places, host: SiteHost) -> bool:
     return (
         not host.run(["sh", "-c", _IS_FOLDER, "sh", path]).status if host.is_remote else os.path.isdir(path)
     )
-
-
-def name_the_line(template: JobTemplate, error: Drmaa2Exception) -> None:
-    """If a directive is the cause of a refusal, make the message begin with its line."""
-    if (reading := directives.of_template(template)) and (blamed := _blamed(template, reading, str(error))):
-        error.args = (f"{template.remote_command}, {reading.cite(blamed)}: {error}",)
-
-
-def _blamed(template: JobTemplate, reading: Reading, message: str) -> Sequence[Directive]:
-    field = message.partition(":")[0]
-    if field == "native_options":
-        everything = [*reading.natives, *(each for part in reading.parts for each in part.directives)]
-        return [each for each in everything if re.search(rf"'(--)?{re.escape(each.name)}['=]", message)]
-    fields = {field, "memory_per_slot"} if field == "min_phys_memory" else {field}
-    return [
-        directive
-        for part in reading.parts
-        if any(getattr(template, name) == part.fields[name] for name in fields & part.fields.keys())
-        for directive in part.directives
-    ]

@@ -24,7 +24,7 @@ from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import bulk_keys, clusters, entries, keys
 from drmaa2py._store.keys import Holder
 from drmaa2py._store.session_table import SessionTable
-from drmaa2py._submit import claim, packing, prerequisites, recover, scripts, withheld
+from drmaa2py._submit import claim, packing, prerequisites, recover
 from drmaa2py._submit.call import Rendering as Rendering
 from drmaa2py._submit.requests import Order, Requests, intend
 from drmaa2py._submit.room import Room
@@ -64,7 +64,8 @@ def submit(
         table.begin([*(each for each in wanted if each.intent.packed_in), *submissions])
         if turn and not turn.pass_to(submissions[-1].intent.token, 0):
             raise claim.Overtaken("another process is resubmitting these jobs")
-        _take_keys(table, wanted, free_keys, bulk_links)
+        if free_keys:
+            _take_keys(table, wanted, free_keys, bulk_links)
         earlier: list[NativeJob] = []
         for requests in prepared:
             _submit_all(table, requests, earlier, room_until)
@@ -73,8 +74,9 @@ def submit(
     except BaseException:
         recover.after_error(table, [each for each in submissions if each.intent.token in table.submissions])
         raise
-    for submission in (each for each in submissions if each.intent.withheld):
-        withheld.release_due(submission)
+    for submission in submissions:
+        if submission.intent.withheld and table.release_due:
+            table.release_due(submission)
     return wanted
 
 
@@ -182,20 +184,12 @@ def _submit_all(table: SessionTable, requests: Requests, earlier: list[NativeJob
                 raise
             room.refused(count, earlier, error)
         except (InvalidArgumentException, DeniedByDrmsException) as error:
-            raise _explained(submission, error) from None
+            from drmaa2py._submit import refusals
+
+            raise refusals.explained(submission, error) from None
         else:
             room.accepted(count)
             files = {}
-
-
-def _explained(submission: Submission, refusal: Drmaa2Exception) -> Drmaa2Exception:
-    unknown = None
-    if isinstance(refusal, InvalidArgumentException):
-        unknown = _unknown_queue(submission.table.scheduler, submission.template(), refusal)
-        scripts.name_the_line(submission.template(as_given=True), unknown or refusal)
-    if not unknown:
-        packing.explain_refusal(submission, refusal)
-    return unknown or refusal
 
 
 def _provide_inputs(scheduler: Scheduler, requests: Requests) -> None:
@@ -222,20 +216,3 @@ def _rule_out(table: SessionTable, submission: Submission, first: int, why: str)
     now = datetime.now(timezone.utc)
     info = {"termination_reason": TerminationReason.DEPENDENCY, "annotation": why, "finish_time": now}
     table.write([entries.ruled_out(submission, first, info)], essential=True)
-
-
-def _unknown_queue(
-    scheduler: Scheduler, template: JobTemplate, refusal: Drmaa2Exception
-) -> Drmaa2Exception | None:
-    """A refusal that names the field and the nearest name, if the submit command refused an unknown queue."""
-    backend, queue = scheduler.backend, template.queue_name
-    if queue and refusal.command and isinstance(backend, Monitoring):
-        with contextlib.suppress(Drmaa2Exception):
-            if queue not in (names := [each.name for each in backend.queues(None) if each.name]):
-                words = " ".join((refusal.output or "").split())
-                error = InvalidArgumentException(
-                    f"queue_name: there is no queue {queue!r}{suggest(queue, names)} [{words}]"
-                )
-                error.command, error.output = refusal.command, refusal.output
-                return error
-    return None

@@ -17,11 +17,11 @@ from drmaa2py._model.errors import (
 from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.struct import SECRETS, plain, set_fields
 from drmaa2py._model.templates import JobTemplate, ReservationTemplate, memory_per_machine, time_limit
-from drmaa2py._script import container, copying, launching
+from drmaa2py._script import launching
 from drmaa2py._shell import is_exportable
 from drmaa2py._site import directives, paths, plugins
 from drmaa2py._site.scheduler import Scheduler
-from drmaa2py._submit import scripts, unread
+from drmaa2py._submit import unread
 from drmaa2py._submit.call import check_template as check_template
 from drmaa2py.backend import Monitoring, without
 
@@ -80,7 +80,9 @@ class Planner:
         try:
             return self._plan(template, is_array=is_array)
         except Drmaa2Exception as error:
-            scripts.name_the_line(template, error)
+            from drmaa2py._submit import refusals
+
+            refusals.name_the_line(template, error)
             raise
 
     def _layered(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -91,6 +93,8 @@ class Planner:
         return merged
 
     def _of_script(self, template: JobTemplate, fields: dict[str, Any]) -> dict[str, Any]:
+        from drmaa2py._submit import scripts
+
         reading, scheduler = directives.of_template(template), self._scheduler
         if not reading:  # another command has taken the script's place, and has kept its logs
             return scripts.with_places(template, None, self._layered(fields), scheduler.host)
@@ -121,6 +125,8 @@ class Planner:
             merged, lambda: inherited_environment(self._scheduler, JobTemplate())
         )
         if self._scheduler.host.is_remote:
+            from drmaa2py._script import copying
+
             merged = merged | copying.for_remote_caller(merged)
         if changed := {
             name: merged.get(name) for name in {*fields, *merged} if merged.get(name) is not fields.get(name)
@@ -158,7 +164,10 @@ class Planner:
             raise InvalidArgumentException("candidate_machines: all of them are in excluded_machines")
         _check_size(template)
         _check_secrets(template, scheduler)
-        container.check(template)
+        if template.container:
+            from drmaa2py._script import container
+
+            container.check(template)
 
     def _fitting(self, template: JobTemplate) -> list[str] | None:
         """The candidates that have the right system and processor, if that rules any out."""

@@ -3,53 +3,40 @@
 import argparse
 import multiprocessing
 import os
+import pkgutil
 import sys
 import tempfile
 
-from . import (
-    command,
-    executor,
-    htcondor,
-    listing,
-    noticing,
-    over_ssh,
-    report,
-    scale,
-    short_commands,
-    startup,
-    steps,
-    submitting,
-)
-
 GROUPS = {
-    "local": submitting.local,
-    "slurm": submitting.slurm,
-    "soon": submitting.soon,
-    "sge": submitting.sge,
-    "htcondor": htcondor.rows,
-    "ssh": over_ssh.submission,
-    "step": steps.round_trip,
-    "notice": noticing.lone_job,
-    "load": noticing.under_load,
-    "idle": noticing.idle,
-    "import": startup.importing,
-    "scale": scale.large_session,
-    "listing": listing.rows,
-    "command": command.listing_jobs,
-    "report": report.large_reports,
-    "packed": short_commands.on_slurm,
-    "packed-rate": short_commands.rate,
-    "packed-functions": executor.packed,
-    "packed-scale": short_commands.growth,
-    "executor": executor.local,
-    "executor-slurm": executor.slurm,
+    "local": "submitting:local",
+    "slurm": "submitting:slurm",
+    "soon": "submitting:soon",
+    "sge": "submitting:sge",
+    "htcondor": "htcondor:rows",
+    "ssh": "over_ssh:submission",
+    "step": "steps:round_trip",
+    "notice": "noticing:lone_job",
+    "notice-view": "noticing:through_a_view",
+    "load": "noticing:under_load",
+    "idle": "noticing:idle",
+    "import": "startup:importing",
+    "scale": "scale:large_session",
+    "listing": "listing:rows",
+    "command": "command:whole_processes",
+    "report": "report:large_reports",
+    "packed": "short_commands:on_slurm",
+    "packed-rate": "short_commands:rate",
+    "packed-functions": "executor:packed",
+    "packed-scale": "short_commands:growth",
+    "executor": "executor:local",
+    "executor-slurm": "executor:slurm",
 }
 
 
 def run(name):
     with tempfile.TemporaryDirectory(prefix="drmaa2py-benchmark-") as folder:
         os.environ["DRMAA2PY_STATE_DIR"] = f"{folder}/state"
-        for cells in GROUPS[name](folder):
+        for cells in pkgutil.resolve_name(f"{__package__}.{GROUPS[name]}")(folder):
             print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -1,5 +1,6 @@
-"""What `drmaa2py jobs` costs on top of the scheduler's own listing, start-up included."""
+"""What `drmaa2py submit` and `drmaa2py jobs` cost on top of the scheduler's own commands, start-up included."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -8,28 +9,27 @@ import drmaa2py as drmaa2
 
 from .support import TRUE, medians, running, show
 
-COUNT = 1000
+OURS = (sys.executable, "-m", "drmaa2py")
 
 
-def listing_jobs(folder):
-    with running("slurm") as cluster:
-        with drmaa2.create_job_session(contact="slurm") as session:
-            for n in range(COUNT):  # not an array, which Slurm would list in one row
-                session.run_job(TRUE.replace(job_name=f"job-{n}", submit_as_hold=True))
+def whole_processes(folder):
+    def run(*argv, lines):
         # An installed package has its bytecode, which a checkout may lack.
         environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        printed = subprocess.check_output(argv, env=environment, cwd=folder, stderr=subprocess.DEVNULL)
+        assert printed.count(b"\n") == lines
 
-        def lister(*argv):
-            def call():
-                assert subprocess.check_output(argv, env=environment).count(b"\n") == COUNT + 1
+    def row(work, ours, bare, lines):
+        ways = {"ours": (*OURS, *ours), "bare": bare}
+        times = medians({way: functools.partial(run, *argv, lines=lines) for way, argv in ways.items()}, 20)
+        return work, show(times["ours"]), f"{bare[0]} {show(times['bare'])}"
 
-            return call
-
-        ours = (sys.executable, "-m", "drmaa2py", "jobs")
-        contenders = {"squeue": lister("squeue", "--me"), "detected": lister(*ours)}
-        times = medians(contenders | {"named": lister(*ours, "--contact", cluster.contact)}, 15)
-    yield (
-        f"`drmaa2py jobs` on {COUNT:,} jobs, Slurm",
-        f"{show(times['detected'])}; {show(times['named'])} with the contact named",
-        f"squeue {show(times['squeue'])}",
-    )
+    with running("slurm") as cluster, drmaa2.create_job_session(contact="slurm") as session:
+        cluster.admin(["scontrol", "update", "PartitionName=batch", "State=DOWN"])
+        had = 0
+        for count in (10, 1000):
+            for n in range(had, count):  # not an array, which Slurm would list in one row
+                session.run_job(TRUE.replace(job_name=f"job-{n}", submit_as_hold=True))
+            had = count
+            yield row(f"`drmaa2py jobs` on {count:,} jobs, Slurm", ["jobs"], ["squeue", "--me"], count + 1)
+        yield row("`drmaa2py submit`, Slurm", ["submit", "--", "true"], ["sbatch", "--wrap=true"], 1)

@@ -1,16 +1,22 @@
 """How soon the end of a job is noticed, and how many commands that takes."""
 
+import contextlib
 import multiprocessing
+import os
 import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import drmaa2py as drmaa2
+from tests.clusters import views
+from tests.clusters.remote import RemoteCluster, start_service
+from tests.clusters.user import become, ensure_test_user, hand_over
 
 from .support import NAMES, TRUE, commands, others, psij_submitter, running, show, submitit_executor
 
@@ -48,6 +54,34 @@ def lone_job(folder):
             show(ours),
             others(peers) if name == "slurm" else "no peer runs there",
         )
+
+
+def _delay_in_view(name, folder):
+    """The cluster's daemons stay outside the view, and this process cannot leave it."""
+    rng, user, delays = random.Random(0), ensure_test_user(), []
+    with contextlib.ExitStack() as stack:
+        stack.callback(start_service(user.pw_uid))
+        hand_over(folder, user)
+        stack.enter_context(views.enter("cto", folder, user))
+        become(user)
+        os.environ.update(RemoteCluster.private(name).environment, DRMAA2PY_STATE_DIR=f"{folder}/state")
+        session = stack.enter_context(drmaa2.create_job_session(contact=name))
+        for _ in range(15):
+            job = session.run_job(_template(_stamp(rng.uniform(1, 4))).replace(working_directory="/"))
+            job.wait_terminated()
+            delays.append(time.time() - float(job.read_output()))
+    return statistics.median(delays)
+
+
+def through_a_view(_):
+    views.check()
+    for name in ("slurm", "sge"):
+        with (
+            tempfile.TemporaryDirectory(prefix="drmaa2py-benchmark-", ignore_cleanup_errors=True) as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        ):
+            delay = pool.submit(_delay_in_view, name, folder).result()
+        yield f"The same through a model of NFS's caches, {NAMES[name]}", show(delay), ""
 
 
 def under_load(_):

@@ -11,6 +11,8 @@ from .support import medians, others, show
 
 PROGRAMS = {
     "ours": "import drmaa2py; drmaa2py.open_job_session('startup').close()",
+    "job": "from drmaa2py import JobTemplate, open_job_session\n"
+    "open_job_session('run').run_job(JobTemplate(remote_command='true')).wait_terminated()",
     "`import submitit`": "import submitit",
     "`import psij`": "import psij",
     "Python alone": "",
@@ -24,7 +26,9 @@ def importing(folder):
     def run(program):
         subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 
-    drmaa2.create_job_session("startup", "local").close()
-    times = medians({name: functools.partial(run, program) for name, program in PROGRAMS.items()}, 10)
-    ours = times.pop("ours")
+    for name in ("startup", "run"):
+        drmaa2.create_job_session(name, "local").close()
+    times = medians({name: functools.partial(run, program) for name, program in PROGRAMS.items()}, 20)
+    ours, job = times.pop("ours"), times.pop("job")
     yield "A process that imports the library and opens a local session", show(ours), others(times)
+    yield "The same with one job of `true`, and the wait for it", show(job), ""

@@ -84,7 +84,7 @@ def slurm(folder):
         )
         times |= medians({"submitit": lambda: submitit.submit(int)}, 5)
         ours = times.pop("ours")
-        figure = f"{show(ours)}: {ours / times['bare']:.2f}x bare"
+        figure = f"{show(ours)}: {ours / times['bare']:.2f}x bare, {ours / times['psij']:.2f}x psij"
         yield "One Slurm submission", figure, others(times)
         yield _sweep("slurm", session, {"submitit": timed(lambda: submitit.map_array(print, range(1000)))})
 
