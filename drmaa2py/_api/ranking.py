@@ -6,13 +6,10 @@ import time
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
-from attrs import field, frozen
-from attrs.converters import optional
-
 from drmaa2py._api.manager import open_monitoring_session
 from drmaa2py._model import values
 from drmaa2py._model.errors import Drmaa2Exception, DrmCommunicationException, TryLaterException
-from drmaa2py._model.struct import Struct, checked, named_errors
+from drmaa2py._model.struct import Struct, checked, field, frozen, optional
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import wait
 from drmaa2py._poll.wait import Timeout
@@ -23,7 +20,7 @@ from drmaa2py._submit.call import check_template
 log = logging.getLogger("drmaa2py")
 
 
-@frozen(kw_only=True, repr=False, field_transformer=named_errors)
+@frozen(kw_only=True)
 class Placement(Struct):
     """One contact's answer to `rank_contacts`. With neither a time nor a problem, it will not say when.
 

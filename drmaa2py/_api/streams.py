@@ -5,9 +5,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Literal
-
-import attrs
+from typing import Literal, NamedTuple
 
 from drmaa2py._api import later_jobs
 from drmaa2py._backoff import LongWait, pauses
@@ -63,8 +61,7 @@ def lines(pieces: Iterable[bytes]) -> Iterator[str]:
         yield rest
 
 
-@attrs.frozen
-class StreamFile:
+class StreamFile(NamedTuple):
     """The file of one stream, and the records that say how much the job wrote to it."""
 
     job: JobEntry

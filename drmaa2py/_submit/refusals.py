@@ -24,8 +24,6 @@ def explained(submission: Submission, refusal: Drmaa2Exception) -> Drmaa2Excepti
     return unknown or refusal
 
 
-
-
 def _unknown_queue(
     scheduler: Scheduler, template: JobTemplate, refusal: Drmaa2Exception
 ) -> Drmaa2Exception | None:

@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from attrs import Factory, define, evolve
+from attrs import evolve
 
 from drmaa2py._forks import cached
 from drmaa2py._jobs import dependencies, places
@@ -27,8 +28,7 @@ _AMOUNTS = {"memory": memory_per_machine, "time": time_limit}
 _NEAREST_FOLDER = 'until [ -x "$1/." ]; do set -- "${1%/*}"; done; printf %s "${1:-/}"'
 
 
-@define
-class Order:
+class Order(NamedTuple):
     """Jobs with equal resources that one call asks for."""
 
     plans: Sequence[Plan]
@@ -40,7 +40,7 @@ class Order:
     replaces: Sequence[JobEntry] = ()
     """For each task, the failed one whose place it takes. They are of one submission's directory."""
     continues: Submission | None = None
-    packing: Packing = Factory(Packing)
+    packing: Packing = Packing()
 
 
 def intend(scheduler: Scheduler, order: Order, *, serial: int, alone: bool) -> Intent:

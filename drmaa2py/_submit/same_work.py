@@ -4,8 +4,6 @@ import logging
 from collections.abc import Sequence
 from weakref import WeakSet
 
-import attrs
-
 from drmaa2py._jobs import dependencies
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._jobs.table import JobTable
@@ -28,7 +26,7 @@ def check(
     """The key has task `n` of the submission, which may not have gone in yet, or all of it if it is an array."""
     table, stored = submission.table, submission.template(n, as_given=True)
     jobs = submission.members() if submission.indices else list(filter(None, [submission.job(n)]))
-    names = () if stored == template else attrs.fields_dict(JobTemplate)
+    names = () if stored == template else template.to_dict()
     differing = [name for name in names if _compared(table, stored, name) != _compared(table, template, name)]
     had = (
         [job.index for job in jobs]

@@ -1,7 +1,6 @@
 """Fitting the template of a job script to the scheduler that will run it."""
 
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 

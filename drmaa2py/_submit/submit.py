@@ -1,6 +1,5 @@
 """Submitting the jobs of one call: all of them, or none."""
 
-import contextlib
 import itertools
 import math
 import os
@@ -12,12 +11,9 @@ from drmaa2py._jobs.rows import Intent, NativeJob, Submission
 from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
-    Drmaa2Exception,
     InvalidArgumentException,
     TryLaterException,
-    suggest,
 )
-from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import commands
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._site.scheduler import Scheduler
@@ -29,7 +25,7 @@ from drmaa2py._submit.call import Rendering as Rendering
 from drmaa2py._submit.requests import Order, Requests, intend
 from drmaa2py._submit.room import Room
 from drmaa2py._submit.validate import Plan, inherited_environment
-from drmaa2py.backend import Dependencies, Monitoring, Traits
+from drmaa2py.backend import Dependencies, Traits
 
 
 def render(table: SessionTable, order: Order) -> Rendering:

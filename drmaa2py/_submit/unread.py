@@ -2,7 +2,6 @@
 
 import functools
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -76,6 +75,8 @@ def _file(template: JobTemplate, scheduler: Scheduler) -> str | None:
 @functools.lru_cache(maxsize=256)
 def _on_path(command: str, search: str) -> str:
     """Raises rather than return None, which would be remembered."""
+    import shutil
+
     if not (path := shutil.which(command, path=search)):
         raise FileNotFoundError(command)
     return path

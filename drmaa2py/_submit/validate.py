@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from drmaa2py._jobs import places
-from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
     Drmaa2Exception,
@@ -16,7 +15,13 @@ from drmaa2py._model.errors import (
 )
 from drmaa2py._model.info import MachineInfo
 from drmaa2py._model.struct import SECRETS, plain, set_fields
-from drmaa2py._model.templates import JobTemplate, ReservationTemplate, memory_per_machine, time_limit
+from drmaa2py._model.templates import (
+    JobTemplate,
+    ReservationTemplate,
+    memory_per_machine,
+    merge_fields,
+    time_limit,
+)
 from drmaa2py._script import launching
 from drmaa2py._shell import is_exportable
 from drmaa2py._site import directives, paths, plugins
@@ -87,9 +92,9 @@ class Planner:
 
     def _layered(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Above the site's defaults, and below the category."""
-        merged = _overlay(self._defaults, fields) if self._defaults else fields
+        merged = merge_fields(self._defaults, fields) if self._defaults else fields
         if category := merged.get("job_category"):
-            merged = _overlay(merged, category_fields(category, self._categories))
+            merged = merge_fields(merged, category_fields(category, self._categories))
         return merged
 
     def _of_script(self, template: JobTemplate, fields: dict[str, Any]) -> dict[str, Any]:
@@ -120,7 +125,7 @@ class Planner:
             merged = {"min_slots": ranks, **merged}
         if "memory_per_slot" in merged and self._scheduler.features & _MEMORY == {"min_phys_memory"}:
             memory = memory_per_machine(JobTemplate.from_dict(merged))
-            merged = _overlay(merged, {"min_phys_memory": memory})
+            merged = merge_fields(merged, {"min_phys_memory": memory})
         merged = merged | paths.with_values(
             merged, lambda: inherited_environment(self._scheduler, JobTemplate())
         )
@@ -187,23 +192,6 @@ def category_fields(name: str, categories: Mapping[str, Mapping[str, Any]]) -> M
     if name not in categories:
         raise InvalidArgumentException(f"job_category: {name!r} is not configured{suggest(name, categories)}")
     return categories[name]
-
-
-def _overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge by key and native options add up. Memory or time in one spelling replaces the other."""
-    replaced = () if _MEMORY.isdisjoint(above) else _MEMORY
-    merged = {name: value for name, value in below.items() if name not in replaced}
-    if "time_limit" in above and "resource_limits" in merged:
-        merged["resource_limits"] = without(merged["resource_limits"], [WALLCLOCK_TIME])
-    if WALLCLOCK_TIME in above.get("resource_limits", ()):
-        merged.pop("time_limit", None)
-    for name, value in above.items():
-        merged[name] = merged[name] | value if isinstance(value, dict) and name in merged else value
-    for backend, options in below.get("native_options", {}).items():
-        merged["native_options"] = merged["native_options"] | {
-            backend: [*options, *above.get("native_options", {}).get(backend, ())]
-        }
-    return merged
 
 
 def _lacks_address(template: JobTemplate, fields: Mapping[str, Any]) -> bool:
