@@ -1,5 +1,7 @@
 """The local backend: a thin client of its pool's supervisor."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Sequence
@@ -10,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from drmaa2py.backend import (
     Action,
     Backend,
-    Booking,
     DeniedByDrmsException,
     Dependencies,
     DrmCommunicationException,
@@ -22,12 +23,9 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     QueueInfo,
     Report,
-    Request,
     ReservationInfo,
     ShellWords,
     Site,
-    StartedStep,
-    StepRequest,
     Target,
     Traits,
     cached,
@@ -42,6 +40,8 @@ from .reservations import build_booking, parse_booking
 from .supervisor import attributes, protocol
 
 if TYPE_CHECKING:
+    from drmaa2py.backend import Booking, Request, StartedStep, StepRequest
+
     from .client import Client
 
 MAX_ARRAY_SIZE = 1_000_000
@@ -68,7 +68,7 @@ class LocalBackend(Backend):
         self._reports = partial(status.reports, self._pool, self.host.user)
 
     @cached
-    def _client(self) -> "Client":
+    def _client(self) -> Client:
         from .client import Client  # It loads `socket`, which a process with no job to follow never needs.
 
         return Client(self._address, self._start_supervisor)

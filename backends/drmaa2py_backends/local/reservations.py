@@ -1,14 +1,17 @@
 """Reservations, to and from the supervisor's form."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from drmaa2py.backend import Booking, ReservationInfo, SlotInfo
+from drmaa2py.backend import ReservationInfo, SlotInfo
 
 from .status import instant
 from .submit import check_candidates, check_queue
 
+if TYPE_CHECKING:
+    from drmaa2py.backend import Booking
 
-def build_booking(booking: Booking, machine: str, user: str) -> dict[str, Any]:
+
+def build_booking(booking: "Booking", machine: str, user: str) -> dict[str, Any]:
     check_queue(booking.queue)
     check_candidates(booking.machines, machine)
     users = list(booking.users) or [user]

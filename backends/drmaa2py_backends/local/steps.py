@@ -1,12 +1,17 @@
 """Steps, which the supervisor runs as jobs that take no slots of their own."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from drmaa2py.backend import Handle, Host, JobState, Report, StepRequest
+from drmaa2py.backend import Handle, Host, JobState, Report
 
 from .status import recorded_rows
+
+if TYPE_CHECKING:
+    from drmaa2py.backend import StepRequest
 
 TAG_PREFIX = "step."
 _ASK_EVERY = 2.0

@@ -1,13 +1,18 @@
 """Turning a request into the spec that the supervisor runs."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from drmaa2py.backend import InvalidArgumentException, JobTemplate, Request, Target, suggest
+from drmaa2py.backend import InvalidArgumentException, JobTemplate, Target, suggest
 
 from .environment import ALL_DEVICES, CALLERS_DEVICES, DEVICES
+
+if TYPE_CHECKING:
+    from drmaa2py.backend import Request
 
 QUEUE = "local"
 FIELDS = frozenset(

@@ -7,8 +7,6 @@ import signal
 import time
 from pathlib import Path
 
-import attrs
-
 from drmaa2py._site.this_host import ThisHost
 from drmaa2py.backend import (
     Action,
@@ -84,7 +82,7 @@ class Caller:
     def submit(self, command, **fields):
         request = self.request(command, **fields)
         handle = self.backend.submit(request)
-        return attrs.evolve(handle, indices=request.indices, tag=request.tag, notes=request.notes)
+        return handle._replace(indices=request.indices, tag=request.tag, notes=request.notes)
 
     def block(self, gate="go", **fields):
         """A job that runs until the gate is opened, or the folder is removed."""
