@@ -109,9 +109,7 @@ class _Cleaner:
         self._before, self._keys, self._dry_run = before, keys, dry_run
         self._long_before = min(before, datetime.now().timestamp() - _DAY)
         waiting = (job.template for table in tables for job in table.live_jobs())
-        named = {
-            name for each in waiting for kind in dependencies.KINDS for name in getattr(each, kind) or ()
-        }
+        named = {name for each in waiting for name in dependencies.names(each)}
         found = [[each for table in tables if (each := dependencies.find(name, [table]))] for name in named]
         self._needed = {job.submission for same in found for each in same for job in each.jobs()}
         self._needs_reaped = not all(found)

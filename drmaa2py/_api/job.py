@@ -106,18 +106,15 @@ class Job:
 
     def get_state(self) -> tuple[JobState, str | None]:
         """The state and the scheduler's own word for it. Raises during an outage, unless the job has ended."""
-        wait.for_current_states([self._usable_entry()])
-        current = self.last_info
-        return current.job_state or JobState.QUEUED, current.job_sub_state
+        wait.for_current_states([entry := self._usable_entry()])
+        return entry.status.state or JobState.QUEUED, info.sub_state(entry)
 
     def get_info(self) -> JobInfo:
         """A snapshot. For an ended job it adds the usage that only the scheduler's accounting knows."""
         wait.for_current_states([entry := self._usable_entry()])
         state, report = entry.status.state, entry.status.report
         if state is JobState.RUNNING and (report is None or report.state in QUEUED_STATES):
-            poller_for(entry.table.scheduler).update(
-                [entry], max_age=0
-            )  # only its record has told of the start
+            poller_for(self._scheduler).update([entry], max_age=0)  # only its record has told of the start
         usage.complete_usage(entry)
         return self.last_info
 

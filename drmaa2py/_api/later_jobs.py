@@ -54,7 +54,7 @@ def _ended_by(job: JobEntry) -> float:
 
 
 def _waited_for(other: JobEntry, job: JobEntry) -> bool:
-    return any(job.job_id in (getattr(other.template, kind) or ()) for kind in dependencies.KINDS)
+    return job.job_id in dependencies.names(other.template)
 
 
 def _begun_from(job: JobEntry) -> float:

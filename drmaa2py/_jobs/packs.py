@@ -10,7 +10,6 @@ from typing import NamedTuple
 from drmaa2py._jobs.events import CommandRead
 from drmaa2py._jobs.record import Record, parse_record
 from drmaa2py._jobs.rows import JobEntry, NativeJob
-from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import JobState
 from drmaa2py._model.enums import TerminationReason as Reason
 from drmaa2py.backend import Report
@@ -130,4 +129,4 @@ def _cpu_time(lines: bytes) -> timedelta | None:
 
 
 def _with_memory(report: Report, lines: bytes) -> Report:
-    return report._replace( max_memory=int(sizes[-1])) if (sizes := re.findall(_MEMORY, lines)) else report
+    return report._replace(max_memory=int(sizes[-1])) if (sizes := re.findall(_MEMORY, lines)) else report

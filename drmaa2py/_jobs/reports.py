@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from drmaa2py._jobs.ownership import is_ours
 from drmaa2py._jobs.rows import JobEntry, NativeJob
-from drmaa2py._model.classes import evolve, fields_dict
+from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.enums import FINAL_STATES, TerminationReason
 from drmaa2py.backend import Report
 
@@ -76,4 +76,4 @@ def combined(listed: Report | None, accounted: Report) -> Report:
     known = {name: value for name, value in fields.items() if value is not None}
     if listed.reason not in OWN_ENDS and accounted.reason in OWN_ENDS:
         known |= {"state": listed.state, "reason": listed.reason, "annotation": listed.annotation}
-    return listed._replace( **known)
+    return listed._replace(**known)

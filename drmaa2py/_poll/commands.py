@@ -10,7 +10,6 @@ from drmaa2py._jobs.events import CancelRequested, ControlSent
 from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import Change, by_table
-from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import Drmaa2Exception, OutcomeUnknown, UnsupportedOperationException
 from drmaa2py._site.scheduler import Scheduler
@@ -24,7 +23,7 @@ log = logging.getLogger("drmaa2py")
 def address(native: NativeJob) -> Handle:
     """Its name narrows a command, which costs a scheduler more. So that is left out while the id is surely ours."""
     is_needless = native.identity.renamed or time.monotonic() < native.identity.certain_until
-    return native.handle._replace( name=None) if is_needless else native.handle
+    return native.handle._replace(name=None) if is_needless else native.handle
 
 
 def send(scheduler: Scheduler, action: Action, jobs: Sequence[JobEntry]) -> Change:

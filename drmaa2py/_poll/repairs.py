@@ -10,7 +10,6 @@ from drmaa2py._jobs.ownership import is_ours
 from drmaa2py._jobs.rows import NativeJob, Submission, run_in, token_in
 from drmaa2py._jobs.status import JobStatus
 from drmaa2py._jobs.table import JobTable
-from drmaa2py._model.classes import evolve
 from drmaa2py._model.errors import Drmaa2Exception
 from drmaa2py._poll import commands, unblocking
 from drmaa2py._poll.work_queue import WorkQueue
@@ -35,7 +34,7 @@ class Repairs:
         if not (blocked := self._blocked):
             return answer
         return [
-            report._replace( blocked=True, annotation=blocked[key])
+            report._replace(blocked=True, annotation=blocked[key])
             if (key := _key(report)) in blocked
             else report
             for report in answer

@@ -11,8 +11,6 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 
-import attrs
-
 from drmaa2py._backoff import attempts
 from drmaa2py._jobs.ownership import CERTAIN_SECONDS
 from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
@@ -159,7 +157,7 @@ def store_owner(
 def _submit(scheduler: Scheduler, request: Request, claim: Claim, give_up_as: str | None) -> list[Handle]:
     """The jobs that came of it. None at all means that one has made the claim, and has left the queue."""
     if scheduler.backend.sends_claim:
-        request = attrs.evolve(request, claim=claim)
+        request = request._replace(claim=claim)
     else:
         scheduler.host.prepare(claim)
     attempt = 1

@@ -56,7 +56,7 @@ def resubmit(job: JobEntry, effect: Resubmit) -> list[Change]:
 
 def _has_all_evidence(job: JobEntry, failure: Outcome) -> bool:
     """The next run takes along what this one has sent back. Its record may gain an attempt, and is then read again."""
-    if not (receiving.transfers(job) and job.native.real):
+    if not (job.transfers and job.native.real):
         return True
     receiving.take_all(job, failure.reason)
     stored, known = parse_record(JobFolder(job.table.scheduler).records([job])[0]), job.status.record

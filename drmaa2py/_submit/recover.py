@@ -11,7 +11,6 @@ from drmaa2py._model.errors import Drmaa2Exception, InvalidSessionException, Out
 from drmaa2py._poll import commands
 from drmaa2py._poll.poller import poller_for
 from drmaa2py._store import clusters, entries, keys
-from drmaa2py._store.job_folder import JobFolder
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import claim
 
@@ -77,7 +76,7 @@ def close_claims(table: SessionTable, submission: Submission, *, search: bool) -
             clusters.adopt(scheduler, table.session)
         doubt = clusters.doubt(submission)
         text = claim.naming(count, found) or (None if doubt else claim.giving_up(submission, first))
-        owner = JobFolder(scheduler).claim(submission, first, text)
+        owner = table.files.claim(submission, first, text)
         if doubt and owner is None:
             raise InvalidSessionException(
                 f"an interrupted submission may be queued on another cluster: {doubt}"
@@ -93,7 +92,7 @@ def _roll_back(table: SessionTable, submission: Submission) -> None:
     queued = (native for native in submission.native_jobs if native.unfinished and native.is_addressable)
     commands.discard(table.scheduler, map(commands.address, queued))
     for each in filter(None, (submission, submission.commands)):
-        JobFolder(table.scheduler).remove_inputs(each)
+        table.files.remove_inputs(each)
         with contextlib.suppress(OutOfResourceException):
             keys.release(table.session.folder, each.intent, range(each.intent.count))
     table.write([entries.removed(submission, rolled_back=True)])

@@ -5,8 +5,6 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from attrs import evolve
-
 from drmaa2py._forks import cached
 from drmaa2py._jobs import dependencies, places
 from drmaa2py._jobs.dependencies import Prerequisites
@@ -14,7 +12,7 @@ from drmaa2py._jobs.ids import default_name, reduced_name
 from drmaa2py._jobs.rows import Intent, JobEntry, NativeJob, Submission, tag_of_run
 from drmaa2py._model.constants import WALLCLOCK_TIME
 from drmaa2py._model.templates import JobTemplate, memory_per_machine, time_limit
-from drmaa2py._script import generate, launching, messages
+from drmaa2py._script import generate, launching
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store import links, sending, writers
 from drmaa2py._store.job_folder import claim_path, messages_path, run_notes_path
@@ -168,17 +166,17 @@ class Requests:
         if direct:
             standard = {"DRMAA_JOB_ID": "DRMAA2PY_JOB_ID", "DRMAA2PY_ATTEMPT": "1", "PWD": direct.directory}
             environment = environment | standard | (template.job_environment or {})
-        success, failure, ended = self._awaited()
+        (success, failure, ended), tag = self._awaited(), submission.tag(first, count)
         throttled = intent.max_parallel is not None and intent.max_parallel < count and not intent.withheld
         return Request(
             template=template,
             script="" if direct else generate.stub(submission, first, count, scheduler.shell),
             name=reduced_name(default_name(template)),
-            tag=submission.tag(first, count),
+            tag=tag,
             environment=environment,
             notes=f"{submission.task_path(first)}.notes",
             directory=direct.directory if direct else self._directory,
-            messages=messages.path(submission, first, count),
+            messages=submission.messages_path(tag),
             hold=intent.hold_until_complete or intent.withheld or bool(template.submit_as_hold),
             withheld=intent.withheld,
             time_limit=time_limit(template),
@@ -200,8 +198,7 @@ class Requests:
 
     def further_run(self, job: JobEntry, number: int, template: JobTemplate) -> Request:
         """A plain native job for one task. `template` has the resources that it is to get."""
-        return evolve(
-            self.request(job.n, 1),
+        return self.request(job.n, 1)._replace(
             template=template.replace(retry=None) if self.scheduler.traits.retries else template,
             script=generate.stub(self.submission, job.n, 1, self.scheduler.shell, number, job.job_id),
             tag=tag_of_run(self.submission.intent.token, job.n, number),

@@ -42,7 +42,7 @@ def release_due(submission: Submission) -> None:
 def _prerequisites(submission: Submission) -> Prerequisites:
     """The ends of those outside its session are stored, since their sessions and the scheduler may forget them."""
     table, template = submission.table, submission.template()
-    names = {name for kind in dependencies.KINDS for name in getattr(template, kind) or ()}
+    names = dependencies.names(template)
     outside = {
         name for name in names if not dependencies.find(name, [table])
     } - submission.ended_outside.keys()
