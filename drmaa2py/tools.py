@@ -1,37 +1,55 @@
 """Small helpers for programs that are built on the library, such as an engine's adapter or a command line."""
 
 import contextlib
+import importlib
 import os
 import shlex
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from drmaa2py import (
     Drmaa2Exception,
     InvalidArgumentException,
     Job,
     JobInfo,
-    JobSession,
     JobTemplate,
     Settings,
     UnsupportedOperationException,
     create_job_session,
     destroy_session,
 )
-from drmaa2py._api.cleaning import Cleaned, SessionSize, clean_sessions, session_size
-from drmaa2py._api.stored_jobs import JobRow, current_rows, select_jobs, stored_jobs
-from drmaa2py._api.tails import last_error_line, tail_bytes
 from drmaa2py._model import values
 from drmaa2py._model.struct import checked, set_fields
 from drmaa2py._model.templates import memory_per_machine, merge_fields, time_limit
 from drmaa2py._site import config, documents, plugins
-from drmaa2py._site.options import Options, explain_options, template_of
 from drmaa2py._site.scheduler import choose_contact
-from drmaa2py._site.script_files import read_script, script_dialects
 from drmaa2py._site.settings import resolve
 from drmaa2py._site.this_host import ThisHost
 from drmaa2py.backend import Backend, Host
+
+if TYPE_CHECKING:
+    from drmaa2py import JobSession
+    from drmaa2py._api.cleaning import Cleaned, SessionSize, clean_sessions, session_size
+    from drmaa2py._api.stored_jobs import JobRow, current_rows, select_jobs, stored_jobs
+    from drmaa2py._api.tails import last_error_line, tail_bytes
+    from drmaa2py._site.options import Options, explain_options
+    from drmaa2py._site.script_files import read_script, script_dialects
+else:  # a short command needs few of these, so each module is loaded on first use
+    _LATE = {
+        "_api.cleaning": "Cleaned SessionSize clean_sessions session_size",
+        "_api.stored_jobs": "JobRow current_rows select_jobs stored_jobs",
+        "_api.tails": "last_error_line tail_bytes",
+        "_site.options": "Options explain_options",
+        "_site.script_files": "read_script script_dialects",
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LATE.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"drmaa2py.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "Cleaned",
@@ -94,7 +112,7 @@ def explain_failure(job: Job) -> str:
     return f"{text}\nThe end of {info.error_path}:\n{end}" if end else text
 
 
-def open_worker_session(session_name: str | None, contact: str | None) -> JobSession:
+def open_worker_session(session_name: str | None, contact: str | None) -> "JobSession":
     """Create or open a session for jobs that need this Python and these files. It refuses an SSH contact."""
     session = create_job_session(session_name, contact, exist_ok=True)
     if session.is_remote:
@@ -119,12 +137,12 @@ def worker_template(template: JobTemplate | None, job_name: str) -> JobTemplate:
     return template.replace(job_name=template.job_name or job_name)
 
 
-def get_host(session: JobSession) -> Host:
+def get_host(session: "JobSession") -> Host:
     """The machine that has the session's job folder, for reading and writing `get_files_folder()` over SSH too."""
     return session._scheduler.host
 
 
-def effective_template(session: JobSession, template: JobTemplate) -> JobTemplate:
+def effective_template(session: "JobSession", template: JobTemplate) -> JobTemplate:
     """The template as the session would submit it, with the contact's defaults and the category's fields."""
     return session._planner().plan(template).template
 
@@ -147,7 +165,7 @@ def read_template(path: str | os.PathLike[str]) -> JobTemplate:
 
 
 def read_options(
-    options: str | Iterable[str], dialect: str, session: JobSession | None = None
+    options: str | Iterable[str], dialect: str, session: "JobSession | None" = None
 ) -> JobTemplate:
     """A template with what a submit command's options ask for, such as `"--mem=4G --qos=high"` in "slurm".
 
@@ -155,6 +173,8 @@ def read_options(
     those that name a partition, account, QOS, constraint or mail are set aside, with one warning, and any other
     raises `UnsupportedAttributeException`.
     """
+    from drmaa2py._site.options import template_of
+
     words = checked("options", shlex.split if isinstance(options, str) else values.words, options)
     return template_of(words, dialect, session.backend_name if session else dialect)
 

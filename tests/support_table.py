@@ -6,8 +6,6 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-import attrs
-
 from drmaa2py import JobTemplate
 from drmaa2py._site.scheduler import features_of
 from drmaa2py._site.this_host import ThisHost
@@ -56,7 +54,7 @@ def table(state_dir):
     }
     columns = [features_of(backend, backend.describe()) for backend in backends.values()]
     groups = {}
-    for name in [*attrs.fields_dict(JobTemplate), *CALLS]:
+    for name in [*JobTemplate().to_dict(), *CALLS]:
         groups.setdefault(tuple(name in features for features in columns), []).append(f"`{name}`")
     rows = [["Feature", *backends], ["---"] * (len(backends) + 1)]
     for answers in sorted(groups, key=lambda answers: -sum(answers)):

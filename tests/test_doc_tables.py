@@ -100,7 +100,7 @@ def test_each_field_becomes_what_the_table_says(scheduler):
 @pytest.mark.parametrize(
     ("page", "heading", "names"),
     [
-        (TEMPLATES, "Fields", attrs.fields_dict(drmaa2py.JobTemplate)),
+        (TEMPLATES, "Fields", drmaa2py.JobTemplate().to_dict()),
         ("docs/outcomes.md", "Reasons", drmaa2py.TerminationReason.__members__),
         (
             "docs/outcomes.md",

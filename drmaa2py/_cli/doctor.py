@@ -19,6 +19,7 @@ from drmaa2py import (
     MonitoringSession,
     tools,
 )
+from drmaa2py import TerminationReason as Reason
 from drmaa2py._cli import field_names, formatting, job_options, options, templates, terminal
 from drmaa2py._cli.exits import FAILURE
 from drmaa2py._cli.lookup import temporary_session
@@ -123,21 +124,22 @@ def _check_state_folder() -> None:
 def _check_scheduler(contact: tools.Contact) -> MonitoringSession:
     try:
         monitor = drmaa2.open_monitoring_session(contact.name)
-    except drmaa2.InvalidArgumentException as error:
-        known = ", ".join(["local", *tools.detect_schedulers()])
-        fix = f"Correct the contact. These schedulers are known: {known}."
-        raise _CheckFailed("scheduler", error, fix) from None
     except Drmaa2Exception as error:
-        if " over ssh: " in str(error):
-            fix = "Check that 'ssh HOST true' works, with the contact's host."
-            raise _CheckFailed("scheduler", error, fix) from None
-        fix = (
-            "Check that the scheduler's own commands work in your shell; they may need a 'module load'. "
-            "If they fail too, it is down: tell its administrator."
-        )
-        raise _CheckFailed("scheduler", error, fix) from None
+        raise _CheckFailed("scheduler", error, _scheduler_fix(error)) from None
     _line("ok", "scheduler", f"{monitor.drms_name} {monitor.drms_version or ''}".strip())
     return monitor
+
+
+def _scheduler_fix(error: Drmaa2Exception) -> str:
+    if isinstance(error, drmaa2.InvalidArgumentException):
+        known = ", ".join(["local", *tools.detect_schedulers()])
+        return f"Correct the contact. These schedulers are known: {known}."
+    if " over ssh: " in str(error):
+        return "Check that 'ssh HOST true' works, with the contact's host."
+    return (
+        "Check that the scheduler's own commands work in your shell; they may need a 'module load'. "
+        "If they fail too, it is down: tell its administrator."
+    )
 
 
 def _check_machines(monitor: MonitoringSession) -> None:
@@ -184,11 +186,9 @@ def _check_job(session: JobSession, template: JobTemplate, timeout: float) -> No
             session.terminate_all()
             session.wait_all_terminated(session.get_jobs(), 10)
     job_dir, problem = folder.rsplit("/", 2)[0], formatting.outcome(info)
-    if "job_dir" in (info.annotation or "") or info.termination_reason is drmaa2.TerminationReason.LOST:
+    if "job_dir" in (info.annotation or "") or info.termination_reason is Reason.LOST:
         raise _CheckFailed("job folder", f"the job left no record in {job_dir}: {problem}", _JOB_DIR_FIX)
-    if info.termination_reason is drmaa2.TerminationReason.EXITED and not job.read_output().startswith(
-        "written\n"
-    ):
+    if info.termination_reason is Reason.EXITED and not job.read_output().startswith("written\n"):
         raise _CheckFailed(
             "job folder", f"the job could not write to {job_dir}: {job.read_error()}", _JOB_DIR_FIX
         )

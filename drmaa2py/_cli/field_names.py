@@ -17,8 +17,8 @@ _OTHERS = {
     "args": "the command's arguments",
 }
 # What is quoted, in brackets or part of a path is the user's or the scheduler's own text.
-_NAME = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")|\[.*\]|(?<![\w/.=-])([a-z_]+)(?![\w/=-]|\.\w)(: )?""")
-_OF_A_FILE = re.compile(r"\S+\.(toml|json): ")
+_NAME = r"""(?<!\w)(?:'[^']*'|"[^"]*")|\[.*\]|(?<![\w/.=-])([a-z_]+)(?![\w/=-]|\.\w)(: )?"""
+_OF_A_FILE = r"\S+\.(toml|json): "
 
 
 def in_options(message: str, arguments: Arguments) -> str:
@@ -26,7 +26,7 @@ def in_options(message: str, arguments: Arguments) -> str:
     from drmaa2py._cli.job_options import FLAGS  # not above, where it would slow down --help
 
     template = getattr(arguments, "template", None)
-    if _OF_A_FILE.match(message) or (template and message.startswith(f"{template}: ")):
+    if re.match(_OF_A_FILE, message) or (template and message.startswith(f"{template}: ")):
         return message
     names = FLAGS | _OTHERS
     from_file = getattr(arguments, "from_file", ())
@@ -36,4 +36,4 @@ def in_options(message: str, arguments: Arguments) -> str:
         is_field = "_" in name or (colon and not match.start())  # "nodes" is also a word
         return names[name] + colon if is_field and name in names and name not in from_file else match[0]
 
-    return _NAME.sub(rename, message.replace("retry: attempts: ", "retry: "))
+    return re.sub(_NAME, rename, message.replace("retry: attempts: ", "retry: "))

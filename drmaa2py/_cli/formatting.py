@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from drmaa2py import Gpu, JobInfo, JobState, SlotInfo, TerminationReason
+from drmaa2py import Gpu, JobInfo, JobState, SlotInfo
+from drmaa2py import TerminationReason as Reason
 from drmaa2py._cli.field_names import in_options
 from drmaa2py._cli.parser import Arguments
 
@@ -29,17 +31,32 @@ _STAGE_OF = {
     JobState.SUSPENDED: "running",
     None: "unknown",
 }
-_REASONS = {
-    TerminationReason.CANCELLED: "cancelled",
-    TerminationReason.TIME_LIMIT: "passed its time limit",
-    TerminationReason.MEMORY_LIMIT: "passed its memory limit",
-    TerminationReason.DISK_LIMIT: "passed its disk limit",
-    TerminationReason.DEADLINE: "passed its deadline",
-    TerminationReason.DEPENDENCY: "ruled out by a prerequisite",
-    TerminationReason.NODE_FAILURE: "its machine failed",
-    TerminationReason.PREEMPTED: "preempted",
-    TerminationReason.START_FAILURE: "could not start",
-    TerminationReason.LOST: "gone without a trace",
+
+
+class Words(NamedTuple):
+    """For a reason why a job ended."""
+
+    option: str
+    """As `resubmit --reason` takes it."""
+    heading: str
+    """For the jobs of a report."""
+    of_one: str = ""
+    """For one job, where that differs."""
+
+
+REASONS = {
+    Reason.MEMORY_LIMIT: Words("memory", "ran out of memory", "passed its memory limit"),
+    Reason.TIME_LIMIT: Words("time", "ran out of time", "passed its time limit"),
+    Reason.DISK_LIMIT: Words("disk", "ran out of disk", "passed its disk limit"),
+    Reason.EXITED: Words("exit", "exited with an error"),
+    Reason.SIGNALED: Words("signal", "killed by a signal"),
+    Reason.NODE_FAILURE: Words("node", "lost to a machine's failure", "its machine failed"),
+    Reason.PREEMPTED: Words("preempted", "preempted"),
+    Reason.START_FAILURE: Words("start", "could not start"),
+    Reason.DEADLINE: Words("deadline", "passed the deadline", "passed its deadline"),
+    Reason.LOST: Words("lost", "gone without a trace"),
+    Reason.DEPENDENCY: Words("dependency", "ruled out by a prerequisite"),
+    Reason.CANCELLED: Words("cancelled", "cancelled"),
 }
 
 
@@ -112,15 +129,15 @@ def elapsed(info: JobInfo) -> timedelta | None:
 
 def cause(info: JobInfo) -> str:
     """Why a job that is not DONE has ended."""
-    if info.termination_reason in _REASONS:
-        return _REASONS[info.termination_reason]
+    if (reason := info.termination_reason) and reason not in (Reason.EXITED, Reason.SIGNALED):
+        return REASONS[reason].of_one or REASONS[reason].heading
     if info.terminating_signal:
         return f"killed by {info.terminating_signal}"
     return "no reason given" if info.exit_status is None else f"exit status {info.exit_status}"
 
 
 def end_reason(info: JobInfo) -> str:
-    if info.annotation and info.exit_status and info.termination_reason is TerminationReason.EXITED:
+    if info.annotation and info.exit_status and info.termination_reason is Reason.EXITED:
         return f"{cause(info)}: {info.annotation}"  # the command's own words, which name no options
     return f"{cause(info)}: {in_options(info.annotation, Arguments())}" if info.annotation else cause(info)
 

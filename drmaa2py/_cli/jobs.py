@@ -89,7 +89,7 @@ def _columns(rows: Sequence[JobRow], with_owner: bool = False) -> list[Column[Jo
         Column("QUEUE", lambda row: row.info.queue_name, least=7),
         Column("SLOTS", lambda row: row.info.slots, right=True),
         Column("TIME", lambda row: formatting.duration(formatting.elapsed(row.info)), right=True),
-        Column("DETAIL", lambda row: detail(row.info), least=10),
+        Column("DETAIL", _detail, least=10),
     ]
     shown = {
         "KEY": any(row.job.key is not None for row in rows),
@@ -101,6 +101,10 @@ def _columns(rows: Sequence[JobRow], with_owner: bool = False) -> list[Column[Jo
 
 def _state_name(row: JobRow) -> str | None:
     return row.info.job_state.name if row.info.job_state else None
+
+
+def _detail(row: JobRow) -> str:
+    return "; ".join(filter(None, ("replaced" * row.job.is_replaced, detail(row.info))))
 
 
 def detail(info: JobInfo) -> str | None:
@@ -144,7 +148,7 @@ def _described(rows: list[JobRow]) -> str:
             ("Name", info.job_name),
             ("Key", job.key),
             ("Index", info.array_index),
-            ("State", state if own_word in (None, state) else f"{state} ({own_word})"),
+            ("State", state if own_word in (None, state) else f"{state} (the scheduler says {own_word})"),
             ("Attempt", info.attempt),
             ("Reason", formatting.end_reason(info) if failed else info.annotation),
             ("Exit status", info.exit_status),

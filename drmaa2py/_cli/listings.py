@@ -91,8 +91,7 @@ def _detail(machine: MachineInfo) -> str:
     return "; ".join(filter(None, (machine.reason, gpus, ",".join(machine.features or ()))))
 
 
-def reservations_options(parser: Parser) -> None:
-    options.add_format(parser)
+reservations_options = options.add_format
 
 
 def reservations(arguments: Arguments) -> None:

@@ -1,6 +1,7 @@
 """`logs`, and copying a job's two streams to ours."""
 
 import argparse
+import contextlib
 import os
 import queue
 import re
@@ -10,8 +11,8 @@ import threading
 from collections.abc import Sequence
 from typing import Literal
 
-from drmaa2py import Job, tools
-from drmaa2py._cli import options
+from drmaa2py import DrmCommunicationException, Job, JobState, tools
+from drmaa2py._cli import formatting, options
 from drmaa2py._cli.exits import Failure
 from drmaa2py._cli.lookup import JobLookup
 from drmaa2py._cli.parser import Arguments, Parser
@@ -104,3 +105,12 @@ def logs(arguments: Arguments) -> None:
             else:
                 for stream in distinct_streams(job):
                     copy(job, stream, arguments.tail, follow=False)
+            _say_if_it_never_ran(job)
+
+
+def _say_if_it_never_ran(job: Job) -> None:
+    """Its empty streams would look like lost output."""
+    with contextlib.suppress(DrmCommunicationException):
+        info = job.last_info if job.last_info.dispatch_time else job.get_info()
+        if info.job_state is JobState.FAILED and not info.dispatch_time:
+            say(f"job {job.job_id} ({job.key or info.job_name}) never ran, {formatting.end_reason(info)}")

@@ -4,20 +4,23 @@ import contextlib
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import drmaa2py as drmaa2
-from drmaa2py import Drmaa2Exception, InvalidSessionException, Job, JobSession, MonitoringSession, tools
+from drmaa2py import Drmaa2Exception, InvalidSessionException, Job, tools
 from drmaa2py._cli.exits import Failure
 from drmaa2py._cli.formatting import some
 from drmaa2py._cli.terminal import say
 from drmaa2py.backend import cached, suggest
 
+if TYPE_CHECKING:  # most verbs load only one of these
+    from drmaa2py import JobSession, MonitoringSession
+
 _LABELS: tuple[Literal["key"], Literal["name"]] = ("key", "name")
 
 
 @contextlib.contextmanager
-def temporary_session(contact: str | None) -> Iterator[JobSession]:
+def temporary_session(contact: str | None) -> Iterator["JobSession"]:
     """One that leaves nothing behind. If the command is killed, it is pruned like any without a name."""
     with drmaa2.create_job_session(contact=contact) as session:
         try:
@@ -60,10 +63,10 @@ class JobLookup(contextlib.ExitStack):
         return tools.get_contact(self._asked)
 
     @cached
-    def monitor(self) -> MonitoringSession:
+    def monitor(self) -> "MonitoringSession":
         return self.enter_context(drmaa2.open_monitoring_session(self.contact.name))
 
-    def session_for_submitting(self, key: str | None = None) -> JobSession:
+    def session_for_submitting(self, key: str | None = None) -> "JobSession":
         """The contact's default session goes to the first cluster that uses it. Others get one of their own."""
         if self._session_name:
             return self._create(self._session_name)
@@ -78,7 +81,7 @@ class JobLookup(contextlib.ExitStack):
                 return session
         return own or self._create(f"{shared}@{self.monitor.cluster_name}")
 
-    def _earlier_default_with(self, key: str) -> JobSession | None:
+    def _earlier_default_with(self, key: str) -> "JobSession | None":
         """A new `job_dir` begins a new default session, in which the key's job must not run again."""
         default = rf"cli-{re.escape(self.contact.name[:40])}(-[0-9a-f]{{8}})?(@.*)?"
         earlier = [
@@ -178,14 +181,14 @@ class JobLookup(contextlib.ExitStack):
         here.sort(key=lambda each: (not each.cluster_name, not each.session_name.startswith(default)))
         return [each.session_name for each in here]
 
-    def _is_this_clusters(self, session: JobSession) -> bool:
+    def _is_this_clusters(self, session: "JobSession") -> bool:
         """One that names no cluster takes this one if its jobs are seen here, or are all over."""
         if session.cluster_name or not self.monitor.cluster_name:
             return True
         states = [job.get_state()[0] for job in session.get_jobs()]
         return bool(session.cluster_name) or all(state.is_final for state in states)
 
-    def _sessions(self, names: list[str]) -> Iterator[JobSession]:
+    def _sessions(self, names: list[str]) -> Iterator["JobSession"]:
         """Another cluster's is passed over, unless it was asked for by name."""
         for name in names:
             try:
@@ -196,11 +199,11 @@ class JobLookup(contextlib.ExitStack):
             else:
                 yield session
 
-    def _create(self, name: str) -> JobSession:
+    def _create(self, name: str) -> "JobSession":
         self._opened[name] = self.enter_context(drmaa2.create_job_session(name, self._asked, exist_ok=True))
         return self._opened[name]
 
-    def _open(self, name: str) -> JobSession:
+    def _open(self, name: str) -> "JobSession":
         if name not in self._opened:
             self._opened[name] = self.enter_context(drmaa2.open_job_session(name))
         return self._opened[name]

@@ -21,6 +21,13 @@ def add_ids(parser: Parser, *, or_all: bool = False) -> None:
         )
 
 
+def add_sessions(parser: Parser) -> None:
+    parser.add_argument("--contact", help="only this scheduler's sessions")
+    parser.add_argument(
+        "--session", metavar="NAME", action="append", help="only this one; it can be repeated"
+    )
+
+
 def check_ids(arguments: Arguments) -> None:
     # No id must not mean all: `cancel $ID` would end everything when the variable is empty.
     if bool(arguments.ids) == arguments.all:
@@ -31,6 +38,10 @@ def add_format(parser: Parser, default: str | None = "table") -> None:
     parser.add_argument(
         "--format", choices=("table", "csv", "json", "yaml"), default=default, help="yaml needs the cli extra"
     )
+
+
+def add_dry_run(parser: Parser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="only print the submit command and the script")
 
 
 def add_timeout(parser: Parser, help: str, default: float | None = None) -> None:

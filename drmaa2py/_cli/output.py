@@ -7,8 +7,6 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-import attrs
-
 from drmaa2py._cli import terminal
 from drmaa2py._cli.exits import Failure
 
@@ -19,15 +17,18 @@ _BAR = 10
 R = TypeVar("R")
 
 
-@attrs.frozen
 class Column(Generic[R]):
     """`least` is how narrow it may be cut to fit a terminal; with None it never is."""
 
-    title: str
-    value: Callable[[R], object]
-    right: bool = False
-    least: int | None = None
-    style: Callable[[R], str] | None = None
+    def __init__(
+        self,
+        title: str,
+        value: Callable[[R], object],
+        right: bool = False,
+        least: int | None = None,
+        style: Callable[[R], str] | None = None,
+    ) -> None:
+        self.title, self.value, self.right, self.least, self.style = title, value, right, least, style
 
 
 def show(

@@ -14,7 +14,6 @@ from drmaa2py import TerminationReason as Reason
 from drmaa2py._cli import formatting, periods, resources
 from drmaa2py._cli.field_names import in_options
 from drmaa2py._cli.parser import Arguments
-from drmaa2py._cli.resubmit import REASON_WORDS
 from drmaa2py.tools import JobRow
 
 K = TypeVar("K")
@@ -23,20 +22,6 @@ _MOST_NAMES = 5
 """An array whose tasks have more names than this is one group, whatever they are called."""
 _MOST_IDS = 4
 _READING_SECONDS = 3
-_HEADINGS = {
-    Reason.MEMORY_LIMIT: "ran out of memory",
-    Reason.TIME_LIMIT: "ran out of time",
-    Reason.DISK_LIMIT: "ran out of disk",
-    Reason.EXITED: "exited with an error",
-    Reason.SIGNALED: "killed by a signal",
-    Reason.NODE_FAILURE: "lost to a machine's failure",
-    Reason.PREEMPTED: "preempted",
-    Reason.START_FAILURE: "could not start",
-    Reason.DEADLINE: "passed the deadline",
-    Reason.LOST: "gone without a trace",
-    Reason.DEPENDENCY: "ruled out by a prerequisite",
-    Reason.CANCELLED: "cancelled",
-}
 
 
 class Scope(NamedTuple):
@@ -115,9 +100,11 @@ class Overview:
         by_reason = _grouped(failed, lambda row: row.info.termination_reason)
         return [
             Cause(
-                f"{len(rows):,} {heading}", self._details(reason, rows), _commands(self.scope, reason, rows)
+                f"{len(rows):,} {words.heading}",
+                self._details(reason, rows),
+                _commands(self.scope, reason, rows),
             )
-            for reason, heading in _HEADINGS.items()
+            for reason, words in formatting.REASONS.items()
             if (rows := by_reason.get(reason))
         ]
 
@@ -219,7 +206,7 @@ def _commands(scope: Scope, reason: Reason, rows: list[JobRow]) -> list[str]:
         which = _options("--session", sessions if len(sessions) <= 2 else scope.sessions)
         which = which or _options("--contact", [scope.contact] if scope.contact else [])
         which += _options("--since", [periods.as_option(scope.since)] if scope.since else [])
-        which += ["--reason", REASON_WORDS[reason]]
+        which += ["--reason", formatting.REASONS[reason].option]
     return [_command("resubmit", *which, *resources.doubling(reason, rows))]
 
 

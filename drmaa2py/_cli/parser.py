@@ -1,11 +1,15 @@
 """The verbs, and reading the command line. Only the chosen verb's module is loaded, and for --help none."""
 
 import argparse
+import functools
 import importlib
+import os
+import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from drmaa2py._cli.exits import UsageError
+from drmaa2py._cli.terminal import columns
 
 Arguments = argparse.Namespace
 
@@ -14,7 +18,7 @@ _VERBS = {
     "run": ("run", "run a command, show its output, and exit with its status"),
     "submit": ("submit", "submit a job or an array, and print its id"),
     "shell": ("shell", "open an interactive shell in an allocation"),
-    "estimate": ("submit", "say when and where a job would start soonest"),
+    "estimate": ("estimate", "say when and where a job would start soonest"),
     "jobs": ("jobs", "list your jobs"),
     "info": ("jobs", "show all that is known of jobs"),
     "wait": ("wait", "wait until jobs have ended"),
@@ -37,6 +41,12 @@ _VERBS = {
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # To find the width itself, argparse would load shutil and its archive formats, though it shows no help.
+        width = int(given) if (given := os.environ.get("COLUMNS", "")).isdecimal() else columns(sys.stdout)
+        formatter = functools.partial(argparse.HelpFormatter, width=(width or 80) - 2)
+        super().__init__(formatter_class=formatter, **options)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')} (see '{self.prog} --help')")
 
@@ -93,7 +103,9 @@ def _without_verb(words: list[str]) -> NoReturn:
 
 
 def _parse_options(parser: Parser, words: list[str]) -> Arguments:
-    if parser.get_default("command") is None:
+    if not parser._get_positional_actions():
+        arguments, unknown = parser.parse_known_args(words)
+    elif parser.get_default("command") is None:
         arguments, unknown = parser.parse_known_intermixed_args(words)
     else:  # what argparse does with `--` differs between versions, and a command may have one of its own
         at = words.index("--") if "--" in words else len(words)

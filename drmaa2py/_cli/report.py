@@ -21,10 +21,7 @@ _COUNTS = {"DONE": "done", "FAILED": "failed", "RUN": "running", "WAIT": "queued
 
 
 def report_options(parser: Parser) -> None:
-    parser.add_argument("--contact", help="only this scheduler's sessions")
-    parser.add_argument(
-        "--session", metavar="NAME", action="append", help="only this one; it can be repeated"
-    )
+    options.add_sessions(parser)
     parser.add_argument("--since", type=periods.since, metavar="WHEN", help=periods.SINCE_HELP)
     parser.add_argument("--all", action="store_true", help="leave out no line, even past one screen")
     parser.add_argument("--html", metavar="FILE", help="write one page with a timeline and plots")
@@ -63,11 +60,7 @@ def report(arguments: Arguments) -> None:
 def _records(rows: Sequence[JobRow]) -> list[dict[str, Any]]:
     lines = ErrorLines(math.inf)
     return [
-        jobs.fields(row)
-        | {
-            "array_id": row.array_id,
-            "last_error_line": lines.of(row) or None,
-        }
+        jobs.fields(row) | {"array_id": row.array_id, "last_error_line": lines.of(row) or None}
         for row in sorted(rows, key=lambda row: formatting.natural_order(row.info.job_id))
         if not row.job.is_replaced
     ]

@@ -34,19 +34,11 @@ def page(overview: Overview) -> str:
         element("h1", overview.headline),
         element("p", f"As of {formatting.local_time(now)} {now.tzname()}", class_="faint"),
         element("ul", *tiles, class_="tiles"),
-        _causes(overview),
+        *(_cause(cause, "failed") for cause in overview.failures),
+        *(_cause(cause, "queued") for cause in overview.waiting),
         *(_sections(overview, now) if overview.rows else ()),
     )
     return f"<!DOCTYPE html>\n{element('html', head, body, lang='en')}\n"
-
-
-def _causes(overview: Overview) -> Markup:
-    return joined(
-        [
-            *(_cause(cause, "failed") for cause in overview.failures),
-            *(_cause(cause, "queued") for cause in overview.waiting),
-        ]
-    )
 
 
 def _cause(cause: Cause, stage: str) -> Markup:

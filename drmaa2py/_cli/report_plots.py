@@ -132,20 +132,13 @@ def _spans(row: JobRow, earlier: Sequence[JobRow], now: datetime) -> list[_Span]
         if began := each.info.dispatch_time:  # one that was killed outright has noted no end
             spans.append(_span(began, each.info.finish_time or began, "earlier"))
     if info.dispatch_time and stage != "queued":
-        spans.append(
-            _span(
-                end - (formatting.elapsed(info) or timedelta(0)) if earlier else info.dispatch_time,
-                end,
-                stage,
-            )
-        )
+        began = end - (formatting.elapsed(info) or timedelta(0)) if earlier else info.dispatch_time
+        spans.append(_span(began, end, stage))
     elif stage == "failed":  # it never ran
         spans.append(_span(end, end, stage))
     # It waited whenever it did not run.
-    begins, ends = (
-        [spans[0].begin, *(span.end for span in spans[1:])],
-        [*(span.begin for span in spans[1:]), spans[0].end],
-    )
+    begins = [spans[0].begin, *(span.end for span in spans[1:])]
+    ends = [*(span.begin for span in spans[1:]), spans[0].end]
     return [_Span(a, max(a, b), "queued") for a, b in zip(begins, ends, strict=True)] + spans[1:]
 
 
@@ -190,17 +183,8 @@ def histogram(use: Use, rows: Sequence[JobRow]) -> Markup | None:
         height = max(count / tallest * (_PLOT_HEIGHT - 8), 3.0)
         stacked[at] = stacked.get(at, _PLOT_HEIGHT) - height
         tip = element("title", f"{count:,} {stage}, at about {resource.show((at + 0.5) / _BINS * top)}")
-        parts.append(
-            element(
-                "rect",
-                tip,
-                x=at * _BIN_WIDTH,
-                y=stacked[at],
-                width=_BIN_WIDTH - 1,
-                height=height,
-                class_=stage,
-            )
-        )
+        place = {"x": at * _BIN_WIDTH, "y": stacked[at], "width": _BIN_WIDTH - 1, "height": height}
+        parts.append(element("rect", tip, **place, class_=stage))
     limits = {round(amount / top * width) for amount in requests}
     parts.append(element("path", d="".join(f"M{x} 0V{_PLOT_HEIGHT}" for x in sorted(limits)), class_="asked"))
     parts.append(element("path", d=f"M0 {_PLOT_HEIGHT}H{width}", class_="grid"))

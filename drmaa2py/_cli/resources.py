@@ -121,9 +121,8 @@ def _more(
     ):
         if peak and peak > too_little and all(row.info.finish_time for row in rows):
             return resource.round_up(peak * _MARGIN)
-        return resource.round_up(
-            max(_most(map(resource.asked, rows)) or 0, too_little)
-        )  # the peak is not known
+        # The peak is not known.
+        return resource.round_up(max(_most(map(resource.asked, rows)) or 0, too_little))
     is_close = any((resource.used(row) or 0) > 0.9 * (resource.asked(row) or math.inf) for row in done)
     return resource.round_up(peak * _MARGIN) if peak and is_close else None
 

@@ -16,20 +16,7 @@ from drmaa2py._cli.terminal import printable, say
 from drmaa2py.backend import suggest
 from drmaa2py.tools import JobRow
 
-REASON_WORDS = {
-    Reason.MEMORY_LIMIT: "memory",
-    Reason.TIME_LIMIT: "time",
-    Reason.DISK_LIMIT: "disk",
-    Reason.EXITED: "exit",
-    Reason.SIGNALED: "signal",
-    Reason.NODE_FAILURE: "node",
-    Reason.PREEMPTED: "preempted",
-    Reason.START_FAILURE: "start",
-    Reason.DEADLINE: "deadline",
-    Reason.LOST: "lost",
-    Reason.DEPENDENCY: "dependency",
-    Reason.CANCELLED: "cancelled",
-}
+_BY_WORD = {words.option: reason for reason, words in formatting.REASONS.items()}
 ONLY_IF_NAMED = (Reason.CANCELLED, Reason.DEPENDENCY, Reason.LOST)
 """Someone has ended these on purpose; they come along with their prerequisites; and they may have done their work."""
 
@@ -45,7 +32,7 @@ def resubmit_options(parser: Parser) -> None:
         "--reason",
         type=_reason,
         action="append",
-        help=f"only for this one of: {', '.join(REASON_WORDS.values())}",
+        help=f"only for this one of: {', '.join(_BY_WORD)}",
     )
     parser.add_argument(
         "--memory", type=_memory, default={}, metavar="SIZE", help="such as 16G, or 2x for twice as much"
@@ -61,9 +48,8 @@ def resubmit_options(parser: Parser) -> None:
 
 
 def _reason(text: str) -> Reason:
-    known = {word: reason for reason, word in REASON_WORDS.items()}
-    if (reason := known.get(text.lower()) or Reason.__members__.get(text.upper())) is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is no reason{suggest(text, known)}")
+    if (reason := _BY_WORD.get(text.lower()) or Reason.__members__.get(text.upper())) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no reason{suggest(text, _BY_WORD)}")
     return reason
 
 
@@ -118,14 +104,11 @@ def _named(arguments: Arguments) -> list[JobRow]:
             if (jobs := finder.jobs(wanted))[0].session_name is None:
                 raise Failure(f"job {wanted} is in none of your sessions, so its command is unknown")
             rows = tools.current_rows(jobs, since=arguments.since)
-            reasons = arguments.reason or (list(REASON_WORDS) if len(jobs) == 1 else None)
-            if len(rows) == len(jobs) == 1 and not is_due(rows[0], list(REASON_WORDS)):
+            reasons = arguments.reason or (list(Reason) if len(jobs) == 1 else None)
+            if len(rows) == len(jobs) == 1 and not is_due(rows[0], list(Reason)):
                 state = rows[0].info.job_state
-                why = (
-                    "has been replaced by a later job"
-                    if jobs[0].is_replaced
-                    else f"is {state.name if state else 'in an unknown state'}"
-                )
+                why = f"is {state.name if state else 'in an unknown state'}"
+                why = "has been replaced by a later job" if jobs[0].is_replaced else why
                 raise Failure(f"job {wanted} {why}, so it cannot be resubmitted")
             found += [row for row in rows if is_due(row, reasons)]
     return found

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import drmaa2py as drmaa2
 from drmaa2py import Drmaa2Exception, Job, JobInfo, JobSession, JobState, TerminationReason
-from drmaa2py._cli import formatting, job_options, logs, submit, templates
+from drmaa2py._cli import formatting, job_options, logs, options, starting, templates
 from drmaa2py._cli.exits import FAILURE, Interrupted, by_signal
 from drmaa2py._cli.parser import Arguments, Parser
 from drmaa2py._cli.terminal import say
@@ -18,14 +18,14 @@ _CANCEL_WAIT = 60
 
 
 def run_options(parser: Parser) -> None:
-    submit.add_dry_run(parser)
+    options.add_dry_run(parser)
     job_options.add_job(parser)
 
 
 def run(arguments: Arguments) -> int:
     template = templates.job_template(arguments)
     if arguments.dry_run:
-        submit.dry_run(arguments.contact, template)
+        starting.dry_run(arguments.contact, template)
         return 0
     # A stream that the user has sent to a file goes only there. One that a script's directive has is also shown.
     hidden = {stream for stream in ("output", "error") if _is_given(f"{stream}_path", arguments)}
@@ -36,8 +36,8 @@ def run(arguments: Arguments) -> int:
     with drmaa2.create_job_session(contact=arguments.contact) as session:
         copier, infos = None, []
         try:
-            with submit.with_prerequisites(session.contact, [template]) as (template,):
-                _, jobs = submit.start(session, template)
+            with starting.with_prerequisites(session.contact, [template]) as (template,):
+                _, jobs = starting.start(session, template)
             for job in jobs:
                 copier = logs.Copier(job, [each for each in logs.distinct_streams(job) if each not in hidden])
                 copier.start()

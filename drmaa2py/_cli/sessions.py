@@ -69,10 +69,7 @@ def _age(created: datetime) -> str | None:
 
 
 def clean_options(parser: Parser) -> None:
-    parser.add_argument("--contact", help="only this scheduler's sessions")
-    parser.add_argument(
-        "--session", metavar="NAME", action="append", help="only this one; it can be repeated"
-    )
+    options.add_sessions(parser)
     parser.add_argument(
         "--older-than",
         type=periods.span,

@@ -2,10 +2,9 @@
 
 import os
 import re
-import shutil
 from typing import Any
 
-from drmaa2py import WALLCLOCK_TIME, InvalidArgumentException, JobTemplate, list_sessions, tools
+from drmaa2py import InvalidArgumentException, JobTemplate, list_sessions, tools
 from drmaa2py._cli import field_names
 from drmaa2py._cli.exits import UsageError
 from drmaa2py._cli.job_options import FLAGS
@@ -13,20 +12,7 @@ from drmaa2py._cli.parser import Arguments
 
 Fields = dict[str, Any]
 PREREQUISITES = ("after_success", "after_failure", "after_any")
-_RIVALS = {
-    "min_phys_memory": "memory_per_slot",
-    "memory_per_slot": "min_phys_memory",
-    "error_path": "join_files",
-    "join_files": "error_path",
-}
-_MERGED_BY_KEY = (
-    "job_environment",
-    "stage_in_files",
-    "stage_out_files",
-    "container",
-    "retry",
-    "resource_limits",
-)
+_RIVALS = {"error_path": "join_files", "join_files": "error_path"}
 
 
 def template(arguments: Arguments, command: list[str]) -> JobTemplate:
@@ -100,17 +86,7 @@ def _typed(arguments: Arguments) -> Fields:
 def _over(below: Fields, above: Fields) -> Fields:
     """What is above also replaces any other way of saying the same."""
     rivals = {_RIVALS.get(field) for field, value in above.items() if value}
-    merged = {field: value for field, value in below.items() if field not in rivals} | above
-    merged |= {
-        field: below[field] | above[field] for field in _MERGED_BY_KEY if field in below and field in above
-    }
-    if options := above.get("native_options"):
-        earlier = below.get("native_options", {})
-        merged["native_options"] = earlier | {name: earlier.get(name, []) + options[name] for name in options}
-    if "time_limit" in above:
-        merged.get("resource_limits", {}).pop(WALLCLOCK_TIME, None)
-    elif WALLCLOCK_TIME in above.get("resource_limits", ()):
-        merged.pop("time_limit", None)
+    merged = tools.merge_fields({field: below[field] for field in below if field not in rivals}, above)
     if above.get("gpus") == 0 and "gpu_type" not in above:
         merged.pop("gpu_type", None)
     return _reshaped(merged, below, above) if "script" in below else merged
@@ -133,7 +109,8 @@ def _script_path(found: Fields, dialect: str | None) -> str | None:
     command = found.get("remote_command", "")
     if "script" in found or found.get("script_dialect") == "none":
         return None
-    on_path = None if "/" in command else shutil.which(command)
+    places = () if "/" in command else (os.path.join(folder, command) for folder in os.get_exec_path())
+    on_path = next((path for path in places if os.path.isfile(path) and os.access(path, os.X_OK)), None)
     for path in (
         [on_path] if on_path else [os.path.join(found.get("working_directory", ""), command), command]
     ):

@@ -1,14 +1,7 @@
 """The struct that asks for a container."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from drmaa2py._model import values as v
 from drmaa2py._model.struct import Struct, field, frozen, optional
-
-
-def _binds(value: Mapping[Any, v.Path]) -> dict[str, str]:
-    return {v.path(source): v.path(target) for source, target in v.pairs(value)}
 
 
 @frozen(kw_only=True)
@@ -23,6 +16,6 @@ class Container(Struct):
     """
 
     image: str = field(converter=v.path)
-    binds: dict[str, str] | None = field(default=None, converter=optional(_binds))
+    binds: dict[str, str] | None = field(default=None, converter=optional(v.path_pairs))
     runtime: str | None = field(default=None, converter=optional(v.name))
     options: list[str] | None = field(default=None, converter=optional(v.words))

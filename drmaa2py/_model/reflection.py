@@ -2,7 +2,6 @@
 
 import re
 
-from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo
 from drmaa2py._model.struct import Struct
@@ -10,7 +9,7 @@ from drmaa2py._model.templates import JobTemplate
 
 
 def _fields_after(kind: type[Struct], last_standard: str) -> list[str]:
-    names = list(fields_dict(kind))
+    names = list(kind._fields)
     return names[names.index(last_standard) + 1 :]
 
 
@@ -35,8 +34,10 @@ def describe_attribute(instance: Struct | type[Struct], name: str) -> str:
     kind = instance if isinstance(instance, type) else type(instance)
     if not issubclass(kind, Struct):
         raise InvalidArgumentException(f"instance: expected a struct, got {instance!r}")
-    if name not in (fields := fields_dict(kind)):
-        raise InvalidArgumentException(f"{kind.__name__} has no field {name!r}{suggest(str(name), fields)}")
+    if name not in kind._fields:
+        raise InvalidArgumentException(
+            f"{kind.__name__} has no field {name!r}{suggest(str(name), kind._fields)}"
+        )
     import inspect
 
     # An entry of the docstring's Attributes section goes on in lines that are indented further.

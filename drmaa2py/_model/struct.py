@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
-from drmaa2py._model import classes, values
-from drmaa2py._model.classes import fields_dict
+from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 
 if TYPE_CHECKING:
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound="Struct")
 P = ParamSpec("P")
+
+_REQUIRED = object()
 
 SECRETS = "secret_environment"
 """The field whose values are never shown or stored."""
@@ -31,13 +32,70 @@ class Replace(Generic[P, S]):
         def __call__(self, *args: P.args, **changes: P.kwargs) -> S: ...
 
 
+class _Field:
+    hint: object
+
+    def __init__(
+        self,
+        *,
+        default: Any = _REQUIRED,
+        converter: Callable[[Any], Any] = values.text,
+        kw_only: bool = False,
+        eq: bool = True,
+    ) -> None:
+        self.default, self.converter, self.kw_only, self.eq = default, converter, kw_only, eq
+
+
+class _Signature:
+    """Shows a struct's fields to `help` and to a notebook's completion."""
+
+    def __get__(self, instance: object, kind: type["Struct"]) -> object:
+        from inspect import Parameter, Signature
+
+        def parameter(name: str, field: _Field) -> Parameter:
+            way = Parameter.KEYWORD_ONLY if field.kw_only else Parameter.POSITIONAL_OR_KEYWORD
+            default = Parameter.empty if field.default is _REQUIRED else field.default
+            return Parameter(name, way, default=default, annotation=field.hint)
+
+        return Signature([parameter(*each) for each in kind._fields.items()])
+
+
 class Struct:
     """A frozen value whose unset fields are `None`. An instance holds only the others, so a few cost little."""
 
-    _converters: ClassVar[dict[str, Callable[[Any], Any]]]
+    _fields: ClassVar[dict[str, _Field]] = {}
     _positions: ClassVar[dict[str, int]]
     _preset: ClassVar[dict[str, Any]]
     """The fields that cannot be unset, with their defaults."""
+    __signature__ = _Signature()
+
+    def _initialise(self, /, *args: Any, **given: Any) -> None:
+        if args or self._preset:
+            given = self._completed(args, given)
+        try:
+            names = sorted(given, key=self._positions.__getitem__)
+        except KeyError as error:
+            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {error}") from None
+        held, fields, preset = vars(self), self._fields, self._preset
+        try:
+            for name in names:
+                if (value := given[name]) is not None or name in preset:
+                    held[name] = fields[name].converter(value)
+        except (ValueError, OverflowError) as error:
+            raise InvalidArgumentException(f"{name}: {error}") from None
+        self._check()
+
+    def _completed(self, args: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
+        names = (
+            [name for name, field in self._fields.items() if not field.kw_only][: len(args)] if args else []
+        )
+        if len(args) > len(names) or given.keys() & names:
+            raise TypeError(f"{type(self).__name__}() got too many positional arguments")
+        given = {**self._preset, **dict(zip(names, args, strict=True)), **given}
+        for name in self._preset:
+            if given[name] is _REQUIRED:
+                raise TypeError(f"{type(self).__name__}() is missing the required argument {name!r}")
+        return given
 
     def _check(self) -> None:
         """Raise if the fields do not go together."""
@@ -48,7 +106,7 @@ class Struct:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, ready for JSON: enums as names, instants as ISO text and durations as seconds."""
-        return dict.fromkeys(fields_dict(type(self))) | plain(set_fields(self))  # type: ignore[no-any-return]
+        return dict.fromkeys(self._fields) | plain(set_fields(self))  # type: ignore[no-any-return]
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Self":
@@ -58,11 +116,24 @@ class Struct:
         try:
             return cls(**fields)
         except TypeError as error:
-            known = fields_dict(cls)
-            for key in fields.keys() - known.keys():
-                message = f"{cls.__name__} has no field {key!r}{suggest(str(key), known)}"
+            for key in fields.keys() - cls._fields.keys():
+                message = f"{cls.__name__} has no field {key!r}{suggest(str(key), cls._fields)}"
                 raise InvalidArgumentException(message) from None
             raise InvalidArgumentException(str(error)) from None
+
+    def _compared(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if self._fields[name].eq}
+
+    def __eq__(self, other: Any) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return vars(self) == vars(other) or self._compared() == other._compared()
+
+    def __hash__(self) -> int:
+        return hash(tuple(each for each in self._compared().values() if not isinstance(each, list | dict)))
+
+    def _refuse(self, name: str, value: object = None) -> None:
+        raise AttributeError(f"a {type(self).__name__} is frozen; `replace` makes a copy with another {name}")
 
     def __repr__(self) -> str:
         fields = set_fields(self)
@@ -72,63 +143,26 @@ class Struct:
         return f"{type(self).__name__}({shown})"
 
 
-def _initialise(self: Struct, /, *args: Any, **given: Any) -> None:
-    if args or self._preset:
-        given = _completed(type(self), args, given)
-    try:
-        names = sorted(given, key=self._positions.__getitem__)
-    except KeyError as error:
-        raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {error}") from None
-    held, converters, preset = vars(self), self._converters, self._preset
-    try:
-        for name in names:
-            if (value := given[name]) is not None or name in preset:
-                held[name] = converters[name](value)
-    except (ValueError, OverflowError) as error:
-        raise InvalidArgumentException(f"{name}: {error}") from None
-    self._check()
-
-
-def _hash(self: Any) -> int:
-    return hash(tuple(each for each in self._compared(self) if not isinstance(each, list | dict)))
-
-
-def _completed(kind: type[Struct], args: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
-    names = kind.__match_args__  # type: ignore[attr-defined]
-    if len(args) > len(names) or given.keys() & names[: len(args)]:
-        raise TypeError(f"{kind.__name__}() got too many positional arguments")
-    given = {**kind._preset, **dict(zip(names, args, strict=False)), **given}
-    for name in kind._preset:
-        if given[name] is classes.REQUIRED:
-            raise TypeError(f"{kind.__name__}() is missing the required argument {name!r}")
-    return given
-
-
 def _declare(kind: Any, kw_only: bool) -> Any:
-    classes.adopt(kind, fields := classes.declared(kind, kw_only))
-    classes.Late(kind, "__signature__", _signature)
-    kind._converters = {name: each.converter or values.text for name, each in fields.items()}
+    kind._fields = fields = {}
+    for name, hint in kind.__annotations__.items():
+        given = vars(kind).get(name, _REQUIRED)
+        new = fields[name] = given if isinstance(given, _Field) else _Field(default=given)
+        new.hint, new.kw_only = hint, new.kw_only or kw_only
+        setattr(kind, name, None)
     kind._positions = {name: position for position, name in enumerate(fields)}
     kind._preset = {name: each.default for name, each in fields.items() if each.default is not None}
-    kind.__init__, kind.__eq__, kind.__hash__ = _initialise, classes.equal, _hash
-    kind.__setattr__ = kind.__delattr__ = classes.refuse
-    for name in fields:
-        setattr(kind, name, None)
+    kind.__init__ = kind._initialise
+    kind.__setattr__ = kind.__delattr__ = kind._refuse
     return kind
 
 
-def _signature(kind: type) -> object:
-    import inspect
-
-    return inspect.signature(classes.made_by_attrs(kind))
-
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # checkers know attrs, and learn from it what each field's converter takes
     from attrs import field as field
     from attrs import frozen as frozen
     from attrs.converters import optional as optional
 else:
-    field = classes.Field
+    field = _Field
 
     def frozen(*, kw_only=False):
         """Declares a `Struct`'s fields. One without a converter takes text."""
@@ -141,17 +175,13 @@ else:
 
 def set_fields(struct: Struct) -> dict[str, Any]:
     """The fields that are not `None`."""
-    if "_declared" not in vars(type(struct)):  # TRANSITION
-        return {n: v for n in fields_dict(type(struct)) if (v := getattr(struct, n)) is not None}
     return vars(struct).copy()
 
 
-def known_fields(kind: type, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored fields, less those that a later release has added to the class `kind`."""
-    names = fields_dict(kind)
-    if fields.keys() <= names.keys():
-        return dict(fields)
-    return {name: fields[name] for name in fields if name in names}
+def known_fields(kind: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored fields, less those that a later release has added to the struct or named tuple `kind`."""
+    names = getattr(kind, "_fields", None) or [each.name for each in kind.__attrs_attrs__]
+    return {name: value for name, value in fields.items() if name in names}
 
 
 def plain(value: Any) -> Any:
@@ -166,7 +196,7 @@ def _for_json(value: Enum | datetime | timedelta | Struct) -> object:
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    return {name: getattr(value, name) for name in fields_dict(type(value))}
+    return {name: getattr(value, name) for name in value._fields}
 
 
 to_json = json.JSONEncoder(separators=(",", ":"), default=_for_json).encode
@@ -183,22 +213,3 @@ def checked(label: str, convert: Callable[[Any], Any], value: Any) -> Any:
         return convert(value)
     except (ValueError, OverflowError) as error:
         raise InvalidArgumentException(f"{label}: {error}") from None
-
-
-def named_errors(_: type, fields: list[Any]) -> list[Any]:
-    """An attrs field transformer: converters name their field, and lists and dicts stay out of the hash."""
-
-    def transform(field: Any) -> Any:
-        label, optional = field.name, field.default is None
-        convert: Any = field.converter or values.text
-
-        def converter(value: Any) -> Any:
-            try:  # as `checked` does, less a call for each field of each row of a listing
-                return None if value is None and optional else convert(value)
-            except (ValueError, OverflowError) as error:
-                raise InvalidArgumentException(f"{label}: {error}") from None
-
-        hashable = not str(field.type).startswith(("list", "dict"))
-        return field.evolve(converter=converter, hash=None if hashable else False)
-
-    return [transform(field) for field in fields]

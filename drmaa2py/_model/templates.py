@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from drmaa2py._model import constants as c
 from drmaa2py._model import values as v
-from drmaa2py._model.container import Container as Container
+from drmaa2py._model.container import Container
 from drmaa2py._model.enums import CpuArchitecture, OperatingSystem
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.indices import parse as parse_indices
@@ -62,10 +62,6 @@ def _job_name(value: str) -> str:
     if not (name := v.word(v.text(value))):
         raise ValueError("must not be empty")
     return name
-
-
-def _copies(value: Mapping[Any, v.Path]) -> dict[str, str]:
-    return {v.path(source): v.path(destination) for source, destination in v.pairs(value)}
 
 
 def _whole_seconds(value: v.Duration) -> int:
@@ -207,8 +203,8 @@ class JobTemplate(Struct):
     machine_arch: CpuArchitecture | None = field(default=None, converter=optional(architecture))
     start_time: datetime | None = field(default=None, converter=optional(v.instant))
     deadline_time: datetime | None = field(default=None, converter=optional(v.instant))
-    stage_in_files: dict[str, str] | None = field(default=None, converter=optional(_copies))
-    stage_out_files: dict[str, str] | None = field(default=None, converter=optional(_copies))
+    stage_in_files: dict[str, str] | None = field(default=None, converter=optional(v.path_pairs))
+    stage_out_files: dict[str, str] | None = field(default=None, converter=optional(v.path_pairs))
     resource_limits: dict[str, str] | None = field(default=None, converter=optional(_limits))
     accounting_id: str | None = field(default=None, converter=optional(v.name))
     # Additions to the standard start here.

@@ -83,6 +83,10 @@ def pairs(value: Any) -> Iterable[tuple[Any, Any]]:
     return value.items()
 
 
+def path_pairs(value: Mapping[Any, Path]) -> dict[str, str]:
+    return {path(source): path(target) for source, target in pairs(value)}
+
+
 def texts(value: Iterable[str]) -> list[str]:
     return [text(item) for item in items(value)]
 

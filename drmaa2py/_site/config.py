@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from drmaa2py._model import values
-from drmaa2py._model.classes import Factory, frozen
 from drmaa2py._model.struct import checked, set_fields
 from drmaa2py._site.address import without_repeats
 from drmaa2py._site.documents import check_keys, read_document, read_template, within
@@ -25,27 +24,26 @@ _SETTINGS = {
 }
 
 
-@frozen
-class Contact:
+class Contact(NamedTuple):
     """A scheduler's address, with what the configuration says about it."""
 
     name: str
     url: str
     job_dir: str | None = None
-    template: Mapping[str, Any] = Factory(dict)
-    commands: Mapping[str, list[str]] = Factory(dict)
-    options: Mapping[str, str] = Factory(dict)
+    template: Mapping[str, Any] = {}
+    commands: Mapping[str, list[str]] = {}
+    options: Mapping[str, str] = {}
     place: str = "contact"
     """Where it was written, to begin a message about what only its backend can check."""
 
 
-@frozen
 class Config:
     """What the files say. A later file replaces an earlier one's settings, contacts and categories by name."""
 
-    settings: dict[str, Any] = Factory(dict)
-    contacts: dict[str, Contact] = Factory(dict)
-    categories: dict[str, dict[str, Any]] = Factory(dict)
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {}
+        self.contacts: dict[str, Contact] = {}
+        self.categories: dict[str, dict[str, Any]] = {}
 
 
 def load_config() -> Config:

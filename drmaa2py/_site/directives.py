@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from drmaa2py._model.errors import InvalidArgumentException, suggest
@@ -11,7 +11,7 @@ from drmaa2py._site import plugins
 from drmaa2py.backend._directives import Dialect, Directive, DirectiveError, Given, Rule, Startup
 
 _OPTION = r"[ \t\xa0]*[-\u2010-\u2015]{1,2}[A-Za-z@]"  # also as a word processor spells it
-_ANY_DIRECTIVE = re.compile(rf"^[ \t]*#(?:\$|[ \t]*[A-Z]{{2,}}){_OPTION}", re.MULTILINE)
+_ANY_DIRECTIVE = rf"(?m)^[ \t]*#(?:\$|[ \t]*[A-Z]{{2,}}){_OPTION}"
 _MAX_CHARACTERS = 64 * 1024
 OF_THE_SITE = {"queue_name", "accounting_id", "features", "email", "email_on_started", "email_on_terminated"}
 """The fields that other schedulers go without."""
@@ -29,6 +29,15 @@ class Reading(NamedTuple):
     fields: dict[str, Any]
     startup: Startup
 
+    def set_aside(self, fields: Mapping[str, Any]) -> tuple[set[str], list[Directive]]:
+        """What other schedulers go without: those of `fields` that are as directives say, and the directives."""
+        names, aside = set(), [each for each in self.natives if self.dialect.of_the_site(each)]
+        for part in self.parts:
+            own = {name for name in OF_THE_SITE & part.fields.keys() if fields.get(name) == part.fields[name]}
+            names |= own
+            aside += part.directives if own else part.of_the_site
+        return names, aside
+
     def cite(self, directives: Iterable[Directive]) -> str:
         return ", ".join(cited(self.lines, line) for line in sorted({each.line for each in directives}))
 
@@ -40,7 +49,7 @@ def cited(lines: Sequence[str], line: int) -> str:
 
 def may_have_any(text: str) -> bool:
     """Otherwise the backends are not worth loading."""
-    return bool(_ANY_DIRECTIVE.search(text))
+    return "#" in text and bool(re.search(_ANY_DIRECTIVE, text))
 
 
 def dialects_in(text: str) -> list[str]:

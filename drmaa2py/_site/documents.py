@@ -10,12 +10,12 @@ from datetime import date, time
 from typing import Any
 
 from drmaa2py._model import values
-from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.constants import CPU_TIME, OPEN_FILES, WALLCLOCK_TIME
+from drmaa2py._model.container import Container
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.retry import Retry
-from drmaa2py._model.struct import set_fields
-from drmaa2py._model.templates import Container, JobTemplate
+from drmaa2py._model.struct import Struct, set_fields
+from drmaa2py._model.templates import JobTemplate
 from drmaa2py._site import paths
 
 MOST_BYTES = 4 << 20
@@ -24,7 +24,10 @@ _DEEPEST = 20
 _LONG_KEY = r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){100}"""
 _SIZES = ("min_phys_memory", "memory_per_slot", "disk", "max_memory")
 _SPANS = ("time_limit", "warning_time", "max_time", CPU_TIME, WALLCLOCK_TIME)
-_NESTED: dict[str, tuple[type, str]] = {"container": (Container, "image"), "retry": (Retry, "attempts")}
+_NESTED: dict[str, tuple[type[Struct], str]] = {
+    "container": (Container, "image"),
+    "retry": (Retry, "attempts"),
+}
 """The fields that are tables, each with the key that it needs."""
 
 
@@ -148,12 +151,12 @@ def read_template(table: Any) -> JobTemplate:
     return template.replace(**paths.with_marks(set_fields(template)))
 
 
-def _fields(table: Any, kind: type) -> dict[str, Any]:
+def _fields(table: Any, kind: type[Struct]) -> dict[str, Any]:
     """A number where text is expected, such as an account or a job's id, is that text."""
-    check_keys(table, known := fields_dict(kind))
+    check_keys(table, known := kind._fields)
     if isinstance(table, _TomlTable):
         _check_units(table, (*_SIZES, *_SPANS))
-    takes_text = {key for key in table if re.match(r"(list\[)?str\b", str(known[key].type))} - {"indices"}
+    takes_text = {key for key in table if re.match(r"(list\[)?str\b", str(known[key].hint))} - {"indices"}
     return {key: _as_text(value) if key in takes_text else value for key, value in table.items()}
 
 

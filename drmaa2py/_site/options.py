@@ -45,14 +45,12 @@ def explain_options(words: Sequence[str], dialect: str) -> Options:
     """
     tables = directives.dialect_named(dialect)
     reading, invalid = _read(given := _split(words, tables), tables)
-    aside = [each for each in reading.natives if tables.of_the_site(each)]
+    of_the_site, aside = reading.set_aside(reading.fields)
     unknown = [each for each in reading.natives if each not in aside]
     concerned = [name for part in reading.parts for name in part.concerns]
-    for part in reading.parts:
-        aside += part.directives if directives.OF_THE_SITE & part.fields.keys() else part.of_the_site
     return Options(
         fields={name: reading.fields.get(name) for name in concerned if name not in Startup._fields},
-        portable={k: v for k, v in reading.fields.items() if k not in directives.OF_THE_SITE},
+        portable=without(reading.fields, of_the_site),
         exact=_exact(reading, dialect, [given[at] for at in invalid]),
         startup={k: v for k, v in reading.startup._asdict().items() if v != getattr(tables.startup, k)},
         set_aside=[_text(each) for each in _in_order(aside)],

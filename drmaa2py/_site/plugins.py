@@ -3,9 +3,8 @@
 import functools
 import logging
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from drmaa2py._model.classes import frozen
 from drmaa2py._model.errors import (
     Drmaa2Exception,
     ImplementationSpecificException,
@@ -22,8 +21,7 @@ log = logging.getLogger("drmaa2py")
 _loaded: dict[str, type[Backend]] = {}
 
 
-@frozen
-class _Plugin:
+class _Plugin(NamedTuple):
     name: str
     package: str
     value: str
@@ -82,12 +80,15 @@ def dialects() -> dict[str, "Dialect"]:
 
 def detect(host: Host) -> str:
     """The one scheduler that is installed and configured here, else the fallback."""
-    likely = (each for each in installed().values() if each.command is None or host.which(each.command))
-    backends = dict(_those_that_load(likely))
-    fallbacks = [name for name, backend in backends.items() if backend.is_fallback]
+    likely = [each for each in installed().values() if each.command is None or host.which(each.command)]
+    # Our own backend that needs no command is the fallback, and is not worth loading beside a scheduler.
+    rivals = (each for each in likely if each.command or each.package != "drmaa2py")
     # An error here is passed on: falling back would run a cluster's work on its login node.
-    found = [name for name, backend in backends.items() if not backend.is_fallback and backend.detect(host)]
-    if len(choices := found or fallbacks) != 1:
+    loaded = dict(_those_that_load(rivals))
+    found = [name for name, backend in loaded.items() if not backend.is_fallback and backend.detect(host)]
+    if not found:
+        loaded |= _those_that_load(each for each in likely if each.package == "drmaa2py" and not each.command)
+    if len(choices := found or [name for name, backend in loaded.items() if backend.is_fallback]) != 1:
         raise InvalidArgumentException(
             f"contact: found {' and '.join(choices) or 'no scheduler'} here; "
             "choose one with contact= or DRMAA2PY_CONTACT"

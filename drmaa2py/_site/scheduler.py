@@ -5,7 +5,6 @@ import os
 
 from drmaa2py._forks import cached
 from drmaa2py._model import values
-from drmaa2py._model.classes import evolve
 from drmaa2py._model.enums import Capability
 from drmaa2py._model.errors import InvalidArgumentException, suggest
 from drmaa2py._model.struct import checked
@@ -29,35 +28,19 @@ from drmaa2py.backend import (
 )
 
 # What the job script and the poller give every scheduler.
-_CORE_FIELDS = frozenset(
-    {
-        *("remote_command", "args", "job_environment", "clean_environment", "setup", "working_directory"),
-        *("input_path", "output_path", "error_path", "join_files", "job_name", "job_category", "rerunnable"),
-        *("resource_limits", "time_limit", "deadline_time", "machine_os", "machine_arch"),
-        *("container", "stage_in_files", "stage_out_files", "launch", "warning_time", "warning_signal"),
-        *("retry", "indices", "script", "script_dialect", "secret_environment"),
-    }
-)
+_CORE_FIELDS = """
+    remote_command args job_environment clean_environment setup working_directory input_path output_path
+    error_path join_files job_name job_category rerunnable resource_limits time_limit deadline_time
+    machine_os machine_arch container stage_in_files stage_out_files launch warning_time warning_signal
+    retry indices script script_dialect secret_environment
+"""
 _DEPENDENCY_FIELDS = ("after_success", "after_failure", "after_any")
-_CORE_CALLS = (
-    *(
-        "run_job",
-        "run_jobs",
-        "run_job_soon",
-        "subscribe",
-        "run_bulk_jobs",
-        "run_array",
-        "resubmit",
-        "get_attempts",
-        "render",
-        "reap",
-        "register_event_notification",
-        "close",
-    ),
-    *("get_job", "get_jobs", "get_job_array", "find_job", "get_state", "get_info", "as_future"),
-    *("wait_started", "wait_terminated", "wait_any_started", "wait_any_terminated", "wait_all_terminated"),
-    *("as_completed", "read_output", "read_error", "tail", "create_job_session", "open_job_session"),
-)
+_CORE_CALLS = """
+    run_job run_jobs run_job_soon subscribe run_bulk_jobs run_array resubmit get_attempts render reap
+    register_event_notification close get_job get_jobs get_job_array find_job get_state get_info as_future
+    wait_started wait_terminated wait_any_started wait_any_terminated wait_all_terminated as_completed
+    read_output read_error tail create_job_session open_job_session
+"""
 _MONITORING_CALLS = ("monitoring", "get_all_jobs", "get_all_queues", "get_all_machines")
 _RESERVATION_CALLS = (
     *("request_reservation", "get_reservation", "get_reservations", "get_all_reservations"),
@@ -135,7 +118,7 @@ class Scheduler:
 
 
 def features_of(backend: Backend, traits: Traits) -> frozenset[str]:
-    features = {*_CORE_FIELDS, *_CORE_CALLS, *(traits.fields & SCHEDULER_FIELDS)}
+    features = {*_CORE_FIELDS.split(), *_CORE_CALLS.split(), *(traits.fields & SCHEDULER_FIELDS)}
     features.update(action.value for action in traits.actions)
     if "terminate" in features:
         features.add("terminate_all")
@@ -183,7 +166,7 @@ def choose_contact(name: str | None, config: Config) -> Contact:
 
 def stored_contact(name: str, url: str, config: Config) -> Contact:
     """A session stays with the scheduler that has its jobs, whatever has become of the configuration."""
-    return evolve(_named(name, config), url=url)
+    return _named(name, config)._replace(url=url)
 
 
 def _named(name: str, config: Config) -> Contact:
@@ -192,7 +175,7 @@ def _named(name: str, config: Config) -> Contact:
     if name in config.contacts or stem not in config.contacts:
         return config.contacts.get(name) or Contact(name, name)
     url = config.contacts[stem].url
-    return evolve(config.contacts[stem], name=name, url=f"{url}{'&' if '?' in url else '?'}{options}")
+    return config.contacts[stem]._replace(name=name, url=f"{url}{'&' if '?' in url else '?'}{options}")
 
 
 @functools.lru_cache(maxsize=1)

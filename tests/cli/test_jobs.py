@@ -99,6 +99,19 @@ def test_a_prerequisite_may_be_in_any_session(session):
     assert not Path("ran").exists()
 
 
+def test_a_job_that_never_ran_or_was_replaced_says_so():
+    first = submit("--key", "first", "false")
+    second = submit("--key", "second", "--after-success", first, "true")
+    drmaa2py("wait", second, status=1)
+    assert (
+        f"job {second} (second) never ran, ruled out by a prerequisite" in drmaa2py("logs", "second").stderr
+    )
+    assert drmaa2py("logs", "first").stderr == ""
+    again = submit("--key", "first", "--retry-failed", "false")
+    rows = {line.split()[0]: line for line in drmaa2py("jobs", "--ended").stdout.splitlines()}
+    assert "replaced; exit status 1" in rows[first] and "replaced" not in rows[again]
+
+
 def test_a_new_job_dir_takes_effect_and_old_jobs_are_still_found(monkeypatch, tmp_path):
     old = submit("--key", "k", "true")
     monkeypatch.setenv("DRMAA2PY_JOB_DIR", str(tmp_path / "scratch"))

@@ -90,7 +90,7 @@ def test_a_plain_install_lists_without_colour_and_says_what_yaml_needs(plain_ins
 def test_pipes_do_not_load_the_extras(monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     loaded = set(re.findall(r"\| +(\w+)", drmaa2py("machines").stderr))
-    assert "attrs" in loaded and not loaded & {"rich", "yaml", "pexpect"}
+    assert "drmaa2py" in loaded and not loaded & {"rich", "yaml", "pexpect"}
 
 
 def test_a_closed_pipe_is_quiet():

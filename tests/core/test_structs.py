@@ -5,7 +5,6 @@ import sys
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-import attrs
 import pytest
 
 import drmaa2py as drmaa2
@@ -122,7 +121,7 @@ def test_structs_are_values(struct):
     assert copy == struct == struct.replace() == pickle.loads(pickle.dumps(struct))
     assert hash(copy) == hash(struct)
     with pytest.raises(AttributeError):
-        setattr(struct, attrs.fields(type(struct))[0].name, None)
+        setattr(struct, next(iter(struct.to_dict())), None)
 
 
 def test_a_new_template_is_unset_and_prints_what_is_set():
@@ -142,7 +141,7 @@ def test_additions_are_listed():
         (drmaa2.QueueInfo, 1, drmaa2.queue_info_impl_spec),
         (drmaa2.MachineInfo, 11, drmaa2.machine_info_impl_spec),
     ]:
-        assert list(attrs.fields_dict(struct))[standard:] == extras
+        assert list(struct().to_dict())[standard:] == extras
 
 
 def test_a_field_is_described_by_its_docstring():

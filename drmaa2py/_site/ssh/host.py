@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from drmaa2py._forks import cached
-from drmaa2py._model.classes import evolve
 from drmaa2py._model.errors import DrmCommunicationException, OutcomeUnknown
 from drmaa2py._site import paths
 from drmaa2py._site.address import Destination
@@ -130,9 +129,8 @@ class SshHost(SshFiles):
             raise
         check_stored(stores, answer.fields)
         printed, *rest = self._check_started(argv, answer.fields[len(stores) :])
-        return logged(
-            Result(argv, printed.status, printed.text, os.fsdecode(answer.stderr), command.stdin)
-        ), rest
+        result = Result(argv, printed.status, printed.text, os.fsdecode(answer.stderr), command.stdin)
+        return logged(result), rest
 
     def start(self, argv: Sequence[str], *, environment: Mapping[str, str], output: str) -> Process:
         steps = [
@@ -156,7 +154,9 @@ class SshHost(SshFiles):
 
     def _defining(self, command: Command) -> list[str]:
         directory = command.directory or self.directory()
-        return defining(self.login(), evolve(command, argv=self.replaced(command.argv), directory=directory))
+        return defining(
+            self.login(), Command(self.replaced(command.argv), command.stdin, command.environment, directory)
+        )
 
     def _check_started(self, argv: Sequence[str], fields: list[Field]) -> list[Field]:
         """Returns the fields that follow those of `_defining`."""
