@@ -3,7 +3,7 @@
 - A file's attributes, and so its size, are believed for a minute, unless it is opened.
 - A name that was missing stays so, and a link keeps its text, until its folder is seen to have changed.
 
-Root runs it with Debian's Python: nfs_client.py FOLDER UID GID. It covers the folder with a view of itself.
+Root runs it as python -m tests.clusters.nfs_client FOLDER UID GID. It covers the folder with a view of itself.
 """
 
 import contextlib
@@ -12,10 +12,9 @@ import os
 import sys
 import time
 
-from fusepy import FUSE, Operations
+from . import fuse
 
 CACHE_SECONDS = 60
-FIELDS = ("mode", "ino", "nlink", "uid", "gid", "size", "atime", "mtime", "ctime")
 
 
 class Cache:
@@ -39,7 +38,7 @@ class Cache:
         return known if time.monotonic() < expiry else self.ask_server(path)
 
     def look_up(self, path):
-        self.attributes(folder := os.path.dirname(path))
+        self.attributes(folder := path.rpartition("/")[0] or "/")
         missing = self._missing.setdefault(folder, set())
         if path not in missing:
             with contextlib.suppress(FileNotFoundError):
@@ -66,25 +65,19 @@ class Cache:
                 self.ask_server(folder)
 
 
-class Client(Operations):
-    def __init__(self, folder, uid, gid):
-        self._server, self._uid, self._gid, self._cache = os.open(folder, os.O_RDONLY), uid, gid, Cache()
+class Client:
+    """What `fuse.serve` calls. A read ends at the size that `getattr` gives."""
 
-    def init(self, path):
-        os.fchdir(self._server)
-        os.umask(0)
-        os.setgid(self._gid)
-        os.setuid(self._uid)
+    def __init__(self):
+        self._cache = Cache()
 
-    def getattr(self, path, fh=None):
-        found = self._cache.look_up(path) if path else os.fstat(fh)
-        return {f"st_{name}": getattr(found, f"st_{name}") for name in FIELDS}
+    def getattr(self, path):
+        return self._cache.look_up(path)
 
     def opendir(self, path):
         self._cache.ask_server(path)
-        return 0
 
-    def readdir(self, path, fh):
+    def listdir(self, path):
         return [".", "..", *os.listdir(f".{path}")]
 
     def readlink(self, path):
@@ -94,21 +87,14 @@ class Client(Operations):
         self._cache.ask_server(path)
         return os.open(f".{path}", flags & ~os.O_APPEND)  # NFS appends at the size that it last saw.
 
-    def create(self, path, mode, fi=None):
+    def create(self, path, mode):
         return self._cache.change(lambda real: os.open(real, os.O_RDWR | os.O_CREAT, mode), path)
 
-    def read(self, path, size, offset, fh):
-        visible = self.getattr(path, fh)["st_size"] - offset
-        return os.pread(fh, max(min(size, visible), 0), offset)
-
-    def write(self, path, data, offset, fh):
+    def write(self, path, descriptor, data, offset):
         self._cache.forget(path)
-        return os.pwrite(fh, data, offset)
+        return os.pwrite(descriptor, data, offset)
 
-    def release(self, path, fh):
-        os.close(fh)
-
-    def truncate(self, path, length, fh=None):
+    def truncate(self, path, length):
         self._cache.forget(path)
         os.truncate(f".{path}", length)
 
@@ -116,21 +102,20 @@ class Client(Operations):
         self._cache.forget(path)
         os.chmod(f".{path}", mode)
 
-    def utimens(self, path, times=None):
+    def utime(self, path, times):
         self._cache.forget(path)
-        # fusepy adds up the seconds and the nanoseconds of "now", which are 0 and just over a billion.
-        os.utime(f".{path}", times if times and times[1] > 2 else None, follow_symlinks=False)
+        os.utime(f".{path}", times, follow_symlinks=False)
 
     def mkdir(self, path, mode):
         self._cache.change(lambda real: os.mkdir(real, mode), path)
 
-    def mknod(self, path, mode, dev):
+    def mknod(self, path, mode):
         self._cache.change(lambda real: os.mknod(real, mode), path)
 
     def symlink(self, path, text):
         self._cache.change(lambda real: os.symlink(text, real), path)
 
-    def link(self, new, old):
+    def link(self, old, new):
         self._cache.change(lambda *real: os.link(*real, follow_symlinks=False), old, new)
 
     def rename(self, old, new):
@@ -143,13 +128,14 @@ class Client(Operations):
         self._cache.change(os.rmdir, path)
 
 
+def main(folder, uid, gid):
+    os.chdir(folder)
+    device = fuse.mount(folder)
+    os.umask(0)
+    os.setgid(int(gid))
+    os.setuid(int(uid))
+    fuse.serve(device, Client())
+
+
 if __name__ == "__main__":
-    folder, uid, gid = sys.argv[1:]
-    FUSE(
-        Client(folder, int(uid), int(gid)),
-        folder,
-        **dict.fromkeys(["foreground", "nothreads", "nonempty", "allow_other", "use_ino", "direct_io"], True),
-        **dict.fromkeys(
-            ["attr_timeout", "entry_timeout", "negative_timeout"], 0
-        ),  # The kernel caches nothing.
-    )
+    main(*sys.argv[1:])

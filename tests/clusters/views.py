@@ -19,7 +19,6 @@ CACHING = ("cto", "nocto")
 #: An empty disk with room for this many bytes and files, which only local jobs see too.
 SMALL, SMALL_OPTIONS = "small", "size=2m,nr_inodes=400"
 BINDFS_OPTIONS = "nonempty,attr_timeout=60,entry_timeout=60,negative_timeout=60"
-DEBIANS_PYTHON = "/usr/bin/python3"
 DIES_WITH_PARENT = ("setpriv", "--pdeathsig=KILL")
 CLONE_NEWNS = 0x20000
 REPOSITORY = Path(__file__).parents[2]
@@ -28,20 +27,19 @@ REPOSITORY = Path(__file__).parents[2]
 def check():
     if os.getuid() != 0 or not os.path.exists("/dev/fuse"):
         raise NotSetUp("a view of a folder needs root and /dev/fuse")
-    has_fusepy = not subprocess.run([DEBIANS_PYTHON, "-c", "import fusepy"], capture_output=True).returncode
-    if not (has_fusepy and shutil.which("bindfs", path=SYSTEM_PATH)):
-        raise MissingPackages("a view of a folder needs: apt-get install bindfs python3-fusepy")
+    if not shutil.which("bindfs", path=SYSTEM_PATH):
+        raise MissingPackages("a view of a folder needs: apt-get install bindfs")
 
 
 def enter(kind, folder, user):
     """For this process and its later children. The view lasts until the pipe that is returned is closed."""
     if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS):
         raise ClusterError(f"cannot make a mount namespace: {os.strerror(ctypes.get_errno())}")
-    tools, real = {"env": {"PATH": SYSTEM_PATH}, "cwd": "/"}, os.stat(folder).st_dev
+    tools, real = {"env": {"PATH": SYSTEM_PATH}, "cwd": REPOSITORY}, os.stat(folder).st_dev
     subprocess.run(["mount", "--make-rprivate", "/"], check=True, **tools)
-    model = Path(__file__).with_name("nfs_client.py")
+    model = [sys.executable, "-B", "-m", f"{__package__}.nfs_client"]
     argv = {
-        "cto": [DEBIANS_PYTHON, "-I", model, folder, str(user.pw_uid), str(user.pw_gid)],
+        "cto": [*model, folder, str(user.pw_uid), str(user.pw_gid)],
         "nocto": ["bindfs", "-f", "-o", BINDFS_OPTIONS, folder, folder],
         SMALL: ["mount", "-t", "tmpfs", "-o", f"{SMALL_OPTIONS},uid={user.pw_uid}", "tmpfs", folder],
     }[kind]
