@@ -8,6 +8,7 @@ from .sge import GridEngine
 from .slurm import BareSlurm, Slurm
 from .slurm_current import CurrentSlurm, CurrentStrictSlurm
 from .slurm_federation import FederatedSlurm
+from .slurm_hosts import SlurmOnHosts
 from .slurm_strict import BareStrictSlurm, StrictSlurm
 from .sshd import Sshd
 
@@ -20,6 +21,7 @@ FLAVOURS: dict[str, type[Cluster]] = {
     "slurm-bare-strict": BareStrictSlurm,
     "slurm-current": CurrentSlurm,
     "slurm-current-strict": CurrentStrictSlurm,
+    "slurm-hosts": SlurmOnHosts,
     "sge": GridEngine,
     "pbs": Pbs,
     "pbs-bare": BarePbs,

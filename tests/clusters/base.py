@@ -277,7 +277,7 @@ def client_environment(variables, program_folders):
     return {**variables, "PATH": os.pathsep.join([*program_folders, os.environ.get("PATH", os.defpath)])}
 
 
-def is_listening(port):
-    """Whether a socket listens on this port of 127.0.0.1. Connecting would put errors in the daemon's log."""
-    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
+def is_listening(port, pid="self"):
+    """Whether a socket listens on this port of that process's host. Connecting would put errors in a daemon's log."""
+    rows = (line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines())
     return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)

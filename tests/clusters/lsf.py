@@ -43,12 +43,12 @@ class Lsf(Cluster):
     packages: ClassVar = {}
     program_folders = (f"{PREFIX}/bin",)
 
-    def __init__(self, settings=None, parameters=None, queues=None, esub=None):
+    def __init__(self, settings=None, parameters=None, queues=None, esub=None, slots=32):
         super().__init__()
         self._settings = settings or {}
         self._parameters = parameters or {}
         self._queues = queues or {}
-        self._esub = esub
+        self._esub, self._slots = esub, slots
 
     def grant_reservations(self, user, granted):
         """volclava has none."""
@@ -135,7 +135,7 @@ class Lsf(Cluster):
             _section("ClusterAdmins", f"Administrators = {self.administrator}")
             + _section("Host", "HOSTNAME model type server r1m RESOURCES", f"{host} any linux 1 - (cs)"),
         )
-        self._write("lsb.hosts", _section("Host", "HOST_NAME MXJ", "default 32"))
+        self._write("lsb.hosts", _section("Host", "HOST_NAME MXJ", f"default {self._slots}"))
         self._write("lsb.users", "")
         # In the home folder, two clusters would give the same name to the files of their jobs.
         parameters = PARAMETERS | {"JOB_SPOOL_DIR": self.folder / "tmp"} | self._parameters

@@ -53,10 +53,10 @@ class Pbs(Cluster):
     job_supervisor = "pbs_mom"
     has_history = True
 
-    def __init__(self, settings=(), scheduler_settings=(), resources=(), machines=1):
+    def __init__(self, settings=(), scheduler_settings=(), resources=(), machines=1, slots=32):
         super().__init__()
         self._settings, self._scheduler_settings = settings, scheduler_settings
-        self._resources, self._machines = resources, machines
+        self._resources, self._machines, self._slots = resources, machines, slots
         self._prefix = Path(os.environ.get(PREFIX_VARIABLE, ""))
         self.program_folders = (str(self._prefix / "bin"),)
         self._homes = None
@@ -164,7 +164,7 @@ class Pbs(Cluster):
         preload = f"LD_PRELOAD={self.daemon_variables['LD_PRELOAD']}"
         mom = ["env", f"PBS_CONF_FILE={home}/pbs.conf", preload, self._prefix / "sbin/pbs_mom", "-N", "-p"]
         self._launch(f"mom{number}", mom, lambda: is_listening(port))
-        self._qmgr(f"create node {name} Mom={name},port={port},resources_available.ncpus=32")
+        self._qmgr(f"create node {name} Mom={name},port={port},resources_available.ncpus={self._slots}")
 
     def _port_pair(self):
         """A machine's second port must follow its first."""

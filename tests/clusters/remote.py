@@ -108,6 +108,7 @@ class RemoteCluster:
     thaw = _forwarded("thaw")
     grant_reservations = _forwarded("grant_reservations")
     cold_start = _forwarded("cold_start")
+    run_on_login = _forwarded("run_on_login")
     enrol = _forwarded("enrol")
     pids = _forwarded("pids")
     logs = _forwarded("logs")

@@ -10,7 +10,7 @@ PROGRAMS = "/usr/lib/gridengine"
 SHARE = Path("/usr/share/gridengine")
 # The machine's own name is only an alias, since it may resolve to an address beyond loopback.
 HOST = "localhost"
-QUEUES = {"all.q": {"slots": 24, "seq_no": 0}, "short.q": {"slots": 8, "seq_no": 1, "h_rt": "0:05:00"}}
+QUEUES = {"all.q": {"seq_no": 0}, "short.q": {"slots": 8, "seq_no": 1, "h_rt": "0:05:00"}}
 PARALLEL_ENVIRONMENTS = {
     "smp": {"allocation_rule": "$pe_slots", "control_slaves": "FALSE", "job_is_first_task": "TRUE"},
     "mpi": {"allocation_rule": "$fill_up", "control_slaves": "TRUE", "job_is_first_task": "FALSE"},
@@ -34,7 +34,7 @@ class GridEngine(Cluster):
     With `accounting_lag`, an ended job takes up to 15 s to reach qacct, as it does by default at a site.
     `settings` and `scheduler_settings` replace keys of sge_conf(5) and sched_conf(5).
     `cluster_name` goes into the cell's file of that name, which Debian's cells lack. `prolog` is a shell
-    script that runs before each job.
+    script that runs before each job. `slots` are those of all.q.
     """
 
     contact = "sge"
@@ -47,11 +47,18 @@ class GridEngine(Cluster):
     }
 
     def __init__(
-        self, settings=None, scheduler_settings=None, accounting_lag=False, *, cluster_name=None, prolog=None
+        self,
+        settings=None,
+        scheduler_settings=None,
+        accounting_lag=False,
+        *,
+        cluster_name=None,
+        prolog=None,
+        slots=24,
     ):
         super().__init__()
         self._name = cluster_name
-        self._prolog = prolog
+        self._prolog, self._slots = prolog, slots
         self._settings = settings or {}
         self._scheduler_settings = scheduler_settings or {}
         self._accounting_lag = accounting_lag
@@ -161,6 +168,7 @@ class GridEngine(Cluster):
         template = {
             **self._show("-sq"),
             "hostlist": HOST,
+            "slots": self._slots,
             "load_thresholds": "NONE",
             "pe_list": " ".join(PARALLEL_ENVIRONMENTS),
             # A job's TMPDIR is named after its id and queue, which other cells use too.

@@ -20,8 +20,8 @@ PARTITIONS = {
     "down": "Nodes=n1 State=DOWN",
 }
 GRES = """\
-NodeName=n3 Name=gpu Type=fake File=/dev/null
-NodeName=n3 Name=gpu Type=fake File=/dev/zero
+NodeName={node} Name=gpu Type=fake File=/dev/null
+NodeName={node} Name=gpu Type=fake File=/dev/zero
 """
 FILTER_FRAME = """\
 function slurm_job_submit(job, partitions, uid)
@@ -61,6 +61,8 @@ class BareSlurm(Cluster):
     }
     flavour_settings: ClassVar = {"MinJobAge": 2, "MaxArraySize": 11}
     threads_per_core = 1
+    nodes: ClassVar = NODES
+    gpu_node = "n3"
     partitions: ClassVar = PARTITIONS
     default_submit_filter = None
     plugin_folder = None
@@ -82,7 +84,7 @@ class BareSlurm(Cluster):
         self._cgroup_settings = cgroup_settings or {}
         self._submit_filter = submit_filter or self.default_submit_filter
         self._prolog = prolog
-        self._cores = dict.fromkeys(NODES, 8) | (cores or {})
+        self._cores = dict.fromkeys(self.nodes, 8) | (cores or {})
         self._settings = {**self.flavour_settings, **(settings or {})}
         self._extra_lines = list(extra_lines)
         self._host = socket.gethostname().partition(".")[0]
@@ -94,7 +96,7 @@ class BareSlurm(Cluster):
         """Cancel all jobs, and restart with no saved state, so that job ids begin again."""
         self._cancel_jobs()
         wait_until(lambda: not self._job_processes(), "the jobs to end")
-        spools = {"slurmctld": "state", **{f"slurmd-{node}": f"spool-{node}" for node in NODES}}
+        spools = {"slurmctld": "state", **{f"slurmd-{node}": f"spool-{node}" for node in self.nodes}}
         for daemon, spool in spools.items():
             self.stop_daemon(daemon, crash=True)
             shutil.rmtree(self.folder / spool)
@@ -105,14 +107,17 @@ class BareSlurm(Cluster):
     def _boot(self):
         self.variables["SLURM_CONF"] = str(self.folder / "slurm.conf")
         controller_port = self.claims.port()
-        node_ports = {node: self.claims.port() for node in NODES}
+        node_ports = {node: self.claims.port() for node in self.nodes}
         self._write_configuration(controller_port, node_ports)
         self._start_munge()
         self._start_accounting()
         self._launch(
             "slurmctld",
             ["slurmctld", "-D"],
-            lambda: is_listening(controller_port) and self._succeeds(["scontrol", "show", "partition"]),
+            lambda: (
+                self._is_listening(controller_port, self._host)
+                and self._succeeds(["scontrol", "show", "partition"])
+            ),
         )
         for node, port in node_ports.items():
             self._make_folder(f"spool-{node}")
@@ -120,7 +125,7 @@ class BareSlurm(Cluster):
             self._launch(
                 f"slurmd-{node}", ["slurmd", "-D", "-N", node, *self.slurmd_options], is_ready, wait=False
             )
-        for node in NODES:
+        for node in self.nodes:
             self._await(f"slurmd-{node}")
 
     def _cancel_jobs(self):
@@ -135,7 +140,7 @@ class BareSlurm(Cluster):
         tracking, cgroup_settings = self._tracking()
         settings = {
             "ClusterName": self._name,
-            "SlurmctldHost": f"{self._host}(127.0.0.1)",
+            "SlurmctldHost": f"{self._host}({self._address(self._host)})",
             "SlurmctldPort": controller_port,
             "SlurmUser": self.administrator,
             "PluginDir": self.plugin_folder,
@@ -169,14 +174,14 @@ class BareSlurm(Cluster):
         self.traits["cgroups"] = settings["ProctrackType"] == "proctrack/cgroup"
         threads = self.threads_per_core
         nodes = [
-            f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={node_ports[node]} "
+            f"NodeName={node} NodeHostname={node} NodeAddr={self._address(node)} Port={node_ports[node]} "
             f"CPUs={self._cores[node] * threads} Sockets=1 CoresPerSocket={self._cores[node]} "
             f"ThreadsPerCore={threads} RealMemory=16000 TmpDisk=1000 {extra}"
-            for node, extra in NODES.items()
+            for node, extra in self.nodes.items()
         ]
         partitions = [f"PartitionName={name} {extra}" for name, extra in self.partitions.items()]
         self._write("slurm.conf", _lines(settings) + "\n".join([*nodes, *partitions, *self._extra_lines, ""]))
-        self._write("gres.conf", GRES)
+        self._write("gres.conf", GRES.format(node=self.gpu_node))
         self._write("cgroup.conf", _lines({**cgroup_settings, **self._cgroup_settings}))
 
     def _tracking(self):
@@ -192,6 +197,12 @@ class BareSlurm(Cluster):
         if self._prolog:
             settings["Prolog"] = self._write("prolog", f"#!/bin/sh\n{self._prolog}\n", mode=0o755)
         return settings
+
+    def _address(self, host):
+        return "127.0.0.1"
+
+    def _is_listening(self, port, host):
+        return is_listening(port)
 
     def _host_is_loopback(self):
         try:
@@ -211,7 +222,7 @@ class BareSlurm(Cluster):
         )
 
     def _node_is_ready(self, node, port):
-        if not is_listening(port):
+        if not self._is_listening(port, node):
             return False
         if not self.daemons["slurmctld"].running:
             return True
@@ -257,7 +268,7 @@ class Slurm(BareSlurm):
     def _accounting_settings(self):
         return {
             "AccountingStorageType": "accounting_storage/slurmdbd",
-            "AccountingStorageHost": "127.0.0.1",
+            "AccountingStorageHost": self._address(self._host),
             "AccountingStoragePort": self._accounting_port,
             "AccountingStoragePass": self._munge_socket,
         }
@@ -267,7 +278,7 @@ class Slurm(BareSlurm):
         settings = {
             "AuthInfo": f"socket={self._munge_socket}",
             "DbdHost": self._host,
-            "DbdAddr": "127.0.0.1",
+            "DbdAddr": self._address(self._host),
             "DbdPort": self._accounting_port,
             "SlurmUser": self.administrator,
             "PluginDir": self.plugin_folder,
@@ -281,7 +292,10 @@ class Slurm(BareSlurm):
         self._launch(
             "slurmdbd",
             ["slurmdbd", "-D"],
-            lambda: is_listening(self._accounting_port) and self._succeeds(["sacctmgr", "list", "cluster"]),
+            lambda: (
+                self._is_listening(self._accounting_port, self._host)
+                and self._succeeds(["sacctmgr", "list", "cluster"])
+            ),
         )
         self._sacctmgr("add", "cluster", self._name)
         self._sacctmgr("add", "account", ACCOUNT)
