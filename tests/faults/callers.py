@@ -18,10 +18,12 @@ _EFFECTS = frozenset({"write", "symlink", "replace", "rename", "unlink", "fork_e
 class Caller:
     """Runs `function(*args)` in a forked process."""
 
+    is_daemon = True
+
     def __init__(self, function, *args):
         context = multiprocessing.get_context("fork")
         self._answers, sender = context.Pipe(duplex=False)
-        self.process = context.Process(target=_answer, args=(sender, function, args), daemon=True)
+        self.process = context.Process(target=_answer, args=(sender, function, args), daemon=self.is_daemon)
         with sender:
             self.process.start()
 

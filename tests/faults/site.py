@@ -49,19 +49,24 @@ class Site:
     """`cluster` is None for the local backend. `path` must become the process's PATH.
 
     Where jobs cannot see the given folder, it holds only the library's files. The run log and the gates are then in
-    another, which the library knows nothing of.
+    another, which the library knows nothing of. `meeting` names such a folder where jobs see both.
     """
 
-    def __init__(self, folder, cluster, **settings):
+    def __init__(self, folder, cluster, *, meeting=None, **settings):
         self.own_folder, self.cluster = Path(folder), cluster
         self.is_shared = not (cluster and (cluster.folder / "meeting").exists())
-        self.folder = Path(folder if self.is_shared else tempfile.mkdtemp(dir=cluster.folder / "meeting"))
+        self.folder = Path(meeting or folder)
+        if not (self.is_shared or self.folder.is_relative_to(cluster.folder / "meeting")):
+            self.folder = Path(tempfile.mkdtemp(dir=cluster.folder / "meeting"))
         self.kind = cluster.contact if cluster else "local"
         self.contact = cluster.contact if cluster else "local?slots=8"
         self.commands = COMMANDS.get(self.kind)
         self.wrappers = Wrappers(self.folder / "bin", self.kind)
         self.path = f"{self.wrappers.folder}{os.pathsep}{os.environ['PATH']}"
         self.state_dir, self.job_dir = self.own_folder / "state", self.own_folder / "jobs"
+        #: The same, past any view that covers it.
+        self.uncovered_job_dir = self.job_dir
+        self.working_directory = self.own_folder
         self.settings = Settings(
             state_dir=self.state_dir, job_dir=self.job_dir, **{"poll_interval": 1, **settings}
         )
@@ -87,10 +92,12 @@ class Site:
 
     def template(self, lines, **fields):
         """For lines of shell that run in `folder`."""
+        if self.folder != self.working_directory:
+            lines = [f"cd {self.folder} || exit", *lines]
         return JobTemplate(
             remote_command="/bin/sh",
-            args=["-c", "\n".join(lines if self.is_shared else [f"cd {self.folder} || exit", *lines])],
-            working_directory=self.own_folder,
+            args=["-c", "\n".join(lines)],
+            working_directory=self.working_directory,
             job_name=self.job_name,
             **fields,
         )

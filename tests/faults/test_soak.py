@@ -64,7 +64,7 @@ def pipeline():
 class Unwatched(Soak):
     """It has no fault that lasts, and every caller is gone while the jobs run."""
 
-    def strike(self):
+    def strike(self, pipelines=1):
         pass
 
     def open_gate(self, gate):
@@ -76,7 +76,7 @@ class Unwatched(Soak):
 
 
 class WithDuplicates(Unwatched):
-    def strike(self):
+    def strike(self, pipelines=1):
         self.site.wrappers.always(self.site.commands.submit, MAKES_TWO_JOBS)
 
 

@@ -36,7 +36,10 @@ _WRAPPER = """\
 #!/bin/sh
 here={here}
 real() {{ {real} "$@"; }}
-printf '%s\\n' "$(printf %s "{name} $*" | tr '\\n' ' ')" >>"$here/calls"
+call="{name} $*"
+case $call in *'
+'*) call=$(printf %s "$call" | tr '\\n' ' ') ;; esac
+printf '%s\\n' "$call" >>"$here/calls"
 if [ -e "$here/{name}.once" ] && mv "$here/{name}.once" "$here/{name}.$$" 2>/dev/null; then
     . "$here/{name}.$$"
     exit
@@ -114,6 +117,10 @@ class Wrappers:
     def once(self, name, fault):
         """The next call of the command has the fault."""
         self._put(f"{name}.once", fault)
+
+    def is_armed(self, name):
+        """Whether the fault of `once` has yet to strike."""
+        return (self.folder / f"{name}.once").exists()
 
     def always(self, name, fault):
         self._put(f"{name}.always", fault)

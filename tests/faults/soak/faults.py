@@ -1,5 +1,6 @@
 """What goes wrong around the callers: commands, daemons, the job folder and the journal."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -37,10 +38,10 @@ _LONGEST_LINE = 60_000
 class Faults:
     """`counts` is a counter of what has struck."""
 
-    def __init__(self, site, dice, counts, watchers, records):
+    def __init__(self, site, dice, counts, watchers, records, controller):
         self._site, self._dice, self._counts = site, dice, counts
-        self._watchers, self._records = watchers, records
-        self._repairs = {}
+        self._watchers, self._records, self._controller = watchers, records, controller
+        self._repairs, self._submit_faults = {}, collections.deque()
 
     def strike(self):
         """One of the faults that last a while."""
@@ -58,9 +59,10 @@ class Faults:
             if everything or due < time.monotonic():
                 del self._repairs[what]
                 repair()
+        self._arm_submit_command()
 
     def break_submit_command(self):
-        """Its next call, be that from a caller or a job."""
+        """Its next call that has no fault yet, be that from a caller or a job."""
         lost_answers = wrappers.LOST_ANSWERS.items()
         faults = {
             **{f"makes the job and {name.replace('_', ' ')}": fault for name, fault in lost_answers},
@@ -72,7 +74,12 @@ class Faults:
                 f"{_KEEP_SCRIPT}; (sleep {self._dice.randint(0, 3)}; {_REAL}) >/dev/null 2>&1 & kill -KILL $$"
             ),
         }
-        self._site.wrappers.once(self._site.commands.submit, self._pick("submit command", faults))
+        self._submit_faults.append(faults)
+        self._arm_submit_command()
+
+    def _arm_submit_command(self):
+        if self._submit_faults and not self._site.wrappers.is_armed(command := self._site.commands.submit):
+            self._site.wrappers.once(command, self._pick("submit command", self._submit_faults.popleft()))
 
     def _pick(self, what, choices):
         name = self._dice.choice(list(choices))
@@ -103,15 +110,24 @@ class Faults:
             self._break("sbatch", "submit command", {"fails inside jobs": fault}, longest=30)
 
     def _stop_controller(self):
-        cluster, name = self._site.cluster, CONTROLLERS[self._site.kind]
-        if name in self._repairs:
+        """That strikes all sessions, so that each meets as many outages as it would alone."""
+        cluster, name, lock = self._site.cluster, CONTROLLERS[self._site.kind], self._controller.lock
+        if self._dice.randrange(self._controller.sessions) or not lock.acquire(block=False):
             return
-        if self._pick("controller", {"is frozen": True, "is down": False}):
-            cluster.freeze(name)
-            self._for_a_while(name, functools.partial(cluster.thaw, name))
-        else:
-            cluster.stop_daemon(name)
-            self._for_a_while(name, functools.partial(cluster.start_daemon, name))
+        ways = {
+            "is frozen": (cluster.freeze, cluster.thaw),
+            "is down": (cluster.stop_daemon, cluster.start_daemon),
+        }
+        stop, start = self._pick("controller", ways)
+
+        def repair():
+            try:
+                start(name)
+            finally:
+                lock.release()
+
+        stop(name)
+        self._for_a_while(name, repair)
 
     def _kill_supervisor(self):
         def pid():
@@ -130,7 +146,9 @@ class Faults:
 
     def _protect_job_folder(self):
         def change_mode(mode):  # Files come and go meanwhile.
-            subprocess.run(["chmod", "-R", mode, self._site.job_dir], check=False, capture_output=True)
+            subprocess.run(
+                ["chmod", "-R", mode, self._site.uncovered_job_dir], check=False, capture_output=True
+            )
 
         change_mode("u-w")
         self._counts["job folder is read-only"] += 1

@@ -46,21 +46,30 @@ class Result(NamedTuple):
     fates: collections.Counter
     """What became of the other jobs."""
     faults: collections.Counter
+    sizes: collections.Counter
+    """How many jobs of each form were asked for, and what they came to at the scheduler."""
+
+    @classmethod
+    def empty(cls):
+        return cls(0, [], [], [], *(collections.Counter() for _ in range(3)))
+
+    def __add__(self, other):
+        return Result(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
     @property
     def problems(self):
         return [*self.lost, *self.twice, *self.wrong]
 
-    def __str__(self):
-        counts = [*sorted(self.faults.items()), *sorted(self.fates.items())]
-        return "\n".join(
-            [
-                *(f"{count:6} {what}" for what, count in counts),
-                *self.problems,
-                f"{self.jobs} jobs, {self.faults.total()} faults: {len(self.lost)} lost, "
-                f"{len(self.twice)} run twice, {len(self.wrong)} wrong",
-            ]
+    @property
+    def summary(self):
+        return (
+            f"{self.jobs} jobs, {self.faults.total()} faults: {len(self.lost)} lost, "
+            f"{len(self.twice)} run twice, {len(self.wrong)} wrong"
         )
+
+    def __str__(self):
+        counts = [row for each in (self.faults, self.fates, self.sizes) for row in sorted(each.items())]
+        return "\n".join([*(f"{count:6} {what}" for what, count in counts), *self.problems, self.summary])
 
 
 class Judge:
@@ -76,7 +85,8 @@ class Judge:
 
     def result(self, batches, faults):
         tasks = [(batch, task) for batch in batches for task in batch.tasks]
-        result = Result(len(tasks), [], [], [], collections.Counter(), +faults)
+        result = Result.empty()._replace(jobs=len(tasks), faults=+faults)
+        result.sizes.update(batch.form for batch, _ in tasks)
         for batch, task in tasks:
             job_id = self._ids[task.name]
             if problem := self._problem(batch, task):

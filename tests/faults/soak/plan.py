@@ -23,7 +23,8 @@ STYLES = {
     "cancelled while held": 1,
     "cancelled between attempts": 2,
 }
-_NAP = "sleep 0.5"
+#: Each attempt adds the name of its host to this file.
+HOST_LOG = "hosts"
 #: The runner's process is the last but one argument of the worker, which is a packed command's parent or its Python's.
 _KILLS_ITS_SHARED_JOB = (
     'w=$PPID; [ "$(ps -o comm= -p $w)" != python3 ] || w=$(ps -o ppid= -p $w); '
@@ -61,6 +62,10 @@ class Batch(NamedTuple):
     per_job: int = 1
     at_once: int = 1
 
+    @property
+    def form(self):
+        return "packed commands" if self.per_job > 1 else "array tasks" if self.is_array else "single jobs"
+
     def submit(self, site, session, ids):
         """Returns the ids of its jobs by their names, and that of an array by its key."""
         fields = self._settings(ids)
@@ -93,8 +98,9 @@ class Batch(NamedTuple):
         lines = [
             f'note() {{ echo "{self.key}.$n:$DRMAA2PY_ATTEMPT:$1" >>{RUN_LOG}; }}',
             f"n=${{DRMAA2PY_INDEX:-{self.tasks.index(tasks[0])}}}",
-            f'await() {{ until [ -e "$1" ] || [ ! -e {RUN_LOG} ]; do {_NAP}; done; }}',
+            f'await() {{ until [ -e "$1" ] || [ ! -e {RUN_LOG} ]; do sleep "${{2-1}}"; done; }}',
             "note begins",
+            f'read -r host </proc/sys/kernel/hostname; echo "$host" >>{HOST_LOG}',
             "case $n:$DRMAA2PY_ATTEMPT in",
             *(
                 f"{self.tasks.index(task)}:{number}) {self._attempt(ending, number)} ;;"
@@ -109,7 +115,7 @@ class Batch(NamedTuple):
         if (ending, number, self.at_once) == (IS_KILLED, 1, 1) and self.per_job > 1:
             ending = _KILLS_ITS_SHARED_JOB
         if ending in (OVERRUNS, LINGERS):
-            return "await never"
+            return "await never 5"
         return f"await {self.gate or RUN_LOG}; note ends; {ending}"
 
 

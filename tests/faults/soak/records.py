@@ -55,7 +55,7 @@ class Records:
         (self._folder / "how").write_text(f"{how}\n" if how else "")
 
     def deliver_late_ones(self):
-        for path in self._folder.glob("*.late"):
+        for path in [self._folder / name for name in os.listdir(self._folder) if name.endswith(".late")]:
             if time.monotonic() - self._seen_at.setdefault(path, time.monotonic()) > _LATE_SECONDS:
                 record, _, end = path.read_bytes().partition(b"\n")
                 with contextlib.suppress(PermissionError), open(os.fsdecode(record), "ab") as file:

@@ -25,14 +25,16 @@ def hastened(site):
 
 
 def _hasten(site, parent):
+    now = set()
     while os.getppid() == parent:
-        earlier = _waiting(site)
         time.sleep(_LEAST_SECONDS)
-        for job_id, _ in earlier and earlier & _waiting(site):
-            site.ask("scontrol", "update", f"JobId={job_id}", "StartTime=now", check=False)
+        earlier, now = now, _waiting(site)
+        if due := ",".join(job_id for job_id, _ in earlier & now):
+            site.ask("scontrol", "update", f"JobId={due}", "StartTime=now", check=False)
 
 
 def _waiting(site):
     layout = "--Format=JobArrayID:|,RestartCnt:|,Reason:"
-    rows = site.ask("squeue", "--noheader", "--array", "--states=PENDING", layout, check=False).split()
+    ours = ["--array", "--states=PENDING", f"--name={site.job_name}"]
+    rows = site.ask("squeue", "--noheader", *ours, layout, check=False).split()
     return {tuple(row.split("|")[:2]) for row in rows if row.endswith("|BeginTime")}
