@@ -14,7 +14,6 @@ from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import copying
 from drmaa2py._script.text import assignments, fixed, function, word
-from drmaa2py._shell import quote
 from drmaa2py.backend import Transfer
 
 _COPY = "drmaa2py"
@@ -24,7 +23,6 @@ _CHOOSE_INPUT = "_d2_choose_input"
 _ENTRY = r"(?:/(\w[\w.-]*))?([^/\s\0'\";&|<>),:]?)"
 """A name, and whatever follows it that does not end a path."""
 _IMAGE = re.compile(r"\./.*|[^:]*\.(sif|simg|sqsh|img)")
-FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
 
 
 class Input(NamedTuple):
@@ -103,13 +101,6 @@ def start_script(submission: Submission) -> str:
         f"command -p mkdir -m 700 {_COPY} {_COPY}/files {folder} &&\n"
         f"command -p mv {token}.* {folder} || exit {NO_JOB_FOLDER}\n"
     )
-
-
-def relocated(text: str, submission: Submission) -> str:
-    """Shell text in which each quoted path in the job folder has become one in the copy."""
-    if not submission.intent.transfers:
-        return text
-    return text.replace(quote(submission.table.job_folder)[1:-1], "'\"$_d2_folder\"'")
 
 
 def functions() -> str:
