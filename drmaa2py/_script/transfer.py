@@ -56,7 +56,7 @@ def inputs(template: JobTemplate, submission: Submission) -> Iterator[Input]:
 
     for source, destination in (template.stage_in_files or {}).items():
         origin = on_host(copying.origin(source, submission, is_remote))
-        yield Input(origin, copying.anchored(destination), "_d2_take_input")
+        yield Input(origin, places.anchored(destination), "_d2_take_input")
     for path in _own_programs(template):
         yield Input(on_host(path), path, "_d2_take_if_needed")
     if where.input != os.devnull:
@@ -73,7 +73,7 @@ def _own_programs(template: JobTemplate) -> Iterator[str]:
     command, image = template.remote_command or "", template.container.image if template.container else ""
     named = [command] * ("/" in command and template.script is None) + [image] * bool(_IMAGE.fullmatch(image))
     return (
-        path for path in map(copying.anchored, named) if path.startswith(WORKING_DIR) and "/../" not in path
+        path for path in map(places.anchored, named) if path.startswith(WORKING_DIR) and "/../" not in path
     )
 
 
@@ -142,7 +142,7 @@ def _results(template: JobTemplate, where: places.Places) -> Iterator[str]:
     """All that is staged out goes into one archive. Without any of that, what is new in the directory goes back."""
     logs = {where.error: '"$_d2_error"', where.output: '"$_d2_output"'}
     for place, (source, destination) in enumerate((template.stage_out_files or {}).items()):
-        path = logs.get(copying.anchored(source)) or word(copying.anchored(source))
+        path = logs.get(places.anchored(source)) or word(places.anchored(source))
         yield f'_d2_copied_well {path} "$_d2_stem.back/{place}" ||'
         yield f"_d2_not_copied {word(source)}' to '{word(destination)}"
     yield "_d2_pack" if template.stage_out_files else "_d2_pack_directory"
