@@ -3,6 +3,7 @@
 A step is a submission that no journal holds. It has a task for each machine, which runs the usual job script.
 """
 
+import copy
 import functools
 import os
 import time
@@ -144,11 +145,9 @@ class StepRun:
 
     def end_events(self, end: Report) -> list[Event]:
         """For a step whose records have been read since it ended."""
-        record, warned = self._deciding_record(), any(each and each.warned for each in self._records)
-        return [
-            self.polled(end),
-            RecordRead(record and evolve(record, warned=warned), time.monotonic()),
-        ]
+        if record := copy.copy(self._deciding_record()):
+            record.warned = any(each and each.warned for each in self._records)
+        return [self.polled(end), RecordRead(record, time.monotonic())]
 
     def _deciding_record(self) -> Record | None:
         """Of the copy that failed first, since its failure ends the others; or else of one that is unfinished."""
