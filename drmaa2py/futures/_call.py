@@ -246,7 +246,10 @@ class _Chunk:
         """The traceback is text beside the pickle, so it arrives even if the exception cannot be rebuilt."""
         import traceback
 
-        text, summary = "".join(traceback.format_exception(error)), _in_one_line(error)
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals is globals():  # those of this file
+            frames = frames.tb_next
+        text, summary = "".join(traceback.format_exception(type(error), error, frames)), _in_one_line(error)
         print(text if text.endswith(f"{summary}\n") else f"{text}{summary}\n", end="", file=sys.stderr)
         self.tell(summary)
         try:

@@ -32,7 +32,7 @@ class Collector:
 
     def __init__(self, session: JobSession) -> None:
         self._session = session
-        self._closing = False
+        self.is_closing = False
         self._reset()
         _collectors().add(self)
 
@@ -58,7 +58,7 @@ class Collector:
     def accepting(self) -> Iterator[None]:
         """Around a submission, which `close` waits for."""
         with self._submitting:
-            if self._closing:
+            if self.is_closing:
                 raise InvalidSessionException("cannot schedule new futures after shutdown")
             yield
 
@@ -75,7 +75,7 @@ class Collector:
     def close(self, *, cancel: bool) -> None:
         """Take no more calls, and close the session once every future is done."""
         with self._submitting, self._lock:
-            self._closing = True
+            self.is_closing = True
             unfinished = list(self._unfinished)
         self.cancel(unfinished[::-1] if cancel else [])
 
@@ -156,7 +156,7 @@ class Collector:
             if self._cancels_in_progress:
                 return
             jobs, self._cancelled = self._cancelled, []
-            last = self._closing and not self._unfinished and not self._closed.is_set()
+            last = self.is_closing and not self._unfinished and not self._closed.is_set()
         try:
             if jobs:
                 self._session.terminate_all(jobs)

@@ -19,13 +19,12 @@ from drmaa2py.futures._collector import Collector
 from drmaa2py.futures._future import CallFuture
 from drmaa2py.futures._interpreter import VERSION, Interpreter, OtherInterpreter
 from drmaa2py.futures._lanes import Lanes
-from drmaa2py.futures._submitter import Packing, Submitter
-from drmaa2py.futures._work import KeyedJobs, Stored, Work, chunked, digest, has_ended
+from drmaa2py.futures._submitter import Submitter
+from drmaa2py.futures._work import KeyedJobs, Work, chunked, digest
 from drmaa2py.tools import current_rows, open_worker_session, worker_template
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_UNPACKED = Packing()
 
 
 class JobExecutor(Executor):
@@ -54,6 +53,7 @@ class JobExecutor(Executor):
         self._lanes = None if max_workers is None else Lanes(_whole("max_workers", max_workers))
         command = None if python is None else _path("python", python)
         self._named = session_name is not None
+        self._where: dict[str, Any] = {"contact": contact, "session_name": session_name, "python": python}
         self._session = session = _open(session_name, contact, command)
         if self._lanes and not session.supports("max_parallel"):
             session.close()
@@ -76,8 +76,7 @@ class JobExecutor(Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> CallFuture[T]:
         """Submit one job. The future's `job` attribute is its `Job`."""
-        with self._collector.accepting():
-            return self._start(Work(fn, {1: [(args, kwargs)]}))[0]
+        return self._start(Work(fn, {1: [(args, kwargs)]}))[0]
 
     def submit_many(
         self,
@@ -94,14 +93,11 @@ class JobExecutor(Executor):
         If it had other arguments, or a function of another name or code, that raises, unless `reuse_results` says
         that it counts all the same. With `per_job`, so many calls share one job, `at_once` of them at a time.
         """
-        packing = Packing(_whole("per_job", per_job), _whole("at_once", at_once))
-        if at_once > per_job:
+        if _whole("per_job", per_job) < _whole("at_once", at_once):
             raise InvalidArgumentException("at_once: must be at most per_job, the calls that share a job")
         chunks = chunked(iterables, 1)
-        work = Work(fn, chunks, () if keys is None else self._keys(keys, len(chunks)))
-        with self._collector.accepting():
-            keyed = KeyedJobs(self._session) if work.keys else None
-            return self._start(work, keyed, packing, reuse_results=reuse_results)
+        listed = () if keys is None else self._keys(keys, len(chunks))
+        return self._start(Work(fn, chunks, listed, per_job=per_job, at_once=at_once), reuse_results)
 
     def map(
         self,
@@ -119,16 +115,12 @@ class JobExecutor(Executor):
         """
         deadline = None if timeout is None else time.monotonic() + timeout
         chunks = chunked(iterables, _whole("chunksize", chunksize))
-        if key is None:
-            work = Work(fn, chunks)
-        else:
+        keys, folder = list[str](), ""
+        if key is not None:
             self._check_key("key", key)
-            shape = f"{sum(map(len, chunks.values()))}-by-{chunksize}"
-            work = Work(fn, chunks, [f"{key}#{n}" for n in chunks], f"{digest(key)}-{shape}")
-        with self._collector.accepting():
-            if keyed := KeyedJobs(self._session) if work.keys else None:
-                _check_shape(keyed, work, key)
-            futures = self._start(work, keyed, reuse_results=reuse_results, single=False)
+            keys = [f"{key}#{n}" for n in chunks]
+            folder = f"{digest(key)}-{sum(map(len, chunks.values()))}-by-{chunksize}"
+        futures = self._start(Work(fn, chunks, keys, folder=folder, is_map=True), reuse_results)
         return _results(futures[::-1], deadline, self._collector)
 
     def futures(self) -> dict[str, CallFuture[Any]]:
@@ -139,14 +131,19 @@ class JobExecutor(Executor):
         """
         if not self._named:
             raise InvalidArgumentException("futures: give the executor the session_name to look in")
+        if self._collector.is_closing:  # its session closes with it, so another has to follow the calls
+            other = JobExecutor(**self._where)
+            try:
+                return other.futures()
+            finally:
+                other.shutdown(wait=False)
         with self._collector.accepting():
             keyed = KeyedJobs(self._session)
-            found = {key: stored for key, job in keyed.by_key.items() if (stored := keyed.stored(job))}
-            futures = {key: _future(stored, single=stored.is_single) for key, stored in found.items()}
-            for future, row in zip(
-                futures.values(), current_rows(each.job for each in found.values()), strict=True
-            ):
-                if has_ended(row.info):
+            calls = {key: stored for key, job in keyed.by_key.items() if (stored := keyed.stored(job))}
+            futures = {key: stored.future(single=stored.is_single) for key, stored in calls.items()}
+            rows = current_rows(each.job for each in calls.values())
+            for future, row in zip(futures.values(), rows, strict=True):
+                if row.info.returncode is not None:
                     future._take_outcome(row.info)
             self._count_in(futures.values())
             self._collector.follow(futures.values())
@@ -181,27 +178,22 @@ class JobExecutor(Executor):
             seen.add(key)
         return listed
 
-    def _start(
-        self,
-        work: Work,
-        keyed: KeyedJobs | None = None,
-        packing: Packing = _UNPACKED,
-        *,
-        reuse_results: bool = False,
-        single: bool = True,
-    ) -> list[CallFuture[Any]]:
-        earlier, checkpoints = keyed.match(work, reuse_results=reuse_results) if keyed else ({}, {})
-        futures = {n: _future(stored, single=single) for n, stored in earlier.items()}
-        self._count_in(futures.values())
-        if missing := [n for n in work.chunks if n not in earlier]:
-            futures |= self._submitter.start(work, missing, checkpoints, packing, single=single)
-        self._collector.follow(futures.values())
+    def _start(self, work: Work, reuse_results: bool = False) -> list[CallFuture[Any]]:
+        with self._collector.accepting():
+            earlier, saved = KeyedJobs(self._session).match(work, reuse_results) if work.keys else ({}, {})
+            futures = {n: stored.future(single=not work.is_map) for n, stored in earlier.items()}
+            self._count_in(futures.values())
+            if missing := [n for n in work.chunks if n not in earlier]:
+                futures |= self._submitter.start(work, missing, saved)
+            self._collector.follow(futures.values())
         return [futures[n] for n in work.chunks]
 
     def _count_in(self, futures: Iterable[CallFuture[Any]]) -> None:
         """Calls that another run has submitted count towards `max_workers` too."""
         if self._lanes:
-            self._lanes.adopt([each for each in futures if each.job and not has_ended(each.job.last_info)])
+            self._lanes.adopt(
+                [each for each in futures if each.job and each.job.last_info.returncode is None]
+            )
 
 
 def _open(session_name: str | None, contact: str | None, python: str | None) -> JobSession:
@@ -223,18 +215,6 @@ def _path(label: str, value: object) -> str:
     if not isinstance(value, str | os.PathLike) or not (path := os.fsdecode(value)) or "\0" in path:
         raise InvalidArgumentException(f"{label}: expected the path or the name of a program, got {value!r}")
     return path
-
-
-def _future(stored: Stored, *, single: bool) -> CallFuture[Any]:
-    return CallFuture(stored.batch, stored.n, stored.job, single=single)
-
-
-def _check_shape(keyed: KeyedJobs, work: Work, key: str | None) -> None:
-    first = next((keyed.by_key[each] for each in work.keys.values() if each in keyed.by_key), None)
-    if first and (stored := keyed.stored(first)) and os.path.basename(stored.batch.folder) != work.folder:
-        raise InvalidArgumentException(
-            f"key: {key!r} belongs to a map with another number of calls or another chunksize"
-        )
 
 
 def _results(backwards: list[CallFuture[Any]], deadline: float | None, collector: Collector) -> Iterator[Any]:

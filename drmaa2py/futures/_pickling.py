@@ -1,5 +1,6 @@
 """Pickling a function and its arguments for `_call.py`."""
 
+import contextlib
 import functools
 import io
 import marshal
@@ -46,11 +47,11 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.CellType):
             return _call.cell, _contents(obj)
-        if (
-            isinstance(obj, types.ModuleType)
-            and obj.__name__ not in cloudpickle.list_registry_pickle_by_value()
-        ):
-            self.modules.add(obj.__name__)
+        if isinstance(obj, types.CodeType):  # cloudpickle leaves out the file's name, which tracebacks need
+            with contextlib.suppress(ValueError):  # a tool has put objects among its constants
+                return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, types.ModuleType):
+            self.modules |= {obj.__name__} - cloudpickle.list_registry_pickle_by_value()
         if not isinstance(obj, types.FunctionType | type):
             return super().reducer_override(obj)
         if id(obj) in self._defined:

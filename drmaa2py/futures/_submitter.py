@@ -1,11 +1,12 @@
 """Turning calls into jobs."""
 
+import math
 import os
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from drmaa2py import CAUSE_FILE, PARAMETRIC_INDEX, Job, JobSession, JobTemplate
+from drmaa2py import CAUSE_FILE, PARAMETRIC_INDEX, Container, Job, JobSession, JobTemplate
 from drmaa2py.futures import _call
 from drmaa2py.futures._batch import Batch
 from drmaa2py.futures._future import CallFuture
@@ -27,14 +28,6 @@ _PLACE_IN_QUEUE = (
 )
 
 
-class Packing(NamedTuple):
-    per_job: int = 1
-    at_once: int = 1
-
-    def most_at_once(self, count: int) -> int:
-        return min(count, -(-count // self.per_job) * self.at_once)
-
-
 class Submitter:
     """One thread at a time may use it."""
 
@@ -46,50 +39,47 @@ class Submitter:
         self._template = template.replace(job_environment=variables)
 
     def start(
-        self,
-        work: Work,
-        numbers: Sequence[int],
-        checkpoints: Mapping[int, bytes],
-        packing: Packing,
-        *,
-        single: bool,
+        self, work: Work, numbers: list[int], checkpoints: Mapping[int, bytes]
     ) -> dict[int, CallFuture[Any]]:
         """Submit these chunks. One that cannot be pickled gets no job, and its future has the cause."""
         folder = f"{self._session.get_files_folder()}/{work.folder}"
         batch = Batch(self._session, folder, kept=bool(work.keys))
-        pickles, modules, failures = self._pickle(work)
+        planned = effective_template(self._session, self._template.replace(remote_command="python"))
+        pickles, modules, failures = self._pickle(work, planned)
         jobs: dict[int, Job] = {}
         try:
             if wanted := [n for n in numbers if n not in failures]:
-                command = [self._interpreter.prepare(modules), folder]
+                worker = self._interpreter.prepare(modules)
                 # Other work gets another file, which no earlier job reads.
-                name = f"calls-{digest(repr([command, work.fingerprints]))}" if work.keys else _call.CALLS
-                batch.write(name, _drained(pickles))
+                calls = (
+                    f"calls-{digest(repr([[worker, folder], work.fingerprints]))}"
+                    if work.keys
+                    else _call.CALLS
+                )
+                batch.write(calls, _drained(pickles))
                 batch.reset(wanted, checkpoints)
-                turn = (
-                    self._lanes.next_turn(packing.most_at_once(len(wanted))) if self._lanes else Turn([], [])
-                )
-                jobs.update(
-                    zip(wanted, self._run(work, wanted, [*command, name], turn, packing), strict=True)
-                )
+                most = min(len(wanted), math.ceil(len(wanted) / work.per_job) * work.at_once)
+                turn = self._lanes.next_turn(most) if self._lanes else Turn([], [])
+                base = self._with_binds(self._waiting_for(turn.after, len(wanted)), planned.container, worker)
+                submitted = self._run(work, wanted, base, (worker, folder, calls), len(turn.lanes))
+                jobs = dict(zip(wanted, submitted, strict=True))
         finally:
             if not jobs:
                 batch.discard()
-        futures = {n: CallFuture[Any](batch, n, jobs.get(n), single=single) for n in numbers}
+        futures = {n: CallFuture[Any](batch, n, jobs.get(n), single=not work.is_map) for n in numbers}
         for n in futures.keys() - jobs.keys():
             futures[n].set_exception(failures[n])
         if self._lanes and jobs:
             self._lanes.take(turn.lanes, list(futures.values()))
         return futures
 
-    def _pickle(self, work: Work) -> tuple[list[bytes], set[str], dict[int, Exception]]:
+    def _pickle(self, work: Work, planned: JobTemplate) -> tuple[list[bytes], set[str], dict[int, Exception]]:
         """The pickles, the modules that they need, and the chunks that have none, with the cause."""
         try:
             function = pickled(work.function)
         except Exception as error:
             return [], set(), dict.fromkeys(work.chunks, error)
-        template = effective_template(self._session, self._template.replace(remote_command="python"))
-        warning = (template.warning_signal or "SIGUSR1") if template.warning_time else None
+        warning = (planned.warning_signal or "SIGUSR1") if planned.warning_time else None
         head = self._interpreter.path(), function.data, warning, self._interpreter.is_callers
         pickles, modules, failures = [pickle.dumps(head, 4)], function.modules, {}
         for n, chunk in work.chunks.items():
@@ -102,35 +92,33 @@ class Submitter:
         return pickles, modules, failures
 
     def _run(
-        self, work: Work, numbers: list[int], files: list[str], turn: Turn, packing: Packing
+        self, work: Work, numbers: list[int], base: JobTemplate, files: tuple[str, ...], lanes: int
     ) -> list[Job]:
-        (worker, folder, calls), base = files, self._waiting_for(turn.after, len(numbers))
-        base = self._with_binds(base, worker)
-        if packing.per_job > 1:  # see `_worker.py`
+        worker, folder, calls = files
+        if work.per_job > 1:  # see `_worker.py`
             base = base.replace(job_environment={**(base.job_environment or {}), "_DRMAA2PY_FORKS": "yes"})
         python, last = self._interpreter.command, [CAUSE_FILE, *self._interpreter.last_arguments]
-        limit = len(turn.lanes) if 0 < len(turn.lanes) < len(numbers) else None
+        limit = lanes if 0 < lanes < len(numbers) else None
 
         def template(n: Any) -> JobTemplate:
             args = [worker, folder, n, calls, *work.fingerprints.get(n, ("-", "-")), *last]
             return base.replace(remote_command=python, args=args, job_name=base.job_name or work.job_name(n))
 
-        if not work.keys and packing.per_job == 1 and 1 < len(numbers) == numbers[-1]:
+        if not work.keys and work.per_job == 1 and 1 < len(numbers) == numbers[-1]:
             array = template(PARAMETRIC_INDEX)
             return self._session.run_bulk_jobs(array, 1, len(numbers), 1, limit, wait_for_room=True).jobs
         return self._session.run_jobs(
             map(template, numbers),
             keys=[work.keys.get(n) for n in numbers],
             max_parallel=limit,
-            per_job=packing.per_job,
-            at_once=packing.at_once,
+            per_job=work.per_job,
+            at_once=work.at_once,
             retry_failed=True,
             wait_for_room=True,
         )
 
-    def _with_binds(self, template: JobTemplate, worker: str) -> JobTemplate:
+    def _with_binds(self, template: JobTemplate, container: Container | None, worker: str) -> JobTemplate:
         """A container must see the script that it runs, and the job folder with the calls and their causes."""
-        container = effective_template(self._session, template.replace(remote_command="python")).container
         if not container or not self._session.supports("shared_folder"):
             return template
         folder, scripts = os.path.dirname(self._session.get_files_folder()), os.path.dirname(worker)

@@ -13,6 +13,7 @@ from drmaa2py import InvalidArgumentException, Job, JobInfo, JobSession, JobStat
 from drmaa2py import TerminationReason as Reason
 from drmaa2py.futures import _call, _fingerprint
 from drmaa2py.futures._batch import Batch
+from drmaa2py.futures._future import CallFuture
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Chunks = Mapping[int, Sequence[Call]]
@@ -40,10 +41,18 @@ class Work:
     """Keyed work has the same files and commands in every run, so that one can finish another's submission."""
 
     def __init__(
-        self, function: Callable[..., object], chunks: Chunks, keys: Sequence[str] = (), folder: str = ""
+        self,
+        function: Callable[..., object],
+        chunks: Chunks,
+        keys: Sequence[str] = (),
+        *,
+        folder: str = "",
+        per_job: int = 1,
+        at_once: int = 1,
+        is_map: bool = False,
     ) -> None:
-        self.function, self.chunks = function, chunks
-        self.keys = dict(enumerate(keys, 1))
+        self.function, self.chunks, self.keys = function, chunks, dict(enumerate(keys, 1))
+        self.per_job, self.at_once, self.is_map = per_job, at_once, is_map
         self.folder = f"calls-{folder or (digest(repr(keys)) if keys else os.urandom(12).hex())}"
         of_function = _fingerprint.of_function(function) if keys else ""
         self.fingerprints = {n: [of_function, _fingerprint.of_value(chunks[n])] for n in self.keys}
@@ -75,6 +84,9 @@ class Stored(NamedTuple):
     is_single: bool
     """It is not from a map whose chunks have several calls."""
 
+    def future(self, *, single: bool) -> CallFuture[Any]:
+        return CallFuture(self.batch, self.n, self.job, single=single)
+
 
 class KeyedJobs:
     """Those of a session, as they are now."""
@@ -95,19 +107,22 @@ class KeyedJobs:
             self._batches[args[1]] = Batch(self._session, args[1], kept=True)
         return Stored(job, self._batches[args[1]], int(args[2]), args[4:6], match[1] in (None, "1"))
 
-    def match(self, work: Work, *, reuse_results: bool) -> tuple[dict[int, Stored], dict[int, bytes]]:
+    def match(self, work: Work, reuse_results: bool) -> tuple[dict[int, Stored], dict[int, bytes]]:
         """The jobs that have given a result or still may; and the checkpoints of those that ran out of attempts."""
         found = {n: self._of_key(key) for n, key in work.keys.items() if key in self.by_key}
+        first = next(iter(found.values()), None)
+        if work.is_map and first and os.path.basename(first.batch.folder) != work.folder:
+            key = work.keys[1].removesuffix("#1")
+            raise InvalidArgumentException(
+                f"key: {key!r} belongs to a map with another number of calls or another chunksize"
+            )
         self._end_cancelled(found.values())
         kept, checkpoints = {}, {}
         for n, stored in found.items():
             is_same = stored.fingerprints == work.fingerprints[n]
             if stored.job.get_state()[0] in (JobState.FAILED, JobState.UNDETERMINED):
-                if (
-                    is_same
-                    and _was_cut_short(stored.job.last_info)
-                    and (data := stored.batch.read(stored.n, "saved"))
-                ):
+                goes_on = is_same and _was_cut_short(stored.job.last_info)
+                if goes_on and (data := stored.batch.read(stored.n, "saved")):
                     checkpoints[n] = data
             elif is_same or reuse_results:
                 kept[n] = stored
@@ -125,15 +140,11 @@ class KeyedJobs:
 
     def _end_cancelled(self, found: Iterable[Stored]) -> None:
         """An earlier run may have died between cancelling a future and ending its job."""
-        waiting = [each for each in found if not has_ended(each.job.last_info)]
+        waiting = [each for each in found if each.job.last_info.returncode is None]
         cancelled = {batch: batch.cancelled() for batch in {each.batch for each in waiting}}
         jobs = [each.job for each in waiting if each.n in cancelled[each.batch]]
         self._session.terminate_all(jobs)
         self._session.wait_all_terminated(jobs)
-
-
-def has_ended(info: JobInfo) -> bool:
-    return bool(info.job_state and info.job_state.is_final)
 
 
 def _was_cut_short(info: JobInfo) -> bool:

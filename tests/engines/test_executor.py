@@ -126,7 +126,8 @@ def test_an_exception_comes_with_its_remote_traceback(start):
     assert next(results) == "zero"
     with pytest.raises(KeyError, match="7") as raised:
         next(results)
-    assert "in deep_inside" in str(raised.value.__cause__)
+    (frame,) = str(raised.value.__cause__).split("  File ")[1:]
+    assert frame.startswith(f'"{__file__}"') and 'in deep_inside\n    return {0: "zero"}[n]' in frame
     assert [job.get_state()[0] for job in jobs_of("calls")] == [JobState.DONE, JobState.FAILED]
 
 

@@ -408,6 +408,18 @@ def test_packed_calls_stand_alone_and_leave_few_files(start, keyed):
     assert outcomes(start().futures().values()) == (expected if keyed else [])
 
 
+def test_keyed_calls_are_found_after_a_shutdown(start):
+    with start() as executor:
+        executor.submit_many(abs, [-1], keys=["one"])
+    assert executor.futures()["one"].result(0) == 1
+    executor = start()
+    executor.submit_many(gated, ["a"], keys=["a"])
+    executor.shutdown(wait=False)
+    running = executor.futures()["a"]
+    Path("a.go").touch()
+    assert running.result(LONG) == "a"
+
+
 def test_a_packed_call_can_be_cancelled_until_it_starts(start, monkeypatch):
     executor = start()
     monkeypatch.setattr(executor._collector, "_job_ended", lambda *_: None)  # as if the news were late
