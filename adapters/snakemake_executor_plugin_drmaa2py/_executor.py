@@ -87,9 +87,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     def _submit(self, ready: list[tuple[Any, drmaa2py.JobTemplate, str]]) -> None:
         futures, limit = [], self._settings.array_limit
         for job, template, key in ready:
-            futures.append(
-                self._follow(job, self._session.run_job_soon(template, key=key, wait_for_room=True))
-            )
+            futures.append(self._session.run_job_soon(template, key=key, wait_for_room=True))
+            self._follow(job, futures[-1])
             if limit and (len(futures) == limit or job is ready[-1][0]):
                 concurrent.futures.wait(futures)
                 futures.clear()
@@ -119,9 +118,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             self._report_submission(job, self._unreported.pop(job))
         for active in active_jobs:
             if active.aux["end"].done():
-                self._report_end(
-                    active, self._unfinished.pop(active.job).result(), active.aux["end"].result()
-                )
+                self._report_end(active)
             else:
                 yield active
 
@@ -139,7 +136,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self.logger.info(f"Job {job.jobid} is {self._session.contact} job {submitted.job_id}.")
         self.report_job_submission(SubmittedJobInfo(job, submitted.job_id, aux={"end": end}))
 
-    def _report_end(self, active: SubmittedJobInfo, job: drmaa2py.Job, info: drmaa2py.JobInfo) -> None:
+    def _report_end(self, active: SubmittedJobInfo) -> None:
+        job, info = self._unfinished.pop(active.job).result(), active.aux["end"].result()
         if self._settings.efficiency_report:
             with contextlib.suppress(drmaa2py.Drmaa2Exception):
                 info = job.get_info()

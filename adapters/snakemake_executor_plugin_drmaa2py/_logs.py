@@ -26,12 +26,13 @@ def log_path(folder: Path, job: Any) -> Path:
 
 
 def explain(job: drmaa2py.Job, info: drmaa2py.JobInfo) -> str:
-    from drmaa2py.tools import summarize
+    from drmaa2py.tools import summarize, tail_bytes
 
     try:
-        lines = job.read_output().splitlines()[-_LAST_LINES:]
+        end = b"".join(tail_bytes(job, "output", _LAST_LINES)).decode(errors="replace")
     except drmaa2py.Drmaa2Exception as error:
-        lines = [f"({error})"]
+        end = f"({error})"
+    lines = end.splitlines()[-_LAST_LINES:]  # a progress bar has many in one
     return f"Job {job.job_id} failed: {summarize(info)}.\n" + "".join(f"        | {line}\n" for line in lines)
 
 
@@ -53,9 +54,8 @@ def usage(rule: str, info: drmaa2py.JobInfo) -> dict[str, Any]:
     )
     used, granted = (kib and round(kib / 1024, 2) for kib in (info.max_memory, info.granted_memory))
     shares = _percent(cpu, max(elapsed or 0, 1) * (info.slots or 1)), _percent(used, granted)
-    return dict(
-        zip(_COLUMNS, (info.job_id, rule, info.slots, elapsed, cpu, used, granted, *shares), strict=True)
-    )
+    row = (info.job_id, rule, info.slots, elapsed, cpu, used, granted, *shares)
+    return dict(zip(_COLUMNS, row, strict=True))
 
 
 def _percent(part: float | None, whole: float | None) -> float | None:

@@ -11,7 +11,6 @@ import logging
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -175,14 +174,11 @@ def _lines(words: list[str]) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=256)
 def _read(lines: tuple[str, ...]) -> drmaa2py.JobTemplate:
+    from drmaa2py.tools import read_script
+
     text = "\n".join(["#!/bin/sh", *(f"#SBATCH {line}" for line in lines), 'exec "$@"', ""])
-    with tempfile.NamedTemporaryFile("w") as file:
-        print(text, end="", file=file, flush=True)
-        try:
-            template = drmaa2py.JobTemplate.from_script(file.name)
-        except drmaa2py.InvalidArgumentException as error:
-            raise WorkflowError(str(error).replace(file.name, "The rule's request")) from None
+    template = read_script(text, "The rule's request")
     for field, option in _NOT_IN_EXTRA.items():
         if getattr(template, field):
             raise WorkflowError(f"slurm_extra: {option} is the executor's to set.")
-    return template.replace(remote_command="The rule's request", script=text)
+    return template

@@ -80,9 +80,7 @@ class EarlierJobs:
         self._session = session
         self._by_file: dict[str, drmaa2py.Job] = {}
         for job in session.get_jobs():
-            with contextlib.suppress(
-                drmaa2py.InvalidArgumentException
-            ):  # another Snakemake has just reaped it
+            with contextlib.suppress(drmaa2py.InvalidArgumentException):  # another Snakemake has reaped it
                 job.get_state()  # from now on, the open session keeps `last_info` current
                 self._by_file |= dict.fromkeys(_words(job), job)
             if (job.last_info.finish_time or _STARTED) < _STARTED - timedelta(days=1):

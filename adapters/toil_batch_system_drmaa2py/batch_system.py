@@ -179,9 +179,7 @@ class Drmaa2BatchSystem(AbstractGridEngineBatchSystem):
 
     def _close_session(self) -> None:
         """It stays only while it has jobs that a restart must end."""
-        is_idle = all(
-            (state := job.last_info.job_state) and state.is_final for job in self._session.get_jobs()
-        )
+        is_idle = all(job.last_info.returncode is not None for job in self._session.get_jobs())
         self._session.close()
         if is_idle:
             drmaa2py.destroy_session(self._session.session_name)

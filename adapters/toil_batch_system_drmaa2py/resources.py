@@ -13,7 +13,7 @@ from toil.worker import WALLTIME_SIGNAL
 
 import drmaa2py
 from drmaa2py import InvalidArgumentException, JobTemplate, QueueInfo, UnsupportedOperationException
-from drmaa2py.tools import effective_template, read_options
+from drmaa2py.tools import effective_template, merge_fields, read_options, set_fields
 
 log = logging.getLogger("toil.batchSystems.drmaa2py")
 _ARGUMENTS = {
@@ -42,20 +42,14 @@ class Resources:
         self._has_warned = False
 
     def _refuse_the_rest(self) -> None:
-        config, refused = self._config, list[str]()
+        config, given = self._config, dict[str, object]()
         if self._scheduler != "slurm":
-            of_slurm = {
-                "--slurmQOS": config.slurm_qos,
-                "--slurmGPUQOS": config.slurm_gpu_qos,
-                "--slurmDefaultAllMem": config.slurm_default_all_mem,
-            }
-            refused += [name for name, value in of_slurm.items() if value]
+            given["--slurmQOS"], given["--slurmGPUQOS"] = config.slurm_qos, config.slurm_gpu_qos
+            given["--slurmDefaultAllMem"] = config.slurm_default_all_mem
         if self._scheduler == "htcondor":
-            refused += [name for name in _OF_HTCONDOR if os.environ.get(name)]
-        if refused:
-            raise UnsupportedOperationException(
-                f"{refused[0]}: drmaa2py cannot honour it on {self._scheduler}"
-            )
+            given |= {name: os.environ.get(name) for name in _OF_HTCONDOR}
+        for name in filter(given.get, given):
+            raise UnsupportedOperationException(f"{name}: drmaa2py cannot honour it on {self._scheduler}")
 
     def _extra_arguments(self) -> dict[str, Any]:
         """Those for this scheduler. If there are none, those for another are carried over."""
@@ -70,10 +64,9 @@ class Resources:
         if len(dialects) > 1:
             raise InvalidArgumentException(f"{where}: on {self._scheduler}, give only one of them")
         try:
-            asked = read_options(texts[dialects[0]], dialects[0], self._session).to_dict()
+            fields = set_fields(read_options(texts[dialects[0]], dialects[0], self._session))
         except drmaa2py.Drmaa2Exception as error:
             raise InvalidArgumentException(f"{where}: {error}") from None
-        fields = {name: value for name, value in asked.items() if value is not None}
         for name in fields.keys() & {"min_slots", "indices", "output_path", "error_path"}:
             raise InvalidArgumentException(f"{where}: Toil sets each job's {name} itself")
         if fields.keys() & {"min_phys_memory", "memory_per_slot"} and self._asks_for_memory():
@@ -107,13 +100,11 @@ class Resources:
             or (slots > 1 and config.slurm_pe)
             or config.slurm_partition,
         }
-        template = JobTemplate.from_dict(own | self._fields)
-        given = [*(template.native_options or {}).get(self._scheduler, ())]
-        words = [*self._native_options(job, slots, gpus), *given]  # of two, the later counts
-        template = template.replace(
-            queue_name=template.queue_name or self._queue(template.time_limit, template.gpus or 0),
-            native_options={self._scheduler: words} if words else None,
-        )
+        if words := self._native_options(job, slots, gpus):
+            own["native_options"] = {self._scheduler: words}
+        template = JobTemplate.from_dict(merge_fields(own, self._fields))
+        if not template.queue_name:
+            template = template.replace(queue_name=self._queue(template.time_limit, template.gpus or 0))
         if template.time_limit and template.time_limit >= 2 * _WARNING and not template.warning_time:
             return template.replace(warning_time=_WARNING, warning_signal=WALLTIME_SIGNAL.name)
         return template

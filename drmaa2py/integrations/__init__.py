@@ -1,1 +1,1 @@
-"""Distributed engines inside jobs: `drmaa2py.integrations.dask` and `.parsl`, each behind its extra."""
+"""Adapters for Dask, Parsl and joblib, each in the module of that name and behind its extra."""

@@ -3,7 +3,6 @@
 # Dask has few annotations.
 # mypy: allow-untyped-calls
 
-import difflib
 import json
 import math
 import os
@@ -20,7 +19,7 @@ from distributed.deploy.utils import nprocesses_nthreads
 
 from drmaa2py import InvalidArgumentException, JobSession, JobTemplate
 from drmaa2py.integrations import _job_script as scripts
-from drmaa2py.tools import worker_template
+from drmaa2py.tools import memory_per_machine, set_fields, worker_template
 
 LOOPBACK = "127.0.0.1"
 
@@ -82,9 +81,7 @@ def wants_http(options: Mapping[str, Any]) -> bool:
 
 def read_settings(given: Mapping[str, Any], section: str | None, *, is_named: bool) -> dict[str, Any]:
     """The arguments, over a section of jobqueue.yaml. One that was not named counts only for jobs with `cores`."""
-    for name in given.keys() - _SETTINGS:
-        hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, _SETTINGS, 1))
-        raise InvalidArgumentException(f"{name}: Drmaa2Cluster has no such argument{hint}")
+    scripts.refuse_unknown(given, _SETTINGS, "Drmaa2Cluster")
     stored = dask.config.get(f"jobqueue.{section}", None) if section else None
     if is_named and stored is None and section not in (*_DIRECTIVES, "htcondor", "local"):
         raise InvalidArgumentException(f"config_name: Dask's configuration has no jobqueue.{section}")
@@ -100,8 +97,6 @@ def read_settings(given: Mapping[str, Any], section: str | None, *, is_named: bo
 def _checked(settings: dict[str, Any], section: str | None) -> dict[str, Any]:
     for name in settings.keys() - _SETTINGS:
         raise InvalidArgumentException(f"{name}: jobqueue.{section} has it, but it cannot be honoured")
-    for name in settings.keys() & _REFUSED.keys():
-        raise InvalidArgumentException(f"{name}: cannot be honoured; {_REFUSED[name]}")
     for old in settings.keys() & _RENAMED.keys():
         warnings.warn(f"{old} has been renamed to {_RENAMED[old]}", FutureWarning, stacklevel=4)
         settings.setdefault(_RENAMED[old], settings.pop(old))
@@ -125,9 +120,8 @@ class WorkerJob:
         settings: Mapping[str, Any],
         nanny_options: Mapping[str, Any],
     ) -> None:
-        scripts.refuse_others(settings, dialect, _OF_A_SCHEDULER)
-        named = worker_template(template, "dask-worker")
-        s: dict[str, Any] = {"job_name": named.job_name, **settings}
+        scripts.refuse_unfit(settings, dialect, _OF_A_SCHEDULER, _REFUSED)
+        s: dict[str, Any] = {"job_name": worker_template(template, "dask-worker").job_name, **settings}
         self._settings = s
         is_jobqueues = template is None and "cores" in s
         if is_jobqueues:
@@ -145,7 +139,7 @@ class WorkerJob:
         self._asked = scripts.checked_size(session, self.template)
         self.processes: int = s.get("processes", 1)
         self.cores: int = s.get("cores") or (self._asked.min_slots or 1) // (self._asked.nodes or 1)
-        self.memory = _bytes(s, "memory") or scripts.memory_per_machine(self._asked) * 1024
+        self.memory = _bytes(s, "memory") or (memory_per_machine(self._asked) or 0) * 1024
         self._nanny_options = _checked_nanny_options(nanny_options, s)
 
     def of(self, name: str, address: str) -> JobTemplate:
@@ -155,8 +149,7 @@ class WorkerJob:
         return self._with_command(address).replace(job_environment=variables)
 
     def script(self, address: str) -> str:
-        fields = {name: value for name, value in self._beside.to_dict().items() if value is not None}
-        fields.pop("secret_environment", None)
+        fields = set_fields(self._beside.replace(secret_environment=None))
         return f"{self._with_command(address).script}" + f"# The job also asks for: {fields}\n" * bool(fields)
 
     def suffixes(self) -> list[str]:
@@ -285,6 +278,6 @@ def _without_directives(asked: JobTemplate, dialect: str, s: Mapping[str, Any]) 
     if dialect == "sge" and not asked.min_slots and s.get("cores", 1) > 1:
         fields["min_slots"] = s["cores"]
     is_ours = {"sge": "resource_spec" not in s, "lsf": not _is_skipped("#BSUB -M ", s)}.get(dialect)
-    if is_ours and not scripts.memory_per_machine(asked):
+    if is_ours and not memory_per_machine(asked):
         fields["min_phys_memory"] = math.ceil((_bytes(s, "mem") or _bytes(s, "memory")) / 1024)
     return {name: value for name, value in fields.items() if value}

@@ -1,13 +1,11 @@
 """From an engine's settings to a job script, so that they mean what its own adapter's directives would."""
 
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from drmaa2py import WORKING_DIR, InvalidArgumentException, JobSession, JobTemplate
-from drmaa2py.tools import effective_template
+from drmaa2py import WORKING_DIR, InvalidArgumentException, JobSession, JobTemplate, tools
+from drmaa2py.backend import suggest
 
 PREFIXES = {"slurm": "#SBATCH", "pbs": "#PBS", "sge": "#$", "lsf": "#BSUB"}
 _SETTING = re.compile(r"\{(\w+)\}")
@@ -22,9 +20,19 @@ def choose_dialect(given: str | None, session: JobSession) -> str:
     return given
 
 
-def refuse_others(names: Iterable[str], dialect: str, own: Mapping[str, Collection[str]]) -> None:
-    """`own` has the settings that only some schedulers have."""
+def refuse_unknown(names: Iterable[str], known: Collection[str], owner: str) -> None:
     for name in names:
+        if name not in known:
+            raise InvalidArgumentException(f"{name}: {owner} has no such argument{suggest(name, known)}")
+
+
+def refuse_unfit(
+    names: Iterable[str], dialect: str, own: Mapping[str, Collection[str]], refused: Mapping[str, str]
+) -> None:
+    """`own` has the settings that only some schedulers have, and `refused` says what to do instead of others."""
+    for name in names:
+        if name in refused:
+            raise InvalidArgumentException(f"{name}: cannot be honoured; {refused[name]}")
         if (owners := [each for each in own if name in own[each]]) and dialect not in owners:
             choices = " or ".join(f"dialect={each!r}" for each in owners)
             raise InvalidArgumentException(
@@ -46,31 +54,28 @@ def directives(dialect: str, patterns: Iterable[str], settings: Mapping[str, Any
 
 
 def read_script(name: str, lines: Sequence[str]) -> JobTemplate:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, name)).write_text("".join(f"{line}\n" for line in lines))
-        try:
-            read = JobTemplate.from_script(path)
-        except InvalidArgumentException as error:
-            raise InvalidArgumentException(str(error).replace(str(path), name)) from None
+    read = tools.read_script("".join(f"{line}\n" for line in lines), name)
     if read.indices:
         raise InvalidArgumentException(f"{name}: its directives ask for an array, but it is one job")
-    return read.replace(remote_command=name, script=read.script)
+    return read
 
 
 def combine(script: JobTemplate, template: JobTemplate) -> JobTemplate:
     """Both requests. Where a directive and the user's template disagree, neither may win in silence."""
-    fields = {
-        name: getattr(template, name) for name, value in template.to_dict().items() if value is not None
-    }
-    if native := script.native_options:
-        own = fields.get("native_options", {})
-        fields["native_options"] = own | {key: [*words, *own.get(key, ())] for key, words in native.items()}
-    for name in fields.keys() - {"native_options"}:
-        if (asked := getattr(script, name)) and asked not in (WORKING_DIR, fields[name]):
+    asked, own = tools.set_fields(script), tools.set_fields(template)
+    for name in (asked.keys() & own.keys()) - {"native_options"}:
+        if _contradicts(asked[name], own[name]):
             raise InvalidArgumentException(
-                f"{name}: the template has {fields[name]!r}, but the other arguments ask for {asked!r}"
+                f"{name}: the template has {own[name]!r}, but the other arguments ask for {asked[name]!r}"
             )
-    return script.replace(**fields)
+    merged = tools.merge_fields(asked, own)
+    return script.replace(**{name: merged[name] for name in own})
+
+
+def _contradicts(asked: Any, own: Any) -> bool:
+    if isinstance(asked, dict):
+        return any(own.get(key, value) != value for key, value in asked.items())
+    return bool(asked) and asked not in (WORKING_DIR, own)
 
 
 def with_command(template: JobTemplate, lines: Iterable[str]) -> JobTemplate:
@@ -80,13 +85,9 @@ def with_command(template: JobTemplate, lines: Iterable[str]) -> JobTemplate:
 
 def checked_size(session: JobSession, template: JobTemplate) -> JobTemplate:
     """What the job gets, with the site's defaults. It raises for what the session's scheduler cannot honour."""
-    planned = effective_template(session, template)  # where a directive is passed on, this lacks its field
+    planned = tools.effective_template(
+        session, template
+    )  # it lacks the field of a directive that is passed on
     names = ["nodes", "min_slots", "max_slots", "exclusive"]
-    names += [] if memory_per_machine(planned) else ["min_phys_memory", "memory_per_slot"]
+    names += [] if tools.memory_per_machine(planned) else ["min_phys_memory", "memory_per_slot"]
     return planned.replace(**{name: getattr(planned, name) or getattr(template, name) for name in names})
-
-
-def memory_per_machine(template: JobTemplate) -> int:
-    """In KiB, or 0 if none is asked for."""
-    slots = (template.min_slots or 1) // (template.nodes or 1)
-    return template.min_phys_memory or (template.memory_per_slot or 0) * slots

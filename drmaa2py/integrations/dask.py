@@ -283,10 +283,8 @@ def _scheduler_options(
     given: Mapping[str, Any], settings: Mapping[str, Any], security: Security, backend: str
 ) -> dict[str, Any]:
     options = {"protocol": settings.get("protocol"), **given, "security": given.get("security") or security}
-    if security.require_encryption and (options["protocol"] or "tls").removesuffix("://") not in (
-        "tls",
-        "wss",
-    ):
+    is_encrypted = (options["protocol"] or "tls").removesuffix("://") in ("tls", "wss")
+    if security.require_encryption and not is_encrypted:
         raise InvalidArgumentException(
             f"protocol: over {options['protocol']!r} whoever reaches a port can run code as you; "
             "if you accept that, give security=False"

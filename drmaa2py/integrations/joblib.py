@@ -11,11 +11,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from drmaa2py import Drmaa2Exception, InvalidArgumentException, Job, JobTemplate, destroy_session
-from drmaa2py.tools import effective_template, get_contact, needs_extra, worker_template
+from drmaa2py.tools import effective_template, get_contact, needs_extra, time_limit, worker_template
 
 with needs_extra("joblib"):
     import cloudpickle
@@ -135,8 +134,8 @@ class _Run:
         self, parallel: Any, executor: JobExecutor, template: JobTemplate, n_jobs: int, is_kept: bool
     ) -> None:
         self._parallel, self._executor, self._n_jobs, self._is_kept = parallel, executor, n_jobs, is_kept
-        limit = effective_template(executor.session, template.replace(remote_command="python")).time_limit
-        limits = (limit and limit.total_seconds(), parallel.timeout)
+        planned = effective_template(executor.session, template.replace(remote_command="python"))
+        limits = (time_limit(planned), parallel.timeout)
         self._longest = min([_LONGEST_JOB, *(seconds / 4 for seconds in limits if seconds)])
         self._waiting: deque[_Call] = deque()
         self._running: dict[Any, list[_Call]] = {}
@@ -189,10 +188,8 @@ class _Run:
                     self._submit()
         except BaseException as error:
             self._error = error
-            for callback in list(self._unanswered)[
-                : not self._stopping
-            ]:  # joblib raises it, and stops the run
-                callback(error)
+            if not self._stopping and (callbacks := list(self._unanswered)):
+                callbacks[0](error)  # joblib raises it, and stops the run
 
     def _await_news(self) -> None:
         self._news.get()
@@ -218,7 +215,7 @@ class _Run:
             batches.append([self._waiting.popleft() for _ in range(min(size, len(self._waiting)))])
         if batches:
             functions = [[call.function for call in batch] for batch in batches]
-            futures: list[Future[Any]] = [*self._executor.submit_many(_in_job(self._longest), functions)]
+            futures = self._executor.submit_many(_in_job(self._longest), functions)
             self._running.update(zip(futures, batches, strict=True))
             for future in futures:
                 future.add_done_callback(self._news.put)

@@ -1,6 +1,5 @@
 """A Parsl execution provider whose blocks are jobs."""
 
-import difflib
 import logging
 import math
 import os
@@ -20,7 +19,7 @@ from drmaa2py import (
     TerminationReason,
 )
 from drmaa2py.integrations import _job_script as scripts
-from drmaa2py.tools import needs_extra, open_worker_session, summarize, worker_template
+from drmaa2py.tools import memory_per_machine, needs_extra, open_worker_session, summarize, worker_template
 
 with needs_extra("parsl"):
     from parsl.jobs.states import JobState as BlockState
@@ -129,12 +128,9 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
                 template, options = None, {"partition": template, **options}
             self.template = worker_template(template, "parsl")  # type: ignore[arg-type]
             self._given = template if isinstance(template, JobTemplate) else JobTemplate()
-            self._settings = _read_settings(options, self._dialect)
-            is_parsls = bool(options) and template is None
-            if is_parsls:
-                self._settings = (
-                    _defaults(self._settings, self._dialect, session.backend_name) | self._settings
-                )
+            self._settings = s = _read_settings(options, self._dialect)
+            if is_parsls := bool(options) and template is None:
+                self._settings = _defaults(s, self._dialect, session.backend_name) | s
             self._asked = asked = scripts.checked_size(session, self._request(1))
         except BaseException:
             session.close()
@@ -145,7 +141,7 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
         cores = None if self._is_whole else max((asked.min_slots or 1) // self.nodes_per_block, 1)
         self.cores_per_node = self._settings.get("cores_per_node", cores)
         grows = self._is_whole and asked.memory_per_slot
-        self.mem_per_node = None if grows else scripts.memory_per_machine(asked) / 2**20 or None
+        self.mem_per_node = None if grows else (memory_per_machine(asked) or 0) / 2**20 or None
 
     @property
     def label(self) -> str:
@@ -194,22 +190,18 @@ class Drmaa2Provider(ExecutionProvider, RepresentationMixin):
             "parsl-block", ["#!/usr/bin/env bash", *header, s.get("worker_init", "")]
         )
         request = request.replace(**_without_directives(request, dialect, s))
-        variables = {name: str(value) for name, value in s.get("environment", {}).items()}
-        if variables:
+        if variables := {name: str(value) for name, value in s.get("environment", {}).items()}:
             request = request.replace(job_environment=(request.job_environment or {}) | variables)
         return scripts.combine(request, self._given)
 
     def _sizes(self, tasks: int) -> dict[str, object]:
         """The variables that tell a pool of workers what it may use. Without them it takes its whole machine."""
         cores: object = f"$((DRMAA2PY_SLOTS / {self.nodes_per_block * tasks}))"
+        counts_all = self._session.backend_name in ("slurm", "local")  # others only the slots asked for
         if "cores_per_node" in self._settings:
             cores = max(self._settings["cores_per_node"] // tasks, 1)
-        elif self._is_whole and (
-            self.nodes_per_block > 1 or self._session.backend_name not in ("slurm", "local")
-        ):
-            cores = (
-                ""  # the machines may differ, and other schedulers count only the slots that were asked for
-            )
+        elif self._is_whole and not (counts_all and self.nodes_per_block == 1):
+            cores = ""  # the machines may differ
         return {"PARSL_CORES": cores, "PARSL_MEMORY_GB": self.mem_per_node or ""}
 
     def status(self, job_ids: Sequence[object]) -> list[JobStatus]:
@@ -242,21 +234,15 @@ def _status(info: JobInfo) -> JobStatus:
 
 def _read_settings(given: Mapping[str, Any], dialect: str) -> dict[str, Any]:
     """Under one name each, and without those that ask for nothing."""
+    scripts.refuse_unknown(given, {*_KINDS, *_SYNONYMS, *_REFUSED}, "Drmaa2Provider")
+    asked = {name: value for name, value in given.items() if value not in (None, "", [], {})}
+    scripts.refuse_unfit(asked, dialect, _OF_A_SCHEDULER, _REFUSED)
     settings: dict[str, Any] = {}
-    known = {*_KINDS, *_SYNONYMS, *_REFUSED}
-    for name, value in given.items():
-        if name not in known:
-            hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, known, 1))
-            raise InvalidArgumentException(f"{name}: Drmaa2Provider has no such argument{hint}")
-        if value is None or value in ("", [], {}):
-            continue
-        if name in _REFUSED:
-            raise InvalidArgumentException(f"{name}: cannot be honoured; {_REFUSED[name]}")
+    for name, value in asked.items():
         own = _SYNONYMS.get(name, name)
         _check(name, value, _KINDS[own])
         if _KINDS[own] is not object and settings.setdefault(own, value) != value:
             raise InvalidArgumentException(f"{name}: another argument has given {settings[own]!r} for it")
-    scripts.refuse_others(settings, dialect, _OF_A_SCHEDULER)
     if "cores_per_block" in settings:
         if settings.setdefault("request_by_nodes", False):
             raise InvalidArgumentException("cores_per_block: give it or request_by_nodes=True, not both")

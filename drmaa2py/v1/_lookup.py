@@ -4,6 +4,7 @@ import contextlib
 from datetime import datetime
 
 import drmaa2py
+from drmaa2py.tools import stored_jobs
 
 
 class JobLookup:
@@ -35,8 +36,8 @@ class JobLookup:
         found: list[tuple[datetime, str, str]] = []
         stored = drmaa2py.list_sessions(self._session.contact)
         for name in (each.session_name for each in stored if each.kind == "job"):
-            with contextlib.suppress(drmaa2py.Drmaa2Exception), drmaa2py.open_job_session(name) as other:
-                for job in other.get_jobs():
+            with contextlib.suppress(drmaa2py.Drmaa2Exception):
+                for job in stored_jobs(name):
                     if submitted := job.last_info.submission_time:
                         found.append((submitted, job.job_id, name))
         return {job_id: name for _, job_id, name in sorted(found)}

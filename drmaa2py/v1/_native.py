@@ -126,12 +126,12 @@ def on_another_scheduler(words: Sequence[str], names: Sequence[str], backend: st
     if refused := [*options.unknown, *options.obstacles, *starts]:
         raise ValueError(f"it was {start} these cannot be carried over: {', '.join(refused)}")
     if options.set_aside:
-        _warn_once(f"nativeSpecification was {start} these are set aside: {', '.join(options.set_aside)}")
+        warn_once(f"nativeSpecification was {start} these are set aside: {', '.join(options.set_aside)}")
     return options.portable | options.startup
 
 
 @functools.lru_cache(maxsize=1024)
-def _warn_once(text: str) -> None:
+def warn_once(text: str) -> None:
     log.warning("%s", text)
 
 

@@ -1,8 +1,6 @@
 """From the attributes of a v1 template to a `drmaa2py.JobTemplate`."""
 
 import contextlib
-import functools
-import logging
 import os
 import shlex
 import shutil
@@ -13,11 +11,10 @@ from typing import Any
 import drmaa2py
 from drmaa2py import HOME_DIR, JOB_ID, PARAMETRIC_INDEX, WORKING_DIR
 from drmaa2py.backend import LogName, filled
+from drmaa2py.tools import merge_fields, set_fields
 from drmaa2py.v1 import _native, _values, const, errors
 from drmaa2py.v1._dialects import Dialect, Fields, dialect_of
 from drmaa2py.v1._error_mapping import v1_error
-
-log = logging.getLogger("drmaa2py")
 
 _PLACEHOLDERS = {
     const.PLACEHOLDER_HD.decode(): HOME_DIR,
@@ -103,17 +100,11 @@ def _start(fields: Fields, dialect: Dialect, backend: str) -> Fields:
 def _over_script(fields: Fields, directory: str, dialect: str) -> Fields:
     """The command is a job script, whose directives count where the template is silent."""
     path = _local_path(filled(fields["remote_command"], _PLACEHOLDERS), directory)
-    script = drmaa2py.JobTemplate.from_script(path, dialect=dialect).to_dict()
+    script = drmaa2py.JobTemplate.from_script(path, dialect=dialect)
     if "shell" in fields:
         raise _denied("nativeSpecification: with -b n, put -S in the script")
-    fields.pop("through_shell", None)
-    merged = {name: value for each in (script, fields) for name, value in each.items() if value is not None}
-    merged["job_environment"] = (script["job_environment"] or {}) | (fields["job_environment"] or {}) or None
-    if script["native_options"] and fields.get("native_options"):
-        merged["native_options"] = {
-            dialect: script["native_options"][dialect] + fields["native_options"][dialect]
-        }
-    return merged
+    own = {name: value for name, value in fields.items() if value is not None and name != "through_shell"}
+    return merge_fields(set_fields(script), own)
 
 
 def _denied(text: str) -> errors.DrmaaException:
@@ -136,15 +127,10 @@ def _without_host(name: str, value: str) -> str:
     return path
 
 
-@functools.cache
-def _warn_once(soft: str) -> None:
-    log.warning("%s is only an estimate, and ends no job; %s does", soft, soft.replace("soft", "hard"))
-
-
 def _scheduling(given: Mapping[str, Any]) -> Fields:
     """The standard makes the soft limits hints, so they are no reason to refuse a job or to signal it."""
     for name in filter(given.get, ("softWallclockTimeLimit", "softRunDurationLimit")):
-        _warn_once(name)
+        _native.warn_once(f"{name} is only an estimate, and ends no job; {name.replace('soft', 'hard')} does")
     now = datetime.now().astimezone()
     fields: Fields = {}
     for name in _TIMES.keys() & given.keys():

@@ -100,10 +100,7 @@ class Session:
         """Submit a job, and return its id. At a site's cap this waits for room."""
         table = _active.current()
         with translated(invalid=errors.DeniedByDrmException, denied=errors.DeniedByDrmException):
-            template = translate(
-                values_of(jobTemplate), table.session.backend_name, None, table.session.user_name
-            )
-            return table.add([_room.run_job(table.session, template)])[0]
+            return table.add([_room.run_job(table.session, _in_drmaa2(jobTemplate, None))])[0]
 
     @staticmethod
     def runBulkJobs(jobTemplate: JobTemplate, beginIndex: int, endIndex: int, step: int) -> list[str]:
@@ -111,9 +108,7 @@ class Session:
         table = _active.current()
         first, last, step = _indices(beginIndex, endIndex, step)
         with translated(invalid=errors.DeniedByDrmException, denied=errors.DeniedByDrmException):
-            template = translate(
-                values_of(jobTemplate), table.session.backend_name, first, table.session.user_name
-            )
+            template = _in_drmaa2(jobTemplate, first)
             return table.add(_room.run_bulk_jobs(table.session, template, first, last, step).jobs)
 
     @staticmethod
@@ -139,11 +134,8 @@ class Session:
             elif operation == JobControlAction.TERMINATE:
                 table.session.terminate_all()
             else:
-                for job in table.own().values():
-                    with contextlib.suppress(
-                        drmaa2py.InvalidStateException, drmaa2py.InvalidArgumentException
-                    ):
-                        getattr(job, operation)()
+                unfinished = [job for job in table.session.get_jobs() if not _outcomes.has_ended(job)]
+                drmaa2py.control_jobs(operation, unfinished)
 
     @staticmethod
     def wait(jobId: str | bytes, timeout: float = -1) -> JobInfo:
@@ -179,6 +171,11 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.exit()
+
+
+def _in_drmaa2(template: JobTemplate, first_index: int | None) -> drmaa2py.JobTemplate:
+    session = _active.current().session
+    return translate(values_of(template), session.backend_name, first_index, session.user_name)
 
 
 def _control(job: drmaa2py.Job, operation: str) -> None:

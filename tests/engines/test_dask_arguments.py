@@ -258,7 +258,7 @@ def test_every_argument_of_dask_jobqueue_is_known(run):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"wall_time": "1:00:00"}, "wall_time: .* did you mean walltime"),
+        ({"wall_time": "1:00:00"}, "wall_time: .* did you mean 'walltime'"),
         ({"cores": 0}, "cores: expected a whole number"),
         ({"cores": "4"}, "cores: expected a whole number"),
         ({"cores": 1, "memory": "lots"}, "memory: expected a size"),

@@ -175,6 +175,17 @@ def test_what_cannot_be_honoured_is_refused(settings, words, session):
         template_of(session, **settings)
 
 
+def test_the_template_wins_however_it_spells_the_same(session):
+    given = {"memory_per_slot": "1M", "resource_limits": {drmaa2py.WALLCLOCK_TIME: 600}, "rerunnable": None}
+    template = template_of(session, mem_gb=2, template=given)
+    assert (template.memory_per_slot, template.min_phys_memory) == (1024, None)
+    assert (template.time_limit, template.warning_time.total_seconds(), template.rerunnable) == (
+        None,
+        120,
+        None,
+    )
+
+
 def test_settings_with_a_field_hold_on_another_scheduler(session):
     given = {"partition": "long", "account": "lab", "constraint": "a&b", "exclude": "n[1-2]", "mem_gb": 2}
     given |= {"tasks_per_node": 2, "gpus_per_task": 2, "cpus_per_gpu": 3, "template": {"disk": "1M"}}

@@ -138,6 +138,13 @@ def test_no_more_than_n_jobs_run_at_once_and_slow_calls_go_to_other_jobs(monkeyp
     assert max(sum(start <= at < end for _, start, end in results) for _, at, _ in results) <= 2
 
 
+@pytest.mark.parametrize("limit", [{"time_limit": 200}, {"resource_limits": {drmaa2py.WALLCLOCK_TIME: 200}}])
+def test_a_job_begins_calls_for_a_quarter_of_its_time_limit(limit):
+    with on(template=JobTemplate(**limit)), Parallel() as parallel:
+        assert parallel([]) == []
+        assert parallel._backend._run._longest == 50
+
+
 @slow
 def test_large_arguments_are_not_read_far_ahead(monkeypatch):
     monkeypatch.setattr(adapter, "_MOST_WAITING_BYTES", 1_000_000)

@@ -160,10 +160,15 @@ def test_another_schedulers_arguments_are_carried_over(provider, caplog):
     assert "set aside" in caplog.text and "-q workq" in caplog.text
 
 
+def test_the_variables_of_a_template_and_of_the_arguments_add_up(provider):
+    made = provider(JobTemplate(job_environment={"A": "a", "B": "b"}), environment={"B": "b", "C": "c"})
+    assert "got abc\n" in ended(made, "echo got $A$B$C").stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"wall_time": "00:10:00"}, "wall_time: .* did you mean walltime"),
+        ({"wall_time": "00:10:00"}, "wall_time: .* did you mean 'walltime'"),
         ({"walltime": "10"}, "walltime: expected hours"),
         ({"nodes_per_block": 0}, "nodes_per_block: expected a whole number"),
         ({"mem_per_node": "4G"}, "mem_per_node: expected a number"),
@@ -180,6 +185,11 @@ def test_another_schedulers_arguments_are_carried_over(provider, caplog):
         ({"scheduler_options": "#SBATCH --array=1-3"}, "ask for an array"),
         ({"dialect": "oar"}, "dialect: expected one of"),
         ({"template": JobTemplate(time_limit="1h"), "walltime": "00:10:00"}, "time_limit: the template has"),
+        ({"template": JobTemplate(memory_per_slot="1G"), "mem_per_node": 1}, "or min_phys_memory, not both"),
+        (
+            {"template": JobTemplate(job_environment={"A": "a"}), "environment": {"A": "b"}},
+            "the template has",
+        ),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(provider, arguments, message):

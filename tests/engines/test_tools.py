@@ -33,6 +33,14 @@ def test_a_contact_says_where_it_came_from(config, monkeypatch):
     assert (tools.get_settings().poll_interval, tools.get_settings().grace_period) == (120, 120)
 
 
+def test_a_script_needs_no_file():
+    template = tools.read_script("#!/bin/sh\n#SBATCH -c 2 --mem-per-cpu=1M -t 3\ntrue\n", "mine")
+    assert (template.remote_command, template.script_dialect) == ("mine", "slurm")
+    assert (tools.memory_per_machine(template), tools.time_limit(template)) == (2048, 180)
+    with pytest.raises(InvalidArgumentException, match="mine: line 1 has a Windows line end"):
+        tools.read_script("true\r\n", "mine")
+
+
 def test_templates_and_durations_are_read_or_refused(tmp_path):
     (path := tmp_path / "job.toml").write_text("min_slots = 2")
     assert tools.read_template(path) == JobTemplate(min_slots=2)

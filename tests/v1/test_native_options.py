@@ -44,7 +44,7 @@ def test_options_that_have_a_field_become_it(native, backends, expected):
 
 
 def test_what_is_of_the_site_is_set_aside_with_one_warning(caplog):
-    _native._warn_once.cache_clear()
+    _native.warn_once.cache_clear()
     for name in ("one", "two"):
         template_of(CGATCORE_SGE.replace("step", name), "local")
     assert caplog.messages == [

@@ -114,14 +114,14 @@ def test_an_id_means_nothing_on_another_contact(use, shell):
         Session.jobStatus(job_id)
 
 
-def test_looking_up_an_unknown_id_opens_no_session_of_another_contact(use, cluster):
+def test_looking_up_an_unknown_id_reads_no_session_of_another_contact(use, cluster):
     drmaa2py.create_job_session("on-sge", cluster("sge").contact).close()
     drmaa2py.create_job_session("on-slurm", use("slurm").contact).close()
-    spy = mock.patch.object(drmaa2py, "open_job_session", wraps=drmaa2py.open_job_session)
-    with Session(), spy as opening, pytest.raises(drmaa.InvalidJobException):
+    spy = mock.patch("drmaa2py.v1._lookup.stored_jobs", wraps=drmaa2py.tools.stored_jobs)
+    with Session(), spy as reading, pytest.raises(drmaa.InvalidJobException):
         Session.jobStatus("9999999")
-    opened = [call.args[0] for call in opening.call_args_list]
-    assert "on-slurm" in opened and "on-sge" not in opened
+    read = [call.args[0] for call in reading.call_args_list]
+    assert "on-slurm" in read and "on-sge" not in read
 
 
 def test_a_job_that_no_session_holds_is_asked_of_the_scheduler(use):

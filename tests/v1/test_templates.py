@@ -10,7 +10,8 @@ import pytest
 import drmaa2py
 from drmaa2py import HOME_DIR, JOB_ID, WORKING_DIR
 from drmaa2py import v1 as drmaa
-from drmaa2py.v1._translate import _warn_once, translate
+from drmaa2py.v1._native import warn_once
+from drmaa2py.v1._translate import translate
 from drmaa2py.v1._values import instant
 
 NOW = datetime(2025, 12, 31, 10, 30, 20, tzinfo=timezone.utc)
@@ -137,7 +138,7 @@ def test_the_user_in_a_path_is_the_sessions(use, monkeypatch, backend, path):
 
 
 def test_a_soft_limit_is_warned_of_once(caplog):
-    _warn_once.cache_clear()
+    warn_once.cache_clear()
     for _ in range(2):
         translate({"remoteCommand": "x", "softRunDurationLimit": 5}, "sge", None, "me")
     assert caplog.messages == [

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
 from drmaa2py import (
@@ -15,31 +14,17 @@ from drmaa2py import (
     TerminationReason,
     UnsupportedAttributeException,
 )
-from drmaa2py.tools import read_options
+from drmaa2py.tools import merge_fields, read_options, set_fields, time_limit
 from hydra_plugins.drmaa2py_launcher.config import Drmaa2LauncherConf
 
 _NAMED_AS_IN_SBATCH = (
-    *(
-        "cpus_per_task",
-        "cpus_per_gpu",
-        "gpus_per_node",
-        "gpus_per_task",
-        "gres",
-        "mem_per_cpu",
-        "mem_per_gpu",
-    ),
+    *("cpus_per_task", "cpus_per_gpu", "mem_per_cpu", "mem_per_gpu"),
+    *("gpus_per_node", "gpus_per_task", "gres"),
     *("partition", "account", "qos", "constraint", "exclude", "comment"),
 )
 _OF_THE_SITE = (
-    "partition",
-    "account",
-    "constraint",
-    "mail-user",
-    "mail-type",
-    "qos",
-    "comment",
-    "prefer",
-    "wckey",
+    *("partition", "account", "qos", "constraint", "prefer"),
+    *("mail-user", "mail-type", "comment", "wckey"),
 )
 _RETRIED = (TerminationReason.TIME_LIMIT, TerminationReason.PREEMPTED, TerminationReason.NODE_FAILURE)
 # Tasks expect srun and its variables. Where Slurm has no MPI plugin by default, `launch` would use mpirun.
@@ -54,13 +39,10 @@ def template_for(settings: Mapping[str, Any], session: JobSession) -> JobTemplat
         raise InvalidArgumentException(f"hydra.launcher.{name}: the launcher drmaa2py has no such setting")
     options = _sbatch_options(settings)
     signal = str(options.pop("signal", f"USR2@{settings['signal_delay_s']}"))
-    asked, given, scheduler = _fields(options, session), settings["template"], session.backend_name
-    template = JobTemplate.from_dict(_of_submitit(settings) | asked | given)
-    natives = [*asked.get("native_options", {}).get(scheduler, ())]
-    if natives and "native_options" in given:
-        natives += (template.native_options or {}).get(scheduler, ())
-        template = template.replace(native_options={scheduler: natives})
-    return _with_warning(_with_tasks(template, scheduler), signal)
+    given = JobTemplate.from_dict(settings["template"])
+    fields = merge_fields(_of_submitit(settings) | _fields(options, session), set_fields(given))
+    unset = {name: None for name, value in settings["template"].items() if value is None}
+    return _with_warning(_with_tasks(JobTemplate.from_dict(fields | unset), session.backend_name), signal)
 
 
 def _sbatch_options(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +65,7 @@ def _fields(options: Mapping[str, Any], session: JobSession) -> dict[str, Any]:
     """Unlike a script's, the launcher's partition and account are meant for the scheduler that it has chosen."""
     words = {name: f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()}
     if session.backend_name == "slurm":
-        return _set_in(read_options(words.values(), "slurm"))
+        return set_fields(read_options(words.values(), "slurm"))
     of_the_site = read_options([words.pop(name) for name in _OF_THE_SITE if name in words], "slurm")
     for word in (of_the_site.native_options or {}).get("slurm", ()):
         if not word.startswith("--mail-"):
@@ -91,12 +73,8 @@ def _fields(options: Mapping[str, Any], session: JobSession) -> dict[str, Any]:
                 f"hydra.launcher: {word} cannot be carried over from slurm to {session.backend_name}; "
                 "give that scheduler's own option in template.native_options"
             )
-    fields = _set_in(read_options(words.values(), "slurm", session))
-    return fields | _set_in(of_the_site.replace(native_options=None))
-
-
-def _set_in(template: JobTemplate) -> dict[str, Any]:
-    return {name: value for name, value in template.to_dict().items() if value is not None}
+    fields = set_fields(read_options(words.values(), "slurm", session))
+    return fields | set_fields(of_the_site.replace(native_options=None))
 
 
 def _of_submitit(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,9 +106,9 @@ def _with_tasks(template: JobTemplate, scheduler: str) -> JobTemplate:
 def _with_warning(template: JobTemplate, signal: str) -> JobTemplate:
     if not (match := re.fullmatch(r"(?:B:)?(?:SIG)?([A-Z]\w*)(?:@([0-9]+))?", signal)):
         raise InvalidArgumentException(f"hydra.launcher: the warning must be SIGNAL@SECONDS, got {signal!r}")
-    early = timedelta(seconds=int(match[2] or 60))
-    if not (template.time_limit and early) or template.warning_time:
+    early, limit = float(match[2] or 60), time_limit(template)
+    if not (limit and early) or template.warning_time:
         return template
-    if early >= template.time_limit:  # as the default is, for a job of a minute or two
-        early = template.time_limit / 2
+    if early >= limit:  # as the default is, for a job of a minute or two
+        early = limit / 2
     return template.replace(warning_time=early, warning_signal=template.warning_signal or f"SIG{match[1]}")
