@@ -149,5 +149,6 @@ def outcome(info: JobInfo, key: str | None = None) -> str:
 
 def wait_reason(info: JobInfo) -> str | None:
     """What the scheduler says of a job that has not started."""
-    start = f"starts {from_now(info.expected_start_time)}" if info.expected_start_time else None
-    return ", ".join(filter(None, (info.annotation, start))) or None
+    if not info.expected_start_time:
+        return info.annotation or None
+    return ", ".join(filter(None, (info.annotation, f"starts {from_now(info.expected_start_time)}")))

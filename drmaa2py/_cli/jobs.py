@@ -109,9 +109,9 @@ def _detail(row: JobRow) -> str:
 
 def detail(info: JobInfo) -> str | None:
     """Why it waits, where it runs, or why it failed."""
-    if formatting.stage(info.job_state) == "failed":
+    if (stage := formatting.stage(info.job_state)) == "failed":
         text: str | None = formatting.end_reason(info)
-    elif formatting.stage(info.job_state) == "queued":
+    elif stage == "queued":
         return formatting.wait_reason(info)
     else:
         text = formatting.machines(info.allocated_machines) or formatting.wait_reason(info)

@@ -91,10 +91,13 @@ def table(records: Sequence[R], columns: Sequence[Column[R]]) -> str:
     widths = _fitted([max(map(terminal.width, each.values())) for each in as_text], columns)
     drawn = []
     for column, each, texts, room in zip(columns, values, as_text, widths, strict=True):
-        styles = map(column.style, records) if column.style else [""] * len(records)
-        cells = list(zip(each, ["bold", *styles], strict=True))
-        laid_out = {cell: _laid_out(texts[cell[0]], cell[1], room, column.right) for cell in set(cells)}
-        drawn.append([laid_out[cell] for cell in cells])
+        if column.style and terminal.is_rich(sys.stdout):
+            pairs = zip(each[1:], map(column.style, records), strict=True)
+            cells = [_laid_out(texts[value], style, room, column.right) for value, style in pairs]
+        else:
+            laid_out = {value: _laid_out(text, "", room, column.right) for value, text in texts.items()}
+            cells = [laid_out[value] for value in each[1:]]
+        drawn.append([_laid_out(column.title, "bold", room, column.right), *cells])
     return "".join(f"{(' ' * _GAP).join(row).rstrip()}\n" for row in zip(*drawn, strict=True))
 
 

@@ -25,6 +25,8 @@ class JobState(Enum):
     FAILED = 8
     """It ended in any other way, which `termination_reason` names."""
 
+    __hash__ = object.__hash__  # an enum's own is written in Python, and states are looked up all the time
+
     @property
     def is_final(self) -> bool:
         """True for DONE, FAILED and UNDETERMINED."""
