@@ -143,7 +143,6 @@ class Capability(Enum):
     """A reservation's `machine_arch`."""
 
 
-# Tuples, since membership then tests identity, where a set would call Enum's slow __hash__.
 QUEUED_STATES = (JobState.QUEUED, JobState.QUEUED_HELD)
 REQUEUED_STATES = (JobState.REQUEUED, JobState.REQUEUED_HELD)
 STARTED_STATES = (JobState.RUNNING, JobState.SUSPENDED, *REQUEUED_STATES)
