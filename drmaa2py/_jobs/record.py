@@ -5,7 +5,6 @@ import re
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from drmaa2py._model.classes import define, field
 from drmaa2py._model.enums import TerminationReason
 
 NO_JOB_FOLDER = 97
@@ -31,14 +30,9 @@ class NextAttempt(NamedTuple):
         return f"# retry {self.reason.name} {self.memory or '-'} {self.seconds or '-'}\n"
 
 
-@define
 class Record:
     """A job's last attempt."""
 
-    attempt: int
-    first_started: datetime
-    started: datetime
-    machine: str
     failure: TerminationReason | None = None
     """Why the script did not start the command, or ended it."""
     annotation: str | None = None
@@ -52,8 +46,6 @@ class Record:
     cpu_time: timedelta | None = None
     takes_messages: bool = False
     """The scheduler may have lines for the job's error stream."""
-    run: int = 1
-    """The number of the run that began it; see `runs.py`."""
     memory: int | None = None
     seconds: int | None = None
     """What it was given in place of the template's."""
@@ -67,7 +59,20 @@ class Record:
     """The KiB and seconds that it had, and the most that the site gives, as the scheduler told the script."""
     moved: tuple[str, ...] = ()
     """Which of "output" and "error" a later attempt has set aside."""
-    earlier: "Record | None" = field(default=None, eq=False, repr=False)
+
+    def __init__(self, earlier: "Record | None", started: datetime, machine: str, run: int) -> None:
+        self.earlier, self.started, self.machine = earlier, started, machine
+        self.run = run
+        """The number of the run that began it; see `runs.py`."""
+        self.attempt: int = earlier.attempt + 1 if earlier else 1
+        self.first_started: datetime = earlier.first_started if earlier else started
+        if earlier:
+            self.memory = (earlier.next and earlier.next.memory) or earlier.memory
+            self.seconds = (earlier.next and earlier.next.seconds) or earlier.seconds
+
+    def __eq__(self, other: object) -> bool:
+        """Earlier attempts do not count."""
+        return isinstance(other, Record) and vars(self) | {"earlier": None} == vars(other) | {"earlier": None}
 
 
 def parse_record(data: bytes | None) -> Record | None:
@@ -75,7 +80,7 @@ def parse_record(data: bytes | None) -> Record | None:
     record, signaled, run = None, False, 1
     for line in os.fsdecode(data or b"").split("\n")[:-1]:
         if match := re.fullmatch(_START, line):
-            record, signaled = _next_attempt(record, _instant(match[1]), match[2], run), False
+            record, signaled = Record(record, _instant(match[1]), match[2], run), False
         elif match := re.match(_RUN, line):
             run = int(match[1])
         elif record is None:
@@ -86,15 +91,6 @@ def parse_record(data: bytes | None) -> Record | None:
             record.annotation, signaled = record.annotation or line[6:], False
         elif not _take_detail(record, line):
             signaled = True
-    return record
-
-
-def _next_attempt(earlier: Record | None, started: datetime, machine: str, run: int) -> Record:
-    if earlier is None:
-        return Record(1, started, started, machine, run=run)
-    record = Record(earlier.attempt + 1, earlier.first_started, started, machine, run=run, earlier=earlier)
-    record.memory = (earlier.next and earlier.next.memory) or earlier.memory
-    record.seconds = (earlier.next and earlier.next.seconds) or earlier.seconds
     return record
 
 

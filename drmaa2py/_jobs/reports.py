@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from drmaa2py._jobs.ownership import is_ours
 from drmaa2py._jobs.rows import JobEntry, NativeJob
-from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.enums import FINAL_STATES, TerminationReason
 from drmaa2py.backend import Report
 
@@ -72,8 +71,7 @@ def combined(listed: Report | None, accounted: Report) -> Report:
     """Where the queue and accounting both tell of an end, each may know a reason or a figure that the other lacks."""
     if listed is None or not has_ended(listed):
         return accounted
-    fields = {name: getattr(accounted, name) for name in fields_dict(type(accounted))}
-    known = {name: value for name, value in fields.items() if value is not None}
+    known = {name: value for name, value in vars(accounted).items() if value is not None}
     if listed.reason not in OWN_ENDS and accounted.reason in OWN_ENDS:
         known |= {"state": listed.state, "reason": listed.reason, "annotation": listed.annotation}
     return listed._replace(**known)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from drmaa2py._forks import cached
 from drmaa2py._jobs.places import sends_back
 from drmaa2py._jobs.status import JobStatus
-from drmaa2py._model.classes import define
 from drmaa2py._model.struct import known_fields
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend import Handle
@@ -44,7 +43,6 @@ def token_in(tag: str) -> str:
     return tag.removeprefix("d2p").partition(".")[0]
 
 
-@define(kw_only=True)
 class Intent:
     """What one call asked for. It is on disk before the scheduler hears of it.
 
@@ -105,6 +103,15 @@ class Intent:
     """For each task, the failed one whose place it takes, as `TOKEN.N`."""
     continues: str = ""
     """The token of the array whose other tasks count as this one's too."""
+
+    def __init__(self, **fields: object) -> None:
+        if not _REQUIRED <= fields.keys() <= INTENT_DEFAULTS.keys():
+            raise TypeError(f"an intent cannot consist of {', '.join(fields)}")
+        self.__dict__ = fields
+
+
+INTENT_DEFAULTS = {name: getattr(Intent, name, ...) for name in Intent.__annotations__}
+_REQUIRED = {name for name, default in INTENT_DEFAULTS.items() if default is ...}
 
 
 class Submission:

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from drmaa2py._model.classes import define
-
 MACHINE = "\0"
 """Stands in a path for the machine that an attempt runs on."""
 
@@ -12,18 +10,24 @@ _SIZE = r"(-|\d{1,19}(?::(?:[0-9a-f]{2})*)?)"
 _SIZES = rf"# (streams|wrote) {_SIZE} {_SIZE}"
 
 
-@define
 class Span:
     """One attempt's part of a file."""
 
-    path: str
-    start: int = 0
-    preceding: bytes = b""
-    """What the file held just before `start`. If that has changed, the command has begun the file anew."""
-    size: int | None = None
-    """What the file held after the attempt. None while it runs, and if its script was killed."""
-    stop: int | None = None
-    """Where other text may begin."""
+    def __init__(
+        self,
+        path: str,
+        start: int = 0,
+        preceding: bytes = b"",
+        size: int | None = None,
+        stop: int | None = None,
+    ) -> None:
+        self.path, self.start = path, start
+        self.preceding = preceding
+        """What the file held just before `start`. If that has changed, the command has begun the file anew."""
+        self.size = size
+        """What the file held after the attempt. None while it runs, and if its script was killed."""
+        self.stop = stop
+        """Where other text may begin."""
 
 
 def parse_spans(record: bytes | None, path: str, streams: Sequence[str]) -> list[Span]:

@@ -290,8 +290,10 @@ class JobTable(ForkSafe):
         """A whole submission of one finished job, while no other thread has the table. It reads no intent."""
         self.submissions[token], natives = submission, submission.native_jobs
         self.by_id[job_id] = [*self.by_id[job_id], *natives] if job_id in self.by_id else natives
-        self.next_serial = max(self.next_serial, serial + 1)
-        _note_latest(self.keyed, key, submission, 0)
+        if serial >= self.next_serial:
+            self.next_serial = serial + 1
+        if key is not None:
+            _note_latest(self.keyed, key, submission, 0)
 
     def add_run(
         self, job: JobEntry, number: int, handle: Handle, identity: Identity, *, awaited_prerequisites: bool

@@ -18,7 +18,7 @@ def added(text: str) -> str:
 def intact(stored: bytes) -> str | None:
     """The object without its checksum, if it has one and that holds."""
     body = stored[:-_ENDING_SIZE]
-    return body.decode(errors="replace") + "}" if stored.endswith(_ENDING % zlib.crc32(body)) else None
+    return body.decode("utf-8", "replace") + "}" if stored.endswith(_ENDING % zlib.crc32(body)) else None
 
 
 def checked(stored: bytes) -> tuple[str, bool]:

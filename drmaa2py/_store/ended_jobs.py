@@ -4,6 +4,7 @@ Such a job is added whole, and keeps the text of its entries, which is parsed on
 its state. A line that is not exactly as `entries.py` writes it for such a job goes the ordinary way.
 """
 
+import functools
 import itertools
 import json
 import re
@@ -25,14 +26,15 @@ from drmaa2py.backend import Handle
 _FEW = 100
 """For fewer lines, compiling the patterns takes longer than they save."""
 _STATES = {"DONE": JobState.DONE, "FAILED": JobState.FAILED}
-_INTENT_START = '{"op":"intent","token":"'
-_TOKEN = slice(len(_INTENT_START), len(_INTENT_START) + 18)
+_INTENT_START, _PLACED_START, _ENDED_START = (
+    f'{{"op":"{op}","token":"' for op in ("intent", "placed", "ended")
+)
 _TEXT = r'[^"\\]*'
-_OF_A_FIRST_TASK = r'\{"op":"(?:placed","token":"(.{18})","first|ended","token":"(.{18})","n)":0,'
-_INTENT = (
-    r'.{42}",(?P<start>"at":[\d.]+,"writer":"[^"]*","serial":(?P<serial>\d+),"count":1,"templates":.*)'
-    rf'(?P<places>,"directory":"{_TEXT}","home":"{_TEXT}")(?:,"keys":\["(?P<key>{_TEXT})"\])?'
-    r'(?P<flags>(?:,"(?:first_number|fed|transfers|scripted|resubmittable|after_retry)":\w+)*)\}$'
+_INTENT = r'.{42}",(?P<rest>"at":[\d.]+,"writer":"[^"]*","serial":(?P<serial>\d+),"count":1,"templates":.*)'
+_DIRECTORY = ',"directory":'
+_AFTER_DIRECTORY = (
+    rf'("{_TEXT}","home":"{_TEXT}")(?:,"keys":\["({_TEXT})"\])?'
+    r'((?:,"(?:first_number|fed|transfers|scripted|resubmittable|after_retry)":\w+)*\})'
 )
 _PLACED = rf'.{{42}}","first":0,"count":1,(?P<rest>"id":"(?P<id>{_TEXT})"(?!,"doomed").*)'
 _ENDED = r'.{41}","n":0,"state":"(?P<state>DONE|FAILED)",(?P<rest>"at":(?P<at>\d+),"info":\{.*)'
@@ -41,17 +43,13 @@ _ENDED = r'.{41}","n":0,"state":"(?P<state>DONE|FAILED)",(?P<rest>"at":(?P<at>\d
 class _Submission(Submission):
     accepted, is_shown = 1, True
 
-    def __init__(self, table: JobTable, token: str, intent: re.Match[str], state: JobState) -> None:
-        self.table, self._token, self._key = table, token, intent["key"]
-        self._start, self._rest = intent["start"], sys.intern(intent["places"] + intent["flags"])
-        self.succeeded, self.failed = (1, 0) if state is JobState.DONE else (0, 1)
+    def __init__(self, table: JobTable, token: str, start: str, rest: str, key: str | None) -> None:
+        self.table, self._token, self._start, self._rest, self._key = table, token, start, rest, key
 
     @cached
     def intent(self) -> Intent:
-        keys = None if self._key is None else [self._key]
-        return entries.intent_in(
-            json.loads(f"{{{self._start}{self._rest}}}") | {"token": self._token, "keys": keys}
-        )
+        known = {"token": self._token, "keys": None if self._key is None else [self._key]}
+        return entries.intent_in(json.loads("{" + self._start + _DIRECTORY + self._rest) | known)
 
 
 class _NativeJob(NativeJob):
@@ -79,39 +77,45 @@ def add(table: JobTable, lines: Iterable[Line]) -> Iterator[Line]:
         return
     placed, ended, others = _sorted(itertools.chain(first, lines))
     match_intent, match_placed, match_ended = (re.compile(each).match for each in (_INTENT, _PLACED, _ENDED))
-    recent = time.time() - CACHED_SECONDS
+    split_ending, recent = functools.lru_cache(16)(_split_ending), time.time() - CACHED_SECONDS
     while others:
         entry, line = others.popleft()
         if entry or not line.startswith(_INTENT_START):
             yield entry, line
             continue
-        token = line[_TOKEN]
-        placing, ending = placed.pop(token, ""), ended.pop(token, "")
+        token, (start, _, ending) = line[24:42], line.rpartition(_DIRECTORY)
+        own = line, placed.pop(token, ""), ended.pop(token, "")
+        intent, native, end = match_intent(start), match_placed(own[1]), match_ended(own[2])
+        rest, key = split_ending(ending)
         if (
-            (native := match_placed(placing))
-            and (end := match_ended(ending))
-            and (intent := match_intent(line))
-            and not (token in table.submissions or token in table.removed)
-            and (int(end["at"]) < recent or '"scripted":false' in intent["flags"])  # see `results.refreshing`
+            not (intent and native and end and rest)
+            or token in table.submissions
+            or token in table.removed
+            or ('"scripted":false' not in rest and int(end["at"]) > recent)  # see `results.refreshing`
         ):
-            state = _STATES[end["state"]]
-            submission = _Submission(table, token, intent, state)
-            submission.native_jobs = [_NativeJob(submission, native["rest"], Ended(state, "{" + end["rest"]))]
-            table.add_ended(submission, token, int(intent["serial"]), native["id"], intent["key"])
-        else:
-            yield from ((None, each) for each in (line, placing, ending) if each)
+            yield from ((None, each) for each in own if each)
+            continue
+        submission, state = _Submission(table, token, intent["rest"], rest, key), _STATES[end["state"]]
+        submission.succeeded, submission.failed = (1, 0) if end["state"] == "DONE" else (0, 1)
+        submission.native_jobs = [_NativeJob(submission, native["rest"], Ended(state, "{" + end["rest"]))]
+        table.add_ended(submission, token, int(intent["serial"]), native["id"], key)
     yield from ((None, line) for line in (*placed.values(), *ended.values()))
 
 
+def _split_ending(ending: str) -> tuple[str, str | None]:
+    """The last part of an intent without its key, which many share, and the key. It is empty if it is unusual."""
+    match = re.fullmatch(_AFTER_DIRECTORY, ending)
+    return (sys.intern(match[1] + match[3]), match[2]) if match else ("", None)
+
+
 def _sorted(lines: Iterable[Line]) -> tuple[dict[str, str], dict[str, str], deque[Line]]:
-    """By token, the first `placed` and `ended` line about each submission's first task; and all other lines."""
+    """By token, each submission's first `placed` and first `ended` line; and all other lines."""
     placed, ended, others = dict[str, str](), dict[str, str](), deque[Line]()
-    match = re.compile(_OF_A_FIRST_TASK).match
-    for each in lines:
-        if not each[0] and (head := match(each[1])):
-            kind, token = (placed, head[1]) if head[1] else (ended, head[2])
-            if token not in kind:
-                kind[token] = each[1]
-                continue
-        others.append(each)
+    for entry, line in lines:
+        if entry is None and line.startswith(_ENDED_START) and (token := line[23:41]) not in ended:
+            ended[token] = line
+        elif entry is None and line.startswith(_PLACED_START) and (token := line[24:42]) not in placed:
+            placed[token] = line
+        else:
+            others.append((entry, line))
     return placed, ended, others

@@ -11,29 +11,31 @@ from typing import Any
 
 from drmaa2py._jobs.events import CancelRequested, Event, Finished, HoldRequested, LetGo, Reaped, UsageRead
 from drmaa2py._jobs.ids import default_name, reduced_name
-from drmaa2py._jobs.rows import Identity, Intent, JobEntry, Submission, numbers_by_submission, tag_of_run
+from drmaa2py._jobs.rows import (
+    INTENT_DEFAULTS,
+    Identity,
+    Intent,
+    JobEntry,
+    Submission,
+    numbers_by_submission,
+    tag_of_run,
+)
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._jobs.table import JobTable
-from drmaa2py._model.classes import fields_dict
 from drmaa2py._model.enums import JobState, TerminationReason
-from drmaa2py._model.struct import known_fields, to_json
+from drmaa2py._model.struct import to_json
 from drmaa2py._store.job_folder import run_notes_path
 from drmaa2py._store.journal import Entry, encode
 from drmaa2py.backend import Handle, runs, without
 
 log = logging.getLogger("drmaa2py")
 
-_INTENT_FIELDS = {
-    "part_size": "native_size",
-    "staged": "hold_until_complete",
-    "fed": "wait_for_room",
-    "scripted": "has_record",
+_INTENT_KEYS = {name: name for name in INTENT_DEFAULTS} | {
+    "native_size": "part_size",
+    "hold_until_complete": "staged",
+    "wait_for_room": "fed",
+    "has_record": "scripted",
 }
-_INTENT_KEYS = {field: key for key, field in _INTENT_FIELDS.items()}
-_INTENT_DEFAULTS = [
-    (field.name, _INTENT_KEYS.get(field.name, field.name), field.default)
-    for field in fields_dict(Intent).values()
-]
 _FLAGS = {"released": "released", "left": "abandoned", "pinned": "keeps_records"}
 # Long enough for every process that has the session open to learn that a submission is gone.
 _KEEP_REMOVALS_SECONDS = 7 * 86400
@@ -50,10 +52,9 @@ def _entry(kind: str, submission: Submission, **details: object) -> Entry:
 
 
 def intent(submission: Submission) -> Entry:
-    asked = submission.intent
-    return {"op": "intent"} | {
-        key: value for name, key, default in _INTENT_DEFAULTS if (value := getattr(asked, name)) != default
-    }
+    values = INTENT_DEFAULTS | vars(submission.intent)
+    given = {_INTENT_KEYS[name]: value for name, value in values.items() if value != INTENT_DEFAULTS[name]}
+    return {"op": "intent", **given}
 
 
 def needs_new_format(submission: Submission) -> bool:
@@ -242,9 +243,7 @@ class Reader:
 
 
 def intent_in(entry: Entry) -> Intent:
-    return Intent(
-        **known_fields(Intent, {_INTENT_FIELDS.get(key, key): value for key, value in entry.items()})
-    )
+    return Intent(**{name: entry[key] for name, key in _INTENT_KEYS.items() if key in entry})
 
 
 def _finish_as_reaped(submission: Submission, failed: Sequence[Any]) -> None:

@@ -150,9 +150,7 @@ class JobFolder:
             from drmaa2py._script import messages
 
             files = [
-                messages.Files(
-                    messages_path(job, job.native.run_number), f"{job.path}.rec", job_places(job).error
-                )
+                (messages_path(job, job.native.run_number), f"{job.path}.rec", job_places(job).error)
                 for job in jobs
             ]
             messages.copy(self._host, self._scheduler.traits.shell, files)

@@ -5,7 +5,6 @@ snapshot may repeat what a reader has seen, and two snapshots may be taken at on
 """
 
 import contextlib
-import io
 import itertools
 import json
 import logging
@@ -208,11 +207,11 @@ class Journal(ForkSafe):
         return _whole_lines(found[0]) if found else None
 
     def _split(self, data: bytes, name: str, *, quietly: bool = False) -> Iterator[Line]:
-        for stored in io.BytesIO(data):
-            if line := checksums.intact(stored[:-1]):
+        for stored in data.split(b"\n"):
+            if line := checksums.intact(stored):
                 yield None, line
-            elif stored != b"\n":
-                line, is_intact = checksums.checked(stored[:-1])
+            elif stored:
+                line, is_intact = checksums.checked(stored)
                 if entry := _entry_in(line):
                     yield entry, line
                 if not (quietly or (entry and is_intact)):

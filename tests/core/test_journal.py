@@ -9,6 +9,7 @@ import pytest
 
 from drmaa2py import JobState, TerminationReason
 from drmaa2py._store import ended_jobs, journal, keys, sessions, writers
+from drmaa2py._store.entries import intent as intent_entry
 from drmaa2py._store.journal import Journal, encode
 from drmaa2py._store.session_table import SessionTable
 
@@ -203,7 +204,7 @@ def everything_in(table):
     jobs = [
         (
             job.job_id,
-            job.submission.intent,
+            intent_entry(job.submission),
             job.native.handle,
             job.native.identity,
             job.submission.keeps_records,
