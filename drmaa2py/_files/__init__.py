@@ -166,9 +166,10 @@ def modified(path: str) -> float | None:
 def cached_claim(path: str) -> str | None:
     """What a link says, or said up to a minute ago."""
     try:
-        return str(_again_if_stale(os.readlink, path))
+        text: str = _again_if_stale(os.readlink, path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return text
 
 
 def read_claim(path: str) -> str | None:

@@ -1,6 +1,6 @@
 """Between jobs and the ids and names by which users and schedulers know them."""
 
-import os
+import functools
 import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 
 def default_name(template: JobTemplate) -> str:
-    return template.job_name or os.path.basename(template.remote_command or "") or "job"
+    return template.job_name or (template.remote_command or "").rpartition("/")[2] or "job"
 
 
+@functools.lru_cache(64)
 def reduced_name(name: str) -> str:
     """A name that every scheduler takes."""
     name = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).replace("d2p", "d2_p")

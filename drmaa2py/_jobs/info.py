@@ -182,8 +182,9 @@ def job_info(job: JobEntry) -> JobInfo:
     else:
         fields |= template_fields(job)
         fields["job_owner"] = fields.get("job_owner") or job.table.scheduler.host.user
-        fields["queue_name"] = fields.get("queue_name") or job.template.queue_name
-        for template in (job.template, job.submission.template(job.n, as_given=True)):
+        used, given = job.template, job.submission.template(job.n, as_given=True)
+        fields["queue_name"] = fields.get("queue_name") or used.queue_name
+        for template in [used] if used is given else [used, given]:
             fields["granted_memory"] = fields.get("granted_memory") or memory_per_machine(template)
             fields["granted_time"] = fields.get("granted_time") or time_limit(template)
         fields.setdefault("attempt", 1)

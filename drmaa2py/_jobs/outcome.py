@@ -60,7 +60,7 @@ def gather(
         record = None
     elif run.requeued and not (report and report.ended_waiting):  # the requeue did not take
         run = run._replace(requeued=False)
-    if record:
+    if record and record.seconds:
         template = retries.with_resources(template, retries.Resources(seconds=record.seconds))
     patient = patient and not run.judged
     return Evidence(template, report, record, status.cancel, failed_dependency, has_record, patient, run)

@@ -57,8 +57,8 @@ def anchored(path: str, folder: str = WORKING_DIR) -> str:
 
 def expand(text: str, meanings: Mapping[str, str], quote: Callable[[str], str] = str) -> str:
     """Replace placeholders by their meanings, and quote the text between them."""
-    if "$" not in text and not text.startswith(STEM):
-        return quote(text)
+    if "$" not in text:  # the usual case, which needs no pattern
+        return meanings[STEM] + quote(text[1:]) if text[:1] == STEM and STEM in meanings else quote(text)
     pieces = re.split(_PLACEHOLDER, text)
     return "".join(
         [
@@ -79,7 +79,8 @@ def fill(where: Places, *, home: str, stem: str, index: int | None, job_id: str,
 
 
 def has_log_names(where: Places) -> bool:
-    return has_placeholder(text := " ".join(where)) and any(name in text for name in _OF_A_LOG)
+    text = " ".join(where)
+    return has_placeholder(text) and any(name in text for name in _OF_A_LOG)
 
 
 def _log_names(index: int | None, job_id: str, machine: str) -> dict[str, str]:

@@ -102,10 +102,8 @@ class JobTable(ForkSafe):
     def jobs(self) -> list[JobEntry]:
         """The jobs that users see: no reaped or shared ones, and none that may yet be rolled back."""
         with self.lock:
-            natives = (
-                native for each in self.submissions.values() if each.is_shown for native in each.native_jobs
-            )
-            return [job for native in natives for job in native.jobs if not job.status.reaped]
+            shown = [each for each in self.submissions.values() if each.is_shown]
+            return [job for submission in shown for job in submission.jobs() if not job.status.reaped]
 
     # Changing a job's status.
 
@@ -285,11 +283,11 @@ class JobTable(ForkSafe):
                         _note_latest(latest, name, submission, n)
 
     def add_ended(
-        self, submission: Submission, token: str, serial: int, job_id: str, key: str | None
+        self, submission: Submission, native: NativeJob, token: str, serial: int, job_id: str, key: str | None
     ) -> None:
         """A whole submission of one finished job, while no other thread has the table. It reads no intent."""
-        self.submissions[token], natives = submission, submission.native_jobs
-        self.by_id[job_id] = [*self.by_id[job_id], *natives] if job_id in self.by_id else natives
+        self.submissions[token] = submission
+        self.by_id[job_id] = (*self.by_id[job_id], native) if job_id in self.by_id else (native,)
         if serial >= self.next_serial:
             self.next_serial = serial + 1
         if key is not None:

@@ -46,7 +46,7 @@ class Actions:
         effects: Effects = {}
         shared: list[JobEntry] = []
         for table, group in _by_submission(changes):
-            shared += (job for jobs, _ in group if _are_shared(jobs) for job in jobs)
+            shared += [job for jobs, _ in group if _are_shared(jobs) for job in jobs]
             for effect, jobs in table.apply(group).items():
                 if isinstance(effect, events.StoreOutcome):
                     _finish(table, jobs, effect.outcome)
@@ -162,7 +162,7 @@ class Actions:
 
 
 def _are_shared(jobs: Sequence[JobEntry]) -> bool:
-    return bool(jobs[0].native.submission and jobs[0].submission.intent.packs)
+    return bool((submission := jobs[0].native.submission) and submission.intent.packs)
 
 
 def _finish(table: JobTable, jobs: Sequence[JobEntry], decided: Outcome) -> None:

@@ -18,6 +18,7 @@ from drmaa2py._store import clusters
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Report
 
+_LOST = JobState.UNDETERMINED
 _ASK_EVERY = 60
 _asked_at: WeakKeyDictionary[SessionTable, float] = WeakKeyDictionary()
 
@@ -40,15 +41,14 @@ def settle(jobs: Iterable[JobEntry]) -> None:
 
 
 def _undetermined(jobs: Iterable[JobEntry]) -> dict[SessionTable, list[JobEntry]]:
-    state = JobState.UNDETERMINED
-    lost = by_table([job for job in jobs if job.status.state is state and not job.status.reaped])
+    lost = by_table([job for job in jobs if job.status.state is _LOST and not job.status.reaped])
     return {table: own for table, own in lost.items() if isinstance(table, SessionTable)}
 
 
 def _reconsider(table: SessionTable, jobs: Sequence[JobEntry], *, ask: bool) -> list[JobEntry]:
     """Returns those that the scheduler lists as live."""
     table.refresh()
-    jobs = [job for job in jobs if job.status.state is JobState.UNDETERMINED and not table.is_settled(job)]
+    jobs = [job for job in jobs if job.status.state is _LOST and not table.is_settled(job)]
     statuses = {
         job: _with_record(job, event)
         for (job,), event in table.files.read_records(jobs)
@@ -90,7 +90,7 @@ def _decide(table: SessionTable, job: JobEntry, status: JobStatus) -> None:
     if status.report and outcome.denies_the_start(status.report, status):
         status = status.replace(report=None)
     evidence = outcome.gather(status, job.template, None, has_record=job.native.has_record, patient=False)
-    if (decided := outcome.decide(evidence)) is None or decided.state is JobState.UNDETERMINED:
+    if (decided := outcome.decide(evidence)) is None or decided.state is _LOST:
         return
     from drmaa2py._store import delivering
 

@@ -1,7 +1,8 @@
-"""A short cut in opening a session, for what a large one mostly holds: single jobs that ended long ago.
+"""A short cut in opening a session, for what a large one mostly holds: single jobs that have ended.
 
-Such a job is added whole, and keeps the text of its entries, which is parsed only when something asks for more than
-its state. A line that is not exactly as `entries.py` writes it for such a job goes the ordinary way.
+Such a job is added whole, as a few small objects. They keep the text of its entries, which is parsed only when
+something asks for more than the job's state. A line that is not exactly as `entries.py` writes it for such a job,
+with a token of 18 characters, goes the ordinary way.
 """
 
 import functools
@@ -11,7 +12,7 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from drmaa2py._forks import cached
 from drmaa2py._jobs.rows import Identity, Intent, JobEntry, NativeJob, Submission
@@ -42,6 +43,7 @@ _ENDED = r'.{41}","n":0,"state":"(?P<state>DONE|FAILED)",(?P<rest>"at":(?P<at>\d
 
 class _Submission(Submission):
     accepted, is_shown = 1, True
+    native: "_NativeJob"
 
     def __init__(self, table: JobTable, token: str, start: str, rest: str, key: str | None) -> None:
         self.table, self._token, self._start, self._rest, self._key = table, token, start, rest, key
@@ -51,6 +53,13 @@ class _Submission(Submission):
         known = {"token": self._token, "keys": None if self._key is None else [self._key]}
         return entries.intent_in(json.loads("{" + self._start + _DIRECTORY + self._rest) | known)
 
+    @cached
+    def native_jobs(self) -> list[NativeJob]:
+        return [self.native]
+
+    def jobs(self) -> list[JobEntry]:
+        return [self.native.job]
+
 
 class _NativeJob(NativeJob):
     first = 0
@@ -58,7 +67,11 @@ class _NativeJob(NativeJob):
 
     def __init__(self, submission: Submission, placed: str, status: Ended) -> None:
         self.table, self.submission, self._placed = submission.table, submission, placed
-        self.jobs = (JobEntry(self, 0, status),)
+        self.job = JobEntry(self, 0, status)
+
+    @cached
+    def jobs(self) -> Sequence[JobEntry]:
+        return [self.job]
 
     @cached
     def handle(self) -> Handle:
@@ -79,9 +92,8 @@ def add(table: JobTable, lines: Iterable[Line]) -> Iterator[Line]:
     match_intent, match_placed, match_ended = (re.compile(each).match for each in (_INTENT, _PLACED, _ENDED))
     split_ending, recent = functools.lru_cache(16)(_split_ending), time.time() - CACHED_SECONDS
     while others:
-        entry, line = others.popleft()
-        if entry or not line.startswith(_INTENT_START):
-            yield entry, line
+        if not isinstance(line := others.popleft(), str):
+            yield line
             continue
         token, (start, _, ending) = line[24:42], line.rpartition(_DIRECTORY)
         own = line, placed.pop(token, ""), ended.pop(token, "")
@@ -97,8 +109,8 @@ def add(table: JobTable, lines: Iterable[Line]) -> Iterator[Line]:
             continue
         submission, state = _Submission(table, token, intent["rest"], rest, key), _STATES[end["state"]]
         submission.succeeded, submission.failed = (1, 0) if end["state"] == "DONE" else (0, 1)
-        submission.native_jobs = [_NativeJob(submission, native["rest"], Ended(state, "{" + end["rest"]))]
-        table.add_ended(submission, token, int(intent["serial"]), native["id"], key)
+        submission.native = _NativeJob(submission, native["rest"], Ended(state, "{" + end["rest"]))
+        table.add_ended(submission, submission.native, token, int(intent["serial"]), native["id"], key)
     yield from ((None, line) for line in (*placed.values(), *ended.values()))
 
 
@@ -108,14 +120,14 @@ def _split_ending(ending: str) -> tuple[str, str | None]:
     return (sys.intern(match[1] + match[3]), match[2]) if match else ("", None)
 
 
-def _sorted(lines: Iterable[Line]) -> tuple[dict[str, str], dict[str, str], deque[Line]]:
-    """By token, each submission's first `placed` and first `ended` line; and all other lines."""
-    placed, ended, others = dict[str, str](), dict[str, str](), deque[Line]()
+def _sorted(lines: Iterable[Line]) -> tuple[dict[str, str], dict[str, str], deque[Line | str]]:
+    """By token, each submission's first `placed` and first `ended` line; and all others, an intent as text."""
+    placed, ended, others = dict[str, str](), dict[str, str](), deque[Line | str]()
     for entry, line in lines:
         if entry is None and line.startswith(_ENDED_START) and (token := line[23:41]) not in ended:
             ended[token] = line
         elif entry is None and line.startswith(_PLACED_START) and (token := line[24:42]) not in placed:
             placed[token] = line
         else:
-            others.append((entry, line))
+            others.append(line if entry is None and line.startswith(_INTENT_START) else (entry, line))
     return placed, ended, others

@@ -6,7 +6,7 @@ See docs/stored-format/journal.md.
 import json
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from drmaa2py._jobs.events import CancelRequested, Event, Finished, HoldRequested, LetGo, Reaped, UsageRead
@@ -107,7 +107,7 @@ def uploaded(submission: Submission, versions: list[str]) -> Entry:
 
 
 def replaced(jobs: Iterable[JobEntry]) -> list[Entry]:
-    return [*_ranges("replaced", jobs)]
+    return _ranges("replaced", jobs)
 
 
 def ended_outside(submission: Submission, ends: dict[str, tuple[int, int]]) -> Entry:
@@ -145,28 +145,28 @@ def with_outcomes(removal: Entry, submission: Submission) -> Entry:
 
 def finished(job: JobEntry, event: Finished) -> str:
     """The line itself, which is the summary with some more keys in front."""
-    head = encode(_entry("ended", job.submission, n=job.n, state=event.state.name))
-    return f"{head[:-1]},{event.summary[1:]}"
+    token, state = job.submission.intent.token, event.state.name
+    return f'{{"op":"ended","token":"{token}","n":{job.n},"state":"{state}",{event.summary[1:]}'
 
 
 def of_event(jobs: Sequence[JobEntry], event: Event) -> list[Entry]:
     match event:
         case CancelRequested(Cancel(at, reason, annotation)):
-            return [*_ranges("cancel", jobs, at=at, reason=reason and reason.name, annotation=annotation)]
+            return _ranges("cancel", jobs, at=at, reason=reason and reason.name, annotation=annotation)
         case HoldRequested(at, held):
-            return [*_ranges("hold", jobs, at=at, held=held)]
+            return _ranges("hold", jobs, at=at, held=held)
         case LetGo():
-            return [*_ranges("let_go", jobs)]
+            return _ranges("let_go", jobs)
         case Reaped(state):
-            return [*_ranges("reaped", jobs, state=state.name)]
+            return _ranges("reaped", jobs, state=state.name)
         case UsageRead(usage):
             return [_entry("usage", job.submission, n=job.n, info=usage) for job in jobs]
     raise TypeError(f"the journal has no entry for {event!r}")
 
 
-def _ranges(kind: str, jobs: Iterable[JobEntry], **details: object) -> Iterator[Entry]:
-    for submission, listed in numbers_by_submission(jobs).items():
-        yield _entry(kind, submission, tasks=_spans(listed), **details)
+def _ranges(kind: str, jobs: Iterable[JobEntry], **details: object) -> list[Entry]:
+    numbers = numbers_by_submission(jobs)
+    return [_entry(kind, each, tasks=_spans(numbers[each]), **details) for each in numbers]
 
 
 def _spans(numbers: Iterable[int]) -> list[list[int]]:

@@ -189,8 +189,10 @@ class SessionTable(JobTable):
         if self.refusal:
             raise InvalidSessionException(self.refusal)
         self.session.check()
-        if self.destroyed or max_age is not None:  # its name may only have been out of reach
-            self.refresh(0 if self.destroyed else max_age or 0)
+        if self.destroyed:  # its name may only have been out of reach
+            self.refresh()
+        elif max_age is not None:
+            self.refresh(max_age)
 
     def refresh(self, max_age: float = 0) -> None:
         # Only a signal handler comes here holding `lock`, for which another reader may be waiting.
