@@ -4,7 +4,6 @@ import functools
 import importlib
 import re
 
-import attrs
 import pytest
 
 import drmaa2py
@@ -59,8 +58,7 @@ def command(scheduler, **fields):
     before = [Target(Handle("7.pbshost" if scheduler == "PBS" else "7"))]
     native = scheduler == "Slurm" and "after_success" in fields
     waits = any(name.startswith("after_") for name in fields)
-    request = attrs.evolve(
-        pbs.request(fields),
+    request = pbs.request(fields)._replace(
         name=fields.get("job_name", "plain"),
         hold=fields.get("submit_as_hold", False),
         time_limit=fields.get("time_limit"),

@@ -10,8 +10,6 @@ import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 
-from attrs import evolve
-
 from drmaa2py._allocations.resources import Need
 from drmaa2py._jobs import outcome
 from drmaa2py._jobs.events import Event, Polled, RecordRead
@@ -38,11 +36,11 @@ def _traits(scheduler: Scheduler) -> Traits:
     traits, index = scheduler.traits, "$((DRMAA2PY_NODE_RANK + 1))"
     words = ShellWords(job_id="step", array_id="step", index=index, tracking=traits.shell.tracking)
     if isinstance(scheduler.backend, Allocations):  # it reports who ended a step
-        traits = evolve(traits, signal_lag=0)
+        traits = traits._replace(signal_lag=0)
     else:  # a runner makes that file before it sends its signal
-        words = evolve(words, is_ending=f'[ -e "$_d2_base.notes" ] || {{\n{traits.shell.is_ending}\n}}')
-    return evolve(
-        traits, shell=words, time_limit_step=None, enforces_deadline=False, reserved_exit_statuses=()
+        words = words._replace(is_ending=f'[ -e "$_d2_base.notes" ] || {{\n{traits.shell.is_ending}\n}}')
+    return traits._replace(
+        shell=words, time_limit_step=None, enforces_deadline=False, reserved_exit_statuses=()
     )
 
 
@@ -121,10 +119,9 @@ class StepRun:
         if report.state is JobState.UNDETERMINED:
             return Polled(None, time.monotonic())
         if status.cancel and report.reason is TerminationReason.START_FAILURE:
-            report = evolve(report, reason=TerminationReason.CANCELLED)  # the job ended as it began
+            report = report._replace(reason=TerminationReason.CANCELLED)  # the job ended as it began
         times = [record.cpu_time for record in self._records if record and record.cpu_time is not None]
-        report = evolve(
-            report,
+        report = report._replace(
             sub_state=None,
             slots=slots * self.need.count,
             machines=[SlotInfo(machine_name=name, slots=slots) for name in self.machines],

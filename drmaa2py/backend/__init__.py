@@ -8,7 +8,6 @@ import typing
 
 from drmaa2py._backoff import LongWait
 from drmaa2py._forks import cached
-from drmaa2py._model.classes import define, evolve, frozen
 from drmaa2py._model.constants import WORKING_DIR
 from drmaa2py._model.enums import CpuArchitecture, JobState, OperatingSystem, TerminationReason
 from drmaa2py._model.errors import (
@@ -215,16 +214,13 @@ __all__ = [
     "batches",
     "cached",
     "clock_time",
-    "define",
     "error_table",
-    "evolve",
     "explained",
     "filled",
     "find_tag",
     "flag",
     "format_range",
     "format_time",
-    "frozen",
     "group_options",
     "memory_size",
     "merge_options",

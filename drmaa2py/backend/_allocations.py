@@ -1,14 +1,12 @@
 """The optional protocol for starting work inside a running job."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
-from drmaa2py._model.classes import frozen
 from drmaa2py.backend._messages import Handle, Report, Target
 
 
-@frozen(kw_only=True)
-class StepRequest:
+class StepRequest(NamedTuple):
     """One copy of a script on each of some machines of a job. The core has checked that there is room."""
 
     job: Handle

@@ -4,9 +4,8 @@ import math
 import re
 import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from drmaa2py._model.classes import evolve, field, frozen
 from drmaa2py._model.errors import (
     DeniedByDrmsException,
     Drmaa2Exception,
@@ -22,8 +21,7 @@ from drmaa2py.backend._text import batches, without
 T = TypeVar("T")
 
 
-@frozen(kw_only=True)
-class Variables:
+class Variables(NamedTuple):
     """What a scheduler's variables mean. A name that ends in `*` stands for all that begin so."""
 
     of_job: Collection[str] = ()
@@ -34,7 +32,7 @@ class Variables:
     """Inside a job, these describe that job too. Outside one they are the user's own."""
     unwanted: Collection[str] = ()
     """These change what the commands print or do, so the commands do not get them."""
-    fixed: Mapping[str, str] = field(factory=dict)
+    fixed: Mapping[str, str] = {}
     """The commands get these, such as a time zone."""
 
     def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
@@ -143,7 +141,7 @@ class Client:
             result.status > 0 and len(others) < len(lines) and not any(p in said for p, _ in self.errors)
         )
         failed = complains or (result.status and not is_excused)
-        return evolve(result, stdout="" if said else result.stdout, stderr=said) if failed else None
+        return result._replace(stdout="" if said else result.stdout, stderr=said) if failed else None
 
 
 class Cache(Generic[T]):

@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from drmaa2py._model.classes import evolve
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, OutcomeUnknown
 from drmaa2py._model.info import MachineInfo
 from drmaa2py.backend._client import Client
@@ -32,6 +31,7 @@ class CommandBackend(Backend):
 
     interface_version = 2
     sends_claim = True
+    _keeps_state = False
 
     name: str
     """The scheduler's name, as people write it."""
@@ -69,7 +69,7 @@ class CommandBackend(Backend):
         """The scheduler's version. Raises if the commands are not this scheduler's."""
 
     def describe(self) -> Traits:
-        """What follows from the declarations. Add the rest to it with `evolve`."""
+        """What follows from the declarations. Add the rest to it with `_replace`."""
         fields = {*self.options_for, *self.other_fields, *(["native_options"] if self.native else [])}
         return Traits(
             version=self.version(),
@@ -147,9 +147,9 @@ class CommandBackend(Backend):
     def send(self, request: Request, command: Command) -> Result:
         """Run a submit command, by default in the caller's directory and with the client's variables."""
         if command.environment is None:
-            command = evolve(command, environment=self.client.environment())
+            command = command._replace(environment=self.client.environment())
         if not command.directory:
-            command = evolve(command, directory=self.client.directory())
+            command = command._replace(directory=self.client.directory())
         # A backend may replace the first job that it submits, if a prerequisite ends at that moment.
         depends = request.after_any or request.after_success or request.after_failure
         return self.host.submit(command, request.claim, "" if depends else self.job_id_pattern)

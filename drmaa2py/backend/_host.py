@@ -4,9 +4,8 @@ import posixpath
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from drmaa2py._model.classes import define, evolve, field, frozen
 from drmaa2py._model.errors import (
     Drmaa2Exception,
     ImplementationSpecificException,
@@ -20,36 +19,31 @@ _CUT_SHORT = (124, *range(129, 160))
 """How `timeout` and a shell tell that a command was killed."""
 
 
-@frozen
-class Command:
+class Command(NamedTuple):
     """A command line, with all that it needs. The fields are as in `Host.run`."""
 
     argv: Sequence[str]
     stdin: str | None = None
     environment: Mapping[str, str] | None = None
     directory: str | None = None
-    files: Mapping[str, bytes] = field(factory=dict)
+    files: Mapping[str, bytes] = {}
     """Private files that are written before it runs."""
 
-    def _replace(self, **changes: object) -> "Command":
-        return evolve(self, **changes)  # type: ignore[arg-type]
 
-
-@define(eq=False)
 class Claim:
     """The link that will name a submission's one rightful job. A backend only passes it to `Host.submit`."""
 
-    path: str
-    prefix: str
-    """What precedes the job's id in the link."""
-    files: Mapping[str, bytes]
-    """The job's files that have yet to be written."""
-    owner: str | None = None
-    """What the link says, if the host has made or read it."""
+    def __init__(self, path: str, prefix: str, files: Mapping[str, bytes], owner: str | None = None) -> None:
+        self.path = path
+        self.prefix = prefix
+        """What precedes the job's id in the link."""
+        self.files = files
+        """The job's files that have yet to be written."""
+        self.owner = owner
+        """What the link says, if the host has made or read it."""
 
 
-@frozen
-class Result:
+class Result(NamedTuple):
     """A command that has ended. Bytes that are not UTF-8 appear as surrogate escapes."""
 
     argv: Sequence[str]
@@ -74,9 +68,6 @@ class Result:
         elif isinstance(error, OutcomeUnknown):
             error.may_be_refusal = known is None and self.status > 0 and self.status not in _CUT_SHORT
         return error
-
-    def _replace(self, **changes: object) -> "Result":
-        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 def _shorten(text: str, limit: int) -> str:

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from drmaa2py._model.classes import frozen
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py.backend._messages import Handle, Target
 from drmaa2py.backend._text import format_range, runs
 
 
-@frozen(kw_only=True)
-class JobIds:
+class JobIds(NamedTuple):
     """How a scheduler spells ids. By default a job is `12`, a task `12.3`, and a run of tasks `12.3-5`."""
 
     job: str = "[1-9][0-9]{0,17}"

@@ -1,14 +1,11 @@
 """What a backend implements: one base class, and small optional protocols."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
-from drmaa2py._model.classes import evolve, frozen
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.info import JobInfo, MachineInfo, QueueInfo
 from drmaa2py.backend._host import Host
@@ -32,8 +29,7 @@ class Dependencies(IntEnum):
     """Also `after_failure`: all have ended, and at least one is not DONE."""
 
 
-@frozen(kw_only=True)
-class Traits:
+class Traits(NamedTuple):
     """What a scheduler is and can do at this site. The core refuses or emulates the rest."""
 
     drms_name: str
@@ -92,9 +88,6 @@ class Traits:
     reserves_slots: bool = True
     """Its reservations hold slots, not whole machines."""
 
-    def _replace(self, **changes: object) -> Traits:
-        return evolve(self, **changes)  # type: ignore[arg-type]
-
 
 SCHEDULER_FIELDS = frozenset(
     {
@@ -108,8 +101,7 @@ SCHEDULER_FIELDS = frozenset(
 """The template fields that only a scheduler can honour. The job script takes care of the others."""
 
 
-@frozen(kw_only=True)
-class Site:
+class Site(NamedTuple):
     """Where a backend works."""
 
     host: Host
@@ -128,9 +120,6 @@ class Site:
     def is_on(self, option: str, *, default: bool = False) -> bool:
         """The value of an option that is `true` or `false`."""
         return self.choice(option, str(default).lower(), str(not default).lower()) == "true"
-
-    def _replace(self, **changes: object) -> Site:
-        return evolve(self, **changes)  # type: ignore[arg-type]
 
 
 class Backend(ABC):
@@ -159,6 +148,8 @@ class Backend(ABC):
     """The variables that choose the cluster. An open session keeps their values, whatever the caller sets later."""
     directives: ClassVar[str] = ""
     """Where the `Dialect` of its scheduler's job scripts is, as `module:name`. It is imported only to read one."""
+    _keeps_state: ClassVar[bool] = True
+    """It may use `Site.state_dir`, so sessions with different folders cannot share one."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -174,15 +165,15 @@ class Backend(ABC):
         """The core keeps the first answer."""
 
     @abstractmethod
-    def command(self, request: Request) -> list[str]:
+    def command(self, request: "Request") -> list[str]:
         """The argv that submits a request. Raises for one that is known to be unmeetable."""
 
-    def description(self, request: Request) -> str:
+    def description(self, request: "Request") -> str:
         """What that command reads on its standard input, for `render`. Empty if that is only the script."""
         return ""
 
     @abstractmethod
-    def submit(self, request: Request) -> Handle:
+    def submit(self, request: "Request") -> Handle:
         """Run `command` once."""
 
     @abstractmethod
@@ -289,7 +280,7 @@ class Monitoring(Protocol):
 class Estimates(Protocol):
     """A scheduler that can judge a job without taking it."""
 
-    def estimate(self, request: Request) -> datetime | None:
+    def estimate(self, request: "Request") -> datetime | None:
         """When the job would start; None if the scheduler will not say. Raises as `submit` would. Submits nothing.
 
         The request has no hold and no prerequisites. The core believes a time, and puts an earlier one forward to

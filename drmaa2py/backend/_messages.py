@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import Enum
+from typing import NamedTuple
 
-from drmaa2py._model.classes import define, evolve, field, frozen
 from drmaa2py._model.enums import JobState, TerminationReason
 from drmaa2py._model.errors import TryLaterException
 from drmaa2py._model.info import SlotInfo
@@ -20,8 +20,7 @@ class Action(Enum):
     TERMINATE = "terminate"
 
 
-@frozen
-class Handle:
+class Handle(NamedTuple):
     """One job or one whole array, as the scheduler knows it.
 
     A backend sets `job_id`, and `cluster` if later calls need more than the id to reach the job. The core
@@ -39,25 +38,27 @@ class Handle:
     """`Request.notes`."""
     name: str | None = None
     """`Request.name`. A cancel that is sent while status cannot be read is narrowed by it."""
-    notice: str = field(default="", eq=False)
+    notice: str = ""
     """What the site said while it accepted the job, such as that it lowered a limit. The user is shown it."""
 
-    def _replace(self, **changes: object) -> "Handle":
-        return evolve(self, **changes)  # type: ignore[arg-type]
+    # A handle is the same whatever its notice.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and self[:-1] == other[:-1]
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self[:-1])
 
 
-@frozen
-class Target:
+class Target(NamedTuple):
     """A whole job or array, or just the tasks with these native indices."""
 
     handle: Handle
     indices: tuple[int, ...] | None = None
 
-    def _replace(self, **changes: object) -> "Target":
-        return evolve(self, **changes)  # type: ignore[arg-type]
 
-
-@define(kw_only=True, slots=False)
 class Report:
     """What the scheduler says about a job, a task, or a group of tasks that are alike. Unknown is None.
 
@@ -65,48 +66,93 @@ class Report:
     just ended, else the scheduler's own reason, which beats what the script recorded.
     """
 
-    job_id: str
-    """As in `Handle`: for a task, the id of its array."""
-    indices: Sequence[range] = ()
-    """The native indices of the tasks meant; empty for a plain job. A task's own report beats a group's."""
-    state: JobState | None
-    """None for a live job in a state that says nothing new, or that this backend does not know."""
-    sub_state: str | None = None
-    reason: TerminationReason | None = None
-    """On a live job it means that the job certainly can never run: the core cancels it, with this reason."""
-    blocked: bool = False
-    """The job waits for something that may never come, which `annotation` names. The core warns once."""
-    unconfirmed: bool = False
-    """The end may be a moment of a requeue, or lack its reason: `History` is asked, and its word preferred."""
-    only_if_unstarted: bool = False
-    """The end holds only for a job that left no record. One that did is judged as if it were absent."""
-    ended_waiting: bool = False
-    """It ended while it waited in the queue, so any record of it is of an attempt before a requeue."""
-    annotation: str | None = None
-    exit_status: int | None = None
-    signal: str | None = None
-    tag: str | None = None
-    """The tag that the job carries, if the answer shows one; see `find_tag`."""
-    cluster: str = ""
-    name: str | None = None
-    owner: str | None = None
-    queue: str | None = None
-    submission_machine: str | None = None
-    machines: Sequence[SlotInfo] | None = None
-    slots: int | None = None
-    submitted: datetime | None = None
-    started: datetime | None = None
-    finished: datetime | None = None
-    expected_start: datetime | None = None
-    time_limit: timedelta | None = None
-    memory: int | None = None
-    """What it was granted on each machine, in KiB."""
-    wallclock_time: timedelta | None = None
-    cpu_time: timedelta | None = None
-    max_memory: int | None = None
+    def __init__(
+        self,
+        *,
+        job_id: str,
+        indices: Sequence[range] = (),
+        state: JobState | None,
+        sub_state: str | None = None,
+        reason: TerminationReason | None = None,
+        blocked: bool = False,
+        unconfirmed: bool = False,
+        only_if_unstarted: bool = False,
+        ended_waiting: bool = False,
+        annotation: str | None = None,
+        exit_status: int | None = None,
+        signal: str | None = None,
+        tag: str | None = None,
+        cluster: str = "",
+        name: str | None = None,
+        owner: str | None = None,
+        queue: str | None = None,
+        submission_machine: str | None = None,
+        machines: Sequence[SlotInfo] | None = None,
+        slots: int | None = None,
+        submitted: datetime | None = None,
+        started: datetime | None = None,
+        finished: datetime | None = None,
+        expected_start: datetime | None = None,
+        time_limit: timedelta | None = None,
+        memory: int | None = None,
+        wallclock_time: timedelta | None = None,
+        cpu_time: timedelta | None = None,
+        max_memory: int | None = None,
+    ) -> None:
+        self.job_id = job_id
+        """As in `Handle`: for a task, the id of its array."""
+        self.indices = indices
+        """The native indices of the tasks meant; empty for a plain job. A task's own report beats a group's."""
+        self.state = state
+        """None for a live job in a state that says nothing new, or that this backend does not know."""
+        self.sub_state = sub_state
+        self.reason = reason
+        """On a live job it means that the job certainly can never run: the core cancels it, with this reason."""
+        self.blocked = blocked
+        """The job waits for something that may never come, which `annotation` names. The core warns once."""
+        self.unconfirmed = unconfirmed
+        """The end may be a moment of a requeue, or lack its reason: `History` is asked, and its word preferred."""
+        self.only_if_unstarted = only_if_unstarted
+        """The end holds only for a job that left no record. One that did is judged as if it were absent."""
+        self.ended_waiting = ended_waiting
+        """It ended while it waited in the queue, so any record of it is of an attempt before a requeue."""
+        self.annotation = annotation
+        self.exit_status = exit_status
+        self.signal = signal
+        self.tag = tag
+        """The tag that the job carries, if the answer shows one; see `find_tag`."""
+        self.cluster = cluster
+        self.name = name
+        self.owner = owner
+        self.queue = queue
+        self.submission_machine = submission_machine
+        self.machines = machines
+        self.slots = slots
+        self.submitted = submitted
+        self.started = started
+        self.finished = finished
+        self.expected_start = expected_start
+        self.time_limit = time_limit
+        self.memory = memory
+        """What it was granted on each machine, in KiB."""
+        self.wallclock_time = wallclock_time
+        self.cpu_time = cpu_time
+        self.max_memory = max_memory
 
     def _replace(self, **changes: object) -> "Report":
-        return evolve(self, **changes)  # type: ignore[arg-type]
+        """A copy with some fields changed, as of the other messages."""
+        if unknown := changes.keys() - vars(self).keys():
+            raise TypeError(f"a Report has no field {unknown.pop()!r}")
+        copy = object.__new__(type(self))
+        for name, value in (vars(self) | changes).items():
+            setattr(copy, name, value)
+        return copy
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"Report({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
 class CapReached(TryLaterException):

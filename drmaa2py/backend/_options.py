@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from drmaa2py._model.classes import field, frozen
 from drmaa2py._model.errors import InvalidArgumentException
 
 Option = Sequence[str]
@@ -54,8 +53,7 @@ def group_options(words: Iterable[str]) -> list[Option]:
     return list(options)
 
 
-@frozen(kw_only=True)
-class NativeOptions:
+class NativeOptions(NamedTuple):
     """How to read a submit command's options. A native one replaces the generated ones with its key."""
 
     split: Callable[[Sequence[str]], Iterable[Option]] = group_options
@@ -64,13 +62,13 @@ class NativeOptions:
     """An option's one name, whichever way it is spelled."""
     families: Sequence[Collection[str]] = ()
     """Groups of keys, each of which replaces all of its group."""
-    refused: Mapping[str, str] = field(factory=dict)
+    refused: Mapping[str, str] = {}
     """The keys that would break a promise, each with the reason or with what to do instead."""
-    joined: Mapping[str, str] = field(factory=dict)
+    joined: Mapping[str, str] = {}
     """The keys whose native value is added to the generated one, each with the separator."""
     resources: Collection[str] = ()
     """The keys that change which machines a job needs, so that its template can no longer be checked."""
-    rivals: Mapping[str, Collection[str]] = field(factory=dict)
+    rivals: Mapping[str, Collection[str]] = {}
     """For "memory" and "time", the keys that are left out once a retry has raised that; see `Request.raised`."""
 
     def read(self, words: Sequence[str], raised: Collection[str] = ()) -> list[Option]:

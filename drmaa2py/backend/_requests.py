@@ -1,16 +1,14 @@
 """What the core asks a backend to submit."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from drmaa2py._model.classes import evolve, frozen
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py.backend._host import Claim
 from drmaa2py.backend._messages import Target
 
 
-@frozen(kw_only=True)
-class Direct:
+class Direct(NamedTuple):
     """A job so plain that a backend may start it without the script; see `Traits.starts_directly`.
 
     The backend then takes over the script's work: it claims the job by linking `claim` to
@@ -30,21 +28,8 @@ class Direct:
     Those are the sizes of the streams, or `-` for one that is no file.
     """
 
-    def _replace(self, **changes: object) -> "Direct":
-        return evolve(self, **changes)  # type: ignore[arg-type]
 
-
-@frozen(kw_only=True)
-class Transfer:
-    """The files that travel with a job which cannot see the job folder; see `Traits.transfers_files`.
-
-    All paths are in the job folder. In them `{job}` stands for the new job's `Handle.job_id`, and `{task}` for
-    `first` plus a task's position in its array, from 0. The script must start in a scratch folder of its own.
-    """
-
-    RESULTS: ClassVar[str] = "results.tar"
-    """The file of the scratch folder that goes to `results`. The script creates it as it starts."""
-
+class _TransferFields(NamedTuple):
     inputs: Sequence[str]
     """Files to put in the scratch folder under their own names. One that ends in `/` stands for a folder's files.
 
@@ -62,6 +47,18 @@ class Transfer:
     events: str = "/dev/null"
     """If the scheduler appends anything to this file when a job changes, a poll follows soon."""
 
+
+class Transfer(_TransferFields):
+    """The files that travel with a job which cannot see the job folder; see `Traits.transfers_files`.
+
+    All paths are in the job folder. In them `{job}` stands for the new job's `Handle.job_id`, and `{task}` for
+    `first` plus a task's position in its array, from 0. The script must start in a scratch folder of its own.
+    """
+
+    __slots__ = ()
+    RESULTS: ClassVar[str] = "results.tar"
+    """The file of the scratch folder that goes to `results`. The script creates it as it starts."""
+
     @staticmethod
     def filled(path: str, *, job: object, task: object) -> str:
         """One of the paths, with the scheduler's words for `{job}` and `{task}`."""
@@ -69,12 +66,8 @@ class Transfer:
         name = name.replace("{job}", str(job)).replace("{task}", str(task))
         return folder + slash + name + "/" * path.endswith("/")
 
-    def _replace(self, **changes: object) -> "Transfer":
-        return evolve(self, **changes)  # type: ignore[arg-type]
 
-
-@frozen(kw_only=True)
-class Request:
+class Request(NamedTuple):
     """One native submission: a job or an array.
 
     The script sets the directory, streams, variables and limits and runs the command, so a backend reads
@@ -123,6 +116,3 @@ class Request:
     transfer: Transfer | None = None
     claim: Claim | None = None
     """For `Host.submit`."""
-
-    def _replace(self, **changes: object) -> "Request":
-        return evolve(self, **changes)  # type: ignore[arg-type]

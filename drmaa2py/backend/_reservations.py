@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
-from drmaa2py._model.classes import frozen
 from drmaa2py._model.info import ReservationInfo
 
 
-@frozen(kw_only=True)
-class Booking:
+class Booking(NamedTuple):
     """A reservation for one exact interval. The core resolves durations and searches for the earliest fit."""
 
     name: str

@@ -1,12 +1,9 @@
 """What a backend tells the job script about its scheduler."""
 
-from typing import Literal
-
-from attrs import frozen
+from typing import Literal, NamedTuple
 
 
-@frozen(kw_only=True)
-class ShellWords:
+class ShellWords(NamedTuple):
     """How a running job learns who it is, and deals with its scheduler.
 
     Each string is POSIX shell text. Unless it is called a command, it is expanded inside double quotes.
@@ -16,7 +13,7 @@ class ShellWords:
     """A plain job's id, exactly as `submit` returned it."""
     array_id: str = ""
     """An array's id, exactly as `submit` returned it."""
-    index: str = ""
+    index: str = ""  # type: ignore[assignment]
     """A task's native index."""
     task_id: str = ""
     """A task's id, as `Backend.task_id` spells it."""
@@ -150,8 +147,7 @@ class ShellWords:
     """
 
 
-@frozen(kw_only=True)
-class Launcher:
+class Launcher(NamedTuple):
     """How a job finds its machines and starts copies of itself there. Each string is POSIX shell text.
 
     One of `on_all` and `on_one` is enough for `launch="per_node"`. A job on one machine needs neither.

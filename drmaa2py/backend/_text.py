@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 log = logging.getLogger("drmaa2py")
 
-_TAG = re.compile(r"d2p[0-9a-f]{18}\.\d+\.\d+")
+_TAG = r"d2p[0-9a-f]{18}\.\d+\.\d+"
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 """As the C locale spells them. `strptime` would follow the caller's."""
@@ -78,7 +78,7 @@ def filled(text: str, meanings: Mapping[str, str]) -> str:
 
 def find_tag(text: str | None) -> str | None:
     """The tag inside a job's name or comment."""
-    match = _TAG.search(text) if text else None
+    match = re.search(_TAG, text) if text else None
     return match[0] if match else None
 
 

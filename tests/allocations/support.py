@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import attrs
-
 from drmaa2py_backends.sge import backend as sge
 
 from ..clusters.launchers import confine
@@ -33,7 +31,7 @@ def process_state(pid):
 def with_second_machine(monkeypatch, name, **launcher):
     """The test cell has one machine, so its jobs are told that they have one more."""
     machines = f"{sge.LAUNCHER.machines} {name}"
-    monkeypatch.setattr(sge.SgeBackend, "launcher", attrs.evolve(sge.LAUNCHER, machines=machines, **launcher))
+    monkeypatch.setattr(sge.SgeBackend, "launcher", sge.LAUNCHER._replace(machines=machines, **launcher))
     monkeypatch.setattr(sge.cluster.Cell, "environment_for", lambda *_: "mpi")
 
 

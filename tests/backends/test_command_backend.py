@@ -1,7 +1,6 @@
 """What `CommandBackend` and `Client` do for every scheduler, on commands whose answers the test chooses."""
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Action,
@@ -231,7 +230,7 @@ def test_ids():
     ids = JobIds(task="{}_{}")
     tasks = Target(Handle("12"), (1, 2, 3, 7))
     assert ids.spell([tasks, Target(Handle("5")), tasks]) == ["12_1-3", "12_7", "5"]
-    assert ids.spell([evolve(tasks, indices=(1, 2))], ranges=False) == ["12_1", "12_2"]
+    assert ids.spell([tasks._replace(indices=(1, 2))], ranges=False) == ["12_1", "12_2"]
     assert [ids.parse(text) for text in ("12_3", "12", "12.3", "-u")] == [
         *(Target(Handle("12"), (3,)), Target(Handle("12")), None, None)
     ]

@@ -6,10 +6,10 @@ A data file holds one JSON object a line: `argv`, `stdin`, `rc`, `stdout`, `stde
 
 import json
 import shlex
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
-from attrs import frozen
 
 from drmaa2py._site.this_host import ThisHost
 from drmaa2py.backend import Result
@@ -17,9 +17,10 @@ from drmaa2py.backend import Result
 PUBLIC_SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "public-samples"
 
 
-@frozen
-class Record(Result):
-    truth: str = ""
+class Record(namedtuple("Record", [*Result._fields, "truth"], defaults=["", "", None, ""])):
+    """A `Result`, with what had really happened."""
+
+    error = Result.error
 
 
 def load(test_file, name):
@@ -56,6 +57,9 @@ class ReplayHost(ThisHost):
 
     def environment(self):
         return dict(self._environment)
+
+    def variable(self, name):
+        return self._environment.get(name)
 
     def which(self, command):
         return f"/usr/bin/{command}" if any(r.argv[0] == command for r in self._records) else None

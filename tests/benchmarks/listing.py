@@ -7,8 +7,6 @@ import time
 from unittest import mock
 from xml.etree import ElementTree
 
-import attrs
-
 import drmaa2py as drmaa2
 from drmaa2py._site.this_host import ThisHost
 
@@ -49,7 +47,7 @@ def _measure(call, patterns, count, *, xml):
         began, key = time.perf_counter(), " ".join(argv).replace(_separator(argv), "")
         stdout = texts[key].replace(_separator(answers[key].argv), _separator(argv))
         replaying.append(time.perf_counter() - began)
-        return attrs.evolve(answers[key], stdout=stdout)
+        return answers[key]._replace(stdout=stdout)
 
     times = {"ours": [], "xml": []}
     with mock.patch.object(ThisHost, "run", replay):

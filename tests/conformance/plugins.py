@@ -1,7 +1,5 @@
 """Variants of the local backend, each installed as the plugin named like its class, in lower case."""
 
-from attrs import evolve
-
 from drmaa2py.backend import Action, Dependencies, JobState
 from drmaa2py_backends.local import LocalBackend
 
@@ -14,14 +12,17 @@ class Minimal(Faithful):
     """Not broken: it only declares as little as a backend can."""
 
     def describe(self):
-        return evolve(
-            super().describe(),
-            fields=frozenset(),
-            actions=frozenset({Action.TERMINATE}),
-            dependencies=Dependencies.NONE,
-            max_array_size=1,
-            throttles_arrays=False,
-            reserves=False,
+        return (
+            super()
+            .describe()
+            ._replace(
+                fields=frozenset(),
+                actions=frozenset({Action.TERMINATE}),
+                dependencies=Dependencies.NONE,
+                max_array_size=1,
+                throttles_arrays=False,
+                reserves=False,
+            )
         )
 
 
@@ -34,7 +35,7 @@ class GuessesSuccess(Faithful):
 
     def _all_well(self, reports):
         success = {"state": JobState.DONE, "reason": None, "exit_status": 0, "signal": None}
-        return [evolve(each, **success) if each.state is JobState.FAILED else each for each in reports]
+        return [each._replace(**success) if each.state is JobState.FAILED else each for each in reports]
 
 
 class DropsVariable(Faithful):
@@ -42,7 +43,7 @@ class DropsVariable(Faithful):
 
     def submit(self, request):
         kept = {name: value for name, value in request.environment.items() if "\n" not in value}
-        return super().submit(evolve(request, environment=kept))
+        return super().submit(request._replace(environment=kept))
 
 
 class SplitsArgument(Faithful):
@@ -50,13 +51,13 @@ class SplitsArgument(Faithful):
         if request.direct:
             command, *args = request.direct.argv
             argv = [command, *(piece for arg in args for piece in arg.split(" "))]
-            request = evolve(request, direct=evolve(request.direct, argv=argv))
+            request = request._replace(direct=request.direct._replace(argv=argv))
         return super().submit(request)
 
 
 class IgnoresSubmitAsHold(Faithful):
     def submit(self, request):
-        return super().submit(evolve(request, hold=False))
+        return super().submit(request._replace(hold=False))
 
 
 class IgnoresHold(Faithful):

@@ -7,8 +7,6 @@ import threading
 import time
 from pathlib import Path
 
-import attrs
-
 from drmaa2py import InvalidArgumentException, JobState, TerminationReason
 from drmaa2py.backend import Action, Command, CommandBackend, Dependencies, Handle, Report, ShellWords, Traits
 
@@ -73,7 +71,7 @@ class Cluster:
         return [job_id for job_id, report in list(self.queue.items()) if not report.state.is_final]
 
     def show(self, job_id, **fields):
-        self.queue[job_id] = attrs.evolve(self.queue[job_id], **fields)
+        self.queue[job_id] = self.queue[job_id]._replace(**fields)
 
     def end(self, job_id, status=0, **fields):
         """It ran, left a record, and is listed as ended."""
@@ -102,7 +100,7 @@ class Cluster:
 
     def forget(self, job_id, reason):
         """It has failed without a record, and only accounting knows."""
-        self.accounting[job_id] = attrs.evolve(self.queue[job_id], state=JobState.FAILED, reason=reason)
+        self.accounting[job_id] = self.queue[job_id]._replace(state=JobState.FAILED, reason=reason)
         del self.queue[job_id]
 
 
@@ -119,7 +117,7 @@ class Scripted(CommandBackend):
             actions=frozenset({Action.TERMINATE, *_AFTER}),
             dependencies=Dependencies.ENDED,
         )
-        return attrs.evolve(traits, **self.cluster.traits)
+        return traits._replace(**self.cluster.traits)
 
     def version(self):
         return "1.0"

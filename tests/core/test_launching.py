@@ -1,6 +1,5 @@
 """The script's launching and warning, under each shell. Every "machine" is this one."""
 
-import attrs
 import pytest
 
 from drmaa2py import JobTemplate, TerminationReason, UnsupportedAttributeException
@@ -17,9 +16,7 @@ RSH = Launcher(machines="a a b c", on_one="env -i ON={machine} /bin/sh -c")
 @pytest.fixture
 def job(shell, tmp_path, monkeypatch):  # noqa: F811
     def make(code, launcher=RSH, **fields):
-        monkeypatch.setattr(
-            test_job_script, "TRAITS", attrs.evolve(test_job_script.TRAITS, launcher=launcher)
-        )
+        monkeypatch.setattr(test_job_script, "TRAITS", test_job_script.TRAITS._replace(launcher=launcher))
         folder = tmp_path / "it's a $folder"
         folder.mkdir()
         fields = {"nodes": 3, "min_slots": 6, "launch": "per_node", **fields}
@@ -31,9 +28,7 @@ def job(shell, tmp_path, monkeypatch):  # noqa: F811
 
 @pytest.mark.parametrize("relays", [True, False])
 def test_each_machine_runs_one_copy(job, relays):
-    launcher = (
-        RSH if relays else attrs.evolve(RSH, on_one=f"{RSH.on_one} >/dev/null 2>&1", relays_output=False)
-    )
+    launcher = RSH if relays else RSH._replace(on_one=f"{RSH.on_one} >/dev/null 2>&1", relays_output=False)
     script = job('echo "$DRMAA2PY_NODE_RANK ${ON-a} $DRMAA2PY_THREADS $INHERITED"; echo e >&2', launcher)
     assert script.run() == 0
     assert sorted(script.read("out").splitlines()) == [b"0 a 2 yes", b"1 b 2 yes", b"2 c 2 yes"]
@@ -61,7 +56,7 @@ def test_a_missing_launcher_is_a_start_failure(job):
 
 
 def test_a_job_that_cannot_find_its_machines_does_not_run_on_fewer(job):
-    script = job("echo ran", attrs.evolve(RSH, machines="$(false)"))
+    script = job("echo ran", RSH._replace(machines="$(false)"))
     assert (script.run(), script.read("out")) == (1, b"")
     assert "needs 3 machines" in script.record.annotation
 
@@ -75,7 +70,7 @@ def test_a_warning_reaches_the_command(job):
 def test_lsf_lists_each_machine_and_only_ibms_reaches_them(job):
     launcher = ibm().describe().launcher
     machines = f'$(LSB_MCPU_HOSTS="x 2 y 2 z 2"; echo "{launcher.machines}")'
-    script = job(":", attrs.evolve(launcher, machines=machines), launch="once")
+    script = job(":", launcher._replace(machines=machines), launch="once")
     assert (script.run(), script.read("ranks/hosts")) == (0, b"x\ny\nz\n")
     template = JobTemplate(nodes=2, min_slots=2, launch="per_node")
     launching.check(template, launcher, "lsf")

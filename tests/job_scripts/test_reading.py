@@ -55,6 +55,7 @@ MEANINGS = {
         ("--export=NONE", {"clean_environment": True}),
         ("--begin=2040-01-02T03:04", {"start_time": "2040-01-02T03:04"}),
         ("-q high --site-option x", {"native_options": {"slurm": ["--qos=high", "--site-option=x"]}}),
+        ("-koff", {"native_options": {"slurm": ["--no-kill=off"]}}),
     ],
     "sge": [
         ("-N a; -N b#c", {"job_name": "b"}),

@@ -5,8 +5,6 @@ import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
-import attrs
-
 from drmaa2py._jobs.record import parse_record
 from drmaa2py._jobs.rows import Intent, JobEntry, NativeJob, Submission
 from drmaa2py._jobs.status import JobStatus
@@ -45,7 +43,7 @@ class Submitted:
             table, self.submission, 0, Handle(name, indices=indices, tag=f"d2p{name}.0.{count}")
         )
         self.tasks = native.jobs = [JobEntry(native, n, JobStatus()) for n in range(count)]
-        traits = Traits(drms_name="", version="", signal_lag=lag, shell=attrs.evolve(WORDS, **words))
+        traits = Traits(drms_name="", version="", signal_lag=lag, shell=WORDS._replace(**words))
         check = check_prerequisites(*after) if after else []
         for path, text in generate.script_files(self.submission, traits, environment or {}, check).items():
             Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,6 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
-    evolve,
 )
 from drmaa2py_backends.htcondor import control, script, status, submit
 from drmaa2py_backends.htcondor.client import IDS, TAG, HTCondorClient, one_of
@@ -82,17 +81,20 @@ class HTCondorBackend(CommandBackend):
 
     def describe(self) -> Traits:
         settings = self.pool.settings
-        return evolve(
-            super().describe(),
-            cluster=self.pool.scheduler_name(),
-            shell=script.SHELL_WITH_REQUEUE if self._is_shared else script.SHELL,
-            transfers_files=not self._is_shared,
-            first_task_number=0,
-            max_array_size=int(settings.get("MAX_JOBS_PER_SUBMISSION", 20_000)),
-            throttles_arrays=settings.get("SCHEDD_ALLOW_LATE_MATERIALIZE", "").lower() == "true",
-            history_overrules=True,
-            end_signals=("TERM",),
-            reserved_exit_statuses=(script.REQUEUE_STATUS,),
+        return (
+            super()
+            .describe()
+            ._replace(
+                cluster=self.pool.scheduler_name(),
+                shell=script.SHELL_WITH_REQUEUE if self._is_shared else script.SHELL,
+                transfers_files=not self._is_shared,
+                first_task_number=0,
+                max_array_size=int(settings.get("MAX_JOBS_PER_SUBMISSION", 20_000)),
+                throttles_arrays=settings.get("SCHEDD_ALLOW_LATE_MATERIALIZE", "").lower() == "true",
+                history_overrules=True,
+                end_signals=("TERM",),
+                reserved_exit_statuses=(script.REQUEUE_STATUS,),
+            )
         )
 
     def other_options(self, request: Request) -> Iterable[Option]:

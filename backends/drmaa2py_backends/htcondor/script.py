@@ -1,7 +1,5 @@
 """What the job script must know of this scheduler."""
 
-from attrs import evolve
-
 from drmaa2py.backend import ShellWords
 from drmaa2py_backends.htcondor.client import THREAD_VARIABLES
 
@@ -20,6 +18,6 @@ SHELL = ShellWords(
     variables="unset DRMAA2PY_CLUSTER DRMAA2PY_PROCESS",
 )
 # Only a job that sees its record knows which attempt it is. It cannot change what it has asked for.
-SHELL_WITH_REQUEUE = evolve(
-    SHELL, requeue="[ -z {seconds} ] && [ -z {memory} ]", requeue_status=REQUEUE_STATUS
+SHELL_WITH_REQUEUE = SHELL._replace(
+    requeue="[ -z {seconds} ] && [ -z {memory} ]", requeue_status=REQUEUE_STATUS
 )

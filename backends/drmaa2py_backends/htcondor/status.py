@@ -12,7 +12,6 @@ from drmaa2py.backend import (
     SlotInfo,
     Target,
     batches,
-    evolve,
     find_tag,
     parse_epoch,
     parse_rows,
@@ -136,7 +135,7 @@ def _never_made(client: HTCondorClient, missing: dict[str, set[int]]) -> Iterato
         arrays = arrays - latest.keys() if latest else set()
         for cluster, ad in latest.items():
             if unmade := runs(missing[str(cluster)].intersection(unmade_tasks(ad))):
-                yield evolve(_cancelled(ad, unmade), only_if_unstarted=True)
+                yield _cancelled(ad, unmade)._replace(only_if_unstarted=True)
 
 
 def task_count(ad: Ad) -> int:
@@ -156,11 +155,11 @@ def _unmade(ad: Ad) -> Iterator[Report]:
         yield _cancelled(ad, cancelled)
     if waiting := runs(task for task in unmade_tasks(ad) if not is_cancelled(ad, task)):
         state = JobState.QUEUED_HELD if ad.get("JobMaterializePaused") == 1 else JobState.QUEUED
-        yield evolve(_submitted(ad), indices=waiting, state=state, sub_state="Not materialized")
+        yield _submitted(ad)._replace(indices=waiting, state=state, sub_state="Not materialized")
 
 
 def _cancelled(ad: Ad, tasks: Sequence[range]) -> Report:
-    return evolve(_submitted(ad), indices=tasks, state=JobState.FAILED, reason=Reason.CANCELLED)
+    return _submitted(ad)._replace(indices=tasks, state=JobState.FAILED, reason=Reason.CANCELLED)
 
 
 def _submitted(ad: Ad) -> Report:
@@ -203,35 +202,37 @@ def live_report(ad: Ad) -> Report:
         return final_report(ad)
     report, words = _described(ad), ad.get("HoldReason", "")
     if cause := _why_over(ad, status, ad.get("HoldReasonCode"), words):
-        return evolve(report, sub_state=TO_REMOVE, annotation=cause[1])
+        return report._replace(sub_state=TO_REMOVE, annotation=cause[1])
     if status == HELD and _awaits_permit(ad.get("HoldReasonCode"), words):
-        return evolve(report, state=JobState.QUEUED, annotation="it waits for its submission to be confirmed")
+        return report._replace(
+            state=JobState.QUEUED, annotation="it waits for its submission to be confirmed"
+        )
     # Codes 1 and 15 are holds that a person asked for.
     is_blocked = status == HELD and ad.get("HoldReasonCode") not in (1, 15)
     state = STATES.get(status, (None, None))[0]
-    return evolve(report, state=state, annotation=words or ad.get("RemoveReason"), blocked=is_blocked)
+    return report._replace(state=state, annotation=words or ad.get("RemoveReason"), blocked=is_blocked)
 
 
 def final_report(ad: Ad) -> Report:
-    report = evolve(_described(ad), state=JobState.FAILED, finished=_time(ad, "EnteredCurrentStatus"))
+    report = _described(ad)._replace(state=JobState.FAILED, finished=_time(ad, "EnteredCurrentStatus"))
     report.wallclock_time = timedelta(seconds=ad.get("RemoteWallClockTime", 0)) or None
     if ad["JobStatus"] != COMPLETED:
         return _removed(ad, report)
     if ad.get("ExitBySignal"):
-        return evolve(report, reason=Reason.SIGNALED, signal=signal_name(ad["ExitSignal"]))
+        return report._replace(reason=Reason.SIGNALED, signal=signal_name(ad["ExitSignal"]))
     if ad["ExitCode"]:
-        return evolve(report, reason=Reason.EXITED, exit_status=ad["ExitCode"])
-    return evolve(report, state=JobState.DONE, exit_status=0)
+        return report._replace(reason=Reason.EXITED, exit_status=ad["ExitCode"])
+    return report._replace(state=JobState.DONE, exit_status=0)
 
 
 def _removed(ad: Ad, report: Report) -> Report:
     before, words = ad.get("LastJobStatus"), ad.get("RemoveReason", "")
     if cause := _why_over(ad, before, ad.get("LastHoldReasonCode"), ad.get("LastHoldReason", "")):
-        return evolve(report, reason=cause[0], annotation=cause[1])
+        return report._replace(reason=cause[0], annotation=cause[1])
     if before in (IDLE, HELD):
-        return evolve(report, reason=Reason.CANCELLED, annotation=words, started=None, ended_waiting=True)
+        return report._replace(reason=Reason.CANCELLED, annotation=words, started=None, ended_waiting=True)
     by_policy = None if "(by user" in words else _limit_named(words)
-    return evolve(report, reason=by_policy or Reason.CANCELLED, annotation=words)
+    return report._replace(reason=by_policy or Reason.CANCELLED, annotation=words)
 
 
 def _why_over(ad: Ad, status: int | None, code: int | None, words: str) -> Cause | None:

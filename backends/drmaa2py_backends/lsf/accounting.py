@@ -14,7 +14,6 @@ from drmaa2py.backend import (
     Target,
     TerminationReason,
     batches,
-    define,
     find_tag,
     parse_count,
     parse_rows,
@@ -91,7 +90,6 @@ _NOT_FOUND = r"Job <(\d+)[^>]*> is not found"
 _NO_JOBS = r"No (?:\w+ )?job found|No such queue|Unknown user"
 
 
-@define(kw_only=True)
 class LsfReport(Report):
     is_starting: bool = False
     """LSF has dispatched the job, or is about to again after a failure, and its script has not begun."""

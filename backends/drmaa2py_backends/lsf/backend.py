@@ -27,7 +27,6 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
-    evolve,
 )
 from drmaa2py_backends.lsf import accounting, cluster, control, reservations, status, submit
 from drmaa2py_backends.lsf.client import IDS, LsfClient, read_configuration, utc_now
@@ -90,11 +89,10 @@ class LsfBackend(CommandBackend):
             "gpus": dialect.has_fix_pack(3),
             "gpu_type": dialect.has_fix_pack(6),
         }
-        return evolve(
-            traits,
+        return traits._replace(
             drms_name=dialect.name,
             cluster=dialect.cluster,
-            launcher=LAUNCHER if dialect.is_ibm else evolve(LAUNCHER, on_one=""),
+            launcher=LAUNCHER if dialect.is_ibm else LAUNCHER._replace(on_one=""),
             fields=frozenset(field for field in traits.fields if offered.get(field, True)),
             # A job whose done() can never be met stays pending for ever.
             dependencies=Dependencies.ENDED,
@@ -126,7 +124,7 @@ class LsfBackend(CommandBackend):
         template = request.template.replace(
             gpu_type=None, queue_name=queue, min_phys_memory=memory, memory_per_slot=None
         )
-        super().check_resources(evolve(request, template=template))
+        super().check_resources(request._replace(template=template))
 
     def submit_command(self, request: Request, options: Sequence[Option]) -> Command:
         return submit.command(self.client, request, options)
@@ -141,7 +139,7 @@ class LsfBackend(CommandBackend):
             remaining = [target for target in request.after_any if target.handle.job_id in known]
             if len(remaining) == len(handles):
                 raise
-            return super().submit(evolve(request, after_any=remaining))
+            return super().submit(request._replace(after_any=remaining))
 
     def read_answer(self, request: Request, result: Result) -> Handle:
         """Sites have seen exit status 0 with a refusal, whose words may hold a number."""

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 from drmaa2py.backend import (
     MONTHS,
@@ -22,7 +23,6 @@ from drmaa2py.backend import (
     Variables,
     cached,
     error_table,
-    frozen,
     parse_clock,
 )
 
@@ -172,8 +172,7 @@ IDS = _Ids(task="{}[{}]")
 """Each run of indices is a word of its own, as volclava 2.2 refuses a list of a few hundred."""
 
 
-@frozen
-class Dialect:
+class Dialect(NamedTuple):
     """What lsid says. volclava misreads some of IBM's options, so this comes before any bsub."""
 
     name: str

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from drmaa2py.backend import (
     CpuArchitecture,
@@ -11,7 +12,6 @@ from drmaa2py.backend import (
     MachineInfo,
     OperatingSystem,
     QueueInfo,
-    frozen,
     parse_count,
     parse_processor,
     parse_rows,
@@ -45,8 +45,7 @@ _LINUX_TYPES = {
 }
 
 
-@frozen(kw_only=True)
-class Facts:
+class Facts(NamedTuple):
     """What shapes a submission at this site."""
 
     dialect: Dialect

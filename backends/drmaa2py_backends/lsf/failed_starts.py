@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from drmaa2py.backend import Handle, JobState, Report, Target, evolve
+from drmaa2py.backend import Handle, JobState, Report, Target
 from drmaa2py_backends.lsf import accounting
 from drmaa2py_backends.lsf.client import LsfClient
 
@@ -33,7 +33,7 @@ class FailedStarts:
             told = accounting.bhist(self._client, unexplained)
             reasons |= {_target(report): report.annotation for report in told if report.blocked}
         return [
-            evolve(report, state=state, blocked=True, annotation=reasons[target])
+            report._replace(state=state, blocked=True, annotation=reasons[target])
             for target, report in starting.items()
             if reasons[target]
             for state in (None, JobState.QUEUED)

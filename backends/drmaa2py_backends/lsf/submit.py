@@ -16,7 +16,6 @@ from drmaa2py.backend import (
     OutcomeUnknown,
     Request,
     Result,
-    evolve,
     flag,
     format_range,
     plain_word,
@@ -278,7 +277,7 @@ def native_options(dialect: Dialect) -> NativeOptions:
 def without_reserved_memory(request: Request, native: NativeOptions) -> Request:
     """A native `rusage` would undo the memory that a retry has raised. Its other reservations stay."""
     kept = (_less_memory(o) if _key(o) == "-R mem" else o for o in native.read(request.native_options))
-    return evolve(request, native_options=words_of(kept))
+    return request._replace(native_options=words_of(kept))
 
 
 def _less_memory(option: Option) -> Option:

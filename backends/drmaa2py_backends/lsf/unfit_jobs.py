@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from drmaa2py.backend import Cache, Drmaa2Exception, JobState, MachineInfo, Report, batches, evolve
+from drmaa2py.backend import Cache, Drmaa2Exception, JobState, MachineInfo, Report, batches
 from drmaa2py_backends.lsf import accounting, cluster
 from drmaa2py_backends.lsf.client import IDS, LsfClient, read_table
 
@@ -35,7 +35,7 @@ class UnfitJobs:
         alike = {(r.queue, r.slots, self._requests.get(r.job_id)) for r in waiting}
         unfit = {each for each in alike if self._is_unfit(*each, facts)}
         return [
-            evolve(report, blocked=True, annotation=_reason(report) + _UNFIT)
+            report._replace(blocked=True, annotation=_reason(report) + _UNFIT)
             for report in waiting
             if (report.queue, report.slots, self._requests.get(report.job_id)) in unfit
         ]
@@ -75,7 +75,7 @@ class UnfitJobs:
 def note_long_wait(report: Report, now: datetime) -> Report:
     """For a lack that the machines' sizes do not show, such as of a licence or a type of GPU."""
     is_long = report.submitted and now - report.submitted > _LONG_WAIT and _lacks_room(report)
-    return evolve(report, blocked=True, annotation=_reason(report)) if is_long else report
+    return report._replace(blocked=True, annotation=_reason(report)) if is_long else report
 
 
 def _lacks_room(report: Report) -> bool:

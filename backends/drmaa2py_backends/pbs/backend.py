@@ -28,7 +28,6 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
-    evolve,
     explained,
 )
 from drmaa2py_backends.pbs import cluster, control, dependencies, reservations, status, submit
@@ -111,17 +110,20 @@ class PbsBackend(CommandBackend):
 
     def describe(self) -> Traits:
         server = self.client.server
-        return evolve(
-            super().describe(),
-            cluster=server.name,
-            # `afterok` follows only the last subjob of an array, and drops the dependants of a dropped job.
-            dependencies=Dependencies.ENDED,
-            max_array_size=server.max_array_size,
-            throttles_arrays=server.throttles_arrays,
-            # pbs_mom looks only every 10 to 120 s. Were a finer limit its own too, the command could get two TERMs.
-            time_limit_step=60,
-            signal_lag=0.25,  # pbs_mom signals the processes one by one, children first
-            reserves=server.takes_reservations,
+        return (
+            super()
+            .describe()
+            ._replace(
+                cluster=server.name,
+                # `afterok` follows only the last subjob of an array, and drops the dependants of a dropped job.
+                dependencies=Dependencies.ENDED,
+                max_array_size=server.max_array_size,
+                throttles_arrays=server.throttles_arrays,
+                # pbs_mom looks only every 10 to 120 s. Were a finer limit its own too, the command could get two TERMs.
+                time_limit_step=60,
+                signal_lag=0.25,  # pbs_mom signals the processes one by one, children first
+                reserves=server.takes_reservations,
+            )
         )
 
     def prepare(self, request: Request) -> Command:
@@ -141,7 +143,7 @@ class PbsBackend(CommandBackend):
 
     def submit(self, request: Request) -> Handle:
         def qsub(after: Sequence[str]) -> Handle:
-            return CommandBackend.submit(self, evolve(request, after_any=[Target(Handle(i)) for i in after]))
+            return CommandBackend.submit(self, request._replace(after_any=[Target(Handle(i)) for i in after]))
 
         handle = dependencies.submit_after(self.client, qsub, after := submit.prerequisites(request))
         self._deletions.note(handle.job_id, after)
@@ -182,7 +184,9 @@ class PbsBackend(CommandBackend):
 
     def maintain(self, reports: Sequence[Report]) -> list[Report]:
         refused = self._repair.free(status.possibly_stranded(reports))
-        return [evolve(r, blocked=True, annotation=refused[r.job_id]) for r in reports if r.job_id in refused]
+        return [
+            r._replace(blocked=True, annotation=refused[r.job_id]) for r in reports if r.job_id in refused
+        ]
 
     def stop_waiting(self, dependant: Handle, arrays: Sequence[Handle]) -> None:
         self._repair.stop_waiting(IDS.checked(dependant.job_id), {array.job_id for array in arrays})

@@ -6,6 +6,7 @@ not ASCII, and lets one user's job spoil the whole answer.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from drmaa2py.backend import (
     CapReached,
@@ -26,9 +27,7 @@ from drmaa2py.backend import (
     batches,
     cached,
     error_table,
-    evolve,
     explained,
-    frozen,
     parse_count,
 )
 
@@ -117,8 +116,7 @@ class PbsIds(JobIds):
 IDS = PbsIds(job=r"[0-9]{1,12}(?:\[\])?\.[A-Za-z0-9][\w.-]*")
 
 
-@frozen(kw_only=True)
-class Server:
+class Server(NamedTuple):
     """How the server is set up."""
 
     name: str
@@ -172,7 +170,7 @@ class PbsClient(Client):
             # If history has been turned off, -x hides even the live jobs, with exit status 0.
             if _NO_HISTORY not in result.stderr:
                 return result
-            self.server = evolve(self.server, has_history=False)
+            self.server = self.server._replace(has_history=False)
         return self.read([program, *arguments], *harmless)
 
     def select(self, *criteria: str, user: str = "", ended: bool = False) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from drmaa2py.backend import (
     DeniedByDrmsException,
@@ -11,7 +12,6 @@ from drmaa2py.backend import (
     JobTemplate,
     MachineInfo,
     QueueInfo,
-    frozen,
     parse_clock,
     parse_count,
     parse_rows,
@@ -32,11 +32,10 @@ _OPEN = {"free", "sleep"}
 _MAX_GPUS = 4096
 
 
-@frozen
-class GpuResources:
+class GpuResources(NamedTuple):
     """The site's names for the resources that count GPUs and tell their type."""
 
-    count: str = "ngpus"
+    number: str = "ngpus"
     type: str | None = None
 
 
@@ -142,7 +141,7 @@ def _machine(host: str, vnodes: list[Record], queues: list[str], gpus: GpuResour
         free_slots=_free(vnodes),
         queues=queues,
         features=[name for name, value in offered.items() if value == "True"],
-        gpus=[gpu] * min(_total(vnodes, gpus.count), _MAX_GPUS),
+        gpus=[gpu] * min(_total(vnodes, gpus.number), _MAX_GPUS),
     )
 
 
@@ -162,7 +161,7 @@ def _queue(queue: Record, vnodes: list[Record], default: str | None, gpus: GpuRe
         total_slots=_total(vnodes, "ncpus"),
         free_slots=_free(vnodes),
         max_memory=min(caps, default=None),
-        total_gpus=_total(vnodes, gpus.count),
+        total_gpus=_total(vnodes, gpus.number),
         queued_jobs=sum(jobs.get(state, 0) for state in ("Transit", "Queued", "Held", "Waiting")),
         running_jobs=sum(jobs.get(state, 0) for state in ("Running", "Exiting")),
     )

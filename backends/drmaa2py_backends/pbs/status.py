@@ -11,8 +11,6 @@ from drmaa2py.backend import (
     Report,
     Target,
     TerminationReason,
-    define,
-    evolve,
     find_tag,
     parse_clock,
     parse_count,
@@ -57,7 +55,6 @@ VERDICTS = {
 }
 
 
-@define(kw_only=True)
 class PbsReport(Report):
     """It tells `maintain` what the job waits for, which would otherwise cost a command after each poll."""
 
@@ -127,13 +124,13 @@ def _with_estimate(report: Report, records: dict[str, Record], now: datetime) ->
     if not start or start < now:
         return [report]
     if not report.indices:
-        return [evolve(report, expected_start=start)]
+        return [report._replace(expected_start=start)]
     first, *later = report.indices
     if [first[0]] != [run[0] for run in queued_indices(record)[:1]]:
         return [report]
     others = [run for run in (first[1:], *later) if run]
-    upcoming = evolve(report, indices=[first[:1]], expected_start=start)
-    return [upcoming, evolve(report, indices=others)] if others else [upcoming]
+    upcoming = report._replace(indices=[first[:1]], expected_start=start)
+    return [upcoming, report._replace(indices=others)] if others else [upcoming]
 
 
 def tag(record: Record) -> str | None:
@@ -166,7 +163,7 @@ def _report(record: Record, records: dict[str, Record], has_history: bool) -> Re
         report = _describe(record, array or record)
     else:
         report = _deleted_subjob(record, array, has_history) if state in _ENDED else None
-    return report and evolve(report, job_id=array_id, indices=(range(int(index), int(index) + 1),))
+    return report and report._replace(job_id=array_id, indices=(range(int(index), int(index) + 1),))
 
 
 def _has_begun(array: Record) -> bool:
@@ -206,7 +203,7 @@ def _unstarted_subjobs(array: Record) -> Report | None:
         if array["job_state"] == "B":
             subjob |= {"job_state": "Q", "comment": ""}
     report = _describe(subjob, array) if indices else None
-    return report and evolve(report, indices=indices)
+    return report and report._replace(indices=indices)
 
 
 def _describe(record: Record, holder: Record) -> Report | None:

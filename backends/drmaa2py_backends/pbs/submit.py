@@ -14,7 +14,6 @@ from drmaa2py.backend import (
     Request,
     Result,
     UnsupportedOperationException,
-    evolve,
     flag,
     format_range,
     format_time,
@@ -94,8 +93,8 @@ def command(client: PbsClient, request: Request, options: Sequence[Option]) -> C
 def with_raised_memory(request: Request, memory: int) -> Request:
     """With native options that do not undo it."""
     kept = (option for option in _READER.read(request.native_options) if key(option) != "-l mem")
-    return evolve(
-        request, native_options=words_of(part for each in kept for part in _with_memory(each, memory))
+    return request._replace(
+        native_options=words_of(part for each in kept for part in _with_memory(each, memory))
     )
 
 
@@ -218,7 +217,7 @@ class Resources:
         if template.disk:
             yield f"{self._cluster.disk}={template.disk * machines}kb"
         if template.gpus:
-            yield f"{gpus.count}={template.gpus * machines}"
+            yield f"{gpus.number}={template.gpus * machines}"
         if template.gpu_type:
             yield f"{gpus.type}={plain_word('gpu_type', template.gpu_type)}"
         yield from (f"{plain_word('features', feature)}=True" for feature in template.features or ())
@@ -230,7 +229,7 @@ def _place(template: JobTemplate) -> list[Option]:
 
 
 def _chunk_keys(cluster: Cluster) -> set[str]:
-    names = (*CHUNK_RESOURCES, cluster.gpus.count, cluster.gpus.type, cluster.disk)
+    names = (*CHUNK_RESOURCES, cluster.gpus.number, cluster.gpus.type, cluster.disk)
     return {f"-l {name.lower()}" for name in names if name}
 
 
@@ -239,7 +238,7 @@ def native_options(cluster: Cluster, *, tag_in_name: bool) -> NativeOptions:
         tag = {"-N": "with the site option tag=name, the name is how a job is found again"}
     else:
         tag = {"-l software": "it is how a job is found again; set the site option tag=name to free it"}
-    return evolve(_READER, refused=_REFUSED | tag, resources={*_SELECT, *_chunk_keys(cluster)})
+    return _READER._replace(refused=_REFUSED | tag, resources={*_SELECT, *_chunk_keys(cluster)})
 
 
 def _split(words: Sequence[str]) -> Iterator[Option]:

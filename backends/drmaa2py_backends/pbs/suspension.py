@@ -7,13 +7,13 @@ array's. The number is the latest start among the stopped jobs, which tells them
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from drmaa2py.backend import (
     InvalidStateException,
     Target,
     UnsupportedOperationException,
     format_range,
-    frozen,
     parse_ctime,
     parse_ranges,
     runs,
@@ -46,8 +46,7 @@ def is_stopped(job: Record, holder: Record) -> bool:
     return mark[2] is not None and any(index in run for run in parse_ranges(mark[2].replace("_", ",")))
 
 
-@frozen
-class _Group:
+class _Group(NamedTuple):
     """A plain job or an array."""
 
     holder: Record

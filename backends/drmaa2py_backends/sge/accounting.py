@@ -16,7 +16,6 @@ from drmaa2py.backend import (
     SlotInfo,
     Target,
     TerminationReason,
-    evolve,
     format_time,
     parse_clock,
     parse_count,
@@ -112,7 +111,7 @@ class Inquiry:
         for report in reversed(details):  # A plain job's one task says more than the job's own report.
             indices = self._open_in(report.job_id, report.tag)
             if None in indices:
-                self._take(evolve(report, indices=()), None)
+                self._take(report._replace(indices=()), None)
             elif report.indices and report.indices[0][0] in indices:
                 self._take(report, report.indices[0][0])
 
@@ -132,7 +131,7 @@ class Inquiry:
             elif is_own and record.reason is TerminationReason.START_FAILURE:
                 self.failed_starts[job_id, index] = record
             elif is_own and record.annotation is _ALL_KILLED:  # The script outlives a kill of its command.
-                self._take(evolve(record, reason=TerminationReason.CANCELLED), index)
+                self._take(record._replace(reason=TerminationReason.CANCELLED), index)
             else:
                 self._take(record, index)
 

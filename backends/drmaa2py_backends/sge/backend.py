@@ -33,7 +33,6 @@ from drmaa2py.backend import (
     Target,
     Traits,
     cached,
-    evolve,
     explained,
 )
 from drmaa2py_backends.sge import cluster, control, reservations, status, submit
@@ -114,8 +113,7 @@ class SgeBackend(CommandBackend):
 
     def describe(self) -> Traits:
         traits = super().describe()
-        return evolve(
-            traits,
+        return traits._replace(
             cluster=self.cell.name(),
             dependencies=Dependencies.ENDED,
             max_array_size=self.cell.config.max_array_size,
@@ -157,7 +155,7 @@ class SgeBackend(CommandBackend):
         """Have qsub judge a job without taking it: `v` on an empty cluster, and `p` on the present one."""
         # A site's verification script can change the level, and so make a job of the question. Hence the hold.
         argv = [*submit.at_level(command, level).argv, *([] if "-h" in command.argv else ["-h"])]
-        result = self.host.submit(evolve(command, argv=argv, stdin="#!/bin/sh\n"))
+        result = self.host.submit(command._replace(argv=argv, stdin="#!/bin/sh\n"))
         if _FITS not in result.stdout and not found_no_room(result):
             made = self.read_answer(request, result)  # That raises for any other refusal.
             self.client.run(["qdel", made.job_id])
@@ -178,7 +176,7 @@ class SgeBackend(CommandBackend):
         if not (overloaded := self.cell.overloaded()):
             return True
         excluded = [*(request.template.excluded_machines or ()), *overloaded]
-        elsewhere = evolve(request, template=request.template.replace(excluded_machines=excluded))
+        elsewhere = request._replace(template=request.template.replace(excluded_machines=excluded))
         try:
             return _FITS in self._dry_run(elsewhere, self.prepare(elsewhere), "p").stdout
         except InvalidArgumentException:  # There may be too many to name.

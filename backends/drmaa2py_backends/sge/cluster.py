@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from drmaa2py.backend import (
     Booking,
@@ -18,7 +18,6 @@ from drmaa2py.backend import (
     Request,
     Result,
     cached,
-    frozen,
     parse_clock,
     parse_count,
     parse_processor,
@@ -66,8 +65,7 @@ _CLOSED = {
 _MOST_GPUS = 1024
 
 
-@frozen
-class Resource:
+class Resource(NamedTuple):
     """A row of `qconf -sc`."""
 
     name: str
@@ -83,8 +81,7 @@ class Resource:
         return self.consumable == "YES" or (self.consumable == "NO" and self.name.startswith(("h_", "s_")))
 
 
-@frozen(kw_only=True)
-class Config:
+class Config(NamedTuple):
     """What a site has configured."""
 
     max_array_size: int = 75000
@@ -104,8 +101,7 @@ class Config:
         return next((r for r in self.resources if name in (r.name, r.shortcut)), None)
 
 
-@frozen
-class Environment:
+class Environment(NamedTuple):
     """What `qconf -sp` shows, with the queues that offer it."""
 
     name: str
@@ -116,8 +112,7 @@ class Environment:
     """It allows `qrsh -inherit`."""
 
 
-@frozen
-class Instance:
+class Instance(NamedTuple):
     """A queue on one machine."""
 
     queue: str
@@ -131,8 +126,7 @@ class Instance:
         return _CLOSED.keys().isdisjoint(self.state)
 
 
-@frozen
-class Machine:
+class Machine(NamedTuple):
     """A host as qhost shows it."""
 
     name: str

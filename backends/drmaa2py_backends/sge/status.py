@@ -36,7 +36,7 @@ _IDS_IN_ONE_WORD = 10_000  # Linux allows 128 KiB.
 # What the command line says replaces a default. To qstat 8.1.9, a lone comma is an empty list.
 _NO_FILTER = {"-q": ",", "-l": ",", "-pe": ",", "-U": ",", "-g": "d"}
 # A listing is flat, so picking its fields out is quicker than parsing it, and one bad row spoils no other.
-_FIELDS = re.compile(
+_FIELDS = (
     r"<(JB_(?:job_number|name|owner|submission_time)|JAT_(?:start|submission)_time|state|queue_name|slots|tasks"
     r'|hard_req_queue|(?:ad_)?predecessor_jobs|hard_request name="h_rt")(?: [^>]*)?>([^<]*)'
 )
@@ -137,7 +137,7 @@ def parse_listing(result: Result) -> list[Report]:
 
 def _row(instance: str | None, row: str) -> Report:
     # This runs for every job of a cluster, so it does little, and caches what rows have in common.
-    fields = dict(_FIELDS.findall(row))
+    fields = dict(re.findall(_FIELDS, row))
     get, job_id = fields.get, fields["JB_job_number"]
     if not job_id.isdecimal():
         raise ValueError("it has no job number")

@@ -13,7 +13,6 @@ from drmaa2py.backend import (
     Option,
     Request,
     Result,
-    evolve,
     flag,
     format_range,
     format_time,
@@ -170,7 +169,9 @@ def is_verified(command: Command) -> bool:
 
 def at_level(command: Command, level: str) -> Command:
     """The same command with another level of verification."""
-    return evolve(command, argv=[*(command.argv[:-2] if is_verified(command) else command.argv), "-w", level])
+    return command._replace(
+        argv=[*(command.argv[:-2] if is_verified(command) else command.argv), "-w", level]
+    )
 
 
 def may_only_wait(

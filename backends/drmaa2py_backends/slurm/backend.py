@@ -28,7 +28,6 @@ from drmaa2py.backend import (
     Target,
     Traits,
     TryLaterException,
-    evolve,
     explained,
 )
 from drmaa2py_backends.slurm import accounting, control, reservations, status, submit
@@ -69,24 +68,27 @@ class SlurmBackend(CommandBackend):
         return self.cluster.config.version
 
     def describe(self) -> Traits:
-        config, shell = self.cluster.config, evolve(SHELL, functions=functions())
-        return evolve(
-            super().describe(),
-            cluster=config.name,
-            # There a command outside the script's process group would escape Slurm's SIGKILL.
-            shell=evolve(shell, tracking="group") if config.tracking == "pgid" else shell,
-            dependencies=Dependencies.SUCCESS,
-            max_array_size=config.max_array_size,
-            max_array_index=config.max_array_index,
-            takes_any_indices=True,
-            throttles_arrays=True,
-            time_limit_step=60,
-            requeues_with_more=True,
-            carries_environment=True,
-            history_overrules=config.has_accounting,  # a job may run out of memory and still exit 0
-            signal_lag=0 if config.tracking == "cgroup" else 0.1,  # linuxproc signals children first
-            control_delay=3,  # STOPPED comes and goes only once the nodes have confirmed the signal
-            reserves=True,
+        config, shell = self.cluster.config, SHELL._replace(functions=functions())
+        return (
+            super()
+            .describe()
+            ._replace(
+                cluster=config.name,
+                # There a command outside the script's process group would escape Slurm's SIGKILL.
+                shell=shell._replace(tracking="group") if config.tracking == "pgid" else shell,
+                dependencies=Dependencies.SUCCESS,
+                max_array_size=config.max_array_size,
+                max_array_index=config.max_array_index,
+                takes_any_indices=True,
+                throttles_arrays=True,
+                time_limit_step=60,
+                requeues_with_more=True,
+                carries_environment=True,
+                history_overrules=config.has_accounting,  # a job may run out of memory and still exit 0
+                signal_lag=0 if config.tracking == "cgroup" else 0.1,  # linuxproc signals children first
+                control_delay=3,  # STOPPED comes and goes only once the nodes have confirmed the signal
+                reserves=True,
+            )
         )
 
     def inheritable(self, environment: dict[str, str]) -> dict[str, str]:
@@ -107,7 +109,7 @@ class SlurmBackend(CommandBackend):
         if not (name := submit.cluster_named(result, handle.job_id)) or name == self.cluster.config.name:
             return handle
         self._cluster(name)  # so that `find` looks there too
-        return evolve(handle, cluster=name)
+        return handle._replace(cluster=name)
 
     def submit_error(self, request: Request, result: Result) -> Drmaa2Exception:
         if not result.status:

@@ -22,7 +22,6 @@ from drmaa2py.backend import (
     Variables,
     batches,
     error_table,
-    evolve,
     explained,
     parse_ranges,
     runs,
@@ -150,7 +149,7 @@ _SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_TIME_FORMAT", "SLURM_MPI_
 
 IDS = JobIds(job=r"[0-9]{1,10}(?:\+[0-9]{1,5})?", task="{}_{}")
 """A part of a heterogeneous job is `123+1`."""
-_LISTED_ID = re.compile(rf"({IDS.job})(?:_([0-9]{{1,10}})|_\[([^%\]]*)(?:%[0-9]+)?\])?")
+_LISTED_ID = rf"({IDS.job})(?:_([0-9]{{1,10}})|_\[([^%\]]*)(?:%[0-9]+)?\])?"
 _FIRST_FEDERATED_ID = 1 << 26  # the top 6 of 32 bits number the cluster that took the job
 _ARGUMENT_BYTES = 120_000  # Linux takes 131,071
 _MAX_HOSTS = 1_000_000
@@ -165,7 +164,7 @@ class SlurmClient(Client):
 
     def on(self, cluster: str) -> "SlurmClient":
         """The client for a `Handle.cluster`."""
-        return SlurmClient(evolve(self.site, options={"cluster": cluster})) if cluster else self
+        return SlurmClient(self.site._replace(options={"cluster": cluster})) if cluster else self
 
     def aimed(self, argv: Sequence[str]) -> list[str]:
         """A command line that reaches this cluster."""
@@ -211,7 +210,7 @@ class SlurmClient(Client):
 
 
 def partial_answer(result: Result) -> Drmaa2Exception:
-    error = evolve(result, stdout="").error(default=DrmCommunicationException)
+    error = result._replace(stdout="").error(default=DrmCommunicationException)
     return explained(error, "the answer is empty or cut short")
 
 
@@ -241,7 +240,7 @@ def token_in(environment: Mapping[str, str]) -> dict[str, str]:
 
 def split_id(text: str) -> tuple[str, Sequence[range]]:
     """The job or array, and any tasks, from `123`, `123_4` or `123_[1-5,7%2]`. Raises ValueError."""
-    if not (match := _LISTED_ID.fullmatch(text)):
+    if not (match := re.fullmatch(_LISTED_ID, text)):
         raise ValueError("no job id")
     job_id, task, group = match.groups()
     if task:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from drmaa2py.backend import (
     Cache,
@@ -17,7 +18,6 @@ from drmaa2py.backend import (
     QueueInfo,
     Version,
     cached,
-    frozen,
     parse_clock,
     parse_count,
     parse_processor,
@@ -36,8 +36,7 @@ _REASON = r"(?s) Reason=(.*?)(?: \[[^\]]*@[^\]]*\]| Comment=| Extra=|$)"
 _GPUS = r"(?:^|,)gpu(?::(?!no_consume:)([^:,(]+))?(?::no_consume)?:([0-9]{1,4})(?=[,(]|$)"
 
 
-@frozen
-class Config:
+class Config(NamedTuple):
     """The settings that matter here."""
 
     name: str
@@ -54,8 +53,7 @@ class Config:
         return tuple(int(number) for number in re.findall(r"[0-9]{1,9}", self.version)[:2])
 
 
-@frozen
-class Layout:
+class Layout(NamedTuple):
     """The partitions and nodes. Either is empty if the site keeps it private."""
 
     queues: Mapping[str, QueueInfo]

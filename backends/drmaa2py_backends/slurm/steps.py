@@ -3,8 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from attrs import evolve
-
 from drmaa2py.backend import (
     JobState,
     Report,
@@ -199,8 +197,7 @@ def _history_row(row: Sequence[str], cluster: str) -> Report | None:
     reports = accounting.parse_jobs([[row[0].partition(".")[0], *row[1:]]], cluster)
     if not reports:
         return None
-    return evolve(
-        reports[0],
+    return reports[0]._replace(
         job_id=row[0],
         indices=(),
         name=fields["JobName"],

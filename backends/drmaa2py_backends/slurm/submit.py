@@ -22,7 +22,6 @@ from drmaa2py.backend import (
     ResourceCheck,
     Result,
     TryLaterException,
-    evolve,
     explained,
     flag,
     format_range,
@@ -302,7 +301,7 @@ def _dry_run(client: SlurmClient, command: Command) -> tuple[str, ...]:
     argv = [*(word for word in command.argv if not word.startswith(_NOT_FOR_DRY_RUN)), "--test-only"]
     variables = {**(command.environment or {}), **VARIABLES.fixed}
     try:
-        result = client.host.submit(evolve(command, argv=argv, environment=variables, files={}))
+        result = client.host.submit(command._replace(argv=argv, environment=variables, files={}))
         if result.status:
             raise error_of(result, DeniedByDrmsException)
     except OutcomeUnknown as error:  # a dry run makes no job

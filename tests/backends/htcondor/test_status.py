@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import DrmCommunicationException, Gpu, Handle, JobState, Target
 from drmaa2py.backend import TerminationReason as Reason
@@ -20,7 +19,7 @@ def ad(truth, **changes):
 
 def altered(record, old, new):
     assert old in record.stdout
-    return evolve(record, stdout=record.stdout.replace(old, new))
+    return record._replace(stdout=record.stdout.replace(old, new))
 
 
 def by_task(reports):
@@ -137,7 +136,7 @@ def test_only_a_whole_answer_counts(share):
     assert backend(recorded("no job matches")).query([]) == []
     whole = recorded("running")
     with pytest.raises(DrmCommunicationException, match="condor_q"):
-        backend(evolve(whole, stdout=whole.stdout[: int(len(whole.stdout) * share)])).query([])
+        backend(whole._replace(stdout=whole.stdout[: int(len(whole.stdout) * share)])).query([])
 
 
 def test_commands_do_not_grow_with_jobs():
@@ -164,15 +163,15 @@ def test_a_machine_is_described():
 
 def test_a_folder_is_shared_if_the_machines_or_the_option_say_so():
     elsewhere = altered(MACHINE, 'Domain"><s>localhost', 'Domain"><s>other')
-    empty = evolve(MACHINE, stdout=recorded("no job matches").stdout)
+    empty = MACHINE._replace(stdout=recorded("no job matches").stdout)
     pools = [backend(), backend(machines=elsewhere, shared_folder="true")]
     pools += [backend(machines=elsewhere), backend(machines=empty), backend(shared_folder="false")]
     assert [pool.describe().transfers_files for pool in pools] == [False, False, True, True, True]
 
 
 def test_the_commands_alone_are_no_scheduler():
-    host = backend(evolve(SETTINGS, argv=["condor_submit"])).host
+    host = backend(SETTINGS._replace(argv=["condor_submit"])).host
     without = backend(
-        evolve(SETTINGS, argv=["condor_submit"]), settings=altered(SETTINGS, " SCHEDD ", " ")
+        SETTINGS._replace(argv=["condor_submit"]), settings=altered(SETTINGS, " SCHEDD ", " ")
     ).host
     assert [type(backend()).detect(each) for each in (host, without)] == [True, False]

@@ -1,7 +1,6 @@
 """The submit description."""
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import InvalidArgumentException
 
@@ -79,12 +78,12 @@ def test_a_job_folder_that_htcondor_would_misread_is_refused():
 def test_a_pool_that_sends_jobs_elsewhere_rules_none_out():
     with pytest.raises(InvalidArgumentException, match="min_slots"):
         lines({"min_slots": 65}, backend())
-    flocks = backend(settings=evolve(SETTINGS, stdout=f"{SETTINGS.stdout}FLOCK_TO = other.example.org\n"))
+    flocks = backend(settings=SETTINGS._replace(stdout=f"{SETTINGS.stdout}FLOCK_TO = other.example.org\n"))
     assert lines({"min_slots": 65}, flocks)["request_cpus"] == "65"
 
 
 def test_a_container_asks_for_a_machine_with_its_runtime_if_any_says_that_it_has_one():
     stdout = MACHINE.stdout.replace("<c>", '<c>\n<a n="HasSingularity"><b v="t"/></a>')
-    pools = [backend(), backend(machines=evolve(MACHINE, stdout=stdout))]
+    pools = [backend(), backend(machines=MACHINE._replace(stdout=stdout))]
     asked = [lines({"container": {"image": "a.sif"}}, pool)["requirements"] for pool in pools]
     assert ["HasSingularity" in each for each in asked] == [False, True]

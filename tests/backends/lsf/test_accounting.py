@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import DrmCommunicationException, Handle, JobState, SlotInfo, Target, TerminationReason
 from drmaa2py_backends.lsf import accounting
@@ -115,7 +114,7 @@ def test_a_report_says_whose_job_it_is(command):
     rewritten = record.stdout.replace(TAG, "lab7").replace(
         "</dev/null>", f"</dev/null>, Error File </j/{TAG}.log>"
     )
-    assert report_of(evolve(record, stdout=rewritten)).tag == TAG
+    assert report_of(record._replace(stdout=rewritten)).tag == TAG
     assert ibm_report(STAT="RUN", JOB_DESCRIPTION="lab7", ERROR_FILE=f"/j/{TAG}.log").tag == TAG
 
 
@@ -129,7 +128,7 @@ def test_an_exit_with_no_code_signal_or_reason_is_left_to_the_exit_record():
 def test_the_status_that_stands_for_a_lost_one_gives_way_to_the_exit_record():
     record = recorded("sites", "sbatchd was restarted", "bjobs")
     exits = [
-        evolve(record, stdout=record.stdout.replace(": Exited", f": Exited with exit code {n}."))
+        record._replace(stdout=record.stdout.replace(": Exited", f": Exited with exit code {n}."))
         for n in (255, 3)
     ]
     assert [report_of(each).only_if_unstarted for each in exits] == [True, False]
@@ -139,7 +138,7 @@ def test_a_job_that_starts_after_a_pre_exec_command_has_run():
     record = recorded("sites", "sbatchd was restarted", "bhist")
     assert "Dispatched to" in record.stdout
     report = report_of(
-        evolve(record, stdout=record.stdout.replace("Dispatched to", "The batch job command is started on"))
+        record._replace(stdout=record.stdout.replace("Dispatched to", "The batch job command is started on"))
     )
     assert (report.reason, report.ended_waiting) == (TerminationReason.EXITED, False)
 

@@ -4,7 +4,6 @@ import contextlib
 import random
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Drmaa2Exception,
@@ -117,9 +116,9 @@ def two_machines(hosts="racks/", *, gpus=GPUS, state="ok"):
     slots, sizes, groups = (recorded("capped", "", name) for name in ("bhosts", "lshosts", "bmgroup"))
     (queues,) = [record for record in load(__file__, "capped") if record.argv == ["bqueues", "-l"]]
     return ibm(
-        evolve(slots, stdout=slots.stdout.replace(" ok ", f" {state} ") + "big ok - 64 0 0 0 0 0\n"),
-        evolve(sizes, stdout=sizes.stdout + "big linux IntelI5 100.0 64 512G - Yes (cs)\n"),
-        evolve(queues, stdout=queues.stdout.replace("racks/", hosts)),
+        slots._replace(stdout=slots.stdout.replace(" ok ", f" {state} ") + "big ok - 64 0 0 0 0 0\n"),
+        sizes._replace(stdout=sizes.stdout + "big linux IntelI5 100.0 64 512G - Yes (cs)\n"),
+        queues._replace(stdout=queues.stdout.replace("racks/", hosts)),
         groups,
         answer("lshosts -gpu", gpus),
     )
@@ -201,14 +200,14 @@ def damaged(record, chance):
     for _ in range(chance.randint(1, 12)):
         at = chance.randrange(len(text) + 1)
         text = text[:at] + chance.choice(NOISE) + text[at + chance.randrange(4) :]
-    return evolve(record, stdout=text)
+    return record._replace(stdout=text)
 
 
 def attempts(chance):
     job = damaged(chance.choice(load(__file__, chance.choice(["requeue", "endings"]))), chance)
     site = on(*(damaged(r, chance) if chance.random() < 0.5 else r for r in load(__file__, "capped")))
-    yield lambda: volclava(evolve(job, argv=["bjobs"])).jobs(JobInfo())
-    yield lambda: volclava(evolve(job, argv=["bhist"])).history([Target(Handle("50", tag=TAG))])
+    yield lambda: volclava(job._replace(argv=["bjobs"])).jobs(JobInfo())
+    yield lambda: volclava(job._replace(argv=["bhist"])).history([Target(Handle("50", tag=TAG))])
     yield lambda: ibm(damaged(JSON, chance)).jobs(JobInfo())
     yield lambda: ibm(damaged(answer("brsvs", LISTING), chance)).reservations()
     yield from (site.describe, lambda: site.queues(None), lambda: site.machines(None))

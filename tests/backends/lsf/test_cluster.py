@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     CpuArchitecture,
@@ -87,7 +86,9 @@ def test_a_queues_hosts(hosts, expected):
 
 def test_ibm_adds_sockets_and_gpus_where_its_fix_pack_has_them():
     site = [
-        evolve(r, argv=[*r.argv, "-X"]) if r.argv[0] == "bhosts" else r for r in CAPPED if r.argv[0] != "lsid"
+        r._replace(argv=[*r.argv, "-X"]) if r.argv[0] == "bhosts" else r
+        for r in CAPPED
+        if r.argv[0] != "lsid"
     ]
     topology = answer("lshosts -o", "HOST_NAME nprocs ncores nthreads\nlsfhost 2 16 2\n")
     gpus = "HOST_NAME gpu_id gpu_model gpu_driver gpu_factor\nlsfhost 0 A100 535.1 8.0\n   1 Vega 5.6 -\n"

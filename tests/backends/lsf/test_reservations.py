@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Booking,
@@ -53,13 +52,13 @@ def test_the_interval_is_widened_to_whole_minutes():
 
 
 def test_a_short_reservation_from_now_on_given_machines():
-    found = options(evolve(BOOKING, start=None, end=NOW + timedelta(minutes=2), machines=["a", "b"]))
+    found = options(BOOKING._replace(start=None, end=NOW + timedelta(minutes=2), machines=["a", "b"]))
     assert (found["-b"], found["-e"], found["-m"]) == ("2026:12:25:12:01", "2026:12:25:12:11", "a b")
     assert "-R" not in found
 
 
 def test_a_long_name_keeps_its_unique_ending():
-    name = options(evolve(BOOKING, name="n" * 50 + "-0123456789"))["-N"]
+    name = options(BOOKING._replace(name="n" * 50 + "-0123456789"))["-N"]
     assert (len(name), name[0], name[-11:]) == (39, "n", "-0123456789")
 
 

@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import DrmCommunicationException, Handle, JobInfo, JobState, SlotInfo
 from drmaa2py_backends.lsf import accounting, status
@@ -96,7 +95,7 @@ def test_half_an_answer_is_an_outage():
         assert len(parse(result, ["51"], NOW)) == 2
         for length in range(len(result.stdout.partition(" RESOURCE")[0].rstrip()) - 100):
             with pytest.raises(DrmCommunicationException):
-                parse(evolve(result, stdout=result.stdout[:length]), ["51"], NOW)
+                parse(result._replace(stdout=result.stdout[:length]), ["51"], NOW)
 
 
 def test_an_array_cut_between_its_tasks_is_an_outage():
@@ -104,7 +103,7 @@ def test_an_array_cut_between_its_tasks_is_an_outage():
     end = whole.stdout.index("Job <51[1]>")
     for length in range(end - 79, end + 20):
         with pytest.raises(DrmCommunicationException):
-            accounting.read_long(evolve(whole, stdout=whole.stdout[:length]), ["51"], NOW)
+            accounting.read_long(whole._replace(stdout=whole.stdout[:length]), ["51"], NOW)
 
 
 def test_a_job_is_found_by_its_tag():
@@ -158,7 +157,7 @@ def test_the_start_that_a_backfilling_site_expects():
     assert abs(report.expected_start - utc(2026, 12, 25, 15, 23, 59)) < timedelta(seconds=15)
     assert report_of(record, asked + timedelta(hours=1)).expected_start is None
     assert (
-        report_of(evolve(record, stdout=record.stdout.replace("<PEND>", "<PSUSP>")), asked).expected_start
+        report_of(record._replace(stdout=record.stdout.replace("<PEND>", "<PSUSP>")), asked).expected_start
         is None
     )
 
@@ -210,7 +209,7 @@ def test_a_bad_row_spoils_no_other():
         {"JOBID": "7", "ERROR": "Job <7> is not found"},
     )
     reports = status.read_json(
-        evolve(listing, stdout=f"Please wait {{1}}\n{listing.stdout}"), ["7", "8", "9"], NOW
+        listing._replace(stdout=f"Please wait {{1}}\n{listing.stdout}"), ["7", "8", "9"], NOW
     )
     assert [(r.job_id, r.name, *r.indices[0], r.state.name) for r in reports] == [
         ("8", "a", 3, "RUNNING"),
@@ -220,8 +219,8 @@ def test_a_bad_row_spoils_no_other():
 
 @pytest.mark.parametrize("truth", ["field list is IBM", "No such option"])
 def test_a_fix_pack_that_lacks_a_field_gets_the_long_form(truth):
-    refusal = evolve(recorded("outages", truth), argv=["bjobs", "-a", "-json"])
-    backend = ibm(refusal, evolve(recorded("live", "Running."), argv=["bjobs", "-a", "-UF"]))
+    refusal = recorded("outages", truth)._replace(argv=["bjobs", "-a", "-json"])
+    backend = ibm(refusal, recorded("live", "Running.")._replace(argv=["bjobs", "-a", "-UF"]))
     for _ in range(2):
         assert [report.state for report in backend.query([Handle("1")])] == [JobState.RUNNING]
     assert [argv[1] for argv in calls(backend, "bjobs")] == ["-json", "-UF", "-UF"]

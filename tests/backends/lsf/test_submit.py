@@ -6,7 +6,6 @@ from datetime import timedelta, timezone
 from unittest import mock
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     CapReached,
@@ -80,8 +79,8 @@ def test_on_volclava_a_plain_dependant_goes_in_as_an_array_of_one():
 
 
 def test_such_a_dependant_sees_the_index_of_a_plain_job():
-    request = evolve(
-        request_for(after_any=[Target(Handle("4"))]), script="#!/bin/sh\nprintenv LSB_JOBINDEX\n"
+    request = request_for(after_any=[Target(Handle("4"))])._replace(
+        script="#!/bin/sh\nprintenv LSB_JOBINDEX\n"
     )
     assert (
         subprocess.check_output(["/bin/sh", "-c", command(request).stdin], env={"LSB_JOBINDEX": "1"})
@@ -286,7 +285,7 @@ def test_bsub_gets_only_what_it_needs():
 
 
 def test_the_job_does_not_see_the_variables_set_for_bsub():
-    script = command(evolve(request_for(), script='#!/bin/sh\necho "${TZ-no} ${LSB_NTRIES-no}"\n')).stdin
+    script = command(request_for()._replace(script='#!/bin/sh\necho "${TZ-no} ${LSB_NTRIES-no}"\n')).stdin
     assert script.startswith("#!/bin/sh\n")
     assert (
         subprocess.check_output(["/bin/sh", "-c", script], env={"TZ": "UTC0", "LSB_NTRIES": "1"})

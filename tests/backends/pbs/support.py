@@ -4,8 +4,6 @@ import json
 import subprocess
 from datetime import datetime, timezone
 
-from attrs import evolve
-
 import drmaa2py as drmaa2
 from drmaa2py.backend import JobTemplate, Request, Result, Site
 from drmaa2py.testing._lab import outcome
@@ -55,7 +53,7 @@ def listing(*records):
 
 def altered(record, old, new):
     assert old in record.stdout
-    return evolve(record, stdout=record.stdout.replace(old, new))
+    return record._replace(stdout=record.stdout.replace(old, new))
 
 
 def id_in(record):

@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Gpu,
@@ -70,7 +69,7 @@ def test_states_of_a_machine(record, expected):
 
 def test_the_vnodes_of_a_host_are_added_up():
     halves = "".join(MACHINE.stdout.replace("pbshost\n", f"pbshost[{n}]\n", 1) for n in (0, 1))
-    (machine,) = backend(QUEUES, evolve(MACHINE, stdout=halves)).machines(None)
+    (machine,) = backend(QUEUES, MACHINE._replace(stdout=halves)).machines(None)
     assert (machine.name, machine.total_slots, machine.free_slots, len(machine.gpus)) == (
         "pbshost",
         64,
@@ -81,7 +80,7 @@ def test_the_vnodes_of_a_host_are_added_up():
 
 def test_a_machine_that_is_tied_to_a_queue_serves_no_other():
     tied = MACHINE.stdout.replace("pbshost", "fast").replace("     pcpus", "     queue = short\n     pcpus")
-    queues = backend(QUEUES, evolve(MACHINE, stdout=MACHINE.stdout + tied)).queues(None)
+    queues = backend(QUEUES, MACHINE._replace(stdout=MACHINE.stdout + tied)).queues(None)
     assert [queue.machines for queue in queues] == [["pbshost"], ["fast"], ["fast"]]
 
 

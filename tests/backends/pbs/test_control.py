@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Action,
@@ -112,7 +111,7 @@ def test_terminate_passes_over_ended_jobs_and_never_mixes_an_array_with_others()
 
 def test_terminate_needs_no_status():
     made = backend(says("qstat -x", status=139), says("qdel"))
-    made.control(Action.TERMINATE, [Target(evolve(JOB, tag=TAG))])
+    made.control(Action.TERMINATE, [Target(JOB._replace(tag=TAG))])
     assert changes(made) == [f"qdel {JOB.job_id}"]
 
 
@@ -136,7 +135,7 @@ TAGGED = altered(RUNNING, "    substate", f"    Resource_List.software = {TAG}\n
 )
 def test_a_job_that_has_come_by_our_id_is_left_alone(record, ours, acts, action):
     made = backend(record, says("qdel"), says("qsig"))
-    handle = evolve(JOB, **{"tag": TAG, "name": "STDIN", "submitted": CREATED, **ours})
+    handle = JOB._replace(**{"tag": TAG, "name": "STDIN", "submitted": CREATED, **ours})
     made.control(action, [Target(handle)])
     assert len(changes(made)) == acts
 

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import Action, Handle, OutcomeUnknown, Target
 from drmaa2py_backends.pbs import dependencies
@@ -154,7 +153,7 @@ def test_a_full_queue_only_delays_the_repair():
 
 def test_the_helper_asks_for_what_its_dependant_did_but_first_for_little():
     stranded = pick(SITES, "deleted and forgotten")
-    refusal = evolve(pick(STATES, "hook refuses"), argv=["qsub"])
+    refusal = pick(STATES, "hook refuses")._replace(argv=["qsub"])
     made = backend(stranded, refusal, says("qsub", HELPER), says("qalter"), says("qdel"))
     poll(made, stranded.argv[-2])
     small, full = (argv[argv.index("-a") + 2 : -2] for argv in made.host.calls if argv[0] == "qsub")

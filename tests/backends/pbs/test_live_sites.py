@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 import pytest
-from attrs import evolve
 
 import drmaa2py as drmaa2
 from drmaa2py import DeniedByDrmsException, JobState, UnsupportedOperationException
@@ -195,7 +194,7 @@ def test_a_cancel_is_sent_while_status_cannot_be_read(cluster, wrap):
     pbs, made = cluster("pbs"), backend()
     handle = made.submit(request(hold=True))
     wrap(pbs, "qstat", "exit 139")
-    made.control(Action.TERMINATE, [Target(evolve(handle, tag=TAG))])
+    made.control(Action.TERMINATE, [Target(handle._replace(tag=TAG))])
     assert handle.job_id not in run("qselect").split()
 
 

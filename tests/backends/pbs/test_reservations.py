@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import Booking, InvalidArgumentException, MachineInfo, SlotInfo, TryLaterException
 from drmaa2py_backends.pbs import reservations
@@ -48,7 +47,7 @@ def test_anything_but_confirmed_raises_in_pbss_words(record, kind):
 
 
 def test_now_is_a_moment_ahead():
-    assert "-R 203001011200.03 " in " ".join(reservations.command(evolve(BOOKING, start=None), "1", NOON))
+    assert "-R 203001011200.03 " in " ".join(reservations.command(BOOKING._replace(start=None), "1", NOON))
 
 
 def test_candidates_are_tried_singly_and_then_together():
@@ -59,7 +58,7 @@ def test_candidates_are_tried_singly_and_then_together():
 
     def ways(slots):
         return reservations.selections(
-            evolve(BOOKING, min_slots=slots, machines=["a", "b", "down"]), machines
+            BOOKING._replace(min_slots=slots, machines=["a", "b", "down"]), machines
         )
 
     assert ways(3) == ["3:ncpus=1:host=b", "3:ncpus=1:host=a"]
@@ -103,7 +102,7 @@ def test_the_listing_of_pbs_professional():
 def test_one_that_lingers_is_deleted_again():
     answers = ("deletes a future", "has just ended", "already deleted", "The reservation was denied")
     # The host answers by the command's name alone, in this order.
-    made = backend(*(evolve(record, argv=record.argv[:1]) for record in (pick(RECORDS, t) for t in answers)))
+    made = backend(*(record._replace(argv=record.argv[:1]) for record in (pick(RECORDS, t) for t in answers)))
     with pytest.raises(TryLaterException):
         made.unreserve("R142.pbshost")
     made.unreserve("R142.pbshost")
@@ -115,5 +114,5 @@ def test_bad_input_reaches_no_command():
     with pytest.raises(InvalidArgumentException, match="reservation_id"):
         made.unreserve("--version")
     with pytest.raises(InvalidArgumentException, match="users_acl"):
-        made.reserve(evolve(BOOKING, users=["a,*"]))
+        made.reserve(BOOKING._replace(users=["a,*"]))
     assert made.host.calls == [["pbsnodes", "-av"]]

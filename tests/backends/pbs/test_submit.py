@@ -7,7 +7,6 @@ import subprocess
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     DeniedByDrmsException,
@@ -38,7 +37,7 @@ def hosts(**free):
         )
         for name, slots in free.items()
     )
-    return evolve(MACHINE, stdout="".join(texts))
+    return MACHINE._replace(stdout="".join(texts))
 
 
 def test_a_plain_job_costs_one_command():
@@ -248,7 +247,7 @@ def test_without_one_id_the_outcome_is_open(printed):
 
 
 def refusing_once(truth):
-    return backend(evolve(pick(SITES, truth), argv=["qsub"]), says("qsub", "7.pbshost"), MACHINE)
+    return backend(pick(SITES, truth)._replace(argv=["qsub"]), says("qsub", "7.pbshost"), MACHINE)
 
 
 def resources(made):

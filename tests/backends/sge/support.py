@@ -3,8 +3,6 @@
 import secrets
 from datetime import datetime, timezone
 
-from attrs import evolve
-
 from drmaa2py._site.this_host import ThisHost
 from drmaa2py.backend import JobTemplate, Request, Result, Site
 from drmaa2py_backends.sge import SgeBackend, client, cluster
@@ -44,8 +42,8 @@ def request_for(script="true", *, template=None, **fields):
 def submit(backend, script="true", **fields):
     """A job's handle, filled in as the core does it."""
     request, now = request_for(script, **fields), datetime.now(timezone.utc)
-    return evolve(
-        backend.submit(request), tag=request.tag, name=request.name, indices=request.indices, submitted=now
+    return backend.submit(request)._replace(
+        tag=request.tag, name=request.name, indices=request.indices, submitted=now
     )
 
 
@@ -83,7 +81,7 @@ def said(text, status=0):
 
 def edited(record, old, new):
     assert old in record.stdout
-    return evolve(record, stdout=record.stdout.replace(old, new))
+    return record._replace(stdout=record.stdout.replace(old, new))
 
 
 def sample(name):

@@ -6,7 +6,6 @@ import subprocess
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import Handle, Target
 from drmaa2py.backend import JobState as S
@@ -113,7 +112,7 @@ def test_a_failed_start_is_no_outcome_while_a_later_record_may_come():
 
 
 def tagged(record):
-    return evolve(record, stdout=re.sub(r"(?m)^(jobname +\S+)", rf"\1.{TAG}", record.stdout))
+    return record._replace(stdout=re.sub(r"(?m)^(jobname +\S+)", rf"\1.{TAG}", record.stdout))
 
 
 def test_a_kill_of_the_whole_script_is_a_cancel_only_where_limits_have_their_own_code():

@@ -4,7 +4,6 @@ import contextlib
 import random
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Drmaa2Exception,
@@ -57,5 +56,5 @@ def test_garbage_gives_values_or_our_own_errors(name):
     chance, parsed = random.Random(name), 0
     for record in [record for record in load(__file__, name) if record.argv[0] in parsers] * 60:
         with contextlib.suppress(Drmaa2Exception):
-            parsed += len(parsers[record.argv[0]](evolve(record, stdout=mutate(record.stdout, chance))))
+            parsed += len(parsers[record.argv[0]](record._replace(stdout=mutate(record.stdout, chance))))
     assert parsed

@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Action,
@@ -222,7 +221,7 @@ def test_reservations_and_an_outage(private_cluster):
     assert (granted.reservation_id, granted.reserved_slots) == (reservation_id, 3)
     inside = submit(backend, "sleep 300", template={"reservation_id": reservation_id, "min_slots": 2})
     await_states(backend, inside, {None: S.RUNNING})
-    rest = backend.reserve(evolve(booking, min_slots=8, max_slots=8, queue="short.q"))
+    rest = backend.reserve(booking._replace(min_slots=8, max_slots=8, queue="short.q"))
     outside = submit(backend, template={"queue_name": "short.q"})  # It only has to wait.
     backend.unreserve(rest)
     assert await_end(backend, outside).state is S.DONE

@@ -6,7 +6,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from attrs import evolve
 
 import drmaa2py as drmaa2
 from drmaa2py import DeniedByDrmsException, JobState, JobTemplate, TerminationReason
@@ -154,7 +153,7 @@ def test_a_cancel_spares_another_job_with_the_id_and_needs_no_qstat(cluster, wra
     qsub = ["qsub", "-terse", "-h", "-b", "y", "true"]
     plain = Handle(subprocess.run(qsub, check=True, capture_output=True, text=True).stdout.strip())
     ours, array = submit(backend, hold=True), submit(backend, hold=True, indices=range(1, 5))
-    stale = evolve(ours, job_id=plain.job_id, tag=f"{ours.tag}9")
+    stale = ours._replace(job_id=plain.job_id, tag=f"{ours.tag}9")
     backend.control(Action.TERMINATE, [Target(stale)])
     wrap("qstat", f'[ -e {Path.cwd()}/mended ] || exit 1; exec {PROGRAMS}/qstat "$@"')
     backend.control(Action.TERMINATE, [Target(stale), Target(ours), Target(array, (1, 3, 4))])

@@ -3,7 +3,6 @@
 from datetime import timedelta
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import DrmCommunicationException, SlotInfo
 from drmaa2py.backend import JobState as S
@@ -91,12 +90,12 @@ def test_half_an_answer_is_never_an_empty_one():
     ]:
         for length in range(0, len(record.stdout.rstrip()), 7):
             with pytest.raises(DrmCommunicationException):
-                parse(evolve(record, stdout=record.stdout[:length]))
+                parse(record._replace(stdout=record.stdout[:length]))
 
 
 def test_banners_around_xml_are_ignored():
     record = recorded("control", "The job is running.")
-    assert len(status.parse_listing(evolve(record, stdout=f"Welcome <3\n{record.stdout}Bye >\n"))) == 1
+    assert len(status.parse_listing(record._replace(stdout=f"Welcome <3\n{record.stdout}Bye >\n"))) == 1
 
 
 def test_an_outage_is_never_an_absence():

@@ -9,7 +9,6 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
-from attrs import evolve
 
 from drmaa2py.backend import (
     Action,
@@ -161,7 +160,7 @@ def test_tasks_are_controlled_one_by_one(slurm):
 
 def test_a_whole_array_is_controlled_after_some_tasks_have_ended(slurm):
     indices = range(1, 5)
-    handle = evolve(slurm.submit(LONG, hold=True, indices=indices), indices=indices)
+    handle = slurm.submit(LONG, hold=True, indices=indices)._replace(indices=indices)
     slurm.control(Action.RELEASE, handle, (1,))
     wait_until(lambda: slurm.output(handle), "a task to start")
     slurm.control(Action.TERMINATE, handle, (1,))
@@ -175,7 +174,7 @@ def test_a_whole_array_is_controlled_after_some_tasks_have_ended(slurm):
 
 
 def test_the_history_of_one_task_in_a_large_array(slurm):
-    handle = evolve(slurm.submit(hold=True, indices=range(1, 501)), indices=range(1, 501))
+    handle = slurm.submit(hold=True, indices=range(1, 501))._replace(indices=range(1, 501))
     slurm.control(Action.RELEASE, handle, (7,))
     slurm.wait(handle)
     slurm.control(Action.TERMINATE, handle)
