@@ -5,7 +5,7 @@ CURRENT_SLURM := /opt/drmaa2py-slurm
 HTCONDOR := /opt/drmaa2py-htcondor
 PYTEST := $(BIN)/python -m pytest -p tests.selection --dist worksteal
 
-.PHONY: example lint test test-all quick live docs benchmark installs compiled
+.PHONY: example lint test test-all quick live docs benchmark installs sessions compiled
 
 example: $(VENV)/.package
 	$(BIN)/python examples/word_count.py
@@ -38,6 +38,10 @@ benchmark: $(VENV)/.extra-benchmark
 installs: $(VENV)/.extra-dev
 	$(BIN)/python -m pip install --quiet uv
 	DRMAA2TEST_PYTHONS='$(PYTHONS)' $(BIN)/python -m pytest -v tests/release/install_matrix.py
+
+# Writes this release's archives in tests/release/sessions, with real jobs. The tests' user cannot write there.
+sessions: compiled $(HTCONDOR)
+	log=$$($(PYTEST) -n 4 -rP tests/release/write_sessions.py) || { echo "$$log"; exit 1; }; echo "$$log" | grep '^cp ' | sh -ex
 
 # Started by root, the tests go on as a user who cannot write the bytecode.
 compiled: $(VENV)/.extra-dev

@@ -26,10 +26,14 @@ def _archive():
 needs_history = pytest.mark.skipif(not _archive(), reason=f"needs git, and the commit {COMMIT[:7]}")
 
 
+def read(name):
+    return _archive().read(name).decode()
+
+
 def samples(language):
     for name in _archive().namelist() if _archive() else ():
         if name.endswith(".md"):
-            yield from samples_in(_archive().read(name).decode(), name, language)
+            yield from samples_in(read(name), name, language)
 
 
 def unpack(prefix, folder):

@@ -145,6 +145,15 @@ def test_the_commands_whose_output_is_shown(clone, monkeypatch):
         assert bash(command).splitlines()[0].split() == heading.split()
 
 
+def test_every_verb_and_option_of_the_command_line_is_still_there(clone):
+    page = released.read("docs/command-line.md")
+    table = page.partition("| Verb |")[2].partition("\n\n")[0]
+    verbs, options = re.findall(r"`([a-z]+)`", table), set(re.findall(r"[` ](--[a-z][a-z-]*)", page))
+    assert len(verbs) == 19 and len(options) > 40
+    usage = bash(*(f"drmaa2py {verb} --help" for verb in verbs))
+    assert options - set(re.findall(r"--[a-z][a-z-]*", usage)) == set()
+
+
 def test_the_template_file(clone, private_cluster):
     private_cluster("slurm-bare").admin(
         ["scontrol", "update", "NodeName=n1", "AvailableFeatures=fast,avx512", "ActiveFeatures=fast,avx512"]

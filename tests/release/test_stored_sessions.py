@@ -1,6 +1,8 @@
 """Sessions that earlier releases wrote must open whole. Mend the code, never an archive."""
 
 import asyncio
+import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -18,8 +20,8 @@ from . import archives
 ARCHIVES = sorted(archives.FOLDER.glob("*.json"))
 
 
-def for_archives(backend=""):
-    chosen = [path for path in ARCHIVES if path.stem.endswith(backend)]
+def for_archives(pattern="*"):
+    chosen = [path for path in ARCHIVES if path.match(f"{pattern}.json")]
     assert chosen
     return pytest.mark.parametrize("archive", chosen, ids=lambda path: path.stem)
 
@@ -40,10 +42,18 @@ def expected(archive, state):
     return archives.unpack(archive.read_text(), state)
 
 
+def change_header(path, **changes):
+    header = json.loads(path.read_text()) | changes
+    header.pop("crc", None)
+    path.write_text(json.dumps(header))
+
+
 def check_job(job, noted, expected):
     info = job.get_info().to_dict()
     assert {name: info[name] for name in noted["info"]} == noted["info"], noted["template"]
-    assert job.job_template == JobTemplate(**noted["template"])
+    assert job.job_template == JobTemplate.from_dict(noted["template"])
+    if "replaced" in expected:
+        assert job.is_replaced == (job.job_id in expected["replaced"])
     for name in ("submission_time", "finish_time")[: 1 + (info["job_state"] != "UNDETERMINED")]:
         assert (
             expected["began"] - 1 <= datetime.fromisoformat(info[name]).timestamp() <= expected["ended"] + 1
@@ -51,6 +61,10 @@ def check_job(job, noted, expected):
     for stream, read in (("output", job.read_output), ("error", job.read_error)):
         if noted.get(stream) is not None:
             assert read() == noted[stream]
+    if "attempts" in noted:
+        for attempt, fate in zip(job.get_attempts(), noted["attempts"], strict=True):
+            assert fate["info"].items() <= attempt.to_dict().items()
+            assert Path(attempt.output_path).read_text() == fate["output"]
 
 
 def check_jobs(expected):
@@ -71,6 +85,9 @@ def check_jobs(expected):
 
 
 def check_reservations(expected):
+    assert drmaa2.get_reservation_session_names() == ["reservations"] * bool(expected["reservations"])
+    if not expected["reservations"]:
+        return
     with drmaa2.open_reservation_session("reservations") as session:
         assert [(each.reservation_id, each.reservation_template) for each in session.get_reservations()] == [
             (noted["id"], drmaa2.ReservationTemplate(**noted["template"]))
@@ -80,7 +97,7 @@ def check_reservations(expected):
 
 def check_unseen(expected):
     with drmaa2.open_job_session("jobs") as session:
-        assert len(expected["unseen"]) == 2
+        assert len(expected["unseen"]) >= 2
         for job_id, noted in expected["unseen"].items():
             session.get_job(job_id).wait_terminated(60)
             check_job(session.get_job(job_id), noted, expected)
@@ -95,10 +112,30 @@ def test_the_archives_hold_every_outcome_and_fact():
         assert f'"op":"{op}"' in text
 
 
+def test_the_archives_hold_all_that_format_2_adds():
+    text = "".join(path.read_text() for path in archives.FOLDER.glob("0.2.0-*.json")).replace('\\"', '"')
+    ops = ["run", "replaced", "hold", "outside", "let_go"]
+    fields = (
+        "retry script index_list first_number withheld transfers resubmittable after_retry packed_in packs"
+    )
+    facts = [f'"op":"{op}"' for op in ops] + [
+        f'"{name}":' for name in f"{fields} replaces continues crc".split()
+    ]
+    facts += [
+        '"format": 2',
+        "keys/bulk.0",
+        ".claim.2",
+        ".out.attempt1",
+        ".pack",
+        "# retry TIME_LIMIT",
+        ".delivered",
+    ]
+    assert [fact for fact in facts if fact not in text] == []
+
+
 @for_archives()
 def test_it_opens_whole_from_another_folder_with_no_scheduler(expected, no_scheduler, caplog):
     assert "jobs" in drmaa2.get_job_session_names()
-    assert drmaa2.get_reservation_session_names() == ["reservations"]
     check_jobs(expected)
     check_reservations(expected)
     assert "damaged" not in caplog.text
@@ -114,24 +151,52 @@ def test_it_is_whole_after_this_release_has_merged_it(expected, no_scheduler, st
     check_jobs(expected)
 
 
-@for_archives("local")
+@for_archives("*-local")
 def test_a_local_end_that_nobody_saw_is_read_from_the_job_folder(expected):
     check_unseen(expected)
 
 
-@for_archives("slurm")
+@for_archives("*-slurm")
 def test_a_slurm_end_that_nobody_saw_is_not_guessed_without_a_scheduler(expected, no_scheduler):
     with drmaa2.open_job_session("jobs") as session, pytest.raises(drmaa2.DrmCommunicationException):
         session.get_job(min(expected["unseen"])).get_state()
 
 
-@for_archives("slurm")
+@for_archives("*-slurm")
 def test_a_slurm_end_that_nobody_saw_is_read_once_slurm_does_not_know_the_job(expected, private_cluster):
     private_cluster("slurm-bare")  # in a shared one, other tests' jobs would have the same ids
     check_unseen(expected)
 
 
-@for_archives("local")
+def check_running(archive, expected, state):
+    archives.turn_back(archive.read_text(), state)
+    with contextlib.ExitStack() as locks, drmaa2.open_job_session("jobs") as session:
+        for path in state.glob("local/*/exits"):  # As its supervisor would, or the pool counts as gone.
+            fcntl.flock(locks.enter_context(path.open()), fcntl.LOCK_SH)
+        for job_id, so_far in expected["running"].items():
+            job = session.get_job(job_id)
+            assert (job.get_info().returncode, job.read_output()) == (None, so_far)
+        again = JobTemplate(**expected["unseen"][expected["keys"]["unseen/0"]]["template"])
+        assert session.run_job(again, key="unseen/0").job_id == expected["keys"]["unseen/0"]
+        archives.turn_forward(archive.read_text(), state)
+    check_unseen(expected)
+
+
+@for_archives("0.2.0-local")
+def test_local_jobs_that_are_running_get_their_outcomes_when_they_end(archive, expected, state):
+    check_running(archive, expected, state)
+
+
+@pytest.mark.slow
+@for_archives("0.2.0-slurm")
+def test_slurm_jobs_that_are_running_get_their_outcomes_when_they_end(
+    archive, expected, state, private_cluster
+):
+    private_cluster("slurm-bare")
+    check_running(archive, expected, state)
+
+
+@for_archives("*-local")
 def test_a_local_pool_goes_on_where_it_was_left(archive, state, tmp_path):
     """A pool belongs to its machine and its folder, so the archive is given this test's."""
     text = archive.read_text().replace(archives.MACHINE, machine.name()).replace(archives.HOME, str(tmp_path))
@@ -161,10 +226,11 @@ def test_a_local_pool_goes_on_where_it_was_left(archive, state, tmp_path):
 @for_archives()
 def test_what_a_later_release_may_add_is_ignored_and_kept(expected, no_scheduler, state, caplog):
     for path in state.glob("journals/*/session.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"novelty": 1}))
+        change_header(path, novelty=1)
     for path in state.glob("journals/*/log/*"):
         entries = [json.loads(line) for line in path.read_text().splitlines()]
         for entry in entries:
+            entry.pop("crc", None)
             structs = [entry.get(name) for name in ("info", "doomed", "template")] + entry.get(
                 "templates", []
             )
@@ -187,10 +253,10 @@ def snapshot(folder):
     }
 
 
-@for_archives("local")
+@for_archives("*-local")
 def test_a_newer_format_is_refused_and_left_untouched(expected, state):
     for path in state.glob("journals/*/session.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99, "generated": True}))
+        change_header(path, format=99, generated=True)
     for path in state.glob("journals/*/**/*"):
         os.utime(path, (0, 0), follow_symlinks=False)  # long enough ago for pruning
     shutil.rmtree(state / "swept")
@@ -211,15 +277,15 @@ def test_a_newer_format_is_refused_and_left_untouched(expected, state):
     assert (state / "sessions/jobs").is_symlink()
 
 
-@for_archives("local")
+@for_archives("*-local")
 def test_a_damaged_header_cannot_have_another_folder_removed(expected, state):
     for path in state.glob("journals/*/session.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"job_folder": ""}))
+        change_header(path, job_folder="")
     with pytest.raises(InvalidSessionException, match="job_folder"):
         drmaa2.destroy_session("jobs")
 
 
-@for_archives("local")
+@for_archives("*-local")
 def test_a_stored_job_can_be_reaped(expected, state):
     async def wait(job):
         return await job

@@ -1,11 +1,10 @@
-"""Write the archives of a release, with real jobs: `pytest -s tests/release/write_sessions.py`.
+"""Write the archives of a release, with real jobs: `make sessions`, which takes about six minutes.
 
-It takes two minutes, and prints the files to copy to `sessions/`. An earlier release's are never rewritten.
+Each test prints the command that copies its archive to `sessions/`. An earlier release's are never rewritten.
 What is expected of each job is stated here, from what the job was made to do; only ids come from the library.
 """
 
 import getpass
-import importlib.metadata
 import json
 import os
 import shutil
@@ -19,13 +18,34 @@ from pathlib import Path
 import pytest
 
 import drmaa2py as drmaa2
+from tests.backends.local.support import parent_of
 from tests.clusters import wait_until
 from tests.clusters.remote import SERVICE_VARIABLE
 
 from . import archives
 
-PATIENCE = 200
+pytestmark = pytest.mark.timeout(900)  # Slurm waits two minutes before each further attempt.
+
+RELEASE = "0.2.0"
+PATIENCE = 300
 TEXT = "two  words, 'quotes', $HOME and é"
+SCRIPT = """\
+#!/bin/sh
+#SBATCH --array=0,3 --time=5 -J qc
+[ "$1" = hg38 ] && exit $SLURM_ARRAY_TASK_ID
+"""
+
+# It submits the jobs of `Writer.unseen`, prints their ids, and is killed.
+KILLED_CALLER = """
+import drmaa2py as d, json, os, sys
+session = d.open_job_session("jobs")
+plain, packed, dependant = json.loads(sys.argv[1])
+jobs = [session.run_job(d.JobTemplate.from_dict(each), key=f"unseen/{n}") for n, each in enumerate(plain)]
+jobs += session.run_jobs([d.JobTemplate(**each) for each in packed], per_job=3)
+jobs.append(session.run_job(d.JobTemplate(**dependant, after_success=jobs[0])))
+print(*(job.job_id for job in jobs), flush=True)
+os.kill(os.getpid(), 9)
+"""
 
 
 def sh(code, **fields):
@@ -46,26 +66,36 @@ def failed(reason):
     return {"job_state": "FAILED", "termination_reason": reason}
 
 
+def checkpoints(last=2, first="true"):
+    """A command that exits 75 before its attempt `last`, and what is expected of it."""
+    code = f"echo attempt $DRMAA2PY_ATTEMPT; {first}; [ $DRMAA2PY_ATTEMPT = {last} ] || exit 75"
+    attempts = [{"info": exited(75 * (n < last)), "output": f"attempt {n}\n"} for n in range(1, last + 1)]
+    noted = {"info": exited(0, attempt=last), "output": f"attempt {last}\n", "attempts": attempts}
+    return sh(code, retry={"attempts": 3}), noted
+
+
 class Writer:
     """Runs jobs in the session "jobs", and notes what each was made to do."""
 
     def __init__(self, contact, home):
         self.contact, self.home = contact, home
         self.expected = {"contact": contact, "began": time.time(), "jobs": {}, "arrays": {}, "keys": {}}
-        self.expected |= {"unseen": {}, "reaped": [], "reservations": []}
+        self.expected |= {"unseen": {}, "running": {}, "reaped": [], "replaced": [], "reservations": []}
+        self.earlier = None
         self.session = drmaa2.create_job_session("jobs", contact)
 
-    def note(self, job, template, info, output=None, error=None):
+    def note(self, job, template, info, output=None, error=None, **more):
         self.expected["jobs"][job.job_id] = {
             "template": template,
             "info": info,
             "output": output,
             "error": error,
+            **more,
         }
         return job
 
     def run(self, template, info, output=None, error=None, **options):
-        job = self.session.run_job(drmaa2.JobTemplate(**template), **options)
+        job = self.session.run_job(drmaa2.JobTemplate.from_dict(template), **options)
         if "key" in options:
             self.expected["keys"][options["key"]] = job.job_id
         return self.note(job, template, info, output, error)
@@ -138,7 +168,9 @@ class Writer:
         for job, template, word in zip(jobs, templates, ("one", "two", "three"), strict=True):
             self.note(job, template, exited(0), f"{word}\n")
         self.expected["keys"] |= {"one": jobs[0].job_id, "three": jobs[2].job_id}
-        self.run(sh("exit 1"), exited(1), key="retried").wait_terminated(PATIENCE)
+        first = self.run(sh("exit 1"), exited(1), key="retried")
+        first.wait_terminated(PATIENCE)
+        self.expected["replaced"].append(first.job_id)
         self.run(sh("echo again"), exited(0), "again\n", key="retried", retry_failed=True)
         self.settle()
 
@@ -151,6 +183,82 @@ class Writer:
         first.release()
         self.settle()
         self.run(sh("echo never submitted", after_success=[first.job_id]), never, "")
+
+    def retries(self):
+        """They are left to run, since Slurm takes minutes over them."""
+        template, noted = checkpoints()
+        job = self.note(self.run(template, None, key="checkpoints"), template, **noted)
+        self.run(sh("echo after the retry", after_success=[job.job_id]), exited(0), "after the retry\n")
+        self.run(sh("echo never", after_failure=[job.job_id]), ended("FAILED", "DEPENDENCY"), "")
+        self.run(sh("exit 75", retry={"attempts": 2}), exited(75, attempt=2))
+        self.run(sh("exit 4", retry={"attempts": 2}), exited(4, attempt=1))
+        template, noted = checkpoints(first="[ $DRMAA2PY_INDEX = 2 ] || exit 0")
+        once, twice = self.session.run_bulk_jobs(drmaa2.JobTemplate.from_dict(template), 1, 2).jobs
+        self.note(once, template, exited(0, attempt=1), "attempt 1\n")
+        self.note(twice, template, **noted)
+
+    def packs(self):
+        templates = [sh(f"echo packed {n}; echo to stderr >&2; exit {n % 3}") for n in range(5)]
+        keys = [f"packed/{n}" for n in range(5)]
+        jobs = self.session.run_jobs([drmaa2.JobTemplate(**each) for each in templates], keys=keys, per_job=3)
+        for n, job in enumerate(jobs):
+            self.note(job, templates[n], exited(n % 3), f"packed {n}\n", "to stderr\n")
+            self.expected["keys"][keys[n]] = job.job_id
+        self.run(sh("echo never", after_success=[jobs[1].job_id]), ended("FAILED", "DEPENDENCY"), "")
+        self.run(sh("echo after the pack", after_success=[jobs[3].job_id]), exited(0), "after the pack\n")
+        self.reap(jobs[4])
+        self.expected["keys"][keys[4]] = None
+
+        template, noted = checkpoints(first="[ $0 = twice ] || exit 0")
+        templates = [template | {"args": [*template["args"], word]} for word in ("once", "twice")]
+        once, twice = self.session.run_jobs([*map(drmaa2.JobTemplate.from_dict, templates)], per_job=2)
+        self.note(once, templates[0], exited(0, attempt=1), "attempt 1\n")
+        self.note(twice, templates[1], **noted)
+
+    def scripts(self):
+        """The second array's indices are not evenly spaced."""
+        (self.home / "qc.sh").write_text(SCRIPT)
+        template = drmaa2.JobTemplate.from_script("qc.sh", ["hg38"])
+        for indices, given in (([0, 3], None), ([0, 1, 7], "0,1,7%2")):
+            array = self.session.run_array(template, given)
+            self.expected["arrays"][array.job_array_id] = [job.job_id for job in array.jobs]
+            for index, job in zip(indices, array.jobs, strict=True):
+                self.note(job, template.to_dict(), exited(index, array_index=index, job_name="qc"))
+
+    def resubmissions(self):
+        mended = {"stage_in_files": {"input": "input"}} if not self.session.supports("shared_folder") else {}
+        template = sh("grep -x $DRMAA2PY_INDEX input", time_limit=300, **mended)
+        (self.home / "input").write_text("1\n3\n")
+        array = self.session.run_bulk_jobs(drmaa2.JobTemplate(**template), 1, 3, key="mended")
+        for index, job in enumerate(array.jobs, 1):
+            self.note(job, template, exited(int(index == 2), array_index=index), f"{index}\n" * (index != 2))
+        dependant = sh("echo merged", after_success=[array.jobs[1].job_id])
+        ruled_out = self.run(dependant, ended("FAILED", "DEPENDENCY"), "", key="merge")
+        self.session.wait_all_terminated([*array.jobs, ruled_out], PATIENCE)
+
+        (self.home / "input").write_text("1\n2\n3\n")
+        task, merge = self.session.resubmit([array.jobs[1]], time_factor=2)
+        self.note(task, template | {"time_limit": 600}, exited(0, array_index=2), "2\n")
+        self.note(merge, dependant | {"after_success": [task.job_id]}, exited(0), "merged\n")
+        self.expected["replaced"] += [array.jobs[1].job_id, ruled_out.job_id]
+        self.expected["keys"] |= {"mended": array.jobs[0].job_id, "merge": merge.job_id}
+
+    def withheld(self):
+        """Where the scheduler has no dependencies, the user's own hold and another session's job are stored."""
+        with drmaa2.create_job_session("other", self.contact) as other:
+            outside = other.run_job(drmaa2.JobTemplate(**sh("exit 1", submit_as_hold=True)))
+            rescue = self.run(sh("echo rescue", after_failure=[outside.job_id]), exited(0), "rescue\n")
+            rescue.hold()
+            outside.release()
+            outside.wait_terminated(PATIENCE)
+            rescue.release()
+            rescue.wait_terminated(PATIENCE)
+
+    def format_2(self):
+        self.retries()
+        self.packs()
+        self.scripts()
+        self.resubmissions()
 
     def limits(self, time_limit):
         deadline = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(time.time() + 75))
@@ -173,40 +281,66 @@ class Writer:
             session.get_reservations()[0].terminate()
 
     def unseen(self):
-        """Jobs whose caller was killed before they ended. Nobody opens the session afterwards."""
+        """Jobs whose caller was killed while they ran. Nobody opens the session afterwards."""
         self.session.close()
-        gate = "until [ -e unseen ]; do sleep 0.1; done"
-        templates = [sh(f"{gate}; exit 0", setup=["true"]), sh(f"{gate}; exit 7")]
-        program = (
-            "import drmaa2py as d, json, os, sys\n"
-            "session = d.open_job_session('jobs')\n"
-            "for each in json.loads(sys.argv[1]): print(session.run_job(d.JobTemplate(**each)).job_id, flush=True)\n"
-            "os.kill(os.getpid(), 9)"
-        )
-        caller = subprocess.run([sys.executable, "-c", program, json.dumps(templates)], stdout=-1, text=True)
-        for job_id, template, status in zip(caller.stdout.split(), templates, (0, 7), strict=True):
-            self.expected["unseen"][job_id] = {"template": template, "info": exited(status)}
+        gate = "echo >>unseen.began; until [ -e unseen ]; do sleep 0.1; done"
+        retried, attempts = checkpoints(first=gate)
+        plain = [
+            sh(f"echo so far; {gate}; exit 0", setup=["true"]),
+            sh(f"echo so far; {gate}; exit 7"),
+            retried,
+        ]
+        packed = [sh("echo first"), sh(f"echo so far; {gate}; exit 5"), sh("echo third")]
+        dependant = sh("echo last")
+        argv = [sys.executable, "-c", KILLED_CALLER, json.dumps([plain, packed, dependant])]
+        ids = subprocess.run(argv, stdout=-1, text=True).stdout.split()
+        fates = [
+            {"info": exited(0), "output": "so far\n"},
+            {"info": exited(7), "output": "so far\n"},
+            attempts,
+            {"info": exited(0), "output": "first\n"},
+            {"info": exited(5), "output": "so far\n"},
+            {"info": exited(0), "output": "third\n"},
+            {"info": exited(0), "output": "last\n"},
+        ]
+        templates = [*plain, *packed, dependant | {"after_success": ids[:1]}]
+        for job_id, template, fate in zip(ids, templates, fates, strict=True):
+            self.expected["unseen"][job_id] = {"template": template, **fate}
+        self.expected["keys"] |= {f"unseen/{n}": job_id for n, job_id in enumerate(ids[:3])}
+
+        began = self.home / "unseen.began"
+        wait_until(lambda: began.exists() and began.read_text() == "\n" * 4, "four jobs to run")
+        self.earlier = archives.read(self.home / "state")
+        so_far = ["so far\n", "so far\n", "attempt 1\n", None, "so far\n", "", ""]
+        self.expected["running"] = {
+            id: text for id, text in zip(ids, so_far, strict=True) if text is not None
+        }
+
         known = self.journal().count('"op":"ended"')
         (self.home / "unseen").touch()
         with drmaa2.open_monitoring_session(self.contact) as monitor:
-            live = (drmaa2.JobState.QUEUED, drmaa2.JobState.RUNNING)
-            wait_until(
-                lambda: all(job.last_info.job_state not in live for job in monitor.get_all_jobs()), "them"
-            )
+            deadline = time.monotonic() + PATIENCE
+            while not all(job.last_info.job_state.is_final for job in monitor.get_all_jobs()):
+                assert time.monotonic() < deadline
+                time.sleep(2)
         assert self.journal().count('"op":"ended"') == known
 
-    def save(self):
+    def save(self, cluster):
         self.expected["ended"] = time.time()
         names = [os.uname().nodename, os.uname().nodename.partition(".")[0]]
-        name = f"{importlib.metadata.version('drmaa2py')}-{self.contact.partition('?')[0]}.json"
-        path = Path(tempfile.mkdtemp(), name)
-        path.write_text(archives.pack(self.home, self.expected, user=getpass.getuser(), machines=names))
+        path = Path(tempfile.mkdtemp(), f"{RELEASE}-{cluster}.json")
+        path.write_text(
+            archives.pack(self.home, self.expected, self.earlier, user=getpass.getuser(), machines=names)
+        )
         print(f"\ncp {path} tests/release/sessions/")
 
 
 @pytest.fixture
-def home(monkeypatch):
-    """A waiting local job's variables are stored, so there must be none of this machine's."""
+def home(monkeypatch, private_cluster):
+    """A waiting local job's variables are stored, so there must be none of this machine's.
+
+    It asks for `private_cluster` so that a cluster outlives it.
+    """
     folder = Path(tempfile.mkdtemp()).resolve()
     (folder / "config.toml").write_text('[categories.tuned]\njob_environment = { FROM_CATEGORY = "tuned" }\n')
     for name in os.environ.keys() - {SERVICE_VARIABLE}:
@@ -218,26 +352,40 @@ def home(monkeypatch):
         monkeypatch.setenv(name, str(value))
     monkeypatch.chdir(folder)
     yield folder
-    shutil.rmtree(folder)
+    for name in drmaa2.get_job_session_names():  # Jobs are left only if the test has failed.
+        with drmaa2.open_job_session(name) as session:
+            session.terminate_all()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def test_local(home):
-    writer = Writer("local?slots=4", home)
+    writer = Writer("local?slots=6", home)  # The reservation keeps two from jobs with no time limit.
     writer.outcomes()
     writer.merge()
     writer.arrays_and_keys()
     writer.dependencies()
+    writer.format_2()
+    template = sh("echo $DRMAA2PY_ATTEMPT; sleep $((300 * (2 - DRMAA2PY_ATTEMPT)))", time_limit=3)
+    template["retry"] = {"attempts": 2}
+    attempts = [{"info": failed("TIME_LIMIT"), "output": "1\n"}, {"info": exited(0), "output": "2\n"}]
+    writer.note(writer.run(template, None), template, exited(0, granted_time=6), "2\n", attempts=attempts)
+    writer.settle()
 
-    writer.run_gated("lost", ended("UNDETERMINED", "LOST"))
-    os.kill(writer.session._scheduler.backend._link.call("usage")["pid"], signal.SIGKILL)
-    (home / "lost").touch()  # its parent is dead, so nobody learns its status
+    lost = sh("echo $PPID >supervisor; touch lost.started; until [ -e lost ]; do sleep 0.1; done")
+    writer.run(lost, ended("UNDETERMINED", "LOST"))
+    wait_until((home / "lost.started").exists, "the job to start")
+    supervisor = int((home / "supervisor").read_text())
+    assert str(home) in Path(f"/proc/{supervisor}/cmdline").read_text()
+    for pid in (parent_of(supervisor), supervisor):
+        os.kill(pid, signal.SIGKILL)
+    (home / "lost").touch()  # its parents are dead, so nobody learns its status
 
     writer.limits(time_limit=1)
     writer.reservations()
     writer.unseen()
     with drmaa2.create_job_session("waiting", writer.contact) as session:
         session.run_job(drmaa2.JobTemplate(**sh("echo at last", submit_as_hold=True, clean_environment=True)))
-    writer.save()
+    writer.save("local")
 
 
 def test_slurm(home, private_cluster, monkeypatch):
@@ -250,6 +398,7 @@ def test_slurm(home, private_cluster, monkeypatch):
     writer.merge()
     writer.arrays_and_keys()
     writer.dependencies()
+    writer.format_2()
     writer.limits(time_limit=60)
     writer.reservations()
 
@@ -267,4 +416,17 @@ def test_slurm(home, private_cluster, monkeypatch):
         writer.run(sh("true"), failed("MEMORY_LIMIT")).wait_terminated(PATIENCE)
 
     writer.unseen()
-    writer.save()
+    writer.save("slurm")
+
+
+@pytest.mark.parametrize("pool", ["htcondor", "htcondor-unshared"])
+def test_htcondor(pool, home, private_cluster):
+    """Here dependants are withheld. With no shared folder, files travel and each retry is a new native job."""
+    writer = Writer(private_cluster(pool).contact, home)
+    writer.format_2()
+    writer.run_array(range(3, 8, 2), max_parallel=2)
+    writer.dependencies()
+    writer.withheld()
+    writer.settle()
+    writer.session.close()
+    writer.save(pool)
