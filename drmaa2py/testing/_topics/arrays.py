@@ -113,12 +113,14 @@ class Arrays(Topic):
 
     def test_arrays__of_calls_of_run_job_soon_do_not_show_in_their_jobs(self, lab: Lab) -> None:
         script = 'echo "$1 $DRMAA2PY_JOB_ID"; env | cut -d = -f 1 | grep -v "[0-9][0-9]$" | sort >&2'
-        alone = lab.run(script, "alone", setup=":")  # a plain job may start without the job script
-        futures = [lab.session.run_job_soon(sh(script, number)) for number in range(3)]
+        # Without `setup`, a job that goes alone may start with no job script, and so may any call on a busy machine.
+        alone = lab.run(script, "alone", setup=":")
+        futures = [lab.session.run_job_soon(sh(script, number, setup=":")) for number in range(3)]
         jobs = [future.result(lab.patience) for future in futures]
         assert lab.outputs(alone, *jobs)[1:] == [f"{n} {job.job_id}\n" for n, job in enumerate(jobs)]
         assert [job.get_info().array_index for job in jobs] == [None] * 3
-        assert [job.read_error() for job in jobs] == [alone.read_error()] * 3
+        for job in jobs:
+            assert job.read_error().splitlines() == alone.read_error().splitlines()
 
     def test_arrays__are_suspended_resumed_and_terminated_whole(self, lab: Lab) -> None:
         lab.needs("suspend", "resume")
