@@ -8,15 +8,13 @@ import re
 from collections.abc import Collection, Iterator
 
 _SHELLS = {"sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"}
-_FIRST_COMMAND = re.compile(r"^(?=[ \t]*[^\s#])", re.MULTILINE)
-_QUOTING = re.compile(
-    r"""(?P<comment>(?<!\S)\#[^\n]*)
+_FIRST_COMMAND = r"(?m)^(?=[ \t]*[^\s#])"
+_QUOTING = r"""(?xsm)
+    (?P<comment>(?<!\S)\#[^\n]*)
     | (?P<trap>\btrap\s+(?:--\s+)?(?:'[^']*'|"(?:\\.|[^"\\])*"))
     | (?P<literal>'[^']*'|<<-?[ \t]*['"\\](?P<end>\w+).*?^\t*(?P=end)$)
     | \\. | "(?:\\.|[^"\\])*"
-    """,
-    re.VERBOSE | re.DOTALL | re.MULTILINE,
-)
+    """
 
 
 def uses(script: str, name: str) -> Iterator[re.Match[str]]:
@@ -38,7 +36,7 @@ def with_shell_variables(script: str, names: Collection[str]) -> str:
         return script
     assign = " ".join(f"{name}=${{DRMAA2PY_JOB_ID:?}}" for name in used)
     unexported = f"case $- in *a*) set +a; {assign}; set -a ;; *) {assign} ;; esac; "
-    return _FIRST_COMMAND.sub(unexported, script, count=1)
+    return re.sub(_FIRST_COMMAND, unexported, script, count=1)
 
 
 def empty_in_paths(script: str, names: Collection[str]) -> Iterator[tuple[int, str]]:
@@ -52,6 +50,6 @@ def empty_in_paths(script: str, names: Collection[str]) -> Iterator[tuple[int, s
 
 
 def _shell_reads(script: str, at: int) -> bool:
-    kinds = (part.lastgroup for part in _QUOTING.finditer(script) if part.start() <= at < part.end())
+    kinds = (part.lastgroup for part in re.finditer(_QUOTING, script) if part.start() <= at < part.end())
     kind = next(kinds, None)
     return kind in ("comment", "trap") or (kind != "literal" and script[at - 1] != "\\")
