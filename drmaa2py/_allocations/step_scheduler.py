@@ -53,6 +53,8 @@ class StepScheduler:
         """Why the allocation is over."""
         self._waiting: list[StepRun] = []
         self._running: list[StepRun] = []
+        self._quickest = _LONGEST_PAUSE
+        """The fewest seconds in which a step has ended by itself."""
         self._changed = Wakeup()
         """Something has happened that may let a waiting step start or end."""
         threading.Thread(target=self._run, name="drmaa2py-steps", daemon=True).start()
@@ -162,12 +164,15 @@ class StepScheduler:
             log.info("cannot follow the step %s for now: %s", step.step_id, error)
             step.check_at = time.monotonic() + 1
             return
-        now = time.monotonic()  # so an end is noticed within a fiftieth of the step's time
-        step.check_at = now + min(max((now - step.since) / 50, 0.001), _LONGEST_PAUSE)
+        step.check_at = (now := time.monotonic()) + self._pause(now - step.since)
         if step.entry.status.finished:
             step.launcher = None
             self._running.remove(step)
             self._changed.set()
+
+    def _pause(self, age: float) -> float:
+        """An end is noticed within a fiftieth of the step's time. Looking too early takes the CPU from its start."""
+        return min(max(age / 50, (self._quickest - age) / 2, 0.001), _LONGEST_PAUSE)
 
     def _follow(self, step: StepRun) -> None:
         assert step.launcher
@@ -176,6 +181,7 @@ class StepScheduler:
         if not is_queued and status.state is JobState.QUEUED:
             self._apply(step, [step.polled(Report(job_id=step.step_id, state=JobState.RUNNING))])
         if report and not is_queued:
+            self._quickest = min(self._quickest, now - step.since) if step.kill_at is None else self._quickest
             step.end, step.since = report, now
         elif step.kill_at is None and (status.cancel or self._end):
             step.kill_at, step.since = now + KILL_DELAY, now

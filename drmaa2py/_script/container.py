@@ -5,11 +5,11 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
+from drmaa2py._jobs.places import anchored
 from drmaa2py._model.constants import HOME_DIR, WALLCLOCK_TIME, WORKING_DIR
 from drmaa2py._model.container import Container
 from drmaa2py._model.errors import InvalidArgumentException, UnsupportedAttributeException, suggest
 from drmaa2py._model.templates import JobTemplate, memory_per_machine
-from drmaa2py._script.copying import anchored
 from drmaa2py._script.text import assignments, word
 
 _RUNTIMES = ("apptainer", "singularity", "podman", "docker")

@@ -228,7 +228,7 @@ _d2_container_run() {
 _d2_check_container() {
     [ "$_d2_status" = 137 ] && _d2_last_note docker || return 0
     _d2_clock
-    [ -n "$(command -p timeout 20 "${_d2_noted#* }" events --since=1 "--until=$((${_d2_now%[.,]*} + 1))" \
+    [ -n "$(command -p timeout 20 "${_d2_noted#* }" events --since=1 "--until=$((_d2_second + 1))" \
         "--filter=container=${_d2_noted%% *}" --filter=event=oom </dev/null)" ] || return 0
     _d2_note_failure MEMORY_LIMIT 'Docker killed a process of the container for lack of memory'
 }

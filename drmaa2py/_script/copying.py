@@ -7,17 +7,11 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from drmaa2py._jobs.places import STEM, is_callers, sends_back
+from drmaa2py._jobs.places import STEM, anchored, is_callers, sends_back
 from drmaa2py._jobs.rows import Submission
-from drmaa2py._model.constants import HOME_DIR, WORKING_DIR
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script.text import function, word
 from drmaa2py._site import caller
-
-
-def anchored(path: str, folder: str = WORKING_DIR) -> str:
-    """A path that is absolute once its placeholders are filled in."""
-    return path if path.startswith(("/", HOME_DIR, WORKING_DIR)) else f"{folder}/{path}"
 
 
 def for_remote_caller(fields: Mapping[str, Any]) -> dict[str, dict[str, str]]:

@@ -13,6 +13,7 @@ from drmaa2py._script.text import assignments, fixed, function
 from drmaa2py._shell import exports, quote
 from drmaa2py.backend import Traits, batches, runs
 
+_FIND_COPY_OF_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
 _CHOOSE_TASK = r"""[ "${_d2_tasks_of-}" = "${_d2_stem%/*}" ] || . "${_d2_stem%/*}/tasks.sh"
 _d2_tasks_of=${_d2_stem%/*}
 eval "_d2_text=\$_d2_task_$((_d2_n % _d2_per_folder))"
@@ -86,11 +87,16 @@ def script_files(
         '_d2_main "$@"\n',
     ]
     if submission.intent.transfers:
-        from drmaa2py._script import transfer
-
-        own = [transfer.FINDS_ITS_FOLDER, *(transfer.relocated(part, submission) for part in own)]
+        own = [_FIND_COPY_OF_FOLDER, *(_relocated(part, submission) for part in own)]
     files[f"{base}.sh"] = "\n".join(filter(None, [*parts, *own]))
     return files
+
+
+def _relocated(text: str, submission: Submission) -> str:
+    """For a job that cannot see the job folder, each quoted path there becomes one in its copy."""
+    if not submission.intent.transfers:
+        return text
+    return text.replace(quote(submission.table.job_folder)[1:-1], "'\"$_d2_folder\"'")
 
 
 def _special_parts(submission: Submission, traits: Traits, dependency_check: Sequence[str]) -> Iterator[str]:
@@ -114,13 +120,14 @@ def _special_parts(submission: Submission, traits: Traits, dependency_check: Seq
 
 
 def _task_files(submission: Submission, remote: bool) -> Iterator[tuple[str, str]]:
-    from drmaa2py._script import pack, transfer
-
     for numbers in batches(range(submission.intent.count), TASKS_PER_FOLDER):
         texts = (command.definitions(submission.template(n), submission, remote) for n in numbers)
-        tasks = {f"task_{at}": transfer.relocated(text, submission) for at, text in enumerate(texts)}
-        path = f"{submission.path}/{numbers[0] // TASKS_PER_FOLDER}/tasks.sh"
-        yield path, assignments(tasks | pack.words(submission, numbers)) + "\n"
+        tasks = {f"task_{at}": _relocated(text, submission) for at, text in enumerate(texts)}
+        if submission.intent.packed_in:
+            from drmaa2py._script import pack
+
+            tasks |= pack.words(submission, numbers)
+        yield f"{submission.path}/{numbers[0] // TASKS_PER_FOLDER}/tasks.sh", assignments(tasks) + "\n"
 
 
 def _settings(

@@ -38,7 +38,7 @@ _d2_insist() {
     done
 }
 
-_d2_clock() { _d2_now=${EPOCHREALTIME:-$(command -p date +%s)}; }
+_d2_clock() { _d2_now=${EPOCHREALTIME:-$(command -p date +%s)}; _d2_second=${_d2_now%[.,]*}; }
 
 # The change log only hints at which record to read, so an append that NFS loses costs nothing but time.
 # Steps have none.
@@ -184,7 +184,7 @@ _d2_run_attempt() {
     [ -n "$_d2_again" ] || { _d2_prepare_attempt; _d2_empty_logs; _d2_note_sizes streams; }
     _d2_trap_signals
     _d2_clock
-    _d2_began=${_d2_now%[.,]*}
+    _d2_began=$_d2_second
     _d2_note "start $_d2_now ${_d2_step_machine:-$(command -p uname -n)}" || exit "$_d2_no_folder"
     [ -z "$_d2_messages" ] || _d2_note "# messages $_d2_messages"
     _d2_log_change

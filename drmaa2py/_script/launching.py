@@ -35,9 +35,8 @@ def functions(template: JobTemplate, traits: Traits) -> str:
     if not is_parallel(template):
         return ""
     launcher, tasks = traits.launcher or _NO_LAUNCHER, template.tasks_per_node or 1
-    least = (
-        template.nodes if traits.launcher and not template.native_options else None
-    )  # they may replace `nodes`
+    # Native options may replace `nodes`.
+    least = template.nodes if traits.launcher and not template.native_options else None
     parts = [
         fixed("machines"),
         assignments({"least_nodes": least or 1, "tasks": tasks}),

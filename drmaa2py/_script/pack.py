@@ -53,7 +53,7 @@ def _hex(word: str) -> str:
 
 def _may_be_plain(commands: Submission) -> bool:
     intent, first = commands.intent, commands.template()
-    return bool(intent.packed_in and intent.per_job >= _FEWEST_TURNS * intent.at_once) and not (
+    return intent.per_job >= _FEWEST_TURNS * intent.at_once and not (
         any(getattr(first, name) for name in _NOT_PLAIN)
         or places.varies(f"{first.working_directory} {first.job_environment}")
         or (first.remote_command or "").startswith("-")

@@ -14,7 +14,6 @@ from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import copying
 from drmaa2py._script.text import assignments, fixed, function, word
-from drmaa2py._shell import quote
 from drmaa2py.backend import Transfer
 
 _COPY = "drmaa2py"
@@ -24,7 +23,6 @@ _CHOOSE_INPUT = "_d2_choose_input"
 _ENTRY = r"(?:/(\w[\w.-]*))?([^/\s\0'\";&|<>),:]?)"
 """A name, and whatever follows it that does not end a path."""
 _IMAGE = re.compile(r"\./.*|[^:]*\.(sif|simg|sqsh|img)")
-FINDS_ITS_FOLDER = "_d2_folder=${_d2_script:-$0}; _d2_folder=${_d2_folder%/*/*}"
 
 
 class Input(NamedTuple):
@@ -58,7 +56,7 @@ def inputs(template: JobTemplate, submission: Submission) -> Iterator[Input]:
 
     for source, destination in (template.stage_in_files or {}).items():
         origin = on_host(copying.origin(source, submission, is_remote))
-        yield Input(origin, copying.anchored(destination), "_d2_take_input")
+        yield Input(origin, places.anchored(destination), "_d2_take_input")
     for path in _own_programs(template):
         yield Input(on_host(path), path, "_d2_take_if_needed")
     if where.input != os.devnull:
@@ -75,7 +73,7 @@ def _own_programs(template: JobTemplate) -> Iterator[str]:
     command, image = template.remote_command or "", template.container.image if template.container else ""
     named = [command] * ("/" in command and template.script is None) + [image] * bool(_IMAGE.fullmatch(image))
     return (
-        path for path in map(copying.anchored, named) if path.startswith(WORKING_DIR) and "/../" not in path
+        path for path in map(places.anchored, named) if path.startswith(WORKING_DIR) and "/../" not in path
     )
 
 
@@ -103,13 +101,6 @@ def start_script(submission: Submission) -> str:
         f"command -p mkdir -m 700 {_COPY} {_COPY}/files {folder} &&\n"
         f"command -p mv {token}.* {folder} || exit {NO_JOB_FOLDER}\n"
     )
-
-
-def relocated(text: str, submission: Submission) -> str:
-    """Shell text in which each quoted path in the job folder has become one in the copy."""
-    if not submission.intent.transfers:
-        return text
-    return text.replace(quote(submission.table.job_folder)[1:-1], "'\"$_d2_folder\"'")
 
 
 def functions() -> str:
@@ -151,7 +142,7 @@ def _results(template: JobTemplate, where: places.Places) -> Iterator[str]:
     """All that is staged out goes into one archive. Without any of that, what is new in the directory goes back."""
     logs = {where.error: '"$_d2_error"', where.output: '"$_d2_output"'}
     for place, (source, destination) in enumerate((template.stage_out_files or {}).items()):
-        path = logs.get(copying.anchored(source)) or word(copying.anchored(source))
+        path = logs.get(places.anchored(source)) or word(places.anchored(source))
         yield f'_d2_copied_well {path} "$_d2_stem.back/{place}" ||'
         yield f"_d2_not_copied {word(source)}' to '{word(destination)}"
     yield "_d2_pack" if template.stage_out_files else "_d2_pack_directory"

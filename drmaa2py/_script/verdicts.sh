@@ -215,10 +215,10 @@ _d2_take_columns() {
 # Calls $1 until it succeeds, or evidence has been awaited for long enough.
 _d2_await_evidence() {
     _d2_clock
-    _d2_give_up=$((${_d2_now%[.,]*} + _d2_evidence_wait)) _d2_pause=1
+    _d2_give_up=$((_d2_second + _d2_evidence_wait)) _d2_pause=1
     until _d2_words= _d2_outage=; "$1"; do
         _d2_clock
-        [ "$((${_d2_now%[.,]*} + _d2_pause))" -le "$_d2_give_up" ] || return
+        [ "$((_d2_second + _d2_pause))" -le "$_d2_give_up" ] || return
         command -p sleep "$_d2_pause"
         _d2_pause=$((_d2_pause < 8 ? _d2_pause * 2 : 8))
     done

@@ -22,22 +22,22 @@ _d2_stop_timers() {
 # A job's `pkill sleep` must not make a timer act early.
 _d2_sleep() {
     _d2_clock
-    _d2_wake=$((${_d2_now%[.,]*} + $1)) _d2_pause=$1
+    _d2_wake=$((_d2_second + $1)) _d2_pause=$1
     while [ "$_d2_pause" -gt 0 ] && ! command -p sleep "$_d2_pause"; do
         _d2_clock
-        _d2_pause=$((_d2_wake - ${_d2_now%[.,]*}))
+        _d2_pause=$((_d2_wake - _d2_second))
     done
 }
 
 # Sleeps for $1 seconds in short slices, and adds to $_d2_run_time those during which the job was not suspended.
 _d2_count_run_time() {
     _d2_clock
-    _d2_rest=$1 _d2_due=$((${_d2_now%[.,]*} + $1))
-    while _d2_since=${_d2_now%[.,]*}; [ "$_d2_rest" -gt 0 ] && [ "$_d2_since" -le "$_d2_due" ]; do
+    _d2_rest=$1 _d2_due=$((_d2_second + $1))
+    while _d2_since=$_d2_second; [ "$_d2_rest" -gt 0 ] && [ "$_d2_since" -le "$_d2_due" ]; do
         _d2_slice=$((_d2_rest < 60 ? 1 : 5))
         _d2_sleep "$_d2_slice"
         _d2_clock
-        _d2_took=$((${_d2_now%[.,]*} - _d2_since)) _d2_rest=$((_d2_rest - _d2_slice))
+        _d2_took=$((_d2_second - _d2_since)) _d2_rest=$((_d2_rest - _d2_slice))
         [ "$_d2_took" -gt "$((_d2_slice + 1))" ] || _d2_run_time=$((_d2_run_time + _d2_took))
     done
 }
@@ -105,7 +105,7 @@ _d2_watch_limit() {
 # It asks at the start too, since a native option or the site may have shortened the limit.
 _d2_await_warning() {
     while _d2_ask_time_left; [ "$((_d2_left -= _d2_warning_time))" -gt 0 ]; do
-        _d2_note "# warning $((${_d2_now%[.,]*} + _d2_left))"
+        _d2_note "# warning $((_d2_second + _d2_left))"
         _d2_count_run_time "$_d2_left"
     done
     _d2_note '# warning due'
@@ -115,7 +115,7 @@ _d2_await_warning() {
 _d2_await_jobs_warning() {
     while _d2_last_note warning "$1"; [ "$_d2_noted" != due ]; do
         _d2_clock
-        _d2_left=$((${_d2_noted:-0} - ${_d2_now%[.,]*}))
+        _d2_left=$((${_d2_noted:-0} - _d2_second))
         _d2_sleep "$((_d2_left > 1 ? _d2_left : 1))"
     done
 }
@@ -124,14 +124,14 @@ _d2_await_jobs_warning() {
 _d2_announce() {
     _d2_whoami
     _d2_clock
-    _d2_note "# command $_d2_pid ${_d2_now%[.,]*}"
+    _d2_note "# command $_d2_pid $_d2_second"
 }
 
 # Signals the command's own process, and says so in record $1 before the command can end.
 _d2_warn() {
     until _d2_last_note command; do _d2_sleep 1; done
     _d2_clock
-    [ "$((${_d2_now%[.,]*} - ${_d2_noted#* }))" -gt 2 ] || _d2_sleep 2 # to let it set its handler
+    [ "$((_d2_second - ${_d2_noted#* }))" -gt 2 ] || _d2_sleep 2 # to let it set its handler
     kill -0 "${_d2_noted% *}" || return
     echo warned >>"$1"
     kill -s "$_d2_warning" "${_d2_noted% *}"

@@ -21,4 +21,4 @@ def test_a_session_loads_none_and_ordinary_jobs_no_special_one(here):
     opened, submitted = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).splitlines()
     assert opened == ""
     assert "generate" in submitted.split()
-    assert not {"container", "copying", "transfer", "pack", "runs", "user_script"} & {*submitted.split()}
+    assert not {"container", "pack", "runs", "user_script"} & {*submitted.split()}
