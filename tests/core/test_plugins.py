@@ -92,7 +92,9 @@ def test_a_misspelt_contact(contact, words):
 def imports(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from ((alias.name, None) for alias in node.names)
+            yield from ((alias.name, alias.asname) for alias in node.names)
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "b":
+            yield "drmaa2py.backend", node.attr
         elif isinstance(node, ast.ImportFrom):
             package = (
                 ".".join(path.parts[path.parts.index("drmaa2py_backends") : -node.level])
@@ -111,7 +113,7 @@ def test_backends_import_only_the_plugin_interface_and_no_other_backend():
         for module, name in imports(path):
             if module.split(".")[0] == "drmaa2py":
                 assert module == "drmaa2py.backend", path
-                assert name in drmaa2py.backend.__all__, path
+                assert name in ("b", *drmaa2py.backend.__all__), path
                 checked += 1
             elif module.startswith("drmaa2py_backends"):
                 assert f"{module}.".startswith(f"{own}."), path

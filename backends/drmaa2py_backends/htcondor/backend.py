@@ -1,36 +1,18 @@
 """The backend: its declarations, and each call of the core handed on to the module that does it."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from drmaa2py.backend import (
-    Action,
-    Command,
-    CommandBackend,
-    DeniedByDrmsException,
-    Drmaa2Exception,
-    DrmCommunicationException,
-    Handle,
-    Host,
-    InvalidArgumentException,
-    JobInfo,
-    MachineInfo,
-    Option,
-    QueueInfo,
-    Report,
-    Request,
-    Site,
-    Target,
-    Traits,
-    cached,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.htcondor import control, script, status, submit
 from drmaa2py_backends.htcondor.client import IDS, TAG, HTCondorClient, one_of
 from drmaa2py_backends.htcondor.cluster import Pool
 
 
-class HTCondorBackend(CommandBackend):
+class HTCondorBackend(b.CommandBackend):
     """HTCondor, through condor_submit, condor_q, condor_history and their relatives."""
 
     name = "HTCondor"
@@ -49,37 +31,37 @@ class HTCondorBackend(CommandBackend):
     options_for, other_fields, native = submit.OPTIONS_FOR, submit.OTHER_FIELDS, submit.NATIVE
     controls = control.COMMANDS
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: b.Site) -> None:
         super().__init__(site)
         self.pool = Pool(self.client)
         self._shared_folder = site.choice("shared_folder", "auto", "true", "false")
         self._streams = site.is_on("stream", default=True)
         self._is_said_to_grow = site.is_on("elastic")
 
-    @cached
+    @b.cached
     def elastic(self) -> bool:
         return self._is_said_to_grow or "FLOCK_TO" in self.pool.settings
 
     @classmethod
-    def detect(cls, host: Host) -> bool:
+    def detect(cls, host: b.Host) -> bool:
         """Many machines have the commands only to reach other sites."""
         if not (host.which("condor_submit") and host.which("condor_config_val")):
             return False
         try:
-            return Pool(HTCondorClient(Site(host=host, options={}, state_dir=""))).has_scheduler()
-        except Drmaa2Exception:
+            return Pool(HTCondorClient(b.Site(host=host, options={}, state_dir=""))).has_scheduler()
+        except b.Drmaa2Exception:
             return False
 
     def version(self) -> str:
         if version := self.pool.settings.get("CONDOR_VERSION"):
             return version
-        raise DrmCommunicationException("condor_config_val tells no version of HTCondor")
+        raise b.DrmCommunicationException("condor_config_val tells no version of HTCondor")
 
-    @cached
+    @b.cached
     def _is_shared(self) -> bool:
         return self.pool.shares_folders() if self._shared_folder == "auto" else self._shared_folder == "true"
 
-    def describe(self) -> Traits:
+    def describe(self) -> b.Traits:
         settings = self.pool.settings
         return (
             super()
@@ -97,10 +79,10 @@ class HTCondorBackend(CommandBackend):
             )
         )
 
-    def other_options(self, request: Request) -> Iterable[Option]:
+    def other_options(self, request: b.Request) -> Iterable[b.Option]:
         return submit.options(request, self._requirements(request))
 
-    def _requirements(self, request: Request) -> Iterator[str]:
+    def _requirements(self, request: b.Request) -> Iterator[str]:
         if self._shared_folder == "true":
             # Unless the attribute is named, condor_submit demands our own domain.
             yield 'TARGET.FileSystemDomain =!= ""'
@@ -109,47 +91,48 @@ class HTCondorBackend(CommandBackend):
         if is_apptainers and any(slot.get("HasSingularity") for slot in self.pool.slots()):
             yield "TARGET.HasSingularity =?= true"
 
-    def machines_for(self, queue: str | None) -> list[MachineInfo]:
+    def machines_for(self, queue: str | None) -> list[b.MachineInfo]:
         machines = self.pool.machines()
         return [] if self.pool.grows() else machines
 
-    def check_resources(self, request: Request) -> None:
+    def check_resources(self, request: b.Request) -> None:
         """HTCondor accepts a job that no machine can match, and keeps it for ever."""
         super().check_resources(request)
         demands = [*submit.demands(request.template), *submit.implied_demands(request)]
-        with contextlib.suppress(DeniedByDrmsException, DrmCommunicationException):  # The check is skipped.
+        # A check that cannot be made is skipped.
+        with contextlib.suppress(b.DeniedByDrmsException, b.DrmCommunicationException):
             for field, test in demands:
                 test = test.replace("TARGET.", "")
                 if not (self.pool.grows() or self.pool.has_machine(test)):
-                    raise InvalidArgumentException(f"{field}: no machine of the pool meets {test}")
+                    raise b.InvalidArgumentException(f"{field}: no machine of the pool meets {test}")
 
-    def submit_command(self, request: Request, options: Sequence[Option]) -> Command:
+    def submit_command(self, request: b.Request, options: Sequence[b.Option]) -> b.Command:
         return submit.command(request, options, self.host.user, streams=self._streams)
 
-    def find(self, tag: str) -> list[Handle]:
+    def find(self, tag: str) -> list[b.Handle]:
         reports = status.listing(self.client, one_of(TAG, [tag]))
-        return list(dict.fromkeys(Handle(report.job_id) for report in reports))
+        return list(dict.fromkeys(b.Handle(report.job_id) for report in reports))
 
-    def query(self, handles: Sequence[Handle]) -> list[Report]:
+    def query(self, handles: Sequence[b.Handle]) -> list[b.Report]:
         return status.query(self.client, handles)
 
-    def history(self, targets: Sequence[Target]) -> list[Report]:
+    def history(self, targets: Sequence[b.Target]) -> list[b.Report]:
         return status.history(self.client, targets) if "HISTORY" in self.pool.settings else []
 
-    def maintain(self, reports: Sequence[Report]) -> list[Report]:
+    def maintain(self, reports: Sequence[b.Report]) -> list[b.Report]:
         control.remove_ended(self.client, reports)
         return []
 
-    def control(self, action: Action, targets: Sequence[Target]) -> None:
+    def control(self, action: b.Action, targets: Sequence[b.Target]) -> None:
         control.control(self.client, action, targets)
 
-    def jobs(self, filter: JobInfo) -> list[Report]:
+    def jobs(self, filter: b.JobInfo) -> list[b.Report]:
         owner = filter.job_owner or ""
         is_plain = re.fullmatch(r"\w[\w.@-]*", owner, re.ASCII)
         return status.listing(self.client, one_of("Owner", [owner]) if is_plain else "true")
 
-    def queues(self, names: Sequence[str] | None) -> list[QueueInfo]:
+    def queues(self, names: Sequence[str] | None) -> list[b.QueueInfo]:
         return []
 
-    def machines(self, names: Sequence[str] | None) -> list[MachineInfo]:
+    def machines(self, names: Sequence[str] | None) -> list[b.MachineInfo]:
         return self.pool.machines()

@@ -5,30 +5,18 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from drmaa2py.backend import (
-    CapReached,
-    Client,
-    DeniedByDrmsException,
-    DrmCommunicationException,
-    InvalidArgumentException,
-    InvalidStateException,
-    JobIds,
-    Result,
-    UserCapReached,
-    Variables,
-    error_table,
-)
+import drmaa2py.backend as b
 
 Ad = dict[str, Any]
 
 TAG = "Drmaa2pyTag"
-IDS = JobIds()
+IDS = b.JobIds()
 THREAD_VARIABLES = (
     *("CUBACORES", "GOMAXPROCS", "JULIA_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     *("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "PYTHON_CPU_COUNT", "ROOT_MAX_THREADS"),
     *("TF_LOOP_PARALLEL_ITERATIONS", "TF_NUM_THREADS"),
 )
-VARIABLES = Variables(
+VARIABLES = b.Variables(
     # Any other variable that begins with _CONDOR_ is a setting of the user's.
     of_job=(
         *("_CONDOR_JOB_AD", "_CONDOR_JOB_IWD", "_CONDOR_JOB_PIDS", "_CONDOR_MACHINE_AD", "_CONDOR_SLOT"),
@@ -40,22 +28,22 @@ VARIABLES = Variables(
     job_marker="_CONDOR_JOB_AD",
     of_parent=(*THREAD_VARIABLES, "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR"),
 )
-ERRORS = error_table(
+ERRORS = b.error_table(
     {
-        UserCapReached: ("MAX_JOBS_PER_OWNER",),
-        CapReached: ("MAX_JOBS_SUBMITTED",),
-        DeniedByDrmsException: (
+        b.UserCapReached: ("MAX_JOBS_PER_OWNER",),
+        b.CapReached: ("MAX_JOBS_SUBMITTED",),
+        b.DeniedByDrmsException: (
             "Permission denied",
             "PERMISSION DENIED",
             "Submit requirement",
             "is disabled",
         ),
-        DrmCommunicationException: (
+        b.DrmCommunicationException: (
             *("Can't find address", "Failed to connect", "Couldn't contact", "Failed to fetch ads"),
             "Neither the environment variable CONDOR_CONFIG",
         ),
-        InvalidStateException: ("Couldn't find/", "not found", "to be released", "to be continued"),
-        InvalidArgumentException: (
+        b.InvalidStateException: ("Couldn't find/", "not found", "to be released", "to be continued"),
+        b.InvalidArgumentException: (
             *("Parse error", "ERROR: on Line", "is invalid", "must be", "Invalid ", "I don't know about"),
             "MAX_JOBS_PER_SUBMISSION",
         ),
@@ -63,7 +51,7 @@ ERRORS = error_table(
 )
 
 
-class HTCondorClient(Client):
+class HTCondorClient(b.Client):
     """The commands of the scheduler (the schedd) that the user's configuration names."""
 
     variables = VARIABLES
@@ -81,11 +69,11 @@ class HTCondorClient(Client):
         return dict(re.findall(r"^(\w+) = (.+)$", answer.stdout, re.MULTILINE))
 
 
-def parse_ads(answer: Result) -> list[Ad]:
+def parse_ads(answer: b.Result) -> list[Ad]:
     """Attributes that are expressions are left out. Those of a nested ad count as its parent's."""
     listing = re.search(r"(?s)<classads>(.*)</classads>", answer.stdout)
     if not listing:
-        raise DrmCommunicationException(
+        raise b.DrmCommunicationException(
             f"{answer.argv[0]} gave no whole answer: {answer.stderr.strip()[:300]}"
         )
     return [

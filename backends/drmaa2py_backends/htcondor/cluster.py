@@ -2,16 +2,7 @@
 
 from collections.abc import Sequence
 
-from drmaa2py.backend import (
-    Cache,
-    Gpu,
-    MachineInfo,
-    cached,
-    parse_processor,
-    parse_rows,
-    parse_system,
-    parse_version,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.htcondor.client import Ad, HTCondorClient
 
 _DOMAINS = {"FileSystemDomain": "FILESYSTEM_DOMAIN", "UidDomain": "UID_DOMAIN"}
@@ -33,10 +24,10 @@ _OUT_OF_SERVICE = ("Owner", "Drained")
 class Pool:
     def __init__(self, client: HTCondorClient) -> None:
         self._client = client
-        self.slots = Cache(lambda: client.ads(["condor_status"], _NOT_DYNAMIC, _ATTRIBUTES))
-        self._matches = Cache(lambda test: client.ads(["condor_status", "-limit", "1"], test, ["Machine"]))
+        self.slots = b.Cache(lambda: client.ads(["condor_status"], _NOT_DYNAMIC, _ATTRIBUTES))
+        self._matches = b.Cache(lambda test: client.ads(["condor_status", "-limit", "1"], test, ["Machine"]))
 
-    @cached
+    @b.cached
     def settings(self) -> dict[str, str]:
         return self._client.settings(*_SETTINGS)
 
@@ -69,24 +60,24 @@ class Pool:
         """Whether any machine passes this ClassAd test. Only a fresh answer denies it."""
         return bool(self._matches(test) or self._matches(test, fresh=True))
 
-    def machines(self) -> list[MachineInfo]:
+    def machines(self) -> list[b.MachineInfo]:
         by_machine: dict[str, list[Ad]] = {}
         for slot in self.slots(fresh=True):
             by_machine.setdefault(slot.get("Machine", ""), []).append(slot)
-        return parse_rows(by_machine.values(), machine)
+        return b.parse_rows(by_machine.values(), machine)
 
 
-def machine(slots: Sequence[Ad]) -> MachineInfo:
+def machine(slots: Sequence[Ad]) -> b.MachineInfo:
     """From its slots, which all repeat its totals. A partitionable one counts only what is free."""
     first = slots[0]
     usable = [slot for slot in slots if slot["State"] not in _OUT_OF_SERVICE and not slot.get("Offline")]
     total = int(first["TotalCpus"])
-    gpu = Gpu(
+    gpu = b.Gpu(
         type=first.get("GPUs_DeviceName"),
         memory=int(first.get("GPUs_GlobalMemoryMb", 0)) * 1024 or None,
         compute_capability=str(first.get("GPUs_Capability", "")) or None,
     )
-    return MachineInfo(
+    return b.MachineInfo(
         name=first["Machine"],
         available=bool(usable),
         state="/".join(sorted({slot["State"] for slot in slots})),
@@ -97,8 +88,8 @@ def machine(slots: Sequence[Ad]) -> MachineInfo:
         load=first.get("TotalLoadAvg"),
         phys_memory=int(first["TotalMemory"]) * 1024,
         virt_memory=first.get("TotalVirtualMemory"),
-        machine_os=parse_system(first.get("OpSys")),
-        machine_os_version=parse_version(first.get("UtsnameRelease")),
-        machine_arch=parse_processor(first.get("Arch")),
+        machine_os=b.parse_system(first.get("OpSys")),
+        machine_os_version=b.parse_version(first.get("UtsnameRelease")),
+        machine_arch=b.parse_processor(first.get("Arch")),
         gpus=[gpu] * int(first.get("TotalGPUs", 0)),
     )

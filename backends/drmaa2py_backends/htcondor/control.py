@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
-from drmaa2py.backend import Action, Handle, Report, Target, UnsupportedOperationException, batches
+import drmaa2py.backend as b
 from drmaa2py_backends.htcondor import status
 from drmaa2py_backends.htcondor.client import IDS, TAG, Ad, HTCondorClient, one_of
 
 COMMANDS = {
-    Action.HOLD: ["condor_hold"],
-    Action.RELEASE: ["condor_release"],
-    Action.SUSPEND: ["condor_suspend"],
-    Action.RESUME: ["condor_continue"],
-    Action.TERMINATE: ["condor_rm"],
+    b.Action.HOLD: ["condor_hold"],
+    b.Action.RELEASE: ["condor_release"],
+    b.Action.SUSPEND: ["condor_suspend"],
+    b.Action.RESUME: ["condor_continue"],
+    b.Action.TERMINATE: ["condor_rm"],
 }
 _ONLY_IF = {
     # To hold a job that has just started would kill it. The ad of a throttled array has no status.
-    Action.HOLD: f"(JobStatus ?: {status.IDLE}) == {status.IDLE}",
-    Action.RELEASE: f"!{one_of('HoldReasonCode ?: 0', sorted(status.OWN_HOLDS))}",
+    b.Action.HOLD: f"(JobStatus ?: {status.IDLE}) == {status.IDLE}",
+    b.Action.RELEASE: f"!{one_of('HoldReasonCode ?: 0', sorted(status.OWN_HOLDS))}",
 }
 _GONE = ("Couldn't find/", "not found", "already marked for removal")
 _NONE_EDITED = ("Failed to set attribute", "No attributes were set")
@@ -25,47 +25,47 @@ _JOB = f'strcat(ClusterId, " ", {TAG})'
 _TASK = f'strcat(ClusterId, " ", {TAG}, " ", ProcId ?: {_FACTORY})'
 
 
-def control(client: HTCondorClient, action: Action, targets: Sequence[Target]) -> None:
-    harmless = _GONE if action is Action.TERMINATE else ()
+def control(client: HTCondorClient, action: b.Action, targets: Sequence[b.Target]) -> None:
+    harmless = _GONE if action is b.Action.TERMINATE else ()
     factories = list(_reach_unmade_tasks(client, action, targets))
     for named in _constraints([target for target in [*targets, *factories] if target.handle.tag]):
-        if action is Action.RELEASE:
+        if action is b.Action.RELEASE:
             withheld = f"{named} && {status.WITHHELD} =?= true"
             client.change(["condor_qedit", "-constraint", withheld, status.WITHHELD, "false"], *_NONE_EDITED)
         argv = [*COMMANDS[action], "-constraint", f"{named} && {_ONLY_IF.get(action, 'true')}"]
-        client.change(argv, *(_GONE if action is Action.RELEASE else harmless))
+        client.change(argv, *(_GONE if action is b.Action.RELEASE else harmless))
     untagged = IDS.spell((target for target in targets if not target.handle.tag), ranges=False)
     client.change_each(COMMANDS[action], untagged, *harmless)
 
 
-def remove_ended(client: HTCondorClient, reports: Sequence[Report]) -> None:
+def remove_ended(client: HTCondorClient, reports: Sequence[b.Report]) -> None:
     """The jobs' own `periodic_remove` does the same where it can, but only once a minute."""
     targets = [
-        Target(Handle(each.job_id, tag=each.tag), tuple(n for run in each.indices for n in run) or None)
+        b.Target(b.Handle(each.job_id, tag=each.tag), tuple(n for run in each.indices for n in run) or None)
         for each in reports
         if each.sub_state == status.TO_REMOVE
     ]
     for named in _constraints(targets):
-        client.change([*COMMANDS[Action.TERMINATE], "-constraint", named], *_GONE)
+        client.change([*COMMANDS[b.Action.TERMINATE], "-constraint", named], *_GONE)
 
 
-def _constraints(targets: Sequence[Target]) -> Iterator[str]:
+def _constraints(targets: Sequence[b.Target]) -> Iterator[str]:
     jobs = [_name(target.handle) for target in targets if target.indices is None]
     tasks = [f"{_name(target.handle)} {task}" for target in targets for task in target.indices or ()]
     for expression, names in ((_JOB, jobs), (_TASK, tasks)):
-        yield from (one_of(expression, some) for some in batches(names))
+        yield from (one_of(expression, some) for some in b.batches(names))
 
 
-def _name(handle: Handle) -> str:
+def _name(handle: b.Handle) -> str:
     return f"{IDS.checked(handle.job_id)} {handle.tag}"
 
 
 def _reach_unmade_tasks(
-    client: HTCondorClient, action: Action, targets: Sequence[Target]
-) -> Iterator[Target]:
+    client: HTCondorClient, action: b.Action, targets: Sequence[b.Target]
+) -> Iterator[b.Target]:
     """No command takes a task of a throttled array before it exists. Gives the arrays to hold or release instead."""
     parts = {target.handle.job_id: target for target in targets if target.indices}
-    if not parts or action in (Action.SUSPEND, Action.RESUME):
+    if not parts or action in (b.Action.SUSPEND, b.Action.RESUME):
         return
     arrays = one_of("ClusterId", map(int, map(IDS.checked, parts)))
     for ad in client.ads(status.FACTORIES, arrays, status.ATTRIBUTES):
@@ -74,12 +74,12 @@ def _reach_unmade_tasks(
         named = waiting.intersection(target.indices or ())
         if not named or target.handle.tag not in (None, ad.get(TAG)):
             continue
-        if action is Action.TERMINATE and TAG in ad:
+        if action is b.Action.TERMINATE and TAG in ad:
             _cancel_later(client, ad, named)
         elif named == waiting and target.handle.tag:
-            yield Target(target.handle, (_FACTORY,))
+            yield b.Target(target.handle, (_FACTORY,))
         else:
-            raise UnsupportedOperationException(
+            raise b.UnsupportedOperationException(
                 f"cannot {action.value} single tasks of the throttled array {target.handle.job_id} "
                 f"before their turn has come; {action.value} the whole array"
             )

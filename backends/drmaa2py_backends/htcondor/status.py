@@ -5,31 +5,19 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from drmaa2py.backend import (
-    Handle,
-    JobState,
-    Report,
-    SlotInfo,
-    Target,
-    batches,
-    find_tag,
-    parse_epoch,
-    parse_rows,
-    runs,
-    signal_name,
-)
+import drmaa2py.backend as b
 from drmaa2py.backend import TerminationReason as Reason
 from drmaa2py_backends.htcondor.client import IDS, TAG, Ad, HTCondorClient, one_of
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 STATES = {
-    IDLE: (JobState.QUEUED, "Idle"),
-    RUNNING: (JobState.RUNNING, "Running"),
+    IDLE: (b.JobState.QUEUED, "Idle"),
+    RUNNING: (b.JobState.RUNNING, "Running"),
     REMOVED: (None, "Removed"),  # Its processes may live until it has left the queue.
     COMPLETED: (None, "Completed"),
-    HELD: (JobState.QUEUED_HELD, "Held"),
-    6: (JobState.RUNNING, "Transferring output"),
-    7: (JobState.SUSPENDED, "Suspended"),
+    HELD: (b.JobState.QUEUED_HELD, "Held"),
+    6: (b.JobState.RUNNING, "Transferring output"),
+    7: (b.JobState.SUSPENDED, "Suspended"),
 }
 TO_REMOVE = "To be removed"
 """The sub-state of a job of ours whose run is over, though HTCondor would keep it for ever."""
@@ -80,7 +68,7 @@ FACTORIES = (*QUEUE, "-factory")
 Cause = tuple[Reason, str]
 
 
-def query(client: HTCondorClient, handles: Sequence[Handle]) -> list[Report]:
+def query(client: HTCondorClient, handles: Sequence[b.Handle]) -> list[b.Report]:
     """All that we submitted for this user, and the jobs of others that are asked for."""
     others = [int(IDS.checked(handle.job_id)) for handle in handles if not handle.tag]
     constraint = f"{one_of(USER, [client.host.user])} || {one_of('ClusterId', others)}"
@@ -91,22 +79,22 @@ def query(client: HTCondorClient, handles: Sequence[Handle]) -> list[Report]:
     return reports(ads)
 
 
-def listing(client: HTCondorClient, constraint: str) -> list[Report]:
+def listing(client: HTCondorClient, constraint: str) -> list[b.Report]:
     """In this order, a task that is made between the two commands is in both answers."""
     factories = client.ads(FACTORIES, constraint, ATTRIBUTES)
     return reports([*factories, *client.ads(QUEUE, constraint, ATTRIBUTES)])
 
 
-def reports(ads: Sequence[Ad]) -> list[Report]:
+def reports(ads: Sequence[Ad]) -> list[b.Report]:
     throttled: dict[int, Ad] = {}
     for ad in ads:
         if "JobMaterializeNextProcId" in ad or "ProcId" not in ad:
             throttled.setdefault(ad["ClusterId"], ad)
-    made = parse_rows((ad for ad in ads if "ProcId" in ad), live_report)
-    return [*itertools.chain(*parse_rows(throttled.values(), lambda ad: list(_unmade(ad)))), *made]
+    made = b.parse_rows((ad for ad in ads if "ProcId" in ad), live_report)
+    return [*itertools.chain(*b.parse_rows(throttled.values(), lambda ad: list(_unmade(ad)))), *made]
 
 
-def history(client: HTCondorClient, targets: Sequence[Target]) -> list[Report]:
+def history(client: HTCondorClient, targets: Sequence[b.Target]) -> list[b.Report]:
     """The file is read backwards, and only until every job is found."""
     tasks = {target.handle.job_id: set[int]() for target in targets}
     for target in targets:
@@ -114,19 +102,19 @@ def history(client: HTCondorClient, targets: Sequence[Target]) -> list[Report]:
     ids = [IDS.of_task(IDS.checked(job_id), n) for job_id, numbers in tasks.items() for n in sorted(numbers)]
     ads = [
         ad
-        for some in batches(ids, 5000)
+        for some in b.batches(ids, 5000)
         for ad in _past(client, one_of('strcat(ClusterId, ".", ProcId)', some), len(some))
     ]
     for ad in ads:
         tasks.get(str(ad["ClusterId"]), set()).discard(ad["ProcId"])
-    return [*_never_made(client, tasks), *parse_rows(reversed(ads), final_report)]
+    return [*_never_made(client, tasks), *b.parse_rows(reversed(ads), final_report)]
 
 
 def _past(client: HTCondorClient, constraint: str, count: int) -> list[Ad]:
     return client.ads(["condor_history", "-match", str(count)], constraint, ATTRIBUTES)
 
 
-def _never_made(client: HTCondorClient, missing: dict[str, set[int]]) -> Iterator[Report]:
+def _never_made(client: HTCondorClient, missing: dict[str, set[int]]) -> Iterator[b.Report]:
     """To remove a throttled array leaves no trace of the tasks that were yet to be made."""
     arrays = {int(job_id) for job_id, numbers in missing.items() if numbers - {0}}
     cut_short = f"JobStatus == {REMOVED} && JobMaterializeNextProcId < TotalSubmitProcs"
@@ -134,7 +122,7 @@ def _never_made(client: HTCondorClient, missing: dict[str, set[int]]) -> Iterato
         latest = {ad["ClusterId"]: ad for ad in reversed(ads) if ad["ClusterId"] in arrays}
         arrays = arrays - latest.keys() if latest else set()
         for cluster, ad in latest.items():
-            if unmade := runs(missing[str(cluster)].intersection(unmade_tasks(ad))):
+            if unmade := b.runs(missing[str(cluster)].intersection(unmade_tasks(ad))):
                 yield _cancelled(ad, unmade)._replace(only_if_unstarted=True)
 
 
@@ -150,25 +138,25 @@ def is_cancelled(ad: Ad, task: int) -> bool:
     return bool(ad.get(CANCELLED_TASKS, "")[task : task + 1] == "x")
 
 
-def _unmade(ad: Ad) -> Iterator[Report]:
-    if cancelled := runs(task for task in unmade_tasks(ad) if is_cancelled(ad, task)):
+def _unmade(ad: Ad) -> Iterator[b.Report]:
+    if cancelled := b.runs(task for task in unmade_tasks(ad) if is_cancelled(ad, task)):
         yield _cancelled(ad, cancelled)
-    if waiting := runs(task for task in unmade_tasks(ad) if not is_cancelled(ad, task)):
-        state = JobState.QUEUED_HELD if ad.get("JobMaterializePaused") == 1 else JobState.QUEUED
+    if waiting := b.runs(task for task in unmade_tasks(ad) if not is_cancelled(ad, task)):
+        state = b.JobState.QUEUED_HELD if ad.get("JobMaterializePaused") == 1 else b.JobState.QUEUED
         yield _submitted(ad)._replace(indices=waiting, state=state, sub_state="Not materialized")
 
 
-def _cancelled(ad: Ad, tasks: Sequence[range]) -> Report:
-    return _submitted(ad)._replace(indices=tasks, state=JobState.FAILED, reason=Reason.CANCELLED)
+def _cancelled(ad: Ad, tasks: Sequence[range]) -> b.Report:
+    return _submitted(ad)._replace(indices=tasks, state=b.JobState.FAILED, reason=Reason.CANCELLED)
 
 
-def _submitted(ad: Ad) -> Report:
+def _submitted(ad: Ad) -> b.Report:
     """What is the same for all the tasks of an array."""
     limit = ad.get(TIME_LIMIT) or ad.get("AllowedExecuteDuration")
-    return Report(
+    return b.Report(
         job_id=str(ad["ClusterId"]),
         state=None,
-        tag=find_tag(ad.get(TAG)),
+        tag=b.find_tag(ad.get(TAG)),
         name=ad.get("JobBatchName") or ad.get("Cmd", "").rpartition("/")[2] or None,
         owner=ad.get("Owner"),
         submission_machine=ad.get("GlobalJobId", "").partition("#")[0].rpartition("@")[2] or None,
@@ -177,7 +165,7 @@ def _submitted(ad: Ad) -> Report:
     )
 
 
-def _described(ad: Ad) -> Report:
+def _described(ad: Ad) -> b.Report:
     """All but the state. The figures of a running job may be some minutes old."""
     report, task = _submitted(ad), ad["ProcId"]
     report.indices = [range(task, task + 1)] if task or task_count(ad) > 1 else ()
@@ -185,7 +173,7 @@ def _described(ad: Ad) -> Report:
     report.slots = int(ad.get("CpusProvisioned") or ad.get("RequestCpus") or 1)
     report.memory = int(ad.get("MemoryProvisioned") or ad.get("RequestMemory") or 0) * 1024 or None
     if ad["JobStatus"] not in (IDLE, HELD) and (host := ad.get("RemoteHost") or ad.get("LastRemoteHost")):
-        report.machines = [SlotInfo(machine_name=host.rpartition("@")[2], slots=report.slots)]
+        report.machines = [b.SlotInfo(machine_name=host.rpartition("@")[2], slots=report.slots)]
         report.started = _time(ad, "JobCurrentStartDate")
         report.cpu_time = timedelta(seconds=ad.get("RemoteUserCpu", 0) + ad.get("RemoteSysCpu", 0)) or None
         report.max_memory = ad.get("ResidentSetSize_RAW") or None
@@ -193,10 +181,10 @@ def _described(ad: Ad) -> Report:
 
 
 def _time(ad: Ad, name: str) -> datetime | None:
-    return parse_epoch(str(ad.get(name)))
+    return b.parse_epoch(str(ad.get(name)))
 
 
-def live_report(ad: Ad) -> Report:
+def live_report(ad: Ad) -> b.Report:
     status = ad["JobStatus"]
     if status == COMPLETED:
         return final_report(ad)
@@ -205,7 +193,7 @@ def live_report(ad: Ad) -> Report:
         return report._replace(sub_state=TO_REMOVE, annotation=cause[1])
     if status == HELD and _awaits_permit(ad.get("HoldReasonCode"), words):
         return report._replace(
-            state=JobState.QUEUED, annotation="it waits for its submission to be confirmed"
+            state=b.JobState.QUEUED, annotation="it waits for its submission to be confirmed"
         )
     # Codes 1 and 15 are holds that a person asked for.
     is_blocked = status == HELD and ad.get("HoldReasonCode") not in (1, 15)
@@ -213,19 +201,19 @@ def live_report(ad: Ad) -> Report:
     return report._replace(state=state, annotation=words or ad.get("RemoveReason"), blocked=is_blocked)
 
 
-def final_report(ad: Ad) -> Report:
-    report = _described(ad)._replace(state=JobState.FAILED, finished=_time(ad, "EnteredCurrentStatus"))
+def final_report(ad: Ad) -> b.Report:
+    report = _described(ad)._replace(state=b.JobState.FAILED, finished=_time(ad, "EnteredCurrentStatus"))
     report.wallclock_time = timedelta(seconds=ad.get("RemoteWallClockTime", 0)) or None
     if ad["JobStatus"] != COMPLETED:
         return _removed(ad, report)
     if ad.get("ExitBySignal"):
-        return report._replace(reason=Reason.SIGNALED, signal=signal_name(ad["ExitSignal"]))
+        return report._replace(reason=Reason.SIGNALED, signal=b.signal_name(ad["ExitSignal"]))
     if ad["ExitCode"]:
         return report._replace(reason=Reason.EXITED, exit_status=ad["ExitCode"])
-    return report._replace(state=JobState.DONE, exit_status=0)
+    return report._replace(state=b.JobState.DONE, exit_status=0)
 
 
-def _removed(ad: Ad, report: Report) -> Report:
+def _removed(ad: Ad, report: b.Report) -> b.Report:
     before, words = ad.get("LastJobStatus"), ad.get("RemoveReason", "")
     if cause := _why_over(ad, before, ad.get("LastHoldReasonCode"), ad.get("LastHoldReason", "")):
         return report._replace(reason=cause[0], annotation=cause[1])

@@ -1,23 +1,13 @@
 """From a request to a submit description. Each of its lines is an option: a key and a value."""
 
+from __future__ import annotations
+
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from drmaa2py.backend import (
-    Command,
-    CpuArchitecture,
-    InvalidArgumentException,
-    JobTemplate,
-    NativeOptions,
-    OperatingSystem,
-    Option,
-    Request,
-    Transfer,
-    flag,
-    plain_word,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.htcondor import status
 from drmaa2py_backends.htcondor.client import TAG, one_of
 from drmaa2py_backends.htcondor.script import ENVIRONMENT, REQUEUE_STATUS
@@ -25,14 +15,14 @@ from drmaa2py_backends.htcondor.script import ENVIRONMENT, REQUEUE_STATUS
 JOB_ID = r"([0-9]+)\.0 - [0-9]+\.[0-9]+"
 _HAS_WORDS = 'stringListISubsetMatch("{}", {}, " -")'
 OPTIONS_FOR = {
-    "min_slots": flag("request_cpus"),
-    "disk": flag("request_disk", "{}K"),
-    "gpus": flag("request_gpus"),
-    "gpu_type": flag("require_gpus", _HAS_WORDS.format("{}", "DeviceName"), pattern=r"\w[\w .-]*"),
-    "priority": flag("priority"),
-    "accounting_id": flag("accounting_group", pattern=r"\w[\w.-]*"),
-    "email": flag("notify_user", pattern=r"\w[\w.+@-]*"),
-    "time_limit": flag(f"MY.{status.TIME_LIMIT}"),
+    "min_slots": b.flag("request_cpus"),
+    "disk": b.flag("request_disk", "{}K"),
+    "gpus": b.flag("request_gpus"),
+    "gpu_type": b.flag("require_gpus", _HAS_WORDS.format("{}", "DeviceName"), pattern=r"\w[\w .-]*"),
+    "priority": b.flag("priority"),
+    "accounting_id": b.flag("accounting_group", pattern=r"\w[\w.-]*"),
+    "email": b.flag("notify_user", pattern=r"\w[\w.+@-]*"),
+    "time_limit": b.flag(f"MY.{status.TIME_LIMIT}"),
 }
 OTHER_FIELDS = (
     *("submit_as_hold", "start_time", "max_slots", "min_phys_memory", "memory_per_slot", "features"),
@@ -42,11 +32,11 @@ _SECONDS_TO_END = 30
 # The script keeps the time limit, to the second. HTCondor's own is there for a script that hangs.
 _SECONDS_PAST_LIMIT = 600
 _PLATFORMS = {
-    OperatingSystem.LINUX: 'TARGET.OpSys == "LINUX"',
-    OperatingSystem.MACOS: 'TARGET.OpSys == "macOS"',
-    CpuArchitecture.X64: 'TARGET.Arch == "X86_64"',
-    CpuArchitecture.ARM64: 'TARGET.Arch == "aarch64"',
-    CpuArchitecture.PPC64LE: 'TARGET.Arch == "ppc64le"',
+    b.OperatingSystem.LINUX: 'TARGET.OpSys == "LINUX"',
+    b.OperatingSystem.MACOS: 'TARGET.OpSys == "macOS"',
+    b.CpuArchitecture.X64: 'TARGET.Arch == "X86_64"',
+    b.CpuArchitecture.ARM64: 'TARGET.Arch == "aarch64"',
+    b.CpuArchitecture.PPC64LE: 'TARGET.Arch == "ppc64le"',
 }
 _MACHINE_NAMES = ("TARGET.Machine", 'split(TARGET.Machine, ".")[0]')
 _SPECIAL = r'[$,;="\\\x00-\x1f]'  # in a path, to one key or another
@@ -73,7 +63,7 @@ _REFUSALS = {
 }
 
 
-def _native_lines(words: Sequence[str]) -> Iterator[Option]:
+def _native_lines(words: Sequence[str]) -> Iterator[b.Option]:
     for word in words:
         if not (line := re.fullmatch(_LINE, word, re.ASCII)):
             raise ValueError(f"{word!r} is not one line of a submit description, such as 'rank = Memory'")
@@ -83,11 +73,11 @@ def _native_lines(words: Sequence[str]) -> Iterator[Option]:
         yield key, f"({value})" if key.lower() in _JOINED else value
 
 
-def _key(option: Option) -> str:
+def _key(option: b.Option) -> str:
     return re.sub(r"^\+", "my.", option[0].lower())
 
 
-NATIVE = NativeOptions(
+NATIVE = b.NativeOptions(
     split=_native_lines,
     key=_key,
     refused={key: advice for advice, keys in _REFUSALS.items() for key in keys},
@@ -97,20 +87,20 @@ NATIVE = NativeOptions(
 )
 
 
-def demands(template: JobTemplate) -> Iterator[tuple[str, str]]:
+def demands(template: b.JobTemplate) -> Iterator[tuple[str, str]]:
     """Each field that chooses machines, with its test of a machine's ad."""
     for feature in template.features or ():
-        yield "features", f"TARGET.{plain_word('features', feature, '[A-Za-z_][A-Za-z0-9_]*')} =?= true"
+        yield "features", f"TARGET.{b.plain_word('features', feature, '[A-Za-z_][A-Za-z0-9_]*')} =?= true"
     for field, negation in (("candidate_machines", ""), ("excluded_machines", "!")):
         if names := getattr(template, field):
-            tests = (one_of(each, [plain_word(field, name) for name in names]) for each in _MACHINE_NAMES)
+            tests = (one_of(each, [b.plain_word(field, name) for name in names]) for each in _MACHINE_NAMES)
             yield field, f"{negation}({' || '.join(tests)})"
     for field in ("machine_os", "machine_arch"):
         if test := _PLATFORMS.get(getattr(template, field)):
             yield field, test
 
 
-def implied_demands(request: Request) -> Iterator[tuple[str, str]]:
+def implied_demands(request: b.Request) -> Iterator[tuple[str, str]]:
     """Likewise for what HTCondor adds to the requirements. It takes `request_memroy` for a resource of that name."""
     if disk := request.template.disk:
         yield "disk", f"TARGET.TotalDisk >= {disk}"
@@ -122,7 +112,7 @@ def implied_demands(request: Request) -> Iterator[tuple[str, str]]:
             yield f"native_options: {key}", f"TARGET.{resource[1]} =!= undefined"
 
 
-def options(request: Request, requirements: Iterable[str]) -> Iterator[Option]:
+def options(request: b.Request, requirements: Iterable[str]) -> Iterator[b.Option]:
     """What a user's native options may replace, or add to."""
     template, over = request.template, list(_must_not_start(request))
     yield "batch_name", request.name
@@ -145,7 +135,7 @@ def options(request: Request, requirements: Iterable[str]) -> Iterator[Option]:
         yield "log", _path(request.transfer.events)
 
 
-def _start_counter(request: Request) -> str | None:
+def _start_counter(request: b.Request) -> str | None:
     """For a job that may start only once.
 
     NumJobStarts is saved late, so a crash on the submit host can lose a start. A job that sees its record finds
@@ -156,14 +146,14 @@ def _start_counter(request: Request) -> str | None:
     return None if request.template.rerunnable or request.template.retry else "NumJobStarts"
 
 
-def _must_not_start(request: Request) -> Iterator[str]:
+def _must_not_start(request: b.Request) -> Iterator[str]:
     if counter := _start_counter(request):
         yield f"(MY.{counter} ?: 0) > (MY.NumHoldsByReason.TransferInputError ?: 0)"
     if request.max_parallel:
         yield _IS_CANCELLED
 
 
-def _own_lines(request: Request) -> Iterator[Option]:
+def _own_lines(request: b.Request) -> Iterator[b.Option]:
     """The script is the shell's input, so that HTCondor itself reports a machine that cannot read it."""
     yield "executable", _path(request.script.partition("\n")[0].removeprefix("#!"))
     yield "transfer_executable", "false"
@@ -185,34 +175,34 @@ def _own_lines(request: Request) -> Iterator[Option]:
     yield "should_transfer_files", "YES" if request.transfer else "NO"
 
 
-def _transfer_lines(transfer: Transfer, *, streams: bool) -> Iterator[Option]:
+def _transfer_lines(transfer: b.Transfer, *, streams: bool) -> Iterator[b.Option]:
     def path(pattern: str) -> str:
-        return Transfer.filled(_path(pattern), job="$(Cluster)", task="$INT(drmaa2py_task)")
+        return b.Transfer.filled(_path(pattern), job="$(Cluster)", task="$INT(drmaa2py_task)")
 
     yield "drmaa2py_task", f"$(Process) + {transfer.first}"
     yield "transfer_input_files", ", ".join(map(path, transfer.inputs))
     yield "output", path(transfer.log)
     yield "stream_output", str(streams).lower()
     yield "when_to_transfer_output", "ON_EXIT"
-    yield "transfer_output_files", Transfer.RESULTS
-    yield "transfer_output_remaps", f'"{Transfer.RESULTS} = {path(transfer.results)}"'
+    yield "transfer_output_files", b.Transfer.RESULTS
+    yield "transfer_output_remaps", f'"{b.Transfer.RESULTS} = {path(transfer.results)}"'
 
 
 def _path(path: str) -> str:
     if special := re.search(_SPECIAL, path):
-        raise InvalidArgumentException(
+        raise b.InvalidArgumentException(
             f"job_dir: HTCondor cannot take the {special[0]!r} in the path {path!r}"
         )
     return path
 
 
-def command(request: Request, options: Sequence[Option], user: str, *, streams: bool) -> Command:
+def command(request: b.Request, options: Sequence[b.Option], user: str, *, streams: bool) -> b.Command:
     """The command's directory is the job's `initialdir`. Ours come last, so that no native option changes them."""
     lines = [*options, *_own_lines(request), (f"MY.{status.USER}", f'"{user}"')]
     if request.transfer:
         lines += _transfer_lines(request.transfer, streams=streams)
     description = "".join(f"{key} = {value}\n" for key, value in lines)
-    return Command(
+    return b.Command(
         ["condor_submit", "-terse"],
         stdin=f"{description}queue {len(request.indices or [0])}\n",
         directory="/" if re.search(_SPECIAL, request.directory) else request.directory,

@@ -7,24 +7,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
-from drmaa2py.backend import (
-    MONTHS,
-    CapReached,
-    Client,
-    DeniedByDrmsException,
-    DrmCommunicationException,
-    Host,
-    InvalidArgumentException,
-    InvalidStateException,
-    JobIds,
-    OutcomeUnknown,
-    Target,
-    TryLaterException,
-    Variables,
-    cached,
-    error_table,
-    parse_clock,
-)
+import drmaa2py.backend as b
 
 # Nearly every failure has exit status 255, so only the words tell.
 # volclava 2.2 adds "Job not submitted" to a time-out, and then creates the job all the same.
@@ -96,21 +79,21 @@ _UNREACHABLE = (
 
 # A refusal comes before the outages, since notices of a passing one may precede it.
 ERRORS = [
-    *error_table(
+    *b.error_table(
         {
-            OutcomeUnknown: _UNKNOWN,
-            CapReached: _CAPS,
-            TryLaterException: ("No job Id can be used now",),
-            DeniedByDrmsException: _DENIED,
-            InvalidArgumentException: _INVALID,
-            InvalidStateException: _WRONG_STATE,
-            DrmCommunicationException: _UNREACHABLE,
+            b.OutcomeUnknown: _UNKNOWN,
+            b.CapReached: _CAPS,
+            b.TryLaterException: ("No job Id can be used now",),
+            b.DeniedByDrmsException: _DENIED,
+            b.InvalidArgumentException: _INVALID,
+            b.InvalidStateException: _WRONG_STATE,
+            b.DrmCommunicationException: _UNREACHABLE,
         }
     ),
-    *error_table({OutcomeUnknown: _BROKEN}),
+    *b.error_table({b.OutcomeUnknown: _BROKEN}),
 ]
 OUTAGES = (*_UNKNOWN, *_UNREACHABLE)
-IN_DOUBT = error_table({OutcomeUnknown: ("is submitted", *OUTAGES, *_BROKEN)})
+IN_DOUBT = b.error_table({b.OutcomeUnknown: ("is submitted", *OUTAGES, *_BROKEN)})
 """With these words a failure of bsub is no refusal."""
 
 _OF_JOB = (
@@ -126,7 +109,7 @@ _OF_JOB = (
     *("LSB_JOBEXIT_*", "LSB_JOBRES_*", "LSB_JOB_EXECUSER*", "LSB_JOB_STARTER*", "LSB_DJOB_*", "LSB_SUB_*"),
     *("LSB_EXEC_*", "LSB_ACCT_*", "LSB_BIND_*", "LSB_RESTART*", "LSB_RES_GET_FANOUT*", "__LSF_*"),
 )
-VARIABLES = Variables(
+VARIABLES = b.Variables(
     of_job=_OF_JOB,
     job_marker="__LSF_JOB_TMPDIR__",
     of_parent=("TMPDIR",),
@@ -150,21 +133,21 @@ _PRODUCT = (
     r"(?im)^(?:(?P<lava>volclava|openlava)|(?:IBM )?(?:Spectrum|Platform) LSF)\D*(?P<version>\d+(?:\.\d+)*)"
 )
 _SETTING = r'(?m)^[ \t]*([A-Z][A-Z_0-9]*)[ \t]*=[ \t]*(?:"([^"\n]*)|([^\s#]*))'
-STAMP = rf"({'|'.join(MONTHS)}) +(\d\d?) (\d\d):(\d\d)(?::(\d\d)(?:\.\d+)?)?(?: (\d{{4}}))?"
+STAMP = rf"({'|'.join(b.MONTHS)}) +(\d\d?) (\d\d):(\d\d)(?::(\d\d)(?:\.\d+)?)?(?: (\d{{4}}))?"
 _CLOCK_SKEW = timedelta(days=1)
 _HALF_A_YEAR = timedelta(days=183)
 
 
-class _Ids(JobIds):
+class _Ids(b.JobIds):
     """To LSF, the index 0 means the whole array."""
 
-    def parse(self, text: str) -> Target | None:
+    def parse(self, text: str) -> b.Target | None:
         target = super().parse(text)
         return None if target and target.indices == (0,) else target
 
     def of_task(self, array_id: str, index: int | str) -> str:
         if str(index).startswith(("0", "-")):
-            raise InvalidArgumentException(f"LSF has no task {index} in an array")
+            raise b.InvalidArgumentException(f"LSF has no task {index} in an array")
         return super().of_task(array_id, index)
 
 
@@ -196,7 +179,7 @@ class Dialect(NamedTuple):
         return self._from(9, 1, 1) if self.is_ibm else self.name == "volclava" and self._from(2, 2)
 
 
-class LsfClient(Client):
+class LsfClient(b.Client):
     """The commands of the cluster that LSF_ENVDIR names."""
 
     variables = VARIABLES
@@ -205,15 +188,15 @@ class LsfClient(Client):
     may_have_json = True
     """Until bjobs has rejected `-json` or one of our fields."""
 
-    @cached
+    @b.cached
     def dialect(self) -> Dialect:
         result = self.ask(["lsid"])
         dialect = parse_dialect(f"{result.stdout}\n{result.stderr}")
         if not dialect or (result.status and not dialect.cluster):  # with LIM down it names only the product
-            raise result.error(error_table({DrmCommunicationException: OUTAGES}))
+            raise result.error(b.error_table({b.DrmCommunicationException: OUTAGES}))
         return dialect
 
-    @cached
+    @b.cached
     def settings(self) -> dict[str, str]:
         """Those of lsf.conf."""
         return parse_settings((read_configuration(self.host) or b"").decode(errors="replace"))
@@ -221,7 +204,7 @@ class LsfClient(Client):
     def table(self, first_column: str, *argv: str) -> list[Row]:
         result = self.read(argv)
         if (rows := read_table(result.stdout, first_column)) is None:
-            raise result.error((), DrmCommunicationException)
+            raise result.error((), b.DrmCommunicationException)
         return rows
 
 
@@ -229,7 +212,7 @@ def is_outage(text: str) -> bool:
     return any(piece in text for piece in OUTAGES)
 
 
-def read_configuration(host: Host) -> bytes | None:
+def read_configuration(host: b.Host) -> bytes | None:
     """lsf.conf, if there is one."""
     return host.read([posixpath.join(host.environment().get("LSF_ENVDIR") or "/etc", "lsf.conf")])[0]
 
@@ -334,7 +317,7 @@ def _parse_stamp(text: str | None, limit: datetime) -> datetime | None:
     if not (match := re.search(STAMP, text or "")):
         return None
     month, day, hour, minute, second, year = match.groups("0")
-    fields = (MONTHS.index(month) + 1, int(day), int(hour), int(minute), int(second))
+    fields = (b.MONTHS.index(month) + 1, int(day), int(hour), int(minute), int(second))
     return instant(int(year), *fields) if int(year) else latest(limit, *fields)
 
 
@@ -346,11 +329,11 @@ def next_minute(when: datetime) -> datetime:
 
 def parse_duration(text: str | None) -> timedelta | None:
     """`12.5 second(s)`, or `00:00:13` where the site asks for that."""
-    return parse_clock((text or "").removesuffix(" second(s)"))
+    return b.parse_clock((text or "").removesuffix(" second(s)"))
 
 
 def parse_minutes(text: str | None) -> timedelta | None:
     """A run limit: `10.0`, `10.0 min of hostA` or `10.0/hostA`, or else a clock."""
     if match := re.match(r"(\d{1,9}(?:\.\d+)?)(?: min|/|$)", text or ""):
         return timedelta(minutes=float(match[1]))
-    return parse_clock((text or "").partition("/")[0])
+    return b.parse_clock((text or "").partition("/")[0])

@@ -5,19 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from drmaa2py.backend import (
-    CpuArchitecture,
-    DeniedByDrmsException,
-    Gpu,
-    MachineInfo,
-    OperatingSystem,
-    QueueInfo,
-    parse_count,
-    parse_processor,
-    parse_rows,
-    parse_size,
-    parse_system,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.lsf.client import (
     Dialect,
     LsfClient,
@@ -37,11 +25,11 @@ _SILENT = {"unavail", "unreach", "closed_LIM"}
 _EVERYONE = {"all", "others"}
 # A host type is the site's own label. These are the ones that IBM ships for Linux.
 _LINUX_TYPES = {
-    "X86_64": CpuArchitecture.X64,
-    "LINUX86": CpuArchitecture.X86,
-    "LINUXPPC64": CpuArchitecture.PPC64,
-    "LINUXPPC64LE": CpuArchitecture.PPC64LE,
-    "LINUX_ARM64": CpuArchitecture.ARM64,
+    "X86_64": b.CpuArchitecture.X64,
+    "LINUX86": b.CpuArchitecture.X86,
+    "LINUXPPC64": b.CpuArchitecture.PPC64,
+    "LINUXPPC64LE": b.CpuArchitecture.PPC64LE,
+    "LINUX_ARM64": b.CpuArchitecture.ARM64,
 }
 
 
@@ -68,14 +56,16 @@ class Facts(NamedTuple):
 def read_facts(client: LsfClient) -> Facts:
     try:
         parameters = client.read(["bparams", "-a" if client.dialect.is_ibm else "-l"]).stdout
-    except DeniedByDrmsException:  # a site may hide them
+    except b.DeniedByDrmsException:  # a site may hide them
         parameters = ""
     return gather_facts(client.dialect, client.settings | parse_settings(parameters))
 
 
 def gather_facts(dialect: Dialect, settings: Mapping[str, str]) -> Facts:
     """From the settings of lsf.conf and bparams together."""
-    unit = parse_size("1" + settings["LSF_UNIT_FOR_LIMITS"]) if settings.get("LSF_UNIT_FOR_LIMITS") else None
+    unit = (
+        b.parse_size("1" + settings["LSF_UNIT_FOR_LIMITS"]) if settings.get("LSF_UNIT_FOR_LIMITS") else None
+    )
     usage_unit = unit or _MIB
     if dialect.name == "volclava":  # 2.2 knows no unit below MB, and in rusage its GB is 1000 MB
         unit = max(unit or _MIB, _MIB)
@@ -83,8 +73,8 @@ def gather_facts(dialect: Dialect, settings: Mapping[str, str]) -> Facts:
     has_cgroups = dialect.is_ibm and "memory" in settings.get("LSB_RESOURCE_ENFORCE", "").lower()
     return Facts(
         dialect=dialect,
-        max_array_size=parse_count(settings.get("MAX_JOB_ARRAY_SIZE")) or 1000,
-        max_priority=parse_count(settings.get("MAX_USER_PRIORITY")) or None,
+        max_array_size=b.parse_count(settings.get("MAX_JOB_ARRAY_SIZE")) or 1000,
+        max_priority=b.parse_count(settings.get("MAX_USER_PRIORITY")) or None,
         reserves_per_task=is_on(settings, "RESOURCE_RESERVE_PER_TASK", "RESOURCE_RESERVE_PER_SLOT"),
         multiplies_limit=has_cgroups,
         sums_limit=not has_cgroups or is_on(settings, "LSB_JOB_MEMLIMIT", "LSB_MEMLIMIT_ENFORCE"),
@@ -97,7 +87,7 @@ def gather_facts(dialect: Dialect, settings: Mapping[str, str]) -> Facts:
 # Asking for machines and queues, each of which takes several commands
 
 
-def machines(client: LsfClient) -> list[MachineInfo]:
+def machines(client: LsfClient) -> list[b.MachineInfo]:
     found = _machines(client, detailed=True)
     served: dict[str | None, list[str]] = {machine.name: [] for machine in found}
     for queue, names in _queue_members(client, _queue_texts(client), found).items():
@@ -106,21 +96,21 @@ def machines(client: LsfClient) -> list[MachineInfo]:
     return [machine.replace(queues=served[machine.name]) for machine in found]
 
 
-def queues(client: LsfClient) -> list[QueueInfo]:
+def queues(client: LsfClient) -> list[b.QueueInfo]:
     """All of them, since one unknown name would fail the whole call."""
     rows = client.table("QUEUE_NAME", "bqueues", "-w")
     texts = _queue_texts(client)
     by_name = {machine.name: machine for machine in _machines(client, detailed=False)}
     hosts = _queue_members(client, texts, list(by_name.values()))
 
-    def parse(row: Row) -> QueueInfo:
+    def parse(row: Row) -> b.QueueInfo:
         name = row["QUEUE_NAME"]
         return parse_queue(row, texts[name], [by_name[member] for member in hosts[name]])
 
-    return parse_rows(rows, parse)
+    return b.parse_rows(rows, parse)
 
 
-def machines_for(client: LsfClient, queue: str | None) -> list[MachineInfo]:
+def machines_for(client: LsfClient, queue: str | None) -> list[b.MachineInfo]:
     """The machines that a queue's jobs can use, or any job's. There are none if that cannot be told."""
     found = _machines(client, detailed=False)
     if queue is None or (text := _queue_texts(client).get(queue)) is None:  # bsub refuses an unknown one
@@ -133,14 +123,14 @@ def machines_for(client: LsfClient, queue: str | None) -> list[MachineInfo]:
     return [machine for machine in found if machine.name in usable]
 
 
-def _machines(client: LsfClient, *, detailed: bool) -> list[MachineInfo]:
+def _machines(client: LsfClient, *, detailed: bool) -> list[b.MachineInfo]:
     """If `detailed`, with their load and topology."""
     is_ibm = client.dialect.is_ibm
     batch = client.table("HOST_NAME", "bhosts", "-w", *(["-X"] if is_ibm else []))  # -X unfolds groups
     tables = [client.table("HOST_NAME", "lshosts", "-w")]
     if detailed:
         tables.append(client.table("HOST_NAME", "lsload", "-w"))
-    gpus: dict[str, list[Gpu]] = {}
+    gpus: dict[str, list[b.Gpu]] = {}
     if is_ibm:  # older fix packs lack these two options, and then say nothing
         gpus = parse_gpus(client.ask(["lshosts", "-gpu", "-w"]).stdout)
         if detailed:
@@ -154,7 +144,7 @@ def _queue_texts(client: LsfClient) -> dict[str, str]:
 
 
 def _queue_members(
-    client: LsfClient, texts: Mapping[str, str], found: Sequence[MachineInfo]
+    client: LsfClient, texts: Mapping[str, str], found: Sequence[b.MachineInfo]
 ) -> dict[str, list[str]]:
     hosts = {queue: hosts_of(text) for queue, text in texts.items()}
     groups, names = _groups(client, [word for words in hosts.values() for word in words]), _names(found)
@@ -167,7 +157,7 @@ def _groups(client: LsfClient, words: Sequence[str]) -> dict[str, list[str]]:
     return parse_groups(client.read(["bmgroup", "-w", "-r"]).stdout)
 
 
-def _names(found: Sequence[MachineInfo]) -> list[str]:
+def _names(found: Sequence[b.MachineInfo]) -> list[str]:
     return [machine.name for machine in found if machine.name]
 
 
@@ -184,35 +174,35 @@ def by_host(*tables: Iterable[Row]) -> dict[str, Row]:
 
 
 def parse_machines(
-    batch: Sequence[Row], details: Mapping[str, Row], gpus: Mapping[str, list[Gpu]]
-) -> list[MachineInfo]:
+    batch: Sequence[Row], details: Mapping[str, Row], gpus: Mapping[str, list[b.Gpu]]
+) -> list[b.MachineInfo]:
     """From the rows of bhosts, and those of lshosts and lsload by host."""
     # Where LSF detects GPUs at all, a machine that answers and is not listed has none.
     detects = bool(gpus) and gpus.keys() <= {row.get("HOST_NAME") for row in batch}
 
-    def parse(row: Row) -> MachineInfo:
+    def parse(row: Row) -> b.MachineInfo:
         name, told = row["HOST_NAME"], detects and row["STATUS"] not in _SILENT
         return _machine(details.get(name, {}) | row, gpus.get(name, [] if told else None))
 
-    return parse_rows(batch, parse)
+    return b.parse_rows(batch, parse)
 
 
-def _machine(row: Row, gpus: Sequence[Gpu] | None) -> MachineInfo:
-    available, total = row["STATUS"] in _WORKING, parse_count(row.get("MAX"))
-    used = parse_count(row.get("NJOBS")) or 0
-    memory = parse_size(row.get("MAXMEM"), "M")
+def _machine(row: Row, gpus: Sequence[b.Gpu] | None) -> b.MachineInfo:
+    available, total = row["STATUS"] in _WORKING, b.parse_count(row.get("MAX"))
+    used = b.parse_count(row.get("NJOBS")) or 0
+    memory = b.parse_size(row.get("MAXMEM"), "M")
     system, processor = _platform(row.get("TYPE", ""))
     load = re.fullmatch(r"\*?(\d{1,9}\.?\d*)", row.get("R1M", ""))  # a star marks a load past its threshold
-    return MachineInfo(
+    return b.MachineInfo(
         name=row["HOST_NAME"],
         available=available,
         state=row["STATUS"],
-        sockets=parse_count(row.get("NPROCS")) or 1,
-        cores_per_socket=parse_count(row.get("NCORES")) or parse_count(row.get("NCPUS")) or 1,
-        threads_per_core=parse_count(row.get("NTHREADS")) or 1,
+        sockets=b.parse_count(row.get("NPROCS")) or 1,
+        cores_per_socket=b.parse_count(row.get("NCORES")) or b.parse_count(row.get("NCPUS")) or 1,
+        threads_per_core=b.parse_count(row.get("NTHREADS")) or 1,
         load=float(load[1]) if load else None,
         phys_memory=memory,
-        virt_memory=memory and memory + (parse_size(row.get("MAXSWP"), "M") or 0),
+        virt_memory=memory and memory + (b.parse_size(row.get("MAXSWP"), "M") or 0),
         machine_os=system,
         machine_arch=processor,
         total_slots=total,
@@ -222,25 +212,25 @@ def _machine(row: Row, gpus: Sequence[Gpu] | None) -> MachineInfo:
     )
 
 
-def _platform(label: str) -> tuple[OperatingSystem | None, CpuArchitecture | None]:
+def _platform(label: str) -> tuple[b.OperatingSystem | None, b.CpuArchitecture | None]:
     if label in _LINUX_TYPES:
-        return OperatingSystem.LINUX, _LINUX_TYPES[label]
-    system = OperatingSystem.LINUX if "linux" in label.lower() else parse_system(label)
-    processor = parse_processor(label)
+        return b.OperatingSystem.LINUX, _LINUX_TYPES[label]
+    system = b.OperatingSystem.LINUX if "linux" in label.lower() else b.parse_system(label)
+    processor = b.parse_processor(label)
     return (
-        None if system is OperatingSystem.OTHER_OS else system,
-        None if processor is CpuArchitecture.OTHER_CPU else processor,
+        None if system is b.OperatingSystem.OTHER_OS else system,
+        None if processor is b.CpuArchitecture.OTHER_CPU else processor,
     )
 
 
-def parse_gpus(output: str) -> dict[str, list[Gpu]]:
+def parse_gpus(output: str) -> dict[str, list[b.Gpu]]:
     """`lshosts -gpu -w`, which names a host only on its first line."""
-    gpus: dict[str, list[Gpu]] = {}
+    gpus: dict[str, list[b.Gpu]] = {}
     name = ""
     for host, model, factor in re.findall(r"^(\S*) +\d+ +(\S+) +\S+ +(\S+)", output, re.MULTILINE):
         name = host or name
         capability = factor if re.fullmatch(r"\d+\.\d", factor) else None
-        gpus.setdefault(name, []).append(Gpu(type=model, compute_capability=capability))
+        gpus.setdefault(name, []).append(b.Gpu(type=model, compute_capability=capability))
     return gpus
 
 
@@ -285,20 +275,20 @@ def forwards(text: str) -> bool:
     return re.search(r"^(?:SEND_|SND)JOBS_TO:", text, re.MULTILINE) is not None
 
 
-def parse_queue(row: Row, text: str, machines: Sequence[MachineInfo]) -> QueueInfo:
+def parse_queue(row: Row, text: str, machines: Sequence[b.MachineInfo]) -> b.QueueInfo:
     """From a row of `bqueues -w`, the queue's part of `bqueues -l`, and its machines."""
     available = row["STATUS"] == "Open:Active"
-    cap, running = parse_count(row.get("MAX")), parse_count(row.get("RUN"))
+    cap, running = b.parse_count(row.get("MAX")), b.parse_count(row.get("RUN"))
     total = _sum(machine.total_slots for machine in machines)
     free = _sum(machine.free_slots for machine in machines)
     if cap is not None and total is not None and free is not None:
-        held = (running or 0) + (parse_count(row.get("SUSP")) or 0)
+        held = (running or 0) + (b.parse_count(row.get("SUSP")) or 0)
         total, free = min(total, cap), min(free, max(cap - held, 0))
     # Defaults come first, and a queue may have nothing else.
     defaults, _, maxima = text.rpartition("MAXIMUM LIMITS:")
     limits = "" if not defaults and "DEFAULT LIMITS:" in text else maxima
     largest = max((machine.phys_memory or 0 for machine in machines), default=0)
-    return QueueInfo(
+    return b.QueueInfo(
         name=row["QUEUE_NAME"],
         available=available,
         is_default="This is the default queue" in text or "one of the default queues" in text,
@@ -306,9 +296,9 @@ def parse_queue(row: Row, text: str, machines: Sequence[MachineInfo]) -> QueueIn
         machines=[machine.name for machine in machines if machine.name],
         total_slots=total,
         free_slots=free if available else 0,
-        max_memory=min(filter(None, (largest, parse_size(read_limit(limits, "MEMLIMIT")))), default=None),
+        max_memory=min(filter(None, (largest, b.parse_size(read_limit(limits, "MEMLIMIT")))), default=None),
         total_gpus=sum(len(machine.gpus or ()) for machine in machines),
-        queued_jobs=parse_count(row.get("PEND")),
+        queued_jobs=b.parse_count(row.get("PEND")),
         running_jobs=running,
     )
 

@@ -5,20 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from drmaa2py.backend import (
-    Dialect,
-    Directive,
-    Given,
-    LogName,
-    Rule,
-    assigned,
-    clock_time,
-    filled,
-    memory_size,
-    not_an_option,
-    sets,
-    whole_number,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.lsf import requirements
 from drmaa2py_backends.lsf.submit import BLOCKING, IBM_FLAGS
 
@@ -38,23 +25,23 @@ def _words(text: str) -> list[str]:
     return words
 
 
-def _split(text: str) -> Iterator[Directive]:
+def _split(text: str) -> Iterator[b.Directive]:
     words = _words(text)
     while words:
         name = words.pop(0)
         if match := _JOINED_VALUE.fullmatch(name):
             name, words[:0] = match[1], [match[2].strip("\"'")]
         if not re.fullmatch("-[A-Za-z_]+", name):
-            raise not_an_option(name)
+            raise b.not_an_option(name)
         if name in _FLAGS:
-            yield Directive(name, "", [name])
+            yield b.Directive(name, "", [name])
         elif not words:
             raise ValueError(f"{name} needs a value")
         elif name == "-R" and not requirements.is_compound(words[0]):
             for kind, content in requirements.sections(words.pop(0)):
-                yield Directive(f"-R {kind}", content, ["-R", f"{kind}[{content}]"])
+                yield b.Directive(f"-R {kind}", content, ["-R", f"{kind}[{content}]"])
         else:
-            yield Directive(name, words[0], [name, words.pop(0)])
+            yield b.Directive(name, words[0], [name, words.pop(0)])
 
 
 def _settings(text: str) -> dict[str, str]:
@@ -65,26 +52,26 @@ def _settings(text: str) -> dict[str, str]:
 # Resources
 
 
-def _size(given: Given, name: str, text: str) -> int:
+def _size(given: b.Given, name: str, text: str) -> int:
     """Each site chooses the unit of a bare number. Most have MB, but those with GB have small numbers."""
     if re.fullmatch(r"[0-9.]+", text) and 0 < float(text) < _SMALLEST_IN_MEGABYTES:
         given.cannot_carry(name, f"the unit of {text} is the site's; write {text}MB or {text}GB")
-    return memory_size(text, 1024)
+    return b.memory_size(text, 1024)
 
 
-def _slots(given: Given) -> dict[str, Any]:
+def _slots(given: b.Given) -> dict[str, Any]:
     """Tasks that may go anywhere share one machine."""
     least, _, most = given.get("-n", default="1").partition(",")
-    slots, span = whole_number(least), given.get("-R span", _settings, {})
-    each = min(whole_number(span["ptile"]), slots) if span.get("ptile", "!") != "!" else slots
+    slots, span = b.whole_number(least), given.get("-R span", _settings, {})
+    each = min(b.whole_number(span["ptile"]), slots) if span.get("ptile", "!") != "!" else slots
     if span.keys() - {"ptile", "hosts"} or slots % each:
         given.cannot_carry("-R span", "the slots cannot be spread evenly")
         each = slots
-    is_range = most and whole_number(most) > slots == each
+    is_range = most and b.whole_number(most) > slots == each
     return {"min_slots": slots, "max_slots": int(most) if is_range else None, "nodes": slots // each}
 
 
-def _amounts(given: Given, slots: int) -> dict[str, Any]:
+def _amounts(given: b.Given, slots: int) -> dict[str, Any]:
     """What is reserved on each machine, where the job has so many slots."""
     fields = {"mem": "min_phys_memory", "tmp": "disk", "scratch": "disk"}
     found: dict[str, Any] = {}
@@ -93,7 +80,7 @@ def _amounts(given: Given, slots: int) -> dict[str, Any]:
         if key in fields:
             found[fields[key]] = _size(given, "-R rusage", amount) * (slots if method == "task" else 1)
         elif key in ("ngpus_physical", "ngpus_excl_p", "ngpus_excl_t", "ngpus_shared"):
-            found["gpus"] = whole_number(amount)
+            found["gpus"] = b.whole_number(amount)
         else:
             given.cannot_carry("-R rusage", f"no field has {key}")
     if limit := given.get("-M", lambda text: _size(given, "-M", text.removesuffix("!"))):
@@ -101,18 +88,18 @@ def _amounts(given: Given, slots: int) -> dict[str, Any]:
     return {name: amount for name, amount in found.items() if amount}
 
 
-def _gpus(given: Given, slots: int) -> dict[str, Any]:
+def _gpus(given: b.Given, slots: int) -> dict[str, Any]:
     request = given.get("-gpu", _settings)
     count, _, method = request.get("num", "1").partition("/")
     if request.keys() - {"-", "num", "mode", "j_exclusive", "gmodel", "aff"}:
         given.cannot_carry("-gpu")
     return {
-        "gpus": whole_number(count) * (slots if method == "task" else 1),
+        "gpus": b.whole_number(count) * (slots if method == "task" else 1),
         "gpu_type": request.get("gmodel"),
     }
 
 
-def _resources(given: Given) -> dict[str, Any]:
+def _resources(given: b.Given) -> dict[str, Any]:
     fields = _slots(given)
     slots = fields["min_slots"] // fields["nodes"]
     fields |= _amounts(given, slots) | (_gpus(given, slots) if "-gpu" in given else {})
@@ -122,7 +109,7 @@ def _resources(given: Given) -> dict[str, Any]:
     return dict.fromkeys(("min_slots", "nodes", "min_phys_memory")) | fields
 
 
-def _selection(given: Given) -> dict[str, Any]:
+def _selection(given: b.Given) -> dict[str, Any]:
     """Many sites want the memory and the GPUs named here, too."""
     given.keep()
     if not re.fullmatch(r"(\s*(mem|tmp|ngpus)\s*>=?\s*[0-9.]+\w*\s*(&&|,)?)+", given.get("-R select")):
@@ -130,46 +117,46 @@ def _selection(given: Given) -> dict[str, Any]:
     return {}
 
 
-def _queue(given: Given) -> dict[str, Any]:
+def _queue(given: b.Given) -> dict[str, Any]:
     if " " in (name := given.get("-q")):
         given.set_aside("-q")
         name = None
     return {"queue_name": name}
 
 
-def _machines(given: Given) -> dict[str, Any]:
+def _machines(given: b.Given) -> dict[str, Any]:
     """A name may be a group's, and may end in a preference."""
     given.keep("candidate_machines")
     return {"candidate_machines": [name.partition("+")[0] for name in given.get("-m").split()]}
 
 
-def _time_limit(given: Given) -> dict[str, Any]:
+def _time_limit(given: b.Given) -> dict[str, Any]:
     limit, _, host = given.get("-W").partition("/")
     if host:
         given.keep()
-    return {"time_limit": clock_time(limit, "M", "H:M")}
+    return {"time_limit": b.clock_time(limit, "M", "H:M")}
 
 
 # The rest
 
-_PATTERNS = {"%J": LogName.NUMBER, "%I": LogName.INDEX}
+_PATTERNS = {"%J": b.LogName.NUMBER, "%I": b.LogName.INDEX}
 
 
 def _path(text: str) -> str:
-    return filled(text, _PATTERNS)
+    return b.filled(text, _PATTERNS)
 
 
-def _log(stream: str) -> Rule:
+def _log(stream: str) -> b.Rule:
     """`-oo` and `-eo` replace the file."""
 
-    def read(given: Given) -> dict[str, Any]:
+    def read(given: b.Given) -> dict[str, Any]:
         name = given.last.name
         return {f"{stream}_path": given.get(name, _path), f"truncate_{stream}": len(name) == 3}
 
-    return Rule([f"-{stream[0]}", f"-{stream[0]}o"], read)
+    return b.Rule([f"-{stream[0]}", f"-{stream[0]}o"], read)
 
 
-def _name(given: Given) -> dict[str, Any]:
+def _name(given: b.Given) -> dict[str, Any]:
     if match := re.fullmatch(r"(.*)\[(.*)\](%[0-9]+)?", text := given.get("-J")):
         return {"job_name": match[1] or None, "indices": match[2] + (match[3] or "")}
     return {"job_name": text}
@@ -186,43 +173,43 @@ def _prerequisites(text: str) -> dict[str, list[str]]:
     return fields
 
 
-def _environment(given: Given) -> dict[str, Any]:
+def _environment(given: b.Given) -> dict[str, Any]:
     items = [item.strip() for item in given.get("-env").split(",")]
     if any(item.startswith("~") for item in items):
         raise ValueError("leaving out single variables is not supported")
-    variables = assigned(",".join(items))
+    variables = b.assigned(",".join(items))
     inherits = any(item != "none" and "=" not in item for item in items)
     return {"job_environment": variables or None, "clean_environment": not inherits}
 
 
-def _mail(given: Given) -> dict[str, Any]:
+def _mail(given: b.Given) -> dict[str, Any]:
     given.keep()
     return given.mail("-u", on_start="-B" in given, on_end="-N" in given or "-Ne" in given)
 
 
 _RULES = [
-    sets("-P", "accounting_id"),
-    sets("-U", "reservation_id"),
-    sets("-cwd", "working_directory", _path),
-    sets("-i", "input_path", _path),
-    sets("-x", "exclusive", lambda _: True),
-    sets("-H", "submit_as_hold", lambda _: True),
-    Rule(["-L"], lambda given: {"login": True}),
-    Rule(["-r", "-rn"], lambda given: {"rerunnable": given.last.name == "-r"}),
-    Rule(["-J"], _name),
-    Rule(["-q"], _queue),
-    Rule(["-m"], _machines),
-    Rule(["-W"], _time_limit),
-    Rule(["-n", "-R span", "-R rusage", "-M", "-gpu"], _resources),
-    Rule(["-R select"], _selection),
+    b.sets("-P", "accounting_id"),
+    b.sets("-U", "reservation_id"),
+    b.sets("-cwd", "working_directory", _path),
+    b.sets("-i", "input_path", _path),
+    b.sets("-x", "exclusive", lambda _: True),
+    b.sets("-H", "submit_as_hold", lambda _: True),
+    b.Rule(["-L"], lambda given: {"login": True}),
+    b.Rule(["-r", "-rn"], lambda given: {"rerunnable": given.last.name == "-r"}),
+    b.Rule(["-J"], _name),
+    b.Rule(["-q"], _queue),
+    b.Rule(["-m"], _machines),
+    b.Rule(["-W"], _time_limit),
+    b.Rule(["-n", "-R span", "-R rusage", "-M", "-gpu"], _resources),
+    b.Rule(["-R select"], _selection),
     _log("output"),
     _log("error"),
-    Rule(["-w"], lambda given: given.get("-w", _prerequisites)),
-    Rule(["-env"], _environment),
-    Rule(["-u", "-B", "-N", "-Ne"], _mail),
+    b.Rule(["-w"], lambda given: given.get("-w", _prerequisites)),
+    b.Rule(["-env"], _environment),
+    b.Rule(["-u", "-B", "-N", "-Ne"], _mail),
 ]
 
-DIALECT = Dialect(
+DIALECT = b.Dialect(
     prefix=r"\s*#\s*BSUB(?=\s*[-\u2010-\u2015])",
     split=_split,
     rules=_RULES,
@@ -241,5 +228,8 @@ DIALECT = Dialect(
     continues_lines=True,
     first_wins="-[nWMcCDFS]",
     adds_up="-R.*",
-    in_folder=(f"{LogName.NUMBER}{LogName.DOT_INDEX}.out", f"{LogName.NUMBER}{LogName.DOT_INDEX}.err"),
+    in_folder=(
+        f"{b.LogName.NUMBER}{b.LogName.DOT_INDEX}.out",
+        f"{b.LogName.NUMBER}{b.LogName.DOT_INDEX}.err",
+    ),
 )

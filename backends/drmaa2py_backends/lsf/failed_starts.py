@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from drmaa2py.backend import Handle, JobState, Report, Target
+import drmaa2py.backend as b
 from drmaa2py_backends.lsf import accounting
 from drmaa2py_backends.lsf.client import LsfClient
 
@@ -16,10 +16,10 @@ class FailedStarts:
 
     def __init__(self, client: LsfClient) -> None:
         self._client = client
-        self._reasons: dict[Target, str | None] = {}
-        self._due: dict[Target, float] = {}
+        self._reasons: dict[b.Target, str | None] = {}
+        self._due: dict[b.Target, float] = {}
 
-    def explain(self, reports: Sequence[Report]) -> list[Report]:
+    def explain(self, reports: Sequence[b.Report]) -> list[b.Report]:
         """A blocked report on each such job, for both states in which the next poll may find it."""
         starting = {_target(r): r for r in reports if isinstance(r, accounting.LsfReport) and r.is_starting}
         now = time.monotonic()
@@ -36,9 +36,9 @@ class FailedStarts:
             report._replace(state=state, blocked=True, annotation=reasons[target])
             for target, report in starting.items()
             if reasons[target]
-            for state in (None, JobState.QUEUED)
+            for state in (None, b.JobState.QUEUED)
         ]
 
 
-def _target(report: Report) -> Target:
-    return Target(Handle(report.job_id), (report.indices[0][0],) if report.indices else None)
+def _target(report: b.Report) -> b.Target:
+    return b.Target(b.Handle(report.job_id), (report.indices[0][0],) if report.indices else None)

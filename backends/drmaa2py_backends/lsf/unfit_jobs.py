@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from drmaa2py.backend import Cache, Drmaa2Exception, JobState, MachineInfo, Report, batches
+import drmaa2py.backend as b
 from drmaa2py_backends.lsf import accounting, cluster
 from drmaa2py_backends.lsf.client import IDS, LsfClient, read_table
 
@@ -22,10 +22,10 @@ class UnfitJobs:
     def __init__(self, client: LsfClient) -> None:
         self._client = client
         self._requests: dict[str, str] = {}
-        self._machines = Cache(self._list_machines, _LIFETIME)
-        self._selected = Cache(self._select, _LIFETIME)
+        self._machines = b.Cache(self._list_machines, _LIFETIME)
+        self._selected = b.Cache(self._select, _LIFETIME)
 
-    def explain(self, reports: Sequence[Report], facts: cluster.Facts) -> list[Report]:
+    def explain(self, reports: Sequence[b.Report], facts: cluster.Facts) -> list[b.Report]:
         """A blocked report on each such job."""
         waiting = list(filter(_lacks_room, reports))
         if waiting:
@@ -40,10 +40,10 @@ class UnfitJobs:
             if (report.queue, report.slots, self._requests.get(report.job_id)) in unfit
         ]
 
-    def _read_requests(self, reports: Sequence[Report]) -> None:
+    def _read_requests(self, reports: Sequence[b.Report]) -> None:
         """One task stands for its array."""
         ids = {r.job_id: IDS.of_task(r.job_id, r.indices[0][0]) if r.indices else r.job_id for r in reports}
-        for some in batches(list(ids.values())):
+        for some in b.batches(list(ids.values())):
             self._requests |= accounting.requests(self._client.ask(["bjobs", "-l", *some]).stdout)
 
     def _is_unfit(
@@ -58,10 +58,10 @@ class UnfitJobs:
             machines = [machine for machine in machines if machine.name in names]
         return not _have_slots(machines, slots or 1, request)
 
-    def _list_machines(self, queue: str | None) -> list[MachineInfo]:
+    def _list_machines(self, queue: str | None) -> list[b.MachineInfo]:
         try:
             return cluster.machines_for(self._client, queue)
-        except Drmaa2Exception:  # A site may hide them.
+        except b.Drmaa2Exception:  # A site may hide them.
             return []
 
     def _select(self, selection: str) -> set[str] | None:
@@ -72,18 +72,18 @@ class UnfitJobs:
         return None if rows is None else {row.get("HOST_NAME", "") for row in rows}
 
 
-def note_long_wait(report: Report, now: datetime) -> Report:
+def note_long_wait(report: b.Report, now: datetime) -> b.Report:
     """For a lack that the machines' sizes do not show, such as of a licence or a type of GPU."""
     is_long = report.submitted and now - report.submitted > _LONG_WAIT and _lacks_room(report)
     return report._replace(blocked=True, annotation=_reason(report)) if is_long else report
 
 
-def _lacks_room(report: Report) -> bool:
-    is_pending = report.state in (JobState.QUEUED, JobState.REQUEUED)
+def _lacks_room(report: b.Report) -> bool:
+    is_pending = report.state in (b.JobState.QUEUED, b.JobState.REQUEUED)
     return is_pending and bool(re.search(_LACKS_ROOM, report.annotation or ""))
 
 
-def _reason(report: Report) -> str:
+def _reason(report: b.Report) -> str:
     """LSF's words, less its counts of hosts, with which each poll might bring a new warning."""
     return re.sub(r": \d+ hosts?", "", report.annotation or "").removesuffix(_UNFIT)
 
@@ -102,7 +102,7 @@ def _lasting_selection(request: str, facts: cluster.Facts) -> str:
     return f"select[{' && '.join(f'({term})' for term in terms)}]" if terms else ""
 
 
-def _have_slots(machines: Sequence[MachineInfo], slots: int, request: str) -> bool:
+def _have_slots(machines: Sequence[b.MachineInfo], slots: int, request: str) -> bool:
     sizes = [machine.total_slots or slots for machine in machines]
     if re.search(r"span *\[ *hosts *= *1\b", request):
         return any(size >= slots for size in sizes)

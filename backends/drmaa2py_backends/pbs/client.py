@@ -8,28 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from drmaa2py.backend import (
-    CapReached,
-    Client,
-    DeniedByDrmsException,
-    Drmaa2Exception,
-    DrmCommunicationException,
-    Handle,
-    InvalidArgumentException,
-    InvalidStateException,
-    JobIds,
-    OutcomeUnknown,
-    Result,
-    Target,
-    UnsupportedOperationException,
-    UserCapReached,
-    Variables,
-    batches,
-    cached,
-    error_table,
-    explained,
-    parse_count,
-)
+import drmaa2py.backend as b
 
 Record = dict[str, str]
 """Attributes by name, with the name of the thing itself under "id"."""
@@ -38,24 +17,24 @@ GONE = ("Unknown Job Id", "Job has finished", "Request invalid for finished arra
 WRONG_STATE = "Request invalid for state of job"
 HOOK_REJECTED = 32
 """The exit status of a site's refusal. Others are of little use: error numbers modulo 256, of the last error."""
-ERRORS = error_table(
+ERRORS = b.error_table(
     {
-        DeniedByDrmsException: (
+        b.DeniedByDrmsException: (
             "pbsconf error",  # It is followed by "cannot connect to server".
             *("Queue is not enabled", "Unauthorized Request", "Invalid Account", "not authorized"),
             *("Bad UID for job execution", "Bad GID for job execution", "Invalid credential"),
             *("Expired credential", "Access to queue is denied", "Access from host not allowed"),
             "read only or insufficient permission",
         ),
-        DrmCommunicationException: (
+        b.DrmCommunicationException: (
             *("cannot connect to server", "Couldn't connect to cluster", "could not connect to MOM"),
             *("Server shutting down", "Server connection table full"),
         ),
-        UserCapReached: ("per-user limit", "would exceed user ", "of jobs for user ", "state for user "),
-        CapReached: ("would exceed", "Maximum number of jobs"),
-        InvalidStateException: (*GONE, WRONG_STATE),
-        UnsupportedOperationException: ("job is not rerunnable", "Invalid request"),
-        InvalidArgumentException: (
+        b.UserCapReached: ("per-user limit", "would exceed user ", "of jobs for user ", "state for user "),
+        b.CapReached: ("would exceed", "Maximum number of jobs"),
+        b.InvalidStateException: (*GONE, WRONG_STATE),
+        b.UnsupportedOperationException: ("job is not rerunnable", "Invalid request"),
+        b.InvalidArgumentException: (
             *("Unknown queue", "No default queue", "Unknown resource", "Unknown Reservation Id"),
             *("Undefined attribute", "Illegal attribute or resource value"),
             "attribute value is out of range",
@@ -76,7 +55,7 @@ _OF_JOB = (
     *("PBS_ACCOUNT", "PBS_ENVIRONMENT"),
     *("PBS_NODEFILE", "PBS_NODENUM", "PBS_TASKNUM", "PBS_MOMPORT", "NCPUS", "PBS_O_*", "PBS_ARRAY_*"),
 )
-VARIABLES = Variables(
+VARIABLES = b.Variables(
     of_job=(*_OF_JOB, "TMPDIR", "ENVIRONMENT"),  # The execution host sets these, also under `qsub -V`.
     job_marker="PBS_JOBID",
     of_parent=("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"),
@@ -99,18 +78,18 @@ _JOB_ATTRIBUTE = (
 )
 
 
-class PbsIds(JobIds):
+class PbsIds(b.JobIds):
     """`12.server` is a job, `12[].server` an array and `12[3].server` a subjob."""
 
     def of_task(self, array_id: str, index: int | str) -> str:
         return array_id.replace("[]", f"[{index}]")
 
-    def parse(self, text: str) -> Target | None:
+    def parse(self, text: str) -> b.Target | None:
         subjob = re.fullmatch(r"([0-9]+\[)([0-9]{1,10})(].*)", text)
         job_id = subjob[1] + subjob[3] if subjob else text
         if not re.fullmatch(self.job, job_id, re.ASCII):
             return None
-        return Target(Handle(job_id), (int(subjob[2]),) if subjob else None)
+        return b.Target(b.Handle(job_id), (int(subjob[2]),) if subjob else None)
 
 
 IDS = PbsIds(job=r"[0-9]{1,12}(?:\[\])?\.[A-Za-z0-9][\w.-]*")
@@ -139,14 +118,14 @@ class Server(NamedTuple):
         return major >= (2021 if major > 2000 else 22)
 
 
-class PbsClient(Client):
+class PbsClient(b.Client):
     """The commands of one server."""
 
     variables = VARIABLES
     errors = ERRORS
     complaint = r"^(q[a-z]+|pbs[a-z_]+): "  # qstat and pbs_rstat report some errors with exit status 0.
 
-    @cached
+    @b.cached
     def server(self) -> Server:
         _check_product(self.ask(VERSION_COMMAND))
         return parse_server(self.read(_SERVER_COMMAND).stdout)
@@ -159,12 +138,12 @@ class PbsClient(Client):
         variables = self.environment()
         return VARIABLES.only(variables, _NEEDED_BY_QSUB) if self.server.publishes_environment else variables
 
-    def run(self, argv: Sequence[str], *, timeout: float | None = None) -> Result:
+    def run(self, argv: Sequence[str], *, timeout: float | None = None) -> b.Result:
         if argv not in (VERSION_COMMAND, _SERVER_COMMAND):
             _ = self.server  # Torque would take the same words for other things.
         return super().run(argv, timeout=timeout)
 
-    def _read_with_history(self, program: str, arguments: Sequence[str], *harmless: str) -> Result:
+    def _read_with_history(self, program: str, arguments: Sequence[str], *harmless: str) -> b.Result:
         if self.server.has_history:
             result = self.read([program, "-x", *arguments], _NO_HISTORY, *harmless)
             # If history has been turned off, -x hides even the live jobs, with exit status 0.
@@ -184,12 +163,12 @@ class PbsClient(Client):
     def stat(self, job_ids: Iterable[str], *, subjobs: bool = False) -> dict[str, Record]:
         """The records of those of the jobs that the server knows."""
         records: dict[str, Record] = {}
-        for some in batches(list(dict.fromkeys(job_ids)), _IDS_PER_QUERY):
+        for some in b.batches(list(dict.fromkeys(job_ids)), _IDS_PER_QUERY):
             # Without -E each id takes a connection from a privileged port, and a thousand use them all up.
             result = self._read_with_history("qstat", ["-E", "-f", "-w", *["-t"] * subjobs, *some], *GONE)
             found = parse_jobs(result.stdout)
             if not (found or any(piece in result.stderr for piece in GONE) or self._are_hidden(some)):
-                raise result.error(default=DrmCommunicationException)
+                raise result.error(default=b.DrmCommunicationException)
             records |= found
         return records
 
@@ -204,9 +183,9 @@ class PbsClient(Client):
         return parse_jobs(result.stdout)
 
 
-def refusal(result: Result) -> Drmaa2Exception:
+def refusal(result: b.Result) -> b.Drmaa2Exception:
     """Why `qsub` or `pbs_rsub` gave no id. A site's hook refuses in its own words, known only by the status."""
-    default = DeniedByDrmsException if result.status == HOOK_REJECTED else OutcomeUnknown
+    default = b.DeniedByDrmsException if result.status == HOOK_REJECTED else b.OutcomeUnknown
     return result.error(ERRORS if result.status else (), default)
 
 
@@ -215,7 +194,7 @@ def parse_records(program: str, text: str, heading: str, attribute: str = _ATTRI
     _, *pieces = re.split(f"\n{heading}(?=\n|$)", "\n" + text.replace("\n\t", ""))
     # A blank line closes every record, so an answer that was cut short shows.
     if pieces and "\n\n" not in pieces[-1]:
-        raise DrmCommunicationException(f"{program}'s answer ends in the middle of {pieces[-2]!r}")
+        raise b.DrmCommunicationException(f"{program}'s answer ends in the middle of {pieces[-2]!r}")
     for name, body in zip(pieces[::2], pieces[1::2], strict=True):
         # The first of a key counts: before 20.0 a later value may hold lines that look like attributes.
         yield {**dict(reversed(re.findall(attribute, body))), "id": name}
@@ -245,38 +224,38 @@ def parse_server(text: str) -> Server:
             default_queue=record.get("default_queue"),
             has_history=record.get("job_history_enable") == "True",
             hides_others=record.get("query_other_jobs") != "True",
-            max_array_size=parse_count(record.get("max_array_size")) or 10_000,
+            max_array_size=b.parse_count(record.get("max_array_size")) or 10_000,
             takes_reservations=record.get("resv_enable") != "False",
             publishes_environment="-V" in record.get("default_qsub_arguments", "").split(),
             operators=frozenset(entry.partition("@")[0].lstrip("+ ") for entry in operators if entry),
         )
-    raise DrmCommunicationException(f"qstat -B describes no server: {text[:200]!r}")
+    raise b.DrmCommunicationException(f"qstat -B describes no server: {text[:200]!r}")
 
 
-def pbs_version(answer: Result) -> str | None:
+def pbs_version(answer: b.Result) -> str | None:
     """From the answer to `qstat --version`."""
     match = re.search(r"^pbs_version = (.+)", answer.stdout, re.MULTILINE)
     return match[1] if match else None
 
 
-def torque_version(answer: Result) -> str | None:
+def torque_version(answer: b.Result) -> str | None:
     """From the answer to `qstat --version`."""
     match = re.search(r"^[Vv]ersion: *(\d\S*)", f"{answer.stderr}\n{answer.stdout}", re.MULTILINE)
     return match[1] if match and not pbs_version(answer) else None
 
 
-def _check_product(answer: Result) -> None:
+def _check_product(answer: b.Result) -> None:
     if version := torque_version(answer):
-        raise UnsupportedOperationException(
+        raise b.UnsupportedOperationException(
             f"this qstat belongs to Torque {version}, which is not supported: its commands have the names "
             "of PBS's, but their options mean other things. The pbs backend drives OpenPBS and "
             "PBS Professional"
         )
     if not (version := pbs_version(answer)):
-        error = answer.error(default=DrmCommunicationException)
-        raise explained(error, "this qstat is not that of OpenPBS or PBS Professional")
+        error = answer.error(default=b.DrmCommunicationException)
+        raise b.explained(error, "this qstat is not that of OpenPBS or PBS Professional")
     if 0 < _major(version) < _OLDEST:
-        raise UnsupportedOperationException(
+        raise b.UnsupportedOperationException(
             f"PBS {version} is too old: version {_OLDEST} is the oldest known"
         )
 

@@ -4,22 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from drmaa2py.backend import (
-    DeniedByDrmsException,
-    DrmCommunicationException,
-    Gpu,
-    InvalidArgumentException,
-    JobTemplate,
-    MachineInfo,
-    QueueInfo,
-    parse_clock,
-    parse_count,
-    parse_rows,
-    parse_system,
-    plain_word,
-    suggest,
-    suitable_machines,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs.client import PbsClient, Record, parse_memory, parse_records
 
 CHUNK_RESOURCES = ("ncpus", "mem", "vmem", "ngpus", "mpiprocs", "ompthreads", "host", "vnode", "arch")
@@ -47,40 +32,40 @@ class Cluster:
         self.gpus = GpuResources(options.get("gpu_resource", "ngpus"), options.get("gpu_type_resource"))
         self.disk = options.get("disk_resource")
 
-    def queues(self) -> list[QueueInfo]:
+    def queues(self) -> list[b.QueueInfo]:
         queues = self._queues()
         try:
             vnodes = self._vnodes()
-        except (DeniedByDrmsException, DrmCommunicationException):
+        except (b.DeniedByDrmsException, b.DrmCommunicationException):
             vnodes = []
         return queue_infos(queues, vnodes, self._client.server.default_queue, self.gpus)
 
-    def machines(self, *, with_queues: bool = True) -> list[MachineInfo]:
+    def machines(self, *, with_queues: bool = True) -> list[b.MachineInfo]:
         return machines(self._vnodes(), self._queues() if with_queues else [], self.gpus)
 
-    def visible_machines(self, *, with_queues: bool = True) -> list[MachineInfo]:
+    def visible_machines(self, *, with_queues: bool = True) -> list[b.MachineInfo]:
         """An empty list if they cannot be listed."""
         try:
             return self.machines(with_queues=with_queues)
-        except (DeniedByDrmsException, DrmCommunicationException):
+        except (b.DeniedByDrmsException, b.DrmCommunicationException):
             return []
 
-    def best_candidates(self, template: JobTemplate) -> list[str]:
+    def best_candidates(self, template: b.JobTemplate) -> list[str]:
         """PBS cannot be given a choice. The best candidates serve the queue, are up, and are the emptiest."""
         names, queue, wanted = template.candidate_machines or (), template.queue_name, template.nodes or 1
         if not names:
             return []
-        listed = self.visible_machines() or [MachineInfo(name=name) for name in names]
+        listed = self.visible_machines() or [b.MachineInfo(name=name) for name in names]
         if not (candidates := [machine for machine in listed if machine.name in names]):
-            hint = suggest(names[0], [machine.name or "" for machine in listed])
-            raise InvalidArgumentException(f"candidate_machines: there is no machine {names[0]!r}{hint}")
+            hint = b.suggest(names[0], [machine.name or "" for machine in listed])
+            raise b.InvalidArgumentException(f"candidate_machines: there is no machine {names[0]!r}{hint}")
 
-        def rank(machine: MachineInfo) -> tuple[bool, bool, int]:
+        def rank(machine: b.MachineInfo) -> tuple[bool, bool, int]:
             serves = not queue or queue in (machine.queues or ())
             return not serves, not machine.available, -(machine.free_slots or 0)
 
-        best = sorted(suitable_machines(template, candidates), key=rank)[:wanted]
-        return [plain_word("candidate_machines", machine.name or "") for machine in best]
+        best = sorted(b.suitable_machines(template, candidates), key=rank)[:wanted]
+        return [b.plain_word("candidate_machines", machine.name or "") for machine in best]
 
     def _queues(self) -> list[Record]:
         return parse_queues(self._client.read(["qstat", "-Q", "-f", "-w"]).stdout)
@@ -102,39 +87,39 @@ def parse_vnodes(text: str) -> list[Record]:
     return list(parse_records("pbsnodes", text, r"(\S+)(?=\n +\S+ = )"))
 
 
-def machines(vnodes: list[Record], queues: list[Record], gpus: GpuResources) -> list[MachineInfo]:
+def machines(vnodes: list[Record], queues: list[Record], gpus: GpuResources) -> list[b.MachineInfo]:
     """One entry a host, which PBS may split into several vnodes."""
     served: dict[str, list[str]] = {}
     for name, members in _members(queues, vnodes).items():
         for host in _by_host(members):
             served.setdefault(host, []).append(name)
     hosts = _by_host(vnodes)
-    return parse_rows(hosts, lambda host: _machine(host, hosts[host], served.get(host, []), gpus))
+    return b.parse_rows(hosts, lambda host: _machine(host, hosts[host], served.get(host, []), gpus))
 
 
 def queue_infos(
     queues: list[Record], vnodes: list[Record], default: str | None, gpus: GpuResources
-) -> list[QueueInfo]:
+) -> list[b.QueueInfo]:
     members = _members(queues, vnodes)
-    infos = parse_rows(queues, lambda queue: _queue(queue, members[queue["id"]], default, gpus))
+    infos = b.parse_rows(queues, lambda queue: _queue(queue, members[queue["id"]], default, gpus))
     unknown = {"machines": None, "total_slots": None, "free_slots": None, "total_gpus": None}
     return infos if vnodes else [info.replace(**unknown) for info in infos]
 
 
-def _machine(host: str, vnodes: list[Record], queues: list[str], gpus: GpuResources) -> MachineInfo:
+def _machine(host: str, vnodes: list[Record], queues: list[str], gpus: GpuResources) -> b.MachineInfo:
     offered = {
         key.removeprefix(_OFFERED): value
         for vnode in vnodes
         for key, value in vnode.items()
         if key.startswith(_OFFERED)
     }
-    gpu = Gpu(type=offered.get(gpus.type or ""))
-    return MachineInfo(
+    gpu = b.Gpu(type=offered.get(gpus.type or ""))
+    return b.MachineInfo(
         name=host,
         available=any(_states(vnode) <= _USABLE for vnode in vnodes if _offers(vnode) or len(vnodes) == 1),
         phys_memory=_memory(vnodes),
         virt_memory=_memory(vnodes, "vmem"),
-        machine_os=parse_system(offered.get("arch", "").partition("_")[0]),
+        machine_os=b.parse_system(offered.get("arch", "").partition("_")[0]),
         state=",".join(dict.fromkeys(vnode["state"] for vnode in vnodes)),
         reason=next((vnode["comment"] for vnode in vnodes if "comment" in vnode), None),
         total_slots=_total(vnodes, "ncpus"),
@@ -145,18 +130,18 @@ def _machine(host: str, vnodes: list[Record], queues: list[str], gpus: GpuResour
     )
 
 
-def _queue(queue: Record, vnodes: list[Record], default: str | None, gpus: GpuResources) -> QueueInfo:
+def _queue(queue: Record, vnodes: list[Record], default: str | None, gpus: GpuResources) -> b.QueueInfo:
     hosts = _by_host(vnodes)
     jobs = {
         state: int(count) for state, count in re.findall(r"(\w+):([0-9]{1,9})", queue.get("state_count", ""))
     }
     largest = max(filter(None, map(_memory, hosts.values())), default=None)
     caps = filter(None, (largest, parse_memory(queue.get("resources_max.mem"))))
-    return QueueInfo(
+    return b.QueueInfo(
         name=queue["id"],
         available=queue.get("enabled") == queue.get("started") == "True",
         is_default=queue["id"] == default,
-        max_wallclock_time=parse_clock(queue.get("resources_max.walltime")),
+        max_wallclock_time=b.parse_clock(queue.get("resources_max.walltime")),
         machines=list(hosts),
         total_slots=_total(vnodes, "ncpus"),
         free_slots=_free(vnodes),
@@ -211,7 +196,7 @@ def _states(vnode: Record) -> set[str]:
 
 
 def _offers(vnode: Record, resource: str = "ncpus") -> int:
-    return parse_count(vnode.get(_OFFERED + resource)) or 0
+    return b.parse_count(vnode.get(_OFFERED + resource)) or 0
 
 
 def _total(vnodes: list[Record], resource: str) -> int:
@@ -220,7 +205,7 @@ def _total(vnodes: list[Record], resource: str) -> int:
 
 def _free(vnodes: list[Record]) -> int:
     return sum(
-        max(0, _offers(vnode) - (parse_count(vnode.get("resources_assigned.ncpus")) or 0))
+        max(0, _offers(vnode) - (b.parse_count(vnode.get("resources_assigned.ncpus")) or 0))
         for vnode in vnodes
         if _states(vnode) <= _OPEN
     )

@@ -4,56 +4,45 @@ import logging
 from collections.abc import Sequence
 from datetime import timedelta
 
-from drmaa2py.backend import (
-    Action,
-    DeniedByDrmsException,
-    Drmaa2Exception,
-    DrmCommunicationException,
-    Handle,
-    Target,
-    UnsupportedOperationException,
-    batches,
-    parse_ctime,
-    runs,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs import dependencies, status, suspension
 from drmaa2py_backends.pbs.client import GONE, IDS, WRONG_STATE, PbsClient, Record
 
 log = logging.getLogger("drmaa2py")
 
 COMMANDS = {
-    Action.HOLD: ["qhold"],
-    Action.RELEASE: ["qrls"],
-    Action.SUSPEND: suspension.SUSPEND,
-    Action.RESUME: suspension.RESUME,
-    Action.TERMINATE: ["qdel"],
+    b.Action.HOLD: ["qhold"],
+    b.Action.RELEASE: ["qrls"],
+    b.Action.SUSPEND: suspension.SUSPEND,
+    b.Action.RESUME: suspension.RESUME,
+    b.Action.TERMINATE: ["qdel"],
 }
 _CLOCK_DRIFT = timedelta(minutes=5)
 _SUBMIT_TIME = timedelta(seconds=5)
 
 
 def control(
-    client: PbsClient, repair: dependencies.Repair, action: Action, targets: Sequence[Target]
+    client: PbsClient, repair: dependencies.Repair, action: b.Action, targets: Sequence[b.Target]
 ) -> None:
     job_ids = [IDS.checked(target.handle.job_id) for target in targets]
-    if action is Action.TERMINATE:
+    if action is b.Action.TERMINATE:
         _terminate(client, repair, targets)
-    elif action in (Action.HOLD, Action.RELEASE):
+    elif action in (b.Action.HOLD, b.Action.RELEASE):
         _check_whole(client, action, targets)
         client.change_each(COMMANDS[action], job_ids, size=suspension.IDS_PER_CALL)
         _save_holds(client, job_ids)
     else:
         records = client.stat(job_ids, subjobs=True)
-        act = suspension.suspend if action is Action.SUSPEND else suspension.resume
+        act = suspension.suspend if action is b.Action.SUSPEND else suspension.resume
         act(client, _own(client, targets, records), records)
 
 
-def _check_whole(client: PbsClient, action: Action, targets: Sequence[Target]) -> None:
+def _check_whole(client: PbsClient, action: b.Action, targets: Sequence[b.Target]) -> None:
     """A hold belongs to the whole array, so it is right only if it is meant for every waiting subjob."""
     partial = {target.handle.job_id: set(target.indices) for target in targets if target.indices is not None}
     for array_id, array in client.stat(partial).items():
         if not all(partial[array_id].issuperset(run) for run in status.queued_indices(array)):
-            raise UnsupportedOperationException(
+            raise b.UnsupportedOperationException(
                 f"PBS cannot {action.value} single jobs of an array: {action.value} all of {array_id}"
             )
 
@@ -70,16 +59,16 @@ def _save_holds(client: PbsClient, job_ids: Sequence[str]) -> None:
             alike = [job_id for job_id in dependants if dependants[job_id] == priority]
             harmless = (*GONE, *dependencies.NOT_WAITING)
             client.change_each(["qalter", "-p", priority], alike, *harmless, size=suspension.IDS_PER_CALL)
-    except Drmaa2Exception as error:
+    except b.Drmaa2Exception as error:
         log.warning("a restart of the PBS server may undo the hold or release of a dependant: %s", error)
 
 
-def _own(client: PbsClient, targets: Sequence[Target], records: dict[str, Record]) -> list[Target]:
+def _own(client: PbsClient, targets: Sequence[b.Target], records: dict[str, Record]) -> list[b.Target]:
     """The targets, less those whose id is by now another job's. PBS's commands take no filter but the id."""
     return [t for t in targets if not _is_another(t.handle, records.get(t.handle.job_id), client.host.user)]
 
 
-def _is_another(handle: Handle, record: Record | None, user: str) -> bool:
+def _is_another(handle: b.Handle, record: Record | None, user: str) -> bool:
     if not (handle.tag and record):
         return False
     if tag := status.tag(record):
@@ -87,14 +76,14 @@ def _is_another(handle: Handle, record: Record | None, user: str) -> bool:
     if status.owner(record) != user:
         return True
     # It may be ours at a site that rewrites tags.
-    if not (handle.submitted and (created := parse_ctime(record.get("ctime")))):
+    if not (handle.submitted and (created := b.parse_ctime(record.get("ctime")))):
         return False
     if handle.name in (None, status.name(record)):
         return created < handle.submitted - _CLOCK_DRIFT
     return abs(created - handle.submitted) > _SUBMIT_TIME
 
 
-def _terminate(client: PbsClient, repair: dependencies.Repair, targets: Sequence[Target]) -> None:
+def _terminate(client: PbsClient, repair: dependencies.Repair, targets: Sequence[b.Target]) -> None:
     """Delete jobs, even if their status cannot be read, and see that their dependants stop waiting."""
     dependants: dict[str, list[str]] = {}
     try:
@@ -102,17 +91,17 @@ def _terminate(client: PbsClient, repair: dependencies.Repair, targets: Sequence
         targets = _own(client, targets, records)
         suspension.wake(client, targets, records)
         dependants = _spare_dependants(client, targets, records)
-    except Drmaa2Exception as error:
+    except b.Drmaa2Exception as error:
         log.info("deleting jobs without a look at them: %s", error)
     for result in [client.run(["qdel", *words]) for words in _qdel_arguments(targets)]:
         client.check(result, *GONE, WRONG_STATE)
     try:
         repair.free(dependants)
-    except (DrmCommunicationException, DeniedByDrmsException) as error:
+    except (b.DrmCommunicationException, b.DeniedByDrmsException) as error:
         log.info("a later poll must free the dependants of the deleted jobs: %s", error)
 
 
-def _qdel_arguments(targets: Sequence[Target]) -> list[Sequence[str]]:
+def _qdel_arguments(targets: Sequence[b.Target]) -> list[Sequence[str]]:
     """For each call of qdel, its ids. Each array has a call of its own, in which a subjob is spelled as a range.
 
     The server closes a request once it has dealt with each id for which it has a job, and it has none for a
@@ -123,17 +112,17 @@ def _qdel_arguments(targets: Sequence[Target]) -> list[Sequence[str]]:
     for target in targets:
         if target.handle.job_id not in whole:
             subjobs.setdefault(target.handle.job_id, set()).update(target.indices or ())
-    calls = [*batches([i for i in whole if "[" not in i]), *([i] for i in whole if "[" in i)]
+    calls = [*b.batches([i for i in whole if "[" not in i]), *([i] for i in whole if "[" in i)]
     for array_id, indices in subjobs.items():
         spans = [
-            f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}-{run[0] + 1}:2" for run in runs(indices)
+            f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}-{run[0] + 1}:2" for run in b.runs(indices)
         ]
-        calls += batches([IDS.of_task(array_id, span) for span in spans])
+        calls += b.batches([IDS.of_task(array_id, span) for span in spans])
     return calls
 
 
 def _spare_dependants(
-    client: PbsClient, targets: Sequence[Target], records: dict[str, Record]
+    client: PbsClient, targets: Sequence[b.Target], records: dict[str, Record]
 ) -> dict[str, list[str]]:
     """Keep qdel from taking the targets' dependants along. Returns ours, with all that they wait for."""
     deleted = {target.handle.job_id for target in targets if target.indices is None}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from drmaa2py.backend import Handle, JobState, Report, TerminationReason, runs
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs.status import PbsReport
 
 
@@ -19,12 +19,14 @@ class Deletions:
         else:
             self._awaited.pop(job_id, None)
 
-    def reports(self, handles: Sequence[Handle], answer: Sequence[Report]) -> list[Report]:
+    def reports(self, handles: Sequence[b.Handle], answer: Sequence[b.Report]) -> list[b.Report]:
         """On those of these jobs that the answer lacks for that reason."""
         for report in answer:
             self.note(report.job_id, report.prerequisites if isinstance(report, PbsReport) else ())
         shown = {report.job_id for report in answer}
-        live = {report.job_id for report in answer if report.state not in (JobState.DONE, JobState.FAILED)}
+        live = {
+            report.job_id for report in answer if report.state not in (b.JobState.DONE, b.JobState.FAILED)
+        }
         # A job that depends on some of an array's tasks is let go before the array has ended.
         live = {job_id for job_id in live if "[" not in job_id}
         absent = [handle for handle in handles if handle.job_id not in shown]
@@ -37,12 +39,12 @@ class Deletions:
         return [_deleted(handle) for handle in absent if handle.job_id in self._deleted]
 
 
-def _deleted(handle: Handle) -> Report:
-    return Report(
+def _deleted(handle: b.Handle) -> b.Report:
+    return b.Report(
         job_id=handle.job_id,
-        indices=runs(handle.indices or ()),
-        state=JobState.FAILED,
-        reason=TerminationReason.CANCELLED,
+        indices=b.runs(handle.indices or ()),
+        state=b.JobState.FAILED,
+        reason=b.TerminationReason.CANCELLED,
         only_if_unstarted=True,  # Another process may have changed what it waited for.
         ended_waiting=True,
         annotation="it was deleted while it waited for other jobs, alone or together with one of them",

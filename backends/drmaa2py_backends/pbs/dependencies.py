@@ -15,18 +15,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
-from drmaa2py.backend import (
-    Command,
-    DeniedByDrmsException,
-    Drmaa2Exception,
-    Handle,
-    InvalidArgumentException,
-    Option,
-    OutcomeUnknown,
-    find_tag,
-    format_time,
-    words_of,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs.client import GONE, IDS, WRONG_STATE, PbsClient, Record, refusal
 from drmaa2py_backends.pbs.cluster import CHUNK_RESOURCES
 
@@ -40,7 +29,7 @@ _BUFFER = 2040
 _SECONDS_AFTER_REFUSAL = 60
 
 
-def option(prerequisites: Sequence[str]) -> Option:
+def option(prerequisites: Sequence[str]) -> b.Option:
     """A clause more changes nothing but the offsets; see `_overruns_buffer`."""
     for apart in range(len(prerequisites)):
         clauses = [*prerequisites[:apart], ":".join(prerequisites[apart:])]
@@ -109,7 +98,7 @@ def _nobody(job_id: str) -> str:
     return job_id.replace(".", "[].", 1)
 
 
-def submit_after(client: PbsClient, qsub: Callable[[Sequence[str]], Handle], after: list[str]) -> Handle:
+def submit_after(client: PbsClient, qsub: Callable[[Sequence[str]], b.Handle], after: list[str]) -> b.Handle:
     """Submit a job that waits for others. Those that end at that very moment are taken out of `after`."""
     while True:
         handle = qsub(after)
@@ -118,8 +107,8 @@ def submit_after(client: PbsClient, qsub: Callable[[Sequence[str]], Handle], aft
             if not ended:
                 return handle
             client.change(["qdel", "-x", handle.job_id], *GONE)
-        except Drmaa2Exception as error:  # The job may exist, so this is no refusal.
-            raise OutcomeUnknown(f"cannot tell whether PBS has kept {handle.job_id}: {error}") from error
+        except b.Drmaa2Exception as error:  # The job may exist, so this is no refusal.
+            raise b.OutcomeUnknown(f"cannot tell whether PBS has kept {handle.job_id}: {error}") from error
         after[:] = [other for other in after if other not in ended]
 
 
@@ -181,10 +170,10 @@ class Repair:
         ended = _ended(awaited(group[0]), records)[0]
         try:
             self._replace_prerequisites(group, awaited(group[0]), records)
-        except (DeniedByDrmsException, InvalidArgumentException) as error:
+        except (b.DeniedByDrmsException, b.InvalidArgumentException) as error:
             why = f"PBS keeps it waiting for {ended}, which has ended, and it cannot be freed: {error}"
             self._refusals |= {job["id"]: (time.monotonic() + _SECONDS_AFTER_REFUSAL, why) for job in group}
-        except Drmaa2Exception as error:
+        except b.Drmaa2Exception as error:
             log.info("could not yet free the jobs that wait for %s: %s", ended, error)
 
     def _replace_prerequisites(
@@ -203,7 +192,7 @@ class Repair:
         try:
             self._wait_for(group, [helper])
         finally:
-            now = format_time(datetime.now(timezone.utc))
+            now = b.format_time(datetime.now(timezone.utc))
             client.change(["qalter", "-a", now, helper] if live else ["qdel", helper], *GONE)
 
     def _wait_for(self, group: Sequence[Record], prerequisites: Sequence[str]) -> None:
@@ -212,19 +201,19 @@ class Repair:
         for job in group:
             self._client.change(["qalter", *option(prerequisites), job["id"]], *GONE, *NOT_WAITING)
 
-    def _submit_helper(self, dependant: Record, after: Sequence[str]) -> Handle:
+    def _submit_helper(self, dependant: Record, after: Sequence[str]) -> b.Handle:
         """A small one if the site takes it, and else one that asks for all that the dependant did, from there."""
         environment = self._client.qsub_environment()
         origin = re.search(r"PBS_O_WORKDIR=(/[^,\\]*),", dependant.get("Variable_List", ""))
-        small = Command(_helper_argv(dependant, after, less=_SIZE), environment=environment)
-        full = Command(
+        small = b.Command(_helper_argv(dependant, after, less=_SIZE), environment=environment)
+        full = b.Command(
             _helper_argv(dependant, after), environment=environment, directory=origin and origin[1]
         )
         for command in (small, full):
             result = self._client.host.submit(command)
             if job_id := next(filter(IDS.parse, result.stdout.split()), None):
-                return Handle(job_id)
-            if not isinstance(error := refusal(result), DeniedByDrmsException | InvalidArgumentException):
+                return b.Handle(job_id)
+            if not isinstance(error := refusal(result), b.DeniedByDrmsException | b.InvalidArgumentException):
                 break
         raise error
 
@@ -236,13 +225,13 @@ def _helper_argv(dependant: Record, after: Sequence[str], less: Sequence[str] = 
     if this process dies first.
     """
     given = re.findall(r"(?<= )(-[lqPW]) (\S+)", dependant.get("Submit_arguments", "").partition(" -- ")[0])
-    options: list[Option] = [
+    options: list[b.Option] = [
         (name, value)
         for name, value in given
-        if value.partition("=")[0] not in (*less, "depend", "stagein", "stageout") and not find_tag(value)
+        if value.partition("=")[0] not in (*less, "depend", "stagein", "stageout") and not b.find_tag(value)
     ]
     options += [["-A", dependant["Account_Name"]]] if "Account_Name" in dependant else []
     options += [option(after)] if after else []
-    start = format_time(datetime.now(timezone.utc) + timedelta(minutes=10))
+    start = b.format_time(datetime.now(timezone.utc) + timedelta(minutes=10))
     fixed = ["-N", _HELPER_NAME, "-r", "y", "-J", "1-2:2", "-m", "n", "-o", "/dev/null", "-e", "/dev/null"]
-    return ["qsub", "-f", *fixed, "-a", start, *words_of(options), "--", "/bin/true"]
+    return ["qsub", "-f", *fixed, "-a", start, *b.words_of(options), "--", "/bin/true"]

@@ -5,34 +5,17 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from drmaa2py.backend import (
-    Dialect,
-    Directive,
-    Given,
-    LogName,
-    Rule,
-    Startup,
-    assigned,
-    clock_time,
-    filled,
-    memory_size,
-    prerequisites,
-    quoted_words,
-    sets,
-    touch_time,
-    whole_number,
-    yes_or_no,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs import options
 
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|(?<=\S)#|[^#])*""")
 _OF_THE_SITE = ("-P", "-W group_list")
 
 
-def _split(text: str) -> Iterator[Directive]:
-    for option in options.split(quoted_words(_BEFORE_COMMENT.findall(text)[0], comment="")):
+def _split(text: str) -> Iterator[b.Directive]:
+    for option in options.split(b.quoted_words(_BEFORE_COMMENT.findall(text)[0], comment="")):
         name, value = options.key(option), "".join(option[1:])
-        yield Directive(name, value if name == option[0] else value.partition("=")[2], option)
+        yield b.Directive(name, value if name == option[0] else value.partition("=")[2], option)
 
 
 def _is_amount(value: str) -> bool:
@@ -40,18 +23,18 @@ def _is_amount(value: str) -> bool:
     return value[:1].isdecimal()
 
 
-def _is_of_the_site(directive: Directive) -> bool:
+def _is_of_the_site(directive: b.Directive) -> bool:
     return directive.name in _OF_THE_SITE or (directive.name[:3] == "-l " and not _is_amount(directive.value))
 
 
 def _size(text: str) -> int:
     """A word is eight bytes."""
     words = text.lower().endswith("w")
-    return memory_size(text[:-1] + "b", 0) * 8 if words else memory_size(text, 1 / 1024)
+    return b.memory_size(text[:-1] + "b", 0) * 8 if words else b.memory_size(text, 1 / 1024)
 
 
 def _count(text: str) -> int:
-    return 0 if text == "0" else whole_number(text)
+    return 0 if text == "0" else b.whole_number(text)
 
 
 # Resources
@@ -67,7 +50,7 @@ class _Shape(NamedTuple):
     gpus: int | None = None
 
 
-def _chunk(given: Given, name: str, known: set[str]) -> tuple[int, dict[str, str]]:
+def _chunk(given: b.Given, name: str, known: set[str]) -> tuple[int, dict[str, str]]:
     """The count and the settings of a request such as `2:ncpus=8:mem=4gb`."""
     text, plus, _ = given.get(name).partition("+")
     if plus:
@@ -80,10 +63,10 @@ def _chunk(given: Given, name: str, known: set[str]) -> tuple[int, dict[str, str
             given.cannot_carry(name, f"no field has {key}")
         else:
             given.set_aside(name)
-    return whole_number(first) if first.isdecimal() else 1, settings
+    return b.whole_number(first) if first.isdecimal() else 1, settings
 
 
-def _select(given: Given) -> _Shape:
+def _select(given: b.Given) -> _Shape:
     """Chunks of one CPU are tasks, which share a machine unless they are scattered."""
     count, chunk = _chunk(given, "-l select", {"ncpus", "mpiprocs", "ompthreads", "mem", "ngpus"})
     cpus, tasks = max(_count(chunk.get("ncpus", "1")), 1), max(_count(chunk.get("mpiprocs", "1")), 1)
@@ -94,17 +77,17 @@ def _select(given: Given) -> _Shape:
     return _Shape(count // share, cpus * share, tasks * share, memory, gpus)
 
 
-def _job_wide(given: Given) -> _Shape:
+def _job_wide(given: b.Given) -> _Shape:
     count, node = _chunk(given, "-l nodes", {"ppn", "gpus"}) if "-l nodes" in given else (1, {})
-    tasks = whole_number(node["ppn"]) if "ppn" in node else given.get("-l procs", whole_number)
-    tasks = tasks or math.ceil(given.get("-l mpiprocs", whole_number, 1) / count)
+    tasks = b.whole_number(node["ppn"]) if "ppn" in node else given.get("-l procs", b.whole_number)
+    tasks = tasks or math.ceil(given.get("-l mpiprocs", b.whole_number, 1) / count)
     memory = given.get("-l mem", _size) or given.get("-l vmem", _size)
     gpus = _count(node["gpus"]) * count if "gpus" in node else given.get("-l ngpus", _count)
-    cpus = math.ceil(given.get("-l ncpus", whole_number, 1) / count)
+    cpus = math.ceil(given.get("-l ncpus", b.whole_number, 1) / count)
     return _Shape(count, cpus, tasks, memory and math.ceil(memory / count), gpus and math.ceil(gpus / count))
 
 
-def _resources(given: Given) -> dict[str, Any]:
+def _resources(given: b.Given) -> dict[str, Any]:
     shape = _select(given) if "-l select" in given else _job_wide(given)
     for_slot = None if shape.memory else given.get("-l pmem", _size) or given.get("-l pvmem", _size)
     if "-l procs" not in given and ":gpus=" not in given.get("-l nodes", default=""):  # only Torque has these
@@ -124,36 +107,36 @@ def _resources(given: Given) -> dict[str, Any]:
     }
 
 
-def _disk(given: Given) -> dict[str, Any]:
+def _disk(given: b.Given) -> dict[str, Any]:
     given.keep("disk")
     return {"disk": given.get(given.last.name, _size) or None}
 
 
 def _walltime(text: str) -> int:
-    return clock_time(text.partition(".")[0], "S", "M:S", "H:M:S", "D:H:M:S")
+    return b.clock_time(text.partition(".")[0], "S", "M:S", "H:M:S", "D:H:M:S")
 
 
 # The rest
 
 _PATTERNS = {
-    "^array_index^": LogName.INDEX,
-    **dict.fromkeys(("$PBS_JOBID", "${PBS_JOBID}"), LogName.JOB_ID),
-    **dict.fromkeys(("$PBS_JOBNAME", "${PBS_JOBNAME}"), LogName.JOB_NAME),
-    **dict.fromkeys(("$PBS_ARRAYID", "${PBS_ARRAYID}"), LogName.INDEX),
+    "^array_index^": b.LogName.INDEX,
+    **dict.fromkeys(("$PBS_JOBID", "${PBS_JOBID}"), b.LogName.JOB_ID),
+    **dict.fromkeys(("$PBS_JOBNAME", "${PBS_JOBNAME}"), b.LogName.JOB_NAME),
+    **dict.fromkeys(("$PBS_ARRAYID", "${PBS_ARRAYID}"), b.LogName.INDEX),
 }
-_OUTPUT, _ERROR = (f"{LogName.JOB_NAME}.{stream}{LogName.NUMBER}{LogName.DOT_INDEX}" for stream in "oe")
+_OUTPUT, _ERROR = (f"{b.LogName.JOB_NAME}.{stream}{b.LogName.NUMBER}{b.LogName.DOT_INDEX}" for stream in "oe")
 
 
 def _path(text: str) -> str:
-    return filled(re.sub("^[^/:]*:", "", text), _PATTERNS)
+    return b.filled(re.sub("^[^/:]*:", "", text), _PATTERNS)
 
 
-def _logs(given: Given) -> dict[str, Any]:
+def _logs(given: b.Given) -> dict[str, Any]:
     """`-k` leaves a log in the home folder, unless it has `d`."""
     output, error, kept = given.get("-o", _path), given.get("-e", _path), given.get("-k", default="")
     if "d" not in kept:
-        output = f"{LogName.HOME}/{_OUTPUT}" if "o" in kept else output
-        error = f"{LogName.HOME}/{_ERROR}" if "e" in kept else error
+        output = f"{b.LogName.HOME}/{_OUTPUT}" if "o" in kept else output
+        error = f"{b.LogName.HOME}/{_ERROR}" if "e" in kept else error
     if (join := given.get("-j", default="n")) not in ("oe", "eo", "n"):
         raise ValueError(f"-j takes oe, eo or n, not {join!r}")
     if join == "n":
@@ -161,13 +144,13 @@ def _logs(given: Given) -> dict[str, Any]:
     return {"output_path": output if join == "oe" else error or _ERROR, "join_files": True}
 
 
-def _array(given: Given) -> dict[str, Any]:
+def _array(given: b.Given) -> dict[str, Any]:
     throttle = given.get("-W max_run_subjobs", lambda text: f"%{int(text)}", "")
     indices = given.get("-J") or given.get("-t")
     return {"indices": indices and indices + throttle}
 
 
-def _mail(given: Given) -> dict[str, Any]:
+def _mail(given: b.Given) -> dict[str, Any]:
     events = given.get("-m", default="a")
     if "-m" in given:
         given.keep()
@@ -176,27 +159,27 @@ def _mail(given: Given) -> dict[str, Any]:
 
 _SHAPE = ("select", "place", "nodes", "procs", "ncpus", "mpiprocs", "ngpus", "mem", "vmem", "pmem", "pvmem")
 _RULES = [
-    sets("-N", "job_name"),
-    sets("-q", "queue_name"),
-    sets("-A", "accounting_id"),
-    sets("-l walltime", "time_limit", _walltime),
-    sets("-r", "rerunnable", yes_or_no),
-    sets("-h", "submit_as_hold", lambda _: True),
-    sets("-p", "priority", int),
-    sets("-a", "start_time", touch_time),
-    sets("-v", "job_environment", lambda text: assigned(text) or None),
-    sets("-S", "default_shell", lambda text: text.partition(",")[0].partition("@")[0]),
-    Rule(["-d", "-w"], lambda given: {"working_directory": given.last.value}),
-    Rule([f"-l {name}" for name in _SHAPE], _resources),
-    Rule(["-l jobfs", "-l scratch"], _disk),
-    Rule(["-o", "-e", "-j", "-k"], _logs),
-    Rule(["-J", "-t", "-W max_run_subjobs"], _array),
-    Rule(["-W depend"], lambda given: given.get("-W depend", prerequisites)),
-    Rule(["-m", "-M"], _mail),
-    Rule(["-V", "-f", "-z"]),
+    b.sets("-N", "job_name"),
+    b.sets("-q", "queue_name"),
+    b.sets("-A", "accounting_id"),
+    b.sets("-l walltime", "time_limit", _walltime),
+    b.sets("-r", "rerunnable", b.yes_or_no),
+    b.sets("-h", "submit_as_hold", lambda _: True),
+    b.sets("-p", "priority", int),
+    b.sets("-a", "start_time", b.touch_time),
+    b.sets("-v", "job_environment", lambda text: b.assigned(text) or None),
+    b.sets("-S", "default_shell", lambda text: text.partition(",")[0].partition("@")[0]),
+    b.Rule(["-d", "-w"], lambda given: {"working_directory": given.last.value}),
+    b.Rule([f"-l {name}" for name in _SHAPE], _resources),
+    b.Rule(["-l jobfs", "-l scratch"], _disk),
+    b.Rule(["-o", "-e", "-j", "-k"], _logs),
+    b.Rule(["-J", "-t", "-W max_run_subjobs"], _array),
+    b.Rule(["-W depend"], lambda given: given.get("-W depend", b.prerequisites)),
+    b.Rule(["-m", "-M"], _mail),
+    b.Rule(["-V", "-f", "-z"]),
 ]
 
-DIALECT = Dialect(
+DIALECT = b.Dialect(
     prefix=r"\s*#PBS",
     split=_split,
     rules=_RULES,
@@ -219,10 +202,10 @@ DIALECT = Dialect(
     continues_lines=True,
     first_wins="-l .*",
     default_mail=("-m", "a"),
-    startup=Startup(truncate_output=True, truncate_error=True),
+    startup=b.Startup(truncate_output=True, truncate_error=True),
     starts_at_home=True,
     logs_start_at_caller=True,
     output=_OUTPUT,
     error=_ERROR,
-    in_folder=(f"{LogName.JOB_ID}.OU", f"{LogName.JOB_ID}.ER"),
+    in_folder=(f"{b.LogName.JOB_ID}.OU", f"{b.LogName.JOB_ID}.ER"),
 )

@@ -1,23 +1,12 @@
 """Advance reservations: `pbs_rsub`, `pbs_rstat` and `pbs_rdel`."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 
-from drmaa2py.backend import (
-    Booking,
-    InvalidArgumentException,
-    MachineInfo,
-    ReservationInfo,
-    Result,
-    TryLaterException,
-    format_time,
-    parse_count,
-    parse_ctime,
-    parse_rows,
-    plain_word,
-    sum_slots,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs.client import PbsClient, Record, parse_records, refusal
 
 _ID = r"[RSM][0-9]+(?:\.[\w.-]+)?"
@@ -29,30 +18,30 @@ _NOT_HELD = ("RESV_UNCONFIRMED", "RESV_FINISHED", "RESV_BEING_DELETED", "RESV_DE
 
 
 def queue_of(reservation_id: str) -> str:
-    return plain_word("reservation_id", reservation_id, _ID).partition(".")[0]
+    return b.plain_word("reservation_id", reservation_id, _ID).partition(".")[0]
 
 
-def reserve(client: PbsClient, booking: Booking, machines: Sequence[MachineInfo]) -> str:
+def reserve(client: PbsClient, booking: b.Booking, machines: Sequence[b.MachineInfo]) -> str:
     """`machines` is empty if the site hides them."""
     for select in selections(booking, machines):
         result = client.run(command(booking, select, datetime.now(timezone.utc)))
         if reservation_id := _parse_grant(result):
             return reservation_id
-    raise result.error(default=InvalidArgumentException)
+    raise result.error(default=b.InvalidArgumentException)
 
 
 def delete(client: PbsClient, reservation_id: str) -> None:
-    client.change(["pbs_rdel", plain_word("reservation_id", reservation_id, _ID)], _UNKNOWN)
+    client.change(["pbs_rdel", b.plain_word("reservation_id", reservation_id, _ID)], _UNKNOWN)
     # One that is deleted just as its job ends stays in RESV_BEING_DELETED until it is deleted again.
     if _parse_listing(client.read(["pbs_rstat", "-f", reservation_id], _UNKNOWN).stdout):
-        raise TryLaterException(f"reservation {reservation_id} is still ending its jobs")
+        raise b.TryLaterException(f"reservation {reservation_id} is still ending its jobs")
 
 
-def selections(booking: Booking, machines: Sequence[MachineInfo]) -> list[str]:
+def selections(booking: b.Booking, machines: Sequence[b.MachineInfo]) -> list[str]:
     """Ways to ask for the slots, best first. PBS can name a chunk's host, but not give a choice of hosts."""
     slots = booking.min_slots
     if not machines:
-        hosts = [f":host={plain_word('candidate_machines', name)}" for name in booking.machines or ()]
+        hosts = [f":host={b.plain_word('candidate_machines', name)}" for name in booking.machines or ()]
         return [f"{slots}:ncpus=1{host}" for host in hosts[:_MAX_TRIES] or [""]]
     candidates = [m for m in machines if booking.machines is None or m.name in booking.machines]
     usable = sorted((m for m in candidates if m.available), key=lambda m: -(m.free_slots or 0))
@@ -62,29 +51,29 @@ def selections(booking: Booking, machines: Sequence[MachineInfo]) -> list[str]:
             chunks.append(f"{share}:ncpus=1:host={machine.name}")
             missing -= share
     if missing:
-        raise InvalidArgumentException(f"min_slots: the usable machines have only {slots - missing} slots")
+        raise b.InvalidArgumentException(f"min_slots: the usable machines have only {slots - missing} slots")
     if len(candidates) == len(machines):
         return [f"{slots}:ncpus=1"]
     whole = [f"{slots}:ncpus=1:host={m.name}" for m in usable if (m.total_slots or 0) >= slots]
     return list(dict.fromkeys([*whole[:_MAX_TRIES], "+".join(chunks)]))
 
 
-def command(booking: Booking, select: str, now: datetime) -> list[str]:
+def command(booking: b.Booking, select: str, now: datetime) -> list[str]:
     start = max(booking.start or now, now + _LEAD)
-    argv = ["pbs_rsub", "-N", booking.name, "-R", format_time(start), "-E", format_time(booking.end)]
+    argv = ["pbs_rsub", "-N", booking.name, "-R", b.format_time(start), "-E", b.format_time(booking.end)]
     if booking.users:
-        argv += ["-U", ",".join(plain_word("users_acl", user, r"\w[\w.@$-]*") for user in booking.users)]
+        argv += ["-U", ",".join(b.plain_word("users_acl", user, r"\w[\w.@$-]*") for user in booking.users)]
     # With a negative wait, the server deletes a request that the scheduler has not decided by then.
     return [*argv, "-l", f"select={select}", "-m", "n", "-I", str(-_PATIENCE)]
 
 
-def _parse_grant(result: Result) -> str | None:
+def _parse_grant(result: b.Result) -> str | None:
     """The id, or None if there is no room. `pbs_rsub` exits with 0 whatever the verdict."""
     match = re.search(rf"^({_ID}) (CONFIRMED|DENIED|UNCONFIRMED|delete)\b", result.stdout, re.MULTILINE)
     if not match:
         raise refusal(result)
     if match[2] in ("UNCONFIRMED", "delete"):  # "delete, wait period expired"
-        raise result.error(default=TryLaterException)
+        raise result.error(default=b.TryLaterException)
     return match[1] if match[2] == "CONFIRMED" else None
 
 
@@ -92,11 +81,11 @@ def _parse_listing(text: str) -> list[Record]:
     return list(parse_records("pbs_rstat", text, r"Resv ID: (\S+)"))
 
 
-def parse_reservations(text: str) -> list[ReservationInfo]:
-    return parse_rows(_parse_listing(text), _reservation)
+def parse_reservations(text: str) -> list[b.ReservationInfo]:
+    return b.parse_rows(_parse_listing(text), _reservation)
 
 
-def _reservation(record: Record) -> ReservationInfo | None:
+def _reservation(record: Record) -> b.ReservationInfo | None:
     if record["reserve_state"] in _NOT_HELD:
         return None
     entries = record.get("Authorized_Users", "").split(",")
@@ -104,12 +93,12 @@ def _reservation(record: Record) -> ReservationInfo | None:
     # A vnode of a split host is named `host[0]`.
     chunks = re.findall(r"([^()+:\[]+)[^()+:]*:(?:[^()+]*:)?ncpus=([0-9]{1,9})", record.get("resv_nodes", ""))
     name = record.get("Reserve_Name")
-    return ReservationInfo(
+    return b.ReservationInfo(
         reservation_id=record["id"],
         reservation_name=None if name == "NULL" else name,
-        reserved_start_time=parse_ctime(record.get("reserve_start")),
-        reserved_end_time=parse_ctime(record.get("reserve_end")),
+        reserved_start_time=b.parse_ctime(record.get("reserve_start")),
+        reserved_end_time=b.parse_ctime(record.get("reserve_end")),
         users_acl=list(dict.fromkeys(users)),
-        reserved_slots=parse_count(record.get("Resource_List.ncpus")),
-        reserved_machines=sum_slots((name, int(count)) for name, count in chunks),
+        reserved_slots=b.parse_count(record.get("Resource_List.ncpus")),
+        reserved_machines=b.sum_slots((name, int(count)) for name, count in chunks),
     )

@@ -4,64 +4,48 @@ import re
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from drmaa2py.backend import (
-    Handle,
-    JobInfo,
-    JobState,
-    Report,
-    Target,
-    TerminationReason,
-    find_tag,
-    parse_clock,
-    parse_count,
-    parse_ctime,
-    parse_epoch,
-    parse_ranges,
-    parse_rows,
-    signal_name,
-    sum_slots,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs import dependencies, suspension
 from drmaa2py_backends.pbs.client import IDS, PbsClient, Record, parse_memory
 
 _LARGE_ARRAY = 1000  # `qstat -t` prints a kilobyte for each subjob, even for one that waits or is long over.
 _HOST = r"([^+/]+)/[0-9]+(?:\*([0-9]{1,9}))?"
 
-_LIVE = {**dict.fromkeys("REB", JobState.RUNNING), **dict.fromkeys("SU", JobState.SUSPENDED)}
+_LIVE = {**dict.fromkeys("REB", b.JobState.RUNNING), **dict.fromkeys("SU", b.JobState.SUSPENDED)}
 _COPY_COMMENT = "Subjob finished"
-_FINAL = (JobState.DONE, JobState.FAILED)
+_FINAL = (b.JobState.DONE, b.JobState.FAILED)
 _WAITING = ("Q", "H", "W", "T")
 _ENDED = ("F", "X")
 _DELETED, _FINISHED = "91", "92"
 
 # The JOB_EXEC_ codes that PBS puts in the place of an exit status. Any other is a failure to start.
 VERDICTS = {
-    -4: (TerminationReason.NODE_FAILURE, "its machine restarted"),
-    -5: (TerminationReason.NODE_FAILURE, "its machine restarted"),
-    -6: (TerminationReason.NODE_FAILURE, "its machine restarted"),
-    -11: (TerminationReason.NODE_FAILURE, "it lost its machine and could not be run again"),
-    -12: (TerminationReason.PREEMPTED, "it was checkpointed and killed"),
-    -14: (TerminationReason.NODE_FAILURE, "one of its machines failed"),
-    -15: (TerminationReason.PREEMPTED, "it was checkpointed and killed"),
-    -18: (TerminationReason.CANCELLED, "a hook ended it"),
-    -19: (TerminationReason.CANCELLED, "a hook deleted it"),
-    -20: (TerminationReason.NODE_FAILURE, "its first machine fell silent"),
-    -24: (TerminationReason.CANCELLED, "it used more CPUs than it asked for"),
-    -25: (TerminationReason.CANCELLED, "it used more CPUs than it asked for"),
-    -26: (TerminationReason.MEMORY_LIMIT, "it exceeded vmem"),
-    -27: (TerminationReason.MEMORY_LIMIT, "it exceeded mem"),
-    -28: (TerminationReason.TIME_LIMIT, "it exceeded cput"),
-    -29: (TerminationReason.TIME_LIMIT, "it exceeded walltime"),
+    -4: (b.TerminationReason.NODE_FAILURE, "its machine restarted"),
+    -5: (b.TerminationReason.NODE_FAILURE, "its machine restarted"),
+    -6: (b.TerminationReason.NODE_FAILURE, "its machine restarted"),
+    -11: (b.TerminationReason.NODE_FAILURE, "it lost its machine and could not be run again"),
+    -12: (b.TerminationReason.PREEMPTED, "it was checkpointed and killed"),
+    -14: (b.TerminationReason.NODE_FAILURE, "one of its machines failed"),
+    -15: (b.TerminationReason.PREEMPTED, "it was checkpointed and killed"),
+    -18: (b.TerminationReason.CANCELLED, "a hook ended it"),
+    -19: (b.TerminationReason.CANCELLED, "a hook deleted it"),
+    -20: (b.TerminationReason.NODE_FAILURE, "its first machine fell silent"),
+    -24: (b.TerminationReason.CANCELLED, "it used more CPUs than it asked for"),
+    -25: (b.TerminationReason.CANCELLED, "it used more CPUs than it asked for"),
+    -26: (b.TerminationReason.MEMORY_LIMIT, "it exceeded vmem"),
+    -27: (b.TerminationReason.MEMORY_LIMIT, "it exceeded mem"),
+    -28: (b.TerminationReason.TIME_LIMIT, "it exceeded cput"),
+    -29: (b.TerminationReason.TIME_LIMIT, "it exceeded walltime"),
 }
 
 
-class PbsReport(Report):
+class PbsReport(b.Report):
     """It tells `maintain` what the job waits for, which would otherwise cost a command after each poll."""
 
     prerequisites: Sequence[str] = ()
 
 
-def query(client: PbsClient, handles: Sequence[Handle]) -> list[Report]:
+def query(client: PbsClient, handles: Sequence[b.Handle]) -> list[b.Report]:
     job_ids = [IDS.checked(handle.job_id) for handle in handles]
     large = {handle.job_id for handle in handles if len(handle.indices or ()) > _LARGE_ARRAY}
     records = client.stat((job_id for job_id in job_ids if job_id not in large), subjobs=True)
@@ -73,20 +57,20 @@ def query(client: PbsClient, handles: Sequence[Handle]) -> list[Report]:
     return _read(client, records | arrays)
 
 
-def other_held(client: PbsClient, handles: Sequence[Handle]) -> list[Report]:
+def other_held(client: PbsClient, handles: Sequence[b.Handle]) -> list[b.Report]:
     """The user's held jobs that have a tag, but for these."""
     asked = {handle.job_id for handle in handles}
     records = client.stat(job_id for job_id in client.select("-h", "u") if job_id not in asked)
     return [report for report in _read(client, records) if report.tag]
 
 
-def history(client: PbsClient, targets: Sequence[Target]) -> list[Report]:
+def history(client: PbsClient, targets: Sequence[b.Target]) -> list[b.Report]:
     if not client.server.has_history:
         return []
     return _read(client, client.stat(IDS.spell(targets, ranges=False), subjobs=True))
 
 
-def listing(client: PbsClient, filter: JobInfo) -> list[Report]:
+def listing(client: PbsClient, filter: b.JobInfo) -> list[b.Report]:
     """History holds everyone's jobs of two weeks, so only a filter for ended ones reads it."""
     outcome = (filter.exit_status, filter.terminating_signal, filter.finish_time, filter.termination_reason)
     ended = filter.job_state in _FINAL or any(part is not None for part in outcome)
@@ -99,28 +83,28 @@ def listing(client: PbsClient, filter: JobInfo) -> list[Report]:
     return [report for report in _read(client, records) if not report.only_if_unstarted]
 
 
-def possibly_stranded(reports: Sequence[Report]) -> dict[str, Sequence[str]]:
+def possibly_stranded(reports: Sequence[b.Report]) -> dict[str, Sequence[str]]:
     """The jobs that wait for one that these reports do not show as live, with all that they wait for."""
     live = {report.job_id for report in reports if report.state not in _FINAL}
     waiting = {r.job_id: r.prerequisites for r in reports if isinstance(r, PbsReport) and r.prerequisites}
     return {job_id: others for job_id, others in waiting.items() if not live.issuperset(others)}
 
 
-def _read(client: PbsClient, records: dict[str, Record]) -> list[Report]:
+def _read(client: PbsClient, records: dict[str, Record]) -> list[b.Report]:
     return parse_reports(records, datetime.now(timezone.utc), has_history=client.server.has_history)
 
 
-def parse_reports(records: dict[str, Record], now: datetime, *, has_history: bool) -> list[Report]:
-    found = parse_rows(records.values(), lambda record: _report(record, records, has_history))
+def parse_reports(records: dict[str, Record], now: datetime, *, has_history: bool) -> list[b.Report]:
+    found = b.parse_rows(records.values(), lambda record: _report(record, records, has_history))
     return [part for report in found for part in _with_estimate(report, records, now)]
 
 
-def _with_estimate(report: Report, records: dict[str, Record], now: datetime) -> list[Report]:
+def _with_estimate(report: b.Report, records: dict[str, Record], now: datetime) -> list[b.Report]:
     """PBS leaves an estimate in place when it passes, or the job is held. An array's is for its next subjob."""
-    if report.sub_state != "Q" or report.state not in (JobState.QUEUED, JobState.REQUEUED):
+    if report.sub_state != "Q" or report.state not in (b.JobState.QUEUED, b.JobState.REQUEUED):
         return [report]
     record = records.get(report.job_id, {})
-    start = parse_ctime(record.get("estimated.start_time"))
+    start = b.parse_ctime(record.get("estimated.start_time"))
     if not start or start < now:
         return [report]
     if not report.indices:
@@ -134,7 +118,7 @@ def _with_estimate(report: Report, records: dict[str, Record], now: datetime) ->
 
 
 def tag(record: Record) -> str | None:
-    return find_tag(record.get("Resource_List.software")) or find_tag(record.get("Job_Name"))
+    return b.find_tag(record.get("Resource_List.software")) or b.find_tag(record.get("Job_Name"))
 
 
 def owner(record: Record) -> str | None:
@@ -147,10 +131,10 @@ def name(record: Record) -> str | None:
 
 def queued_indices(array: Record) -> list[range]:
     text = array.get("array_indices_remaining", "-")
-    return [] if text in ("", "-") else parse_ranges(text)
+    return [] if text in ("", "-") else b.parse_ranges(text)
 
 
-def _report(record: Record, records: dict[str, Record], has_history: bool) -> Report | None:
+def _report(record: Record, records: dict[str, Record], has_history: bool) -> b.Report | None:
     number, bracket, rest = record["id"].partition("[")
     if not bracket:
         return _describe(record, record)
@@ -170,7 +154,7 @@ def _has_begun(array: Record) -> bool:
     return "stime" in array or "Exit_status" in array
 
 
-def _deleted_subjob(copy: Record, array: Record | None, has_history: bool) -> Report | None:
+def _deleted_subjob(copy: Record, array: Record | None, has_history: bool) -> b.Report | None:
     """For one that has ended and has no record of its own. Without history, none that has ended has.
 
     With it, the subjob was deleted while it waited, unless it had finished and `qdel` dropped its record.
@@ -178,24 +162,24 @@ def _deleted_subjob(copy: Record, array: Record | None, has_history: bool) -> Re
     began = _has_begun(copy)
     if (began and not has_history) or (not began and array and array["job_state"] in _ENDED):
         return None
-    return Report(
+    return b.Report(
         job_id=copy["id"],
-        state=JobState.FAILED,
-        reason=TerminationReason.CANCELLED,
+        state=b.JobState.FAILED,
+        reason=b.TerminationReason.CANCELLED,
         only_if_unstarted=began,
         ended_waiting=not began,
         annotation="it was deleted before it started",
         tag=tag(copy),
         name=name(copy),
         owner=owner(copy),
-        submitted=parse_ctime(copy.get("ctime")),
+        submitted=b.parse_ctime(copy.get("ctime")),
     )
 
 
-def _unstarted_subjobs(array: Record) -> Report | None:
+def _unstarted_subjobs(array: Record) -> b.Report | None:
     """The array's record speaks only for subjobs that never ran. Its exit status is that of the last one."""
     if array["job_state"] in _ENDED:
-        indices = [] if _has_begun(array) else parse_ranges(array["array_indices_submitted"])
+        indices = [] if _has_begun(array) else b.parse_ranges(array["array_indices_submitted"])
         subjob = array
     else:
         indices = queued_indices(array)
@@ -206,7 +190,7 @@ def _unstarted_subjobs(array: Record) -> Report | None:
     return report and report._replace(indices=indices)
 
 
-def _describe(record: Record, holder: Record) -> Report | None:
+def _describe(record: Record, holder: Record) -> b.Report | None:
     """`holder` is the record with the holds and stops, which for a subjob is its array's."""
     get, letter = record.get, record["job_state"]
     report = PbsReport(
@@ -219,15 +203,15 @@ def _describe(record: Record, holder: Record) -> Report | None:
         owner=owner(record),
         queue=get("queue"),
         submission_machine=get("Job_Owner", "").partition("@")[2] or None,
-        machines=sum_slots((host, int(n or 1)) for host, n in re.findall(_HOST, get("exec_host", "")))
+        machines=b.sum_slots((host, int(n or 1)) for host, n in re.findall(_HOST, get("exec_host", "")))
         or None,
-        slots=parse_count(get("Resource_List.ncpus")),
-        submitted=parse_ctime(get("ctime")),
-        started=parse_ctime(get("stime")),
-        time_limit=parse_clock(get("Resource_List.walltime")),
+        slots=b.parse_count(get("Resource_List.ncpus")),
+        submitted=b.parse_ctime(get("ctime")),
+        started=b.parse_ctime(get("stime")),
+        time_limit=b.parse_clock(get("Resource_List.walltime")),
         memory=_memory_per_chunk(record),
-        wallclock_time=parse_clock(get("resources_used.walltime")),
-        cpu_time=parse_clock(get("resources_used.cput")),
+        wallclock_time=b.parse_clock(get("resources_used.walltime")),
+        cpu_time=b.parse_clock(get("resources_used.cput")),
         max_memory=parse_memory(get("resources_used.mem")) or None,
     )
     if letter in _ENDED:
@@ -237,7 +221,7 @@ def _describe(record: Record, holder: Record) -> Report | None:
     elif letter == "M" and get("substate") == _FINISHED:
         return None  # It ended on another server, and this one does not know how.
     elif suspension.is_stopped(record, holder):
-        report.state = JobState.SUSPENDED
+        report.state = b.JobState.SUSPENDED
     elif letter != "E" or report.started:  # A job that is deleted while it waits passes through E.
         report.state = _LIVE.get(letter)
     return report
@@ -246,7 +230,7 @@ def _describe(record: Record, holder: Record) -> Report | None:
 def _memory_per_chunk(record: Record) -> int | None:
     """PBS shows the sum. A chunk is a machine, unless a native `select` lets several share one."""
     total = parse_memory(record.get("Resource_List.mem"))
-    return total and total // (parse_count(record.get("Resource_List.nodect")) or 1)
+    return total and total // (b.parse_count(record.get("Resource_List.nodect")) or 1)
 
 
 def _explain_wait(report: PbsReport, record: Record, holder: Record) -> None:
@@ -255,32 +239,34 @@ def _explain_wait(report: PbsReport, record: Record, holder: Record) -> None:
         holds.discard("s")
         report.prerequisites = prerequisites if holder["job_state"] == "H" else ()
         report.annotation = f"waits for {', '.join(prerequisites[:10])}"
-    if parse_count(record.get("run_count")):
-        report.state = JobState.REQUEUED_HELD if holds else JobState.REQUEUED
+    if b.parse_count(record.get("run_count")):
+        report.state = b.JobState.REQUEUED_HELD if holds else b.JobState.REQUEUED
     else:
-        report.state = JobState.QUEUED_HELD if holds else JobState.QUEUED
+        report.state = b.JobState.QUEUED_HELD if holds else b.JobState.QUEUED
     comment = record.get("comment", "")
     # Neither is final: licences come free and file systems come back, and an administrator can lift the hold.
     unmet = record["job_state"] == "Q" and comment.startswith("Can Never Run")
     report.blocked = unmet or ("s" in holds and "too many failed attempts to run" in comment)
 
 
-def _conclude(report: Report, record: Record) -> None:
+def _conclude(report: b.Report, record: Record) -> None:
     get = record.get
     status = int(record["Exit_status"]) if "Exit_status" in record else None
     report.reason = _reason(report, record, status)
-    clean = status == 0 and report.reason is TerminationReason.EXITED
-    report.state = JobState.DONE if clean else JobState.FAILED
+    clean = status == 0 and report.reason is b.TerminationReason.EXITED
+    report.state = b.JobState.DONE if clean else b.JobState.FAILED
     # A requeue takes the job's machines from it, and leaves a negative status.
     report.ended_waiting = "exec_host" not in record and (status is None or status < 0)
     report.finished = (
-        parse_ctime(get("obittime")) or parse_epoch(get("history_timestamp")) or parse_ctime(get("mtime"))
+        b.parse_ctime(get("obittime"))
+        or b.parse_epoch(get("history_timestamp"))
+        or b.parse_ctime(get("mtime"))
     )
     if status is None:
-        if report.reason is TerminationReason.DEPENDENCY:
+        if report.reason is b.TerminationReason.DEPENDENCY:
             report.annotation = f"PBS dropped it unrun, as it depends on {get('depend')}"
     elif status > 256:
-        report.signal = signal_name(status & 127)  # 128 more marks a core dump
+        report.signal = b.signal_name(status & 127)  # 128 more marks a core dump
     elif status >= 0:
         report.exit_status = status
     elif get("substate") != _DELETED:
@@ -288,25 +274,27 @@ def _conclude(report: Report, record: Record) -> None:
         report.annotation = f"PBS gave it status {status}: {meaning}"
 
 
-def _reason(report: Report, record: Record, status: int | None) -> TerminationReason:
+def _reason(report: b.Report, record: Record, status: int | None) -> b.TerminationReason:
     comment = record.get("comment", "")
     if re.search(r"execution node \S+ down", comment):
-        return TerminationReason.NODE_FAILURE
+        return b.TerminationReason.NODE_FAILURE
     if record.get("substate") == _DELETED or dependencies.was_withdrawn(record):
         preempted = "terminated by Scheduler@" in comment
-        return TerminationReason.PREEMPTED if preempted else TerminationReason.CANCELLED
+        return b.TerminationReason.PREEMPTED if preempted else b.TerminationReason.CANCELLED
     if status is None:
-        return TerminationReason.NODE_FAILURE if report.started else _why_unstarted(record)
+        return b.TerminationReason.NODE_FAILURE if report.started else _why_unstarted(record)
     if status < 0:
-        return VERDICTS[status][0] if status in VERDICTS else TerminationReason.START_FAILURE
+        return VERDICTS[status][0] if status in VERDICTS else b.TerminationReason.START_FAILURE
     # Before 22.05 a kill at the limit has no code of its own.
     if status and report.time_limit and report.wallclock_time and report.wallclock_time > report.time_limit:
-        return TerminationReason.TIME_LIMIT if status > 256 else TerminationReason.EXITED
-    return TerminationReason.SIGNALED if status > 256 else TerminationReason.EXITED
+        return b.TerminationReason.TIME_LIMIT if status > 256 else b.TerminationReason.EXITED
+    return b.TerminationReason.SIGNALED if status > 256 else b.TerminationReason.EXITED
 
 
-def _why_unstarted(record: Record) -> TerminationReason:
+def _why_unstarted(record: Record) -> b.TerminationReason:
     """An array whose subjobs were deleted one by one counts them as expired. One that PBS dropped does not."""
     if re.search("Expired:[1-9]", record.get("array_state_count", "")):
-        return TerminationReason.CANCELLED
-    return TerminationReason.DEPENDENCY if dependencies.awaited(record) else TerminationReason.START_FAILURE
+        return b.TerminationReason.CANCELLED
+    return (
+        b.TerminationReason.DEPENDENCY if dependencies.awaited(record) else b.TerminationReason.START_FAILURE
+    )

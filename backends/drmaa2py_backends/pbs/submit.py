@@ -1,27 +1,13 @@
 """From a request to qsub's command."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from drmaa2py.backend import (
-    Command,
-    InvalidArgumentException,
-    JobTemplate,
-    NativeOptions,
-    Option,
-    Request,
-    Result,
-    UnsupportedOperationException,
-    flag,
-    format_range,
-    format_time,
-    parse_count,
-    plain_word,
-    slots_per_machine,
-    words_of,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs import dependencies, reservations
 from drmaa2py_backends.pbs.client import HOOK_REJECTED, IDS, PbsClient, parse_memory
 from drmaa2py_backends.pbs.cluster import CHUNK_RESOURCES, Cluster
@@ -30,7 +16,7 @@ from drmaa2py_backends.pbs.options import key, split
 
 def _priority(priority: int) -> int:
     if not -1024 <= priority <= 1023:
-        raise InvalidArgumentException(f"priority: PBS takes -1024 to 1023, not {priority}")
+        raise b.InvalidArgumentException(f"priority: PBS takes -1024 to 1023, not {priority}")
     return priority
 
 
@@ -40,12 +26,12 @@ def _walltime(seconds: int) -> str:
 
 
 OPTIONS_FOR = {
-    "submit_as_hold": flag("-h"),
-    "time_limit": flag("-l", "walltime={}", spell=_walltime),
-    "start_time": flag("-a", spell=partial(format_time, up=True)),
-    "priority": flag("-p", spell=_priority),
-    "accounting_id": flag("-A"),
-    "email": flag("-M", pattern=r"[^\s,]+"),
+    "submit_as_hold": b.flag("-h"),
+    "time_limit": b.flag("-l", "walltime={}", spell=_walltime),
+    "start_time": b.flag("-a", spell=partial(b.format_time, up=True)),
+    "priority": b.flag("-p", spell=_priority),
+    "accounting_id": b.flag("-A"),
+    "email": b.flag("-M", pattern=r"[^\s,]+"),
 }
 
 _REFUSED = {
@@ -77,7 +63,7 @@ _WITH_DEFAULT_SIGNALS = (
 )
 
 
-def command(client: PbsClient, request: Request, options: Sequence[Option]) -> Command:
+def command(client: PbsClient, request: b.Request, options: Sequence[b.Option]) -> b.Command:
     """PBS has no working directory but PBS_O_WORKDIR, the one that qsub runs in, which a site's hooks may judge."""
     variables = client.qsub_environment()
     if not request.template.start_time:  # The job would see our zone as PBS_O_TZ.
@@ -86,25 +72,25 @@ def command(client: PbsClient, request: Request, options: Sequence[Option]) -> C
     # input would run under a login shell, whose death on TERM has the job killed before it leaves a record.
     interpreter = request.script.partition("\n")[0].removeprefix("#!").split()
     job = [*_WITH_DEFAULT_SIGNALS, *interpreter, "-c", request.script]
-    argv = ["qsub", "-f", *words_of(options), "--", *job]
-    return Command(argv, environment=variables, directory=request.directory)
+    argv = ["qsub", "-f", *b.words_of(options), "--", *job]
+    return b.Command(argv, environment=variables, directory=request.directory)
 
 
-def with_raised_memory(request: Request, memory: int) -> Request:
+def with_raised_memory(request: b.Request, memory: int) -> b.Request:
     """With native options that do not undo it."""
     kept = (option for option in _READER.read(request.native_options) if key(option) != "-l mem")
     return request._replace(
-        native_options=words_of(part for each in kept for part in _with_memory(each, memory))
+        native_options=b.words_of(part for each in kept for part in _with_memory(each, memory))
     )
 
 
-def _with_memory(option: Option, memory: int) -> list[Option]:
+def _with_memory(option: b.Option, memory: int) -> list[b.Option]:
     """A native `select` or `nodes` replaces the generated one, and so must itself ask for the KiB of each chunk."""
     if key(option) not in _SELECT:
         return [option]
     chunks = option[1].partition("=")[2].split("+")
     if key(option) == "-l nodes":
-        count = sum(parse_count(chunk.partition(":")[0]) or 1 for chunk in chunks)
+        count = sum(b.parse_count(chunk.partition(":")[0]) or 1 for chunk in chunks)
         return [option, ["-l", f"mem={memory * count}kb"]]
     return [["-l", "select=" + "+".join(_chunk_with_memory(chunk, memory) for chunk in chunks)]]
 
@@ -116,12 +102,12 @@ def _chunk_with_memory(chunk: str, memory: int) -> str:
     return ":".join([*others, f"mem={max([memory, *had])}kb"])
 
 
-def prerequisites(request: Request) -> list[str]:
+def prerequisites(request: b.Request) -> list[str]:
     """PBS cannot wait for a subjob, so its whole array stands in until `Repair.stop_waiting`."""
     return list(dict.fromkeys(IDS.checked(target.handle.job_id) for target in request.after_any))
 
 
-def options(request: Request, *, tag_in_name: bool) -> Iterator[Option]:
+def options(request: b.Request, *, tag_in_name: bool) -> Iterator[b.Option]:
     """All but those of `OPTIONS_FOR` and `Resources`."""
     template = request.template
     if tag_in_name:
@@ -135,7 +121,7 @@ def options(request: Request, *, tag_in_name: bool) -> Iterator[Option]:
         yield ["-r", "y"]
     if request.indices:
         throttle = f"%{request.max_parallel}" if request.max_parallel else ""
-        yield ["-J", format_range(request.indices) + throttle]
+        yield ["-J", b.format_range(request.indices) + throttle]
     if queue := _queue(template):
         yield ["-q", queue]
     points = "b" * bool(template.email_on_started) + "ae" * bool(template.email_on_terminated)
@@ -144,7 +130,7 @@ def options(request: Request, *, tag_in_name: bool) -> Iterator[Option]:
         yield dependencies.option(after)
 
 
-def _messages(request: Request) -> str:
+def _messages(request: b.Request) -> str:
     """PBS copies its file there at the end: with cp if the host is `localhost`, and else with scp.
 
     Subjobs would overwrite each other's, and qsub takes only printable ASCII. Writing directly, with `-k oed`,
@@ -154,12 +140,12 @@ def _messages(request: Request) -> str:
     return f"localhost:{request.messages}" if usable else "/dev/null"
 
 
-def _queue(template: JobTemplate) -> str | None:
+def _queue(template: b.JobTemplate) -> str | None:
     if template.reservation_id:
         return reservations.queue_of(template.reservation_id)
     if "@" in (template.queue_name or ""):
-        raise InvalidArgumentException("queue_name: only the site option server= chooses another server")
-    return template.queue_name and plain_word("queue_name", template.queue_name)
+        raise b.InvalidArgumentException("queue_name: only the site option server= chooses another server")
+    return template.queue_name and b.plain_word("queue_name", template.queue_name)
 
 
 class Resources:
@@ -173,7 +159,7 @@ class Resources:
         self._queues_without_select: set[str | None] = set()
         self._chunk_keys = _chunk_keys(cluster)
 
-    def learn(self, request: Request, result: Result) -> bool:
+    def learn(self, request: b.Request, result: b.Result) -> bool:
         """Note it if the answer of qsub is a refusal of `-l select`, and return whether it is."""
         if result.status == HOOK_REJECTED and re.search(_FORBIDS_SELECT, result.stderr):
             self._queues_without_select.add(request.template.queue_name)
@@ -182,7 +168,7 @@ class Resources:
             self._chunk_keys.add(f"-l {mixed[1].lower()}")  # one that the site has defined
         return bool(result.status and mixed)
 
-    def options(self, request: Request) -> list[Option]:
+    def options(self, request: b.Request) -> list[b.Option]:
         template, native = request.template, set(map(key, _READER.read(request.native_options)))
         if not native.isdisjoint(_SELECT):
             return _place(template)
@@ -198,17 +184,17 @@ class Resources:
         return [["-l", f"select={chunks}"], *_place(template)]
 
     def _job_wide(
-        self, template: JobTemplate, hosts: Sequence[str], needs_select: Mapping[str, object], why: str
-    ) -> list[Option]:
+        self, template: b.JobTemplate, hosts: Sequence[str], needs_select: Mapping[str, object], why: str
+    ) -> list[b.Option]:
         """A site without `select` derives the number of machines from the totals."""
         if field := next((field for field, needs in needs_select.items() if needs), None):
-            raise UnsupportedOperationException(f"{field}: PBS needs -l select for this, and {why}")
+            raise b.UnsupportedOperationException(f"{field}: PBS needs -l select for this, and {why}")
         settings = [*self._settings(template, template.nodes or 1), *(f"host={host}" for host in hosts)]
         return [["-l", setting] for setting in settings]
 
-    def _settings(self, template: JobTemplate, machines: int) -> Iterator[str]:
+    def _settings(self, template: b.JobTemplate, machines: int) -> Iterator[str]:
         """What the job needs on so many of its machines together."""
-        cpus, gpus = slots_per_machine(template), self._cluster.gpus
+        cpus, gpus = b.slots_per_machine(template), self._cluster.gpus
         yield f"ncpus={cpus * machines}"
         if tasks := template.tasks_per_node:
             yield from (f"mpiprocs={tasks * machines}", f"ompthreads={cpus // tasks}")
@@ -219,11 +205,11 @@ class Resources:
         if template.gpus:
             yield f"{gpus.number}={template.gpus * machines}"
         if template.gpu_type:
-            yield f"{gpus.type}={plain_word('gpu_type', template.gpu_type)}"
-        yield from (f"{plain_word('features', feature)}=True" for feature in template.features or ())
+            yield f"{gpus.type}={b.plain_word('gpu_type', template.gpu_type)}"
+        yield from (f"{b.plain_word('features', feature)}=True" for feature in template.features or ())
 
 
-def _place(template: JobTemplate) -> list[Option]:
+def _place(template: b.JobTemplate) -> list[b.Option]:
     place = ["scatter"] * ((template.nodes or 1) > 1) + ["exclhost"] * bool(template.exclusive)
     return [["-l", "place=" + ":".join(place)]] if place else []
 
@@ -233,7 +219,7 @@ def _chunk_keys(cluster: Cluster) -> set[str]:
     return {f"-l {name.lower()}" for name in names if name}
 
 
-def native_options(cluster: Cluster, *, tag_in_name: bool) -> NativeOptions:
+def native_options(cluster: Cluster, *, tag_in_name: bool) -> b.NativeOptions:
     if tag_in_name:
         tag = {"-N": "with the site option tag=name, the name is how a job is found again"}
     else:
@@ -241,7 +227,7 @@ def native_options(cluster: Cluster, *, tag_in_name: bool) -> NativeOptions:
     return _READER._replace(refused=_REFUSED | tag, resources={*_SELECT, *_chunk_keys(cluster)})
 
 
-def _split(words: Sequence[str]) -> Iterator[Option]:
+def _split(words: Sequence[str]) -> Iterator[b.Option]:
     """A script may have Torque's options too, but qsub must get none."""
     for option in split(words):
         if option[0][1] not in _LETTERS:
@@ -251,4 +237,4 @@ def _split(words: Sequence[str]) -> Iterator[Option]:
         yield option
 
 
-_READER = NativeOptions(split=_split, key=key, families=[_TIMES], rivals={"time": _TIMES})
+_READER = b.NativeOptions(split=_split, key=key, families=[_TIMES], rivals={"time": _TIMES})

@@ -9,15 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from drmaa2py.backend import (
-    InvalidStateException,
-    Target,
-    UnsupportedOperationException,
-    format_range,
-    parse_ctime,
-    parse_ranges,
-    runs,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.pbs.client import GONE, IDS, WRONG_STATE, PbsClient, Record
 
 SUSPEND, RESUME = ["qsig", "-s", "suspend"], ["qsig", "-s", "resume"]
@@ -43,7 +35,7 @@ def is_stopped(job: Record, holder: Record) -> bool:
         return False
     if (index := _index(job)) is None:
         return mark[2] is None
-    return mark[2] is not None and any(index in run for run in parse_ranges(mark[2].replace("_", ",")))
+    return mark[2] is not None and any(index in run for run in b.parse_ranges(mark[2].replace("_", ",")))
 
 
 class _Group(NamedTuple):
@@ -56,7 +48,7 @@ class _Group(NamedTuple):
     """All of its jobs that are marked as stopped."""
 
 
-def suspend(client: PbsClient, targets: Sequence[Target], records: dict[str, Record]) -> None:
+def suspend(client: PbsClient, targets: Sequence[b.Target], records: dict[str, Record]) -> None:
     """`records` are those of the targets and their subjobs."""
     groups = _groups(targets, records)
     meant = [job for group in groups for job in group.meant]
@@ -64,7 +56,7 @@ def suspend(client: PbsClient, targets: Sequence[Target], records: dict[str, Rec
         _signal(client, SUSPEND, meant)
         return
     if wide := [job for job in meant if len(set(re.findall(r"([^+/]+)/", job.get("exec_host", "")))) > 1]:
-        raise UnsupportedOperationException(
+        raise b.UnsupportedOperationException(
             f"only an operator can suspend {wide[0]['id']}: a user's signal reaches just the first of its machines"
         )
     for group in groups:
@@ -73,19 +65,19 @@ def suspend(client: PbsClient, targets: Sequence[Target], records: dict[str, Rec
         _mark(client, group.holder, [*others, *group.meant])
         try:
             _signal(client, _STOP, group.meant, *GONE)
-        except InvalidStateException:
+        except b.InvalidStateException:
             _continue(client, group.holder, group.meant, others)
             raise
 
 
-def resume(client: PbsClient, targets: Sequence[Target], records: dict[str, Record]) -> None:
+def resume(client: PbsClient, targets: Sequence[b.Target], records: dict[str, Record]) -> None:
     for group in _groups(targets, records):
         if stopped := [job for job in group.meant if job in group.stopped]:
             _continue(client, group.holder, stopped, [job for job in group.stopped if job not in stopped])
         _signal(client, RESUME, [job for job in group.meant if job["job_state"] != "R"])
 
 
-def wake(client: PbsClient, targets: Sequence[Target], holders: dict[str, Record]) -> None:
+def wake(client: PbsClient, targets: Sequence[b.Target], holders: dict[str, Record]) -> None:
     """Before `qdel`: a stopped job would sit out the queue's kill delay, and get no chance to clean up."""
     marked = [t for t in targets if re.search(_MARK, holders.get(t.handle.job_id, {}).get("Job_Name", ""))]
     groups = _groups(marked, client.stat((target.handle.job_id for target in marked), subjobs=True))
@@ -93,7 +85,7 @@ def wake(client: PbsClient, targets: Sequence[Target], holders: dict[str, Record
     _signal(client, _CONTINUE, stopped, *GONE, WRONG_STATE)
 
 
-def _groups(targets: Sequence[Target], records: dict[str, Record]) -> list[_Group]:
+def _groups(targets: Sequence[b.Target], records: dict[str, Record]) -> list[_Group]:
     started: dict[str, list[Record]] = {}
     for job_id, record in records.items():
         if record.get("job_state") in ("R", "S", "U") and (own := IDS.parse(job_id)):
@@ -127,17 +119,17 @@ def _name_for(holder: Record, stopped: Collection[Record]) -> str:
         return name
     name += f"+stopped.{max(map(_start, stopped))}{_listed(map(_index, stopped))}"
     if len(name) > _LONGEST_NAME:
-        raise UnsupportedOperationException(f"cannot suspend so many scattered jobs of {holder['id']}")
+        raise b.UnsupportedOperationException(f"cannot suspend so many scattered jobs of {holder['id']}")
     return name
 
 
 def _listed(indices: Iterable[int | None]) -> str:
-    text = "_".join(map(format_range, runs(index for index in indices if index is not None)))
+    text = "_".join(map(b.format_range, b.runs(index for index in indices if index is not None)))
     return text and f".{text}"
 
 
 def _start(job: Record) -> int:
-    started = parse_ctime(job.get("stime"))
+    started = b.parse_ctime(job.get("stime"))
     return int(started.timestamp()) if started else 0
 
 

@@ -7,22 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
-from drmaa2py.backend import (
-    DrmCommunicationException,
-    Handle,
-    JobState,
-    Report,
-    Result,
-    SlotInfo,
-    Target,
-    TerminationReason,
-    format_time,
-    parse_clock,
-    parse_count,
-    parse_rows,
-    runs,
-    signal_name,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.sge import status
 from drmaa2py_backends.sge.client import SgeClient, assignments, instant, number, settings, size
 from drmaa2py_backends.sge.cluster import Config, Resource
@@ -58,7 +43,7 @@ class Accounting:
         self._client = client
         self._unrecorded_since: dict[Task, float] = {}
 
-    def history(self, targets: Sequence[Target], config: Config) -> list[Report]:
+    def history(self, targets: Sequence[b.Target], config: Config) -> list[b.Report]:
         client, inquiry = self._client, Inquiry(targets)
         inquiry.take_live(status.details(client, [target.handle.job_id for target in inquiry.targets()]))
         asked_at = time.monotonic()
@@ -88,25 +73,25 @@ class Accounting:
 class Inquiry:
     """The tasks that nothing is known of yet, and the reports on the others."""
 
-    def __init__(self, targets: Sequence[Target]) -> None:
+    def __init__(self, targets: Sequence[b.Target]) -> None:
         self._handles = {target.handle.job_id: target.handle for target in targets}
         self._open: dict[str, set[int | None]] = {job_id: set() for job_id in self._handles}
         for target in targets:
             self._open[target.handle.job_id].update(target.indices or target.handle.indices or [None])
-        self.reports: list[Report] = []
-        self.failed_starts: dict[Task, Report] = {}
+        self.reports: list[b.Report] = []
+        self.failed_starts: dict[Task, b.Report] = {}
         """Grid Engine keeps a job that it could not start, so a later attempt's record may be on its way."""
         self._requeued: set[Task] = set()
 
-    def targets(self) -> list[Target]:
+    def targets(self) -> list[b.Target]:
         """What is still open, one target a job."""
         return [
-            Target(self._handles[job_id], tuple(sorted(filter(None, indices))) or None)
+            b.Target(self._handles[job_id], tuple(sorted(filter(None, indices))) or None)
             for job_id, indices in self._open.items()
             if indices
         ]
 
-    def take_live(self, details: Sequence[Report]) -> None:
+    def take_live(self, details: Sequence[b.Report]) -> None:
         """Accept the jobs and tasks that qmaster still has."""
         for report in reversed(details):  # A plain job's one task says more than the job's own report.
             indices = self._open_in(report.job_id, report.tag)
@@ -115,7 +100,7 @@ class Inquiry:
             elif report.indices and report.indices[0][0] in indices:
                 self._take(report, report.indices[0][0])
 
-    def take_records(self, records: Sequence[Report]) -> None:
+    def take_records(self, records: Sequence[b.Report]) -> None:
         """Accept each task's last record, unless the task was queued again after it."""
         last = {
             (record.job_id, record.indices[0][0] if record.indices else None): record
@@ -128,14 +113,14 @@ class Inquiry:
             is_own = bool(self._handles[job_id].tag)
             if not record.state:
                 self._requeued.add((job_id, index))
-            elif is_own and record.reason is TerminationReason.START_FAILURE:
+            elif is_own and record.reason is b.TerminationReason.START_FAILURE:
                 self.failed_starts[job_id, index] = record
             elif is_own and record.annotation is _ALL_KILLED:  # The script outlives a kill of its command.
-                self._take(record._replace(reason=TerminationReason.CANCELLED), index)
+                self._take(record._replace(reason=b.TerminationReason.CANCELLED), index)
             else:
                 self._take(record, index)
 
-    def among(self, finished: Iterable[Report]) -> list[Task]:
+    def among(self, finished: Iterable[b.Report]) -> list[Task]:
         """The open tasks that are in qstat's list of finished jobs."""
         tasks: list[Task] = []
         for row in finished:
@@ -144,7 +129,7 @@ class Inquiry:
             tasks += [(row.job_id, index) for index in listed if index in indices]
         return tasks
 
-    def _tag_by_time(self, row: Report) -> str | None:
+    def _tag_by_time(self, row: b.Report) -> str | None:
         """For a job that the site has renamed. That list has no context, and a requeue moves the time on."""
         handle = self._handles.get(row.job_id)
         if not (handle and handle.submitted and row.submitted):
@@ -162,11 +147,11 @@ class Inquiry:
             else:
                 by_job.setdefault((job_id, (job_id, index) in self._requeued), []).append(index)
         self.reports += [
-            Report(
+            b.Report(
                 job_id=job_id,
-                indices=runs(filter(None, indices)),
-                state=JobState.FAILED,
-                reason=TerminationReason.CANCELLED,
+                indices=b.runs(filter(None, indices)),
+                state=b.JobState.FAILED,
+                reason=b.TerminationReason.CANCELLED,
                 annotation="it was deleted while it waited",
                 ended_waiting=was_requeued,  # Without that record, the record of a run may just be missing.
                 tag=self._handles[job_id].tag,
@@ -179,12 +164,12 @@ class Inquiry:
         handle = self._handles.get(job_id)
         return self._open[job_id] if handle and handle.tag in (None, tag) else set()
 
-    def _take(self, report: Report, index: int | None) -> None:
+    def _take(self, report: b.Report, index: int | None) -> None:
         self._open[report.job_id].discard(index)
         self.reports.append(report)
 
 
-def _may_be_of(record: Report, handle: Handle) -> bool:
+def _may_be_of(record: b.Report, handle: b.Handle) -> bool:
     """Without a tag, as where a site renames jobs, only time tells a job from an older one with its id."""
     if record.tag and handle.tag:
         return record.tag == handle.tag
@@ -193,64 +178,66 @@ def _may_be_of(record: Report, handle: Handle) -> bool:
     return record.finished >= handle.submitted.replace(microsecond=0)
 
 
-def _commands(targets: Sequence[Target], user: str, now: datetime) -> list[list[str]]:
+def _commands(targets: Sequence[b.Target], user: str, now: datetime) -> list[list[str]]:
     """At most three calls. qacct takes one id or one pattern of names, and reads its whole file each time."""
     if len(targets) <= _MOST_SINGLE_CALLS:
         return [_by_id(target) for target in targets]
     handles = [target.handle for target in targets]
     since = min(handle.submitted or now - _OUTSIDE_JOBS_REACH for handle in handles) - _CLOCK_SLACK
-    command = ["qacct", "-o", user, "-b", format_time(since), "-j"]
+    command = ["qacct", "-o", user, "-b", b.format_time(since), "-j"]
     if all(handle.tag and handle.name for handle in handles):  # Otherwise the site may have renamed them.
         shared = os.path.commonprefix([handle.tag or "" for handle in handles])  # noqa: RUF071
         command.append(f"*.{shared}*")
     return [command]
 
 
-def _by_id(target: Target) -> list[str]:
+def _by_id(target: b.Target) -> list[str]:
     tasks = ["-t", f"{min(target.indices)}-{max(target.indices)}"] if target.indices else []
     return ["qacct", "-j", target.handle.job_id, *tasks]
 
 
-def _is_missing(result: Result) -> bool:
+def _is_missing(result: b.Result) -> bool:
     """Whether this machine has no accounting file: it is off, or elsewhere, or no job has ended yet."""
     return bool(result.status) and any(
         piece in result.stdout + result.stderr for piece in ("No such file", "Permission denied")
     )
 
 
-def parse_records(result: Result, memory: Resource | None = None) -> list[Report]:
+def parse_records(result: b.Result, memory: Resource | None = None) -> list[b.Report]:
     """Every record, the oldest first. An attempt after which the job was queued again has no state."""
     if result.status:
         if _is_missing(result) or "not found" in result.stdout + result.stderr:
             return []
-        raise result.error(default=DrmCommunicationException)
-    return parse_rows(re.split(r"^={20,}$", result.stdout, flags=re.MULTILINE)[1:], partial(_record, memory))
+        raise result.error(default=b.DrmCommunicationException)
+    return b.parse_rows(
+        re.split(r"^={20,}$", result.stdout, flags=re.MULTILINE)[1:], partial(_record, memory)
+    )
 
 
-def _record(memory: Resource | None, block: str) -> Report | None:
+def _record(memory: Resource | None, block: str) -> b.Report | None:
     record = settings(block)
     if record.get("pe_taskid", "NONE") != "NONE":  # a parallel job's part on another machine
         return None
     # A record that was cut short lacks one of these keys.
     job_id, wallclock = record["jobnumber"], number(record["ru_wallclock"])
     name, tag = status.split_name(record.get("jobname", ""))
-    index, slots = parse_count(record.get("taskid")), parse_count(record.get("slots"))
+    index, slots = b.parse_count(record.get("taskid")), b.parse_count(record.get("slots"))
     machine, cpu = record.get("hostname"), number(record.get("cpu"))
-    report = Report(
+    report = b.Report(
         job_id=job_id,
         indices=[range(index, index + 1)] if index else (),
-        state=JobState.FAILED,
+        state=b.JobState.FAILED,
         tag=tag,
         name=name,
         owner=record.get("owner"),
         queue=record.get("qname"),
         submission_machine=record.get("submit_host"),
-        machines=[SlotInfo(machine_name=machine, slots=1 if slots == 1 else None)] if machine else None,
+        machines=[b.SlotInfo(machine_name=machine, slots=1 if slots == 1 else None)] if machine else None,
         slots=slots,
         submitted=instant(record.get("qsub_time")),
         started=instant(record.get("start_time")),
         finished=instant(record.get("end_time")),
-        time_limit=parse_clock(_requests(record).get("h_rt")),
+        time_limit=b.parse_clock(_requests(record).get("h_rt")),
         memory=_granted_memory(record, memory),
         wallclock_time=None if wallclock is None else timedelta(seconds=wallclock),
         cpu_time=None if cpu is None else timedelta(seconds=cpu),
@@ -275,7 +262,7 @@ def _requests(record: dict[str, str]) -> dict[str, str]:
     )
 
 
-def _decide(report: Report, record: dict[str, str]) -> None:
+def _decide(report: b.Report, record: dict[str, str]) -> None:
     failed, code = (int(record[key].split()[0]) for key in ("failed", "exit_status"))
     deleted_by = record.get("deleted_by", "NONE")
     if failed:
@@ -283,29 +270,29 @@ def _decide(report: Report, record: dict[str, str]) -> None:
     if failed in _RESCHEDULED:
         report.state = None
     elif deleted_by != "NONE" and not deleted_by.startswith(_DAEMONS) and (failed or code):
-        report.reason, report.annotation = TerminationReason.CANCELLED, f"deleted by {deleted_by}"
+        report.reason, report.annotation = b.TerminationReason.CANCELLED, f"deleted by {deleted_by}"
     elif failed == _SOME_LIMIT or "enforced" in record["failed"]:
         report.reason = _limit_passed(report, record)
     elif failed in _MACHINE_LOST:
-        report.reason = TerminationReason.NODE_FAILURE
+        report.reason = b.TerminationReason.NODE_FAILURE
     elif failed in _KILLED:
-        report.reason = TerminationReason.SIGNALED
-        report.signal = signal_name(code - 128) if code > 128 else None
+        report.reason = b.TerminationReason.SIGNALED
+        report.signal = b.signal_name(code - 128) if code > 128 else None
         # Only Son of Grid Engine prints a category. It never says who deleted a job, but tells its limits apart.
         report.annotation = _ALL_KILLED if code == _SIGKILL and "category" in record else report.annotation
     elif not failed and not code:
-        report.state, report.exit_status = JobState.DONE, 0
+        report.state, report.exit_status = b.JobState.DONE, 0
     elif not failed or failed == _APPLICATION_ERROR or failed in _AFTER_THE_JOB:
-        report.reason, report.exit_status = TerminationReason.EXITED, code
+        report.reason, report.exit_status = b.TerminationReason.EXITED, code
     else:
-        report.reason = TerminationReason.START_FAILURE
+        report.reason = b.TerminationReason.START_FAILURE
 
 
-def _limit_passed(report: Report, record: dict[str, str]) -> TerminationReason:
+def _limit_passed(report: b.Report, record: dict[str, str]) -> b.TerminationReason:
     """Univa names the limit. The others say "h_rt, h_cpu, or h_vmem", so the usage must tell."""
     words = record["failed"]
     about_time, about_memory = (bool(re.search(names, words)) for names in ("_rt|_cpu", "mem|_rss|_data"))
     if about_time and about_memory:
         allowed = size(_requests(record).get("h_vmem"))
         about_memory = bool(allowed and (size(record.get("maxvmem")) or 0) >= allowed * (report.slots or 1))
-    return TerminationReason.MEMORY_LIMIT if about_memory else TerminationReason.TIME_LIMIT
+    return b.TerminationReason.MEMORY_LIMIT if about_memory else b.TerminationReason.TIME_LIMIT

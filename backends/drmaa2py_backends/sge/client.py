@@ -7,26 +7,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from drmaa2py.backend import (
-    Cache,
-    CapReached,
-    Client,
-    DeniedByDrmsException,
-    DrmCommunicationException,
-    InvalidArgumentException,
-    JobIds,
-    OutcomeUnknown,
-    Result,
-    Site,
-    TryLaterException,
-    UserCapReached,
-    Variables,
-    batches,
-    error_table,
-    parse_ctime,
-    parse_epoch,
-    words_of,
-)
+import drmaa2py.backend as b
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -56,18 +37,18 @@ _INVALID = (
 FAILURES = (*_UNREACHABLE, *_CUT_OFF, *_DENIED, _THROTTLED)
 """What stops a command whichever job it names."""
 # Messages come on either stream, and the exit status says little.
-ERRORS = error_table(
+ERRORS = b.error_table(
     {
-        DrmCommunicationException: (*_UNREACHABLE, _THROTTLED),
-        OutcomeUnknown: _CUT_OFF,
-        UserCapReached: ("jobs are allowed per user",),
-        CapReached: ("jobs are allowed per",),
-        TryLaterException: ("advance reservations are allowed per",),
-        DeniedByDrmsException: _DENIED,
-        InvalidArgumentException: _INVALID,
+        b.DrmCommunicationException: (*_UNREACHABLE, _THROTTLED),
+        b.OutcomeUnknown: _CUT_OFF,
+        b.UserCapReached: ("jobs are allowed per user",),
+        b.CapReached: ("jobs are allowed per",),
+        b.TryLaterException: ("advance reservations are allowed per",),
+        b.DeniedByDrmsException: _DENIED,
+        b.InvalidArgumentException: _INVALID,
     }
 )
-VARIABLES = Variables(
+VARIABLES = b.Variables(
     # The execution host sets these, also under `qsub -V`.
     of_job=(
         *("JOB_ID", "NSLOTS", "NHOSTS", "NQUEUES", "PE_HOSTFILE", "ARC", "ENVIRONMENT", "HOSTNAME", "QUEUE"),
@@ -85,7 +66,7 @@ VARIABLES = Variables(
     # Times are read and printed in the client's zone, with no offset.
     fixed={"TZ": "UTC0", "LC_ALL": "C", "SGE_SINGLE_LINE": "1"},
 )
-IDS = JobIds()
+IDS = b.JobIds()
 
 _DEFAULTS_LIFETIME = 5  # Over SSH, reading them would add a round trip to each submission of a burst.
 _ENTITIES = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
@@ -95,15 +76,15 @@ _UNIVA = r"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{4}) (?P<clock>\d\d:\d\d:\d\
 _NOT_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|&(?!(?:amp|lt|gt|quot|apos);)"
 
 
-class SgeClient(Client):
+class SgeClient(b.Client):
     """The commands of the cell that the user's variables name."""
 
     variables = VARIABLES
     errors = ERRORS
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: b.Site) -> None:
         super().__init__(site)
-        self._defaults = Cache(self._read_defaults, _DEFAULTS_LIFETIME)
+        self._defaults = b.Cache(self._read_defaults, _DEFAULTS_LIFETIME)
 
     def defaults(self, name: str, *folders: str) -> list[list[str]]:
         """The words of the cell's file of this name, of the user's, and of those in `folders`: the weakest first."""
@@ -124,19 +105,19 @@ class SgeClient(Client):
         """Part of the configuration. It is empty if there is no such thing, or if the site hides it or qconf."""
         try:
             result = self.ask(["qconf", *arguments])
-        except DrmCommunicationException:
+        except b.DrmCommunicationException:
             if self.host.which("qconf"):
                 raise
             return ""
         error = result.error(ERRORS)
-        is_refusal = result.status > 0 and error.output and not isinstance(error, DrmCommunicationException)
+        is_refusal = result.status > 0 and error.output and not isinstance(error, b.DrmCommunicationException)
         if result.status and not is_refusal:
-            raise result.error(default=DrmCommunicationException)
+            raise result.error(default=b.DrmCommunicationException)
         return "" if result.status else result.stdout
 
     def show_each(self, option: str, names: Sequence[str], first_key: str) -> list[dict[str, str]]:
         """The settings of each object with one of these names."""
-        text = "".join(self.show(*words_of([option, name] for name in some)) for some in batches(names))
+        text = "".join(self.show(*b.words_of([option, name] for name in some)) for some in b.batches(names))
         blocks = map(settings, re.split(rf"^(?={first_key}\s)", text, flags=re.MULTILINE))
         return [block for block in blocks if first_key in block]
 
@@ -156,11 +137,11 @@ def parse_defaults(content: bytes) -> list[str]:
         return text.split()
 
 
-def found_no_room(result: Result) -> bool:
+def found_no_room(result: b.Result) -> bool:
     return _NO_ROOM in result.stdout + result.stderr
 
 
-def document(result: Result, root: str) -> "Element":
+def document(result: b.Result, root: str) -> "Element":
     """The XML that a command printed. Raises unless it is whole and has this root."""
     from xml.etree.ElementTree import ParseError, fromstring
 
@@ -175,7 +156,7 @@ def document(result: Result, root: str) -> "Element":
                 return fromstring(re.sub(_NOT_XML, "\ufffd", text))
         except ParseError:
             pass
-    raise result.error(ERRORS, DrmCommunicationException)
+    raise result.error(ERRORS, b.DrmCommunicationException)
 
 
 def unescape(text: str) -> str:
@@ -191,12 +172,12 @@ def instant(text: str | None) -> datetime | None:
     if not text:
         return None
     if text.isdigit():  # Seconds, or Univa's milliseconds, or Open Cluster Scheduler's microseconds.
-        return parse_epoch(text[:10])
+        return b.parse_epoch(text[:10])
     try:
         # The listing's form comes first, and quickly. Python 3.10 reads fractions of 3 or 6 digits only.
         moment: datetime | None = datetime.fromisoformat(f"{text}+00:00")
     except ValueError:
-        moment = parse_ctime(text) or _spelled_instant(text)
+        moment = b.parse_ctime(text) or _spelled_instant(text)
     return moment if moment and moment.year > 1970 and moment.tzinfo else None
 
 

@@ -6,25 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
-from drmaa2py.backend import (
-    Booking,
-    Gpu,
-    InvalidArgumentException,
-    JobState,
-    JobTemplate,
-    MachineInfo,
-    QueueInfo,
-    Report,
-    Request,
-    Result,
-    cached,
-    parse_clock,
-    parse_count,
-    parse_processor,
-    parse_rows,
-    parse_system,
-    suggest,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.sge.client import (
     SgeClient,
     assignments,
@@ -147,18 +129,18 @@ class Cell:
         files = self._client.readable([f"{common_folder(variables)}/{name}" for name in _NAME_FILES])
         return parse_name(files, variables.get("SGE_QMASTER_PORT") or "6444")
 
-    @cached
+    @b.cached
     def config(self) -> Config:
         show = self._client.show
         return parse_config(show("-sconf"), show("-sc"), bool(show("-spl")), self._client.site.options)
 
-    @cached
+    @b.cached
     def environments(self) -> list[Environment]:
         """The parallel environments: the only way to more than one slot, under names that each site invents."""
         names = [line for line in self._client.show("-spl").split("\n") if re.fullmatch(r"\S+", line)]
         return rank(self._client.show_each("-sp", names, "pe_name"), self._queues())
 
-    def environment_for(self, request: Request) -> str | None:
+    def environment_for(self, request: "b.Request") -> str | None:
         """None if the job can do with one slot, or names its own."""
         template = request.template
         if (template.max_slots or template.min_slots or 1) == 1 or "-pe" in request.native_options:
@@ -167,22 +149,22 @@ class Cell:
             return given
         return _for_job(template, self.environments)
 
-    def environments_for(self, booking: Booking) -> list[str]:
+    def environments_for(self, booking: "b.Booking") -> list[str]:
         """The names to try. One machine comes first, since only then can a single job use all the slots."""
         given = self._client.site.options.get("parallel_environment")
         together = given or choose(self.environments, [_ONE_MACHINE], booking.queue)
         names = [name for name in (together, choose(self.environments, _SPREADING, booking.queue)) if name]
         if not names and booking.min_slots > 1:
-            raise InvalidArgumentException("min_slots: the cell has no parallel environment")
+            raise b.InvalidArgumentException("min_slots: the cell has no parallel environment")
         return names
 
-    def machines(self, names: Sequence[str] | None) -> list[MachineInfo]:
+    def machines(self, names: Sequence[str] | None) -> list[b.MachineInfo]:
         # Not `qhost -h`, which fails altogether on one unknown name.
         machines = [machine for machine in self._hosts() if names is None or machine.name in names]
         gpus = self._gpus(machines)
         return [machine_info(machine, self.config, gpus) for machine in machines]
 
-    def queues(self, jobs: Sequence[Report]) -> list[QueueInfo]:
+    def queues(self, jobs: Sequence[b.Report]) -> list[b.QueueInfo]:
         machines = self._hosts()
         return _queue_infos(
             self._queues(), machines, self._gpus(machines) if self.config.gpus else None, jobs
@@ -215,7 +197,7 @@ class Cell:
         return {name: min(int(count), _MOST_GPUS) for name, count in counts.items() if count}
 
 
-def parse_version(answer: Result) -> str | None:
+def parse_version(answer: b.Result) -> str | None:
     """From a command's help. None if that is not Grid Engine's."""
     match = re.search(_BANNER, f"{answer.stdout}\n{answer.stderr}", re.MULTILINE)
     return match[2] if match else None
@@ -246,15 +228,15 @@ def parse_config(configuration: str, complexes: str, parallel: bool, options: Ma
         if not (name := options.get(option)):
             return next((among[name] for name in usual if name in among), None)
         if by_name and name not in by_name:
-            raise InvalidArgumentException(f"{option}: the cell has no {name!r}{suggest(name, by_name)}")
+            raise b.InvalidArgumentException(f"{option}: the cell has no {name!r}{b.suggest(name, by_name)}")
         return by_name.get(name, Resource(name, name, "", "<=", "YES"))
 
     values = settings(configuration)
-    most_tasks = parse_count(values.get("max_aj_tasks", "75000"))
+    most_tasks = b.parse_count(values.get("max_aj_tasks", "75000"))
     return Config(
         max_array_size=most_tasks or 1_000_000,
         accounting_lag=_accounting_lag(assignments(values.get("reporting_params", ""))),
-        lists_finished=bool(parse_count(values.get("finished_jobs"))),
+        lists_finished=bool(b.parse_count(values.get("finished_jobs"))),
         resources=resources,
         # Where memory is not counted, a job can at least be kept off machines that are too small.
         memory=choose("memory_resource", _MEMORY, counted) or by_name.get("mem_total"),
@@ -267,7 +249,7 @@ def parse_config(configuration: str, complexes: str, parallel: bool, options: Ma
 
 
 def _accounting_lag(reporting: Mapping[str, str]) -> float | None:
-    lag = parse_clock(reporting.get("accounting_flush_time") or reporting.get("flush_time"))
+    lag = b.parse_clock(reporting.get("accounting_flush_time") or reporting.get("flush_time"))
     return lag.total_seconds() if lag is not None and reporting.get("accounting") == "true" else None
 
 
@@ -300,7 +282,7 @@ def choose(environments: Sequence[Environment], rules: Sequence[str], queue: str
     return next((each.name for each in offered or fitting), None)
 
 
-def _for_job(template: JobTemplate, environments: Sequence[Environment]) -> str | None:
+def _for_job(template: b.JobTemplate, environments: Sequence[Environment]) -> str | None:
     """None if there is none, and the job can do with one slot."""
     slots, nodes = template.min_slots or 1, template.nodes or 1
     rules = [_ONE_MACHINE, str(slots)] if nodes == 1 else [str(slots // nodes)]
@@ -308,7 +290,7 @@ def _for_job(template: JobTemplate, environments: Sequence[Environment]) -> str 
     usable = [each for each in environments if each.starts_tasks or not launches]
     name = next(filter(None, (choose(usable, [rule], template.queue_name) for rule in rules)), None)
     if not name and slots > 1:
-        raise InvalidArgumentException(
+        raise b.InvalidArgumentException(
             f"{'min_slots' if nodes == 1 else 'nodes'}: no queue has a parallel environment with the allocation "
             f"rule {rules[0]}{' and control_slaves' * launches}; name one with -pe in native_options"
         )
@@ -319,8 +301,8 @@ def _features(config: Config) -> list[str]:
     return [r.name for r in config.resources if r.type == "BOOL" and r.consumable == "NO"]
 
 
-def parse_hosts(result: Result) -> list[Machine]:
-    return parse_rows(document(result, "qhost").iter("host"), _host)
+def parse_hosts(result: b.Result) -> list[Machine]:
+    return b.parse_rows(document(result, "qhost").iter("host"), _host)
 
 
 def _host(host: "Element") -> Machine | None:
@@ -339,27 +321,27 @@ def _values(parent: "Element", tag: str) -> dict[str | None, str | None]:
 def _instance(queue: "Element", left: float | None) -> Instance:
     values = _values(queue, "queuevalue")
     slots, used, reserved = (
-        parse_count(values.get(key)) or 0 for key in ("slots", "slots_used", "slots_resv")
+        b.parse_count(values.get(key)) or 0 for key in ("slots", "slots_used", "slots_resv")
     )
     state = values.get("state_string") or ""
     free = 0 if state else max(slots - used - reserved, 0)
     return Instance(queue.attrib["name"], slots, used, free if left is None else min(free, int(left)), state)
 
 
-def machine_info(machine: Machine, config: Config, gpus: Mapping[str, int]) -> MachineInfo:
+def machine_info(machine: Machine, config: Config, gpus: Mapping[str, int]) -> b.MachineInfo:
     values, instances = machine.values, machine.instances
     sockets, cores, threads = (
-        parse_count(values.get(key)) or 0 for key in ("m_socket", "m_core", "m_thread")
+        b.parse_count(values.get(key)) or 0 for key in ("m_socket", "m_core", "m_thread")
     )
-    processors = parse_count(values.get("num_proc")) or 1
+    processors = b.parse_count(values.get("num_proc")) or 1
     memory, swap = size(values.get("mem_total")), size(values.get("swap_total"))
     system, _, processor = (values.get("arch_string") or "").partition("-")
     letters = "".join(dict.fromkeys("".join(instance.state for instance in instances)))
     total, free = sum(i.slots for i in instances), sum(i.free for i in instances)
     if (left := number(machine.resources.get("slots"))) is not None:
         total, free = min(total, int(left) + sum(i.used for i in instances)), min(free, int(left))
-    gpu = Gpu(type=machine.resources.get(config.gpu_type.name)) if config.gpu_type else Gpu()
-    return MachineInfo(
+    gpu = b.Gpu(type=machine.resources.get(config.gpu_type.name)) if config.gpu_type else b.Gpu()
+    return b.MachineInfo(
         name=machine.name,
         available=any(instance.is_open for instance in instances),
         sockets=sockets or 1,
@@ -368,8 +350,8 @@ def machine_info(machine: Machine, config: Config, gpus: Mapping[str, int]) -> M
         load=number(values.get("load_avg")),
         phys_memory=memory // 1024 if memory else None,
         virt_memory=(memory + (swap or 0)) // 1024 if memory else None,
-        machine_os=parse_system(re.sub(r"^[ux](?=lx)|\d+$", "", system)),  # 6.2 says lx24 or lx26
-        machine_arch=parse_processor(processor),
+        machine_os=b.parse_system(re.sub(r"^[ux](?=lx)|\d+$", "", system)),  # 6.2 says lx24 or lx26
+        machine_arch=b.parse_processor(processor),
         state=letters or None,
         reason=", ".join(_CLOSED[letter] for letter in letters if letter in _CLOSED) or None,
         total_slots=total,
@@ -388,8 +370,8 @@ def _queue_infos(
     queues: Sequence[Mapping[str, str]],
     machines: Sequence[Machine],
     gpus: Mapping[str, int] | None,
-    jobs: Sequence[Report],
-) -> list[QueueInfo]:
+    jobs: Sequence[b.Report],
+) -> list[b.QueueInfo]:
     """A waiting job belongs to no queue, so it counts only where it asked for exactly one."""
     members: dict[str, list[tuple[Machine, Instance]]] = {queue["qname"]: [] for queue in queues}
     for machine in machines:
@@ -397,14 +379,14 @@ def _queue_infos(
             members.get(instance.queue, []).append((machine, instance))
     counts: Counter[tuple[str | None, bool]] = Counter()
     for job in jobs:
-        started = job.state in (JobState.RUNNING, JobState.SUSPENDED)
+        started = job.state in (b.JobState.RUNNING, b.JobState.SUSPENDED)
         counts[job.queue, started] += sum(map(len, job.indices)) or 1
 
-    def info(queue: Mapping[str, str]) -> QueueInfo:
+    def info(queue: Mapping[str, str]) -> b.QueueInfo:
         name = queue["qname"]
         hosts, instances = [m for m, _ in members[name]], [i for _, i in members[name]]
         memory = max((size(host.values.get("mem_total")) or 0 for host in hosts), default=0)
-        return QueueInfo(
+        return b.QueueInfo(
             name=name,
             available=any(instance.is_open for instance in instances),
             max_wallclock_time=_longest(queue.get("h_rt", "")),
@@ -422,5 +404,5 @@ def _queue_infos(
 
 def _longest(setting: str) -> timedelta | None:
     """From a limit with its exceptions, as in `1:00:00,[@big=48:00:00]`. None if there is no limit."""
-    limits = [parse_clock(item.strip(" []").rpartition("=")[2]) for item in setting.split(",")]
+    limits = [b.parse_clock(item.strip(" []").rpartition("=")[2]) for item in setting.split(",")]
     return None if None in limits else max(filter(None, limits), default=None)

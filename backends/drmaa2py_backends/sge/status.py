@@ -6,22 +6,7 @@ from datetime import timedelta
 from functools import lru_cache, partial
 from itertools import pairwise
 
-from drmaa2py.backend import (
-    DrmCommunicationException,
-    Handle,
-    JobState,
-    Report,
-    Result,
-    SlotInfo,
-    TerminationReason,
-    batches,
-    find_tag,
-    parse_clock,
-    parse_count,
-    parse_ranges,
-    parse_rows,
-    words_of,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.sge.client import ERRORS, SgeClient, document, instant, unescape
 
 TAG_KEY = "drmaa2py_tag"
@@ -42,16 +27,16 @@ _FIELDS = (
 )
 # The first row with a letter of the job's state wins. `h` and `d` do not stop a running job.
 _STATES = (
-    ("sSTP", JobState.SUSPENDED),
-    ("rt", JobState.RUNNING),
-    ("h", JobState.QUEUED_HELD),
-    ("qwE", JobState.QUEUED),
+    ("sSTP", b.JobState.SUSPENDED),
+    ("rt", b.JobState.RUNNING),
+    ("h", b.JobState.QUEUED_HELD),
+    ("qwE", b.JobState.QUEUED),
 )
-_REQUEUED = {JobState.QUEUED: JobState.REQUEUED, JobState.QUEUED_HELD: JobState.REQUEUED_HELD}
-_UNHELD = {JobState.QUEUED_HELD: JobState.QUEUED, JobState.REQUEUED_HELD: JobState.REQUEUED}
+_REQUEUED = {b.JobState.QUEUED: b.JobState.REQUEUED, b.JobState.QUEUED_HELD: b.JobState.REQUEUED_HELD}
+_UNHELD = {b.JobState.QUEUED_HELD: b.JobState.QUEUED, b.JobState.REQUEUED_HELD: b.JobState.REQUEUED}
 
 
-def query(client: SgeClient, handles: Sequence[Handle]) -> list[Report]:
+def query(client: SgeClient, handles: Sequence[b.Handle]) -> list[b.Report]:
     """All the user's jobs. The listing has no reason for an error, no context, and a running job's start alone."""
     tags = {handle.job_id: handle.tag for handle in handles}
     reports = listing(client, client.host.user)
@@ -62,35 +47,37 @@ def query(client: SgeClient, handles: Sequence[Handle]) -> list[Report]:
     return reports
 
 
-def find(client: SgeClient, tag: str) -> list[Handle]:
+def find(client: SgeClient, tag: str) -> list[b.Handle]:
     user = client.host.user
     found = details(client, [f"*.{tag}"])
     found = found or details(client, list({r.job_id for r in listing(client, user) if not r.tag}))
-    return list(dict.fromkeys(Handle(r.job_id) for r in found if r.tag == tag and r.owner == user))
+    return list(dict.fromkeys(b.Handle(r.job_id) for r in found if r.tag == tag and r.owner == user))
 
 
-def listing(client: SgeClient, owner: str, states: str = "prs") -> list[Report]:
-    defaults = words_of(client.defaults("sge_qstat"))
-    unfiltered = words_of(option for option in _NO_FILTER.items() if option[0] in defaults)
+def listing(client: SgeClient, owner: str, states: str = "prs") -> list[b.Report]:
+    defaults = b.words_of(client.defaults("sge_qstat"))
+    unfiltered = b.words_of(option for option in _NO_FILTER.items() if option[0] in defaults)
     return parse_listing(client.ask(["qstat", "-xml", "-u", owner, "-s", states, "-r", *unfiltered]))
 
 
-def whole_listing(client: SgeClient, owner: str) -> list[Report]:
+def whole_listing(client: SgeClient, owner: str) -> list[b.Report]:
     """For a caller that does not know which jobs to expect. A poll asks after those that it misses."""
-    if "-qs" in words_of(client.defaults("sge_qstat")):
-        raise DrmCommunicationException(
+    if "-qs" in b.words_of(client.defaults("sge_qstat")):
+        raise b.DrmCommunicationException(
             "qstat would hide jobs, and no option undoes that: remove -qs from ~/.sge_qstat or the cell's sge_qstat"
         )
     return listing(client, owner)
 
 
-def details(client: SgeClient, ids: Sequence[str]) -> list[Report]:
+def details(client: SgeClient, ids: Sequence[str]) -> list[b.Report]:
     """A pattern of names may stand for an id."""
-    answers = [client.ask(["qstat", "-xml", "-j", ",".join(some)]) for some in batches(ids, _IDS_IN_ONE_WORD)]
+    answers = [
+        client.ask(["qstat", "-xml", "-j", ",".join(some)]) for some in b.batches(ids, _IDS_IN_ONE_WORD)
+    ]
     return [report for answer in answers for report in parse_details(answer)]
 
 
-def mark_held(client: SgeClient, reports: Sequence[Report], owner: str) -> None:
+def mark_held(client: SgeClient, reports: Sequence[b.Report], owner: str) -> None:
     """Give back their held state to the jobs that wait for others and are held as well."""
     if waiting := [report for report in reports if report.annotation is _WAITS_FOR_JOBS]:
         # In any other order, 8.1.9 refuses these three kinds of hold, or takes them for all kinds.
@@ -100,7 +87,7 @@ def mark_held(client: SgeClient, reports: Sequence[Report], owner: str) -> None:
                 report.state = _state(report.sub_state)
 
 
-def add_details(reports: Iterable[Report], details: Sequence[Report]) -> None:
+def add_details(reports: Iterable[b.Report], details: Sequence[b.Report]) -> None:
     jobs = {job.job_id: job for job in details if not job.indices}
     errors = {(task.job_id, task.indices[0][0]): task.annotation for task in details if task.indices}
     for report in reports:
@@ -111,31 +98,31 @@ def add_details(reports: Iterable[Report], details: Sequence[Report]) -> None:
             _explain_error(report, said)
 
 
-def _explain_error(report: Report, said: str) -> None:
+def _explain_error(report: b.Report, said: str) -> None:
     advice = next((advice for words, advice in _OWN_FAULTS.items() if words in said), None)
     if report.tag and advice is not None:
-        report.blocked, report.reason = False, TerminationReason.START_FAILURE
+        report.blocked, report.reason = False, b.TerminationReason.START_FAILURE
         report.annotation = f"Grid Engine could not start it: {said}{advice}"
     else:
         report.annotation = f"{_IN_ERROR}: {said}"
 
 
-def parse_listing(result: Result) -> list[Report]:
+def parse_listing(result: b.Result) -> list[b.Report]:
     """The rows of `qstat -xml -r`. A job that waits for others looks held, and is taken for QUEUED."""
     text = result.stdout
     opened = text.count("<job_info") - text.count("<job_info/>")
     if result.status or not opened or opened != text.count("</job_info>"):
-        raise result.error(ERRORS, DrmCommunicationException)
+        raise result.error(ERRORS, b.DrmCommunicationException)
     reports = []
     # -f in a defaults file puts running jobs under their queues.
     for at, section in enumerate(re.split("</?Queue-List>", text) if "<Queue-List>" in text else [text]):
         heading, *rows = section.split("<job_list")
         named = re.search("<name>([^<]*)", heading) if at % 2 else None
-        reports += parse_rows(rows, partial(_row, named[1] if named else None))
+        reports += b.parse_rows(rows, partial(_row, named[1] if named else None))
     return reports
 
 
-def _row(instance: str | None, row: str) -> Report:
+def _row(instance: str | None, row: str) -> b.Report:
     # This runs for every job of a cluster, so it does little, and caches what rows have in common.
     fields = dict(re.findall(_FIELDS, row))
     get, job_id = fields.get, fields["JB_job_number"]
@@ -146,9 +133,9 @@ def _row(instance: str | None, row: str) -> Report:
     queue, slots, machines = _place(get("queue_name") or instance, get("slots"))
     if not queue and "hard_req_queue" in fields and row.count("<hard_req_queue") == 1:
         queue = fields["hard_req_queue"].partition("@")[0]
-    report = Report(
+    report = b.Report(
         job_id=job_id,
-        indices=parse_ranges(tasks) if tasks else (),
+        indices=b.parse_ranges(tasks) if tasks else (),
         state=_state(letters),
         sub_state=letters,
         tag=tag,
@@ -173,38 +160,38 @@ def split_name(name: str) -> tuple[str, str | None]:
     """A job's own name, and the tag that ends it."""
     if "%lt;" in name:  # Grid Engine's misspelling of &lt;
         name = name.replace("%lt;", "<")
-    tag = find_tag(name) if "d2p" in name else None
+    tag = b.find_tag(name) if "d2p" in name else None
     return (name.removesuffix(f".{tag}"), tag) if tag else (name, None)
 
 
 @lru_cache(maxsize=256)
-def _state(letters: str | None) -> JobState | None:
+def _state(letters: str | None) -> b.JobState | None:
     state = next((state for some, state in _STATES if set(some) & set(letters or "")), None)
     return _REQUEUED.get(state, state) if state and "R" in (letters or "") else state
 
 
 @lru_cache(maxsize=1 << 14)
-def _place(instance: str | None, slots: str | None) -> tuple[str, int | None, tuple[SlotInfo, ...] | None]:
+def _place(instance: str | None, slots: str | None) -> tuple[str, int | None, tuple[b.SlotInfo, ...] | None]:
     """The queue, slots and first machine. How a parallel job's slots are spread is not listed."""
     queue, _, machine = (instance or "").partition("@")
-    count = parse_count(slots)
-    machines = (SlotInfo(machine_name=machine, slots=1 if count == 1 else None),) if machine else None
+    count = b.parse_count(slots)
+    machines = (b.SlotInfo(machine_name=machine, slots=1 if count == 1 else None),) if machine else None
     return queue, count, machines
 
 
 @lru_cache(maxsize=1024)
 def _limit(text: str | None) -> timedelta | None:
-    return parse_clock(text)
+    return b.parse_clock(text)
 
 
-def parse_details(result: Result) -> list[Report]:
+def parse_details(result: b.Result) -> list[b.Report]:
     """From `qstat -xml -j`: a report on each job, and then on each of its tasks that has left the queue.
 
     The answer has no state letters, and leaves out pending tasks. The annotation is why a start failed.
     """
     if "</unknown_jobs>" in result.stdout and "<detailed_job_info" not in result.stdout:
         return []  # Read as text, since 6.2 puts a nameless element in it.
-    reports: list[Report] = []
+    reports: list[b.Report] = []
     for section in document(result, "detailed_job_info").iter("djob_info"):
         # Versions nest and name list items differently, so only the leaves' names and order count.
         leaves = [(leaf.tag, leaf.text or "") for leaf in section.iter() if not len(leaf)]
@@ -213,7 +200,7 @@ def parse_details(result: Result) -> list[Report]:
     return reports
 
 
-def parse_predecessors(result: Result) -> list[str]:
+def parse_predecessors(result: b.Result) -> list[str]:
     """From `qstat -xml -j` for one job: the ids of the unfinished jobs that it waits for."""
     lists = document(result, "detailed_job_info").iter("JB_jid_predecessor_list")
     return [leaf.text for each in lists for leaf in each.iter("JRE_job_number") if leaf.text]
@@ -224,19 +211,19 @@ def _groups(leaves: list[tuple[str, str]], first: str) -> list[list[tuple[str, s
     return [leaves[start:end] for start, end in zip(starts, [*starts[1:], None], strict=False)]
 
 
-def _job_details(leaves: list[tuple[str, str]]) -> list[Report]:
+def _job_details(leaves: list[tuple[str, str]]) -> list[b.Report]:
     job = dict(reversed(leaves))
     name, tag = split_name(job.get("JB_job_name", ""))
     variables = {name: value for (kind, name), (_, value) in pairwise(leaves) if kind == "VA_variable"}
 
-    def report(task: dict[str, str]) -> Report:
-        index, started = parse_count(task.get("JAT_task_number")), instant(task.get("JAT_start_time"))
-        return Report(
+    def report(task: dict[str, str]) -> b.Report:
+        index, started = b.parse_count(task.get("JAT_task_number")), instant(task.get("JAT_start_time"))
+        return b.Report(
             job_id=job["JB_job_number"],
             indices=[range(index, index + 1)] if index else (),
-            state=JobState.RUNNING if started else None,
+            state=b.JobState.RUNNING if started else None,
             annotation=re.sub(r"^[\d/: .-]+ \[\d+:\d+\]: ", "", task.get("QIM_message", "")).strip() or None,
-            tag=tag or find_tag(variables.get(TAG_KEY)),
+            tag=tag or b.find_tag(variables.get(TAG_KEY)),
             name=name,
             owner=job.get("JB_owner"),
             submission_machine=variables.get("__SGE_PREFIX__O_HOST"),

@@ -1,27 +1,13 @@
 """From a request to qsub's command, merged with native options and with the defaults in sge_request files."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from drmaa2py.backend import (
-    Command,
-    InvalidArgumentException,
-    JobTemplate,
-    NativeOptions,
-    Option,
-    Request,
-    Result,
-    flag,
-    format_range,
-    format_time,
-    group_options,
-    plain_word,
-    slots_per_machine,
-    suggest,
-    words_of,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.sge.client import IDS, SgeClient
 from drmaa2py_backends.sge.cluster import Config, Resource
 from drmaa2py_backends.sge.status import TAG_KEY
@@ -31,14 +17,14 @@ JOB_ID = r"([0-9]+)(\.[0-9]+-[0-9]+:[0-9]+)?"
 WORDY_JOB_ID = r'^Your job(?:-array)? ([0-9]+)\S* \(".*"\) has been submitted'
 QUEUE_NAME = r"\w[\w.@+-]*"
 OPTIONS_FOR = {
-    "submit_as_hold": flag("-h"),
-    "time_limit": flag("-l", "h_rt={}"),
-    "start_time": flag("-a", spell=partial(format_time, up=True)),
-    "priority": flag("-p"),
-    "queue_name": flag("-q", pattern=QUEUE_NAME),
-    "reservation_id": flag("-ar", pattern=IDS.job),
-    "accounting_id": flag("-A", pattern=r"\w[\w.+=-]*"),
-    "email": flag("-M", pattern=r"\w[\w.@+%=-]*"),
+    "submit_as_hold": b.flag("-h"),
+    "time_limit": b.flag("-l", "h_rt={}"),
+    "start_time": b.flag("-a", spell=partial(b.format_time, up=True)),
+    "priority": b.flag("-p"),
+    "queue_name": b.flag("-q", pattern=QUEUE_NAME),
+    "reservation_id": b.flag("-ar", pattern=IDS.job),
+    "accounting_id": b.flag("-A", pattern=r"\w[\w.+=-]*"),
+    "email": b.flag("-M", pattern=r"\w[\w.@+%=-]*"),
 }
 
 _REFUSED = {
@@ -53,7 +39,7 @@ _REFUSED = {
     "-r": "use rerunnable",
     "-V": "every user could read the variables, and the job inherits them anyway",
 }
-_FIXED: list[Option] = [
+_FIXED: list[b.Option] = [
     ["-terse"],
     ["-b", "n"],
     ["-C", ""],  # No line of the script is a directive.
@@ -97,9 +83,9 @@ _WITHOUT_WAITING = """sh -c 'echo $$; exec stdbuf -oL "$@"' sh "$@" | {
 }"""
 
 
-def native_options(config: Config) -> NativeOptions:
+def native_options(config: Config) -> b.NativeOptions:
     memory = {*(f"-l {name}" for name in _MEMORY_REQUESTS), *_keys(config.memory)}
-    return NativeOptions(
+    return b.NativeOptions(
         split=_split_native,
         key=partial(_key, config),
         families=[memory],
@@ -109,11 +95,11 @@ def native_options(config: Config) -> NativeOptions:
     )
 
 
-def options(request: Request, config: Config, environment: str | None) -> Iterator[Option]:
+def options(request: b.Request, config: Config, environment: str | None) -> Iterator[b.Option]:
     """Those that `OPTIONS_FOR` lacks. `environment` is the parallel environment."""
     template = request.template
     if not -1023 <= (template.priority or 0) <= 1024:
-        raise InvalidArgumentException("priority: Grid Engine takes -1023 to 0, and from operators to 1024")
+        raise b.InvalidArgumentException("priority: Grid Engine takes -1023 to 0, and from operators to 1024")
     yield from _FIXED
     # Grid Engine expands `$JOB_ID` and its like in both paths, and reads -o as a list of `[host]:path`.
     yield ["-wd", "/" if re.search(r"[$\n]", request.directory) else request.directory]
@@ -124,7 +110,7 @@ def options(request: Request, config: Config, environment: str | None) -> Iterat
     events = "b" * bool(template.email_on_started) + "ea" * bool(template.email_on_terminated)
     yield ["-m", events if template.email and events else "n"]
     if request.indices:
-        yield ["-t", format_range(request.indices)]
+        yield ["-t", b.format_range(request.indices)]
         if request.max_parallel:
             yield ["-tc", str(request.max_parallel)]
     if request.after_any:  # -hold_jid takes no single task; see `control.stop_waiting`.
@@ -132,12 +118,12 @@ def options(request: Request, config: Config, environment: str | None) -> Iterat
     yield from _placement(template, config, environment)
 
 
-def default_options(client: SgeClient) -> list[Option]:
+def default_options(client: SgeClient) -> list[b.Option]:
     """Those of the sge_request files, the weakest first."""
     return [option for words in client.defaults("sge_request", client.directory()) for option in split(words)]
 
 
-def command(client: SgeClient, request: Request, options: Sequence[Option], config: Config) -> Command:
+def command(client: SgeClient, request: b.Request, options: Sequence[b.Option], config: Config) -> b.Command:
     """qsub runs in the caller's directory, which becomes SGE_O_WORKDIR and may have defaults of its own."""
     directory, defaults = client.directory(), default_options(client)
     argv = ["qsub", *arguments(request, options, config, defaults)]
@@ -147,14 +133,14 @@ def command(client: SgeClient, request: Request, options: Sequence[Option], conf
     if not request.template.start_time:  # The job sees qsub's zone as SGE_O_TZ.
         variables = client.in_users_zone(variables)
     interpreter, _, rest = request.script.partition("\n")
-    return Command(argv, f"{interpreter}\n{_OBEY_MISSED_SIGNAL}\n{rest}", variables, directory)
+    return b.Command(argv, f"{interpreter}\n{_OBEY_MISSED_SIGNAL}\n{rest}", variables, directory)
 
 
 def arguments(
-    request: Request, options: Sequence[Option], config: Config, defaults: Sequence[Option]
+    request: b.Request, options: Sequence[b.Option], config: Config, defaults: Sequence[b.Option]
 ) -> list[str]:
     # The name is the only text of a job that qstat's listing and qacct show, and that they and qdel can search for.
-    words = words_of(
+    words = b.words_of(
         ["-N", f"{option[1]}.{request.tag}"] if option[0] == "-N" else option for option in options
     )
     if "-w" not in words and all(_can_be_verified(option, config) for option in (*defaults, *options)):
@@ -162,12 +148,12 @@ def arguments(
     return [*_cleared(defaults, options, request.template, config), *words]
 
 
-def is_verified(command: Command) -> bool:
+def is_verified(command: b.Command) -> bool:
     """Whether its last two words make qsub refuse a job that fits no queue."""
     return list(command.argv[-2:]) == ["-w", "e"]
 
 
-def at_level(command: Command, level: str) -> Command:
+def at_level(command: b.Command, level: str) -> b.Command:
     """The same command with another level of verification."""
     return command._replace(
         argv=[*(command.argv[:-2] if is_verified(command) else command.argv), "-w", level]
@@ -175,7 +161,7 @@ def at_level(command: Command, level: str) -> Command:
 
 
 def may_only_wait(
-    client: SgeClient, command: Command, dry_run: Result, config: Config, *, reserved: bool
+    client: SgeClient, command: b.Command, dry_run: b.Result, config: Config, *, reserved: bool
 ) -> bool:
     """`-w v` should assume an empty cluster, but 8.1.9 counts exclusive jobs and what is reserved.
 
@@ -190,12 +176,12 @@ def may_only_wait(
     return answer.status != 1 or bool((answer.stdout + answer.stderr).strip())
 
 
-def would_wait(defaults: Sequence[Option]) -> bool:
+def would_wait(defaults: Sequence[b.Option]) -> bool:
     """Besides yes and no, Open Cluster Scheduler's `-sync` takes the letters of states to wait for."""
     return any(name in ("-sync", "-now") and "".join(values)[:1].lower() != "n" for name, *values in defaults)
 
 
-def hosts(candidates: Sequence[str] | None, excluded: Sequence[str] | None = None) -> Iterator[Option]:
+def hosts(candidates: Sequence[str] | None, excluded: Sequence[str] | None = None) -> Iterator[b.Option]:
     """The request for any of some machines and none of others."""
     terms = []
     if candidates:
@@ -211,10 +197,10 @@ def slot_range(least: int, most: int) -> str:
 
 
 def _any_of(field: str, machines: Sequence[str]) -> str:
-    return f"({'|'.join(plain_word(field, machine) for machine in machines)})"
+    return f"({'|'.join(b.plain_word(field, machine) for machine in machines)})"
 
 
-def _placement(template: JobTemplate, config: Config, environment: str | None) -> Iterator[Option]:
+def _placement(template: b.JobTemplate, config: Config, environment: str | None) -> Iterator[b.Option]:
     least = template.min_slots or 1
     if environment:
         # More slots would mean more machines, or more of what is counted for each slot.
@@ -223,11 +209,11 @@ def _placement(template: JobTemplate, config: Config, environment: str | None) -
         exact = (template.nodes or 1) > 1 or by_gpus or by_memory
         yield ["-pe", environment, slot_range(least, least if exact else template.max_slots or least)]
     yield from hosts(template.candidate_machines, template.excluded_machines)
-    for request in _resources(template, config, slots_per_machine(template)):
+    for request in _resources(template, config, b.slots_per_machine(template)):
         yield ["-l", request]
 
 
-def _resources(template: JobTemplate, config: Config, slots: int) -> Iterator[str]:
+def _resources(template: b.JobTemplate, config: Config, slots: int) -> Iterator[str]:
     memory = template.min_phys_memory or (template.memory_per_slot or 0) * slots
     for size, resource in ((memory, config.memory), (template.disk, config.disk)):
         if size and resource:
@@ -235,14 +221,16 @@ def _resources(template: JobTemplate, config: Config, slots: int) -> Iterator[st
     if template.gpus and config.gpus:
         yield f"{config.gpus.name}={_gpu_share(template.gpus, config.gpus, slots)}"
     if template.gpu_type and config.gpu_type:
-        yield f"{config.gpu_type.name}={plain_word('gpu_type', template.gpu_type)}"
+        yield f"{config.gpu_type.name}={b.plain_word('gpu_type', template.gpu_type)}"
     if template.exclusive and config.exclusive:
         yield f"{config.exclusive.name}=true"
     for feature in template.features or ():
         flags = [resource.name for resource in config.resources if resource.type == "BOOL"]
         if config.resources and feature not in flags:
-            raise InvalidArgumentException(f"features: the cell has no {feature!r}{suggest(feature, flags)}")
-        yield f"{plain_word('features', feature)}=true"
+            raise b.InvalidArgumentException(
+                f"features: the cell has no {feature!r}{b.suggest(feature, flags)}"
+            )
+        yield f"{b.plain_word('features', feature)}=true"
 
 
 def _gpu_share(gpus: int, resource: Resource, slots: int) -> str:
@@ -254,7 +242,7 @@ def _gpu_share(gpus: int, resource: Resource, slots: int) -> str:
     return f"{gpus * 10**6 // slots / 10**6:.6f}"
 
 
-def _can_be_verified(option: Option, config: Config) -> bool:
+def _can_be_verified(option: b.Option, config: Config) -> bool:
     """`-w e` ignores what machines report, and so would refuse every request for a load value."""
     if option[0] != "-l" or len(option) < 2:
         return True
@@ -264,17 +252,17 @@ def _can_be_verified(option: Option, config: Config) -> bool:
 
 
 def _cleared(
-    defaults: Sequence[Option], given: Sequence[Option], template: JobTemplate, config: Config
+    defaults: Sequence[b.Option], given: Sequence[b.Option], template: b.JobTemplate, config: Config
 ) -> list[str]:
     """If any default is unwanted: `-clear`, which drops them all, and then the harmless ones again."""
     key, unwanted = partial(_key, config), {*_UNWANTED_DEFAULTS, *_overruled(template, config)}
     if unwanted.isdisjoint(map(key, defaults)):
         return []
     dropped = {*unwanted, *_REFUSED, *map(key, given)} - {"-ac"}
-    return ["-clear", *words_of(option for option in defaults if key(option) not in dropped)]
+    return ["-clear", *b.words_of(option for option in defaults if key(option) not in dropped)]
 
 
-def _overruled(template: JobTemplate, config: Config) -> Iterator[str]:
+def _overruled(template: b.JobTemplate, config: Config) -> Iterator[str]:
     """The defaults that a template says no to. No option would undo them."""
     if template.gpus == 0:
         yield from _keys(config.gpus, config.gpu_type)
@@ -284,15 +272,15 @@ def _overruled(template: JobTemplate, config: Config) -> Iterator[str]:
         yield "-pe"
 
 
-def split(words: Iterable[str]) -> list[Option]:
+def split(words: Iterable[str]) -> list[b.Option]:
     """Options with their values. Each hard resource request becomes its own, so that it replaces only one.
 
     A soft request is wrapped in `-soft` and `-hard`, so that it means the same wherever it is put. So is one
     under Open Cluster Scheduler's `-scope`, in that and `-scope global`.
     """
-    options: list[Option] = []
+    options: list[b.Option] = []
     soft, scope = False, _WHOLE_JOB
-    for option in map(list, group_options(words)):
+    for option in map(list, b.group_options(words)):
         if option in (["-soft"], ["-hard"]):
             soft = option == ["-soft"]
         elif option[0] == "-scope" and len(option) == 2:
@@ -308,7 +296,7 @@ def split(words: Iterable[str]) -> list[Option]:
     return options
 
 
-def _split_native(words: Sequence[str]) -> list[Option]:
+def _split_native(words: Sequence[str]) -> list[b.Option]:
     """Like `split`, but it refuses a stray word, which qsub would run as the job."""
     options = split(words)
     for name, *values in options:
@@ -320,7 +308,7 @@ def _split_native(words: Sequence[str]) -> list[Option]:
     return options
 
 
-def _key(config: Config, option: Option) -> str:
+def _key(config: Config, option: b.Option) -> str:
     """An option's name, or `-l NAME` for a resource."""
     if option[0] == "-l" and len(option) > 1:
         resource = config.resource(name := option[1].partition("=")[0])

@@ -2,17 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from drmaa2py.backend import (
-    Report,
-    Target,
-    TerminationReason,
-    find_tag,
-    parse_clock,
-    parse_count,
-    parse_epoch,
-    parse_rows,
-    parse_size,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.slurm.client import IDS, SlurmClient, split_id
 from drmaa2py_backends.slurm.status import (
     ENDED_STATES,
@@ -30,10 +20,10 @@ FIELDS = (
 _FEW_TASKS = 100
 
 
-def history(client: SlurmClient, targets: Sequence[Target], cluster: str) -> list[Report]:
+def history(client: SlurmClient, targets: Sequence[b.Target], cluster: str) -> list[b.Report]:
     """A few tasks of a large array are asked for by their ids, which finds only those that started."""
 
-    def ask(job_ids: Collection[str]) -> list[Report]:
+    def ask(job_ids: Collection[str]) -> list[b.Report]:
         return parse_jobs(client.on(cluster).sacct(job_ids, FIELDS), cluster)
 
     tasks = set(IDS.spell(filter(_is_few, targets), ranges=False))
@@ -43,11 +33,11 @@ def history(client: SlurmClient, targets: Sequence[Target], cluster: str) -> lis
     return [report for report in found if report.job_id not in missed] + ask(missed)
 
 
-def _is_few(target: Target) -> bool:
+def _is_few(target: b.Target) -> bool:
     return 0 < len(target.indices or ()) <= _FEW_TASKS < len(target.handle.indices or ())
 
 
-def parse_jobs(rows: Iterable[Sequence[str]], cluster: str) -> list[Report]:
+def parse_jobs(rows: Iterable[Sequence[str]], cluster: str) -> list[b.Report]:
     """The ended jobs among rows of `FIELDS`.
 
     A live row is left out: of a job that the controller has forgotten, it is late or stale for good.
@@ -57,42 +47,42 @@ def parse_jobs(rows: Iterable[Sequence[str]], cluster: str) -> list[Report]:
     for row in rows:
         job, is_step, _ = row[0].partition(".")
         if is_step:
-            peaks[job] = max(peaks.get(job, 0), parse_size(row[FIELDS.index("MaxRSS")], "B") or 0)
+            peaks[job] = max(peaks.get(job, 0), b.parse_size(row[FIELDS.index("MaxRSS")], "B") or 0)
         elif row[1].partition(" ")[0] in ENDED_STATES:
             ended.append(row)
         elif "[" not in job:
             lagging.add(job.partition("_")[0])
     # The row of unstarted tasks may list one that did start, which only that task's own row corrects.
     ended = [row for row in ended if "[" not in row[0] or row[0].partition("_")[0] not in lagging]
-    return parse_rows(ended, lambda row: _parse_row(row, peaks, cluster))
+    return b.parse_rows(ended, lambda row: _parse_row(row, peaks, cluster))
 
 
-def _parse_row(row: Sequence[str], peaks: Mapping[str, int], cluster: str) -> Report:
+def _parse_row(row: Sequence[str], peaks: Mapping[str, int], cluster: str) -> b.Report:
     job, state, reason, code, owner, queue, nodes, cpus, submitted = row[:9]
     start, end, elapsed, limit, cpu_time, _, resources, name, command = row[9:]
     job_id, indices = split_id(job)
-    report = Report(
+    report = b.Report(
         job_id=job_id,
         indices=indices,
         cluster=cluster,
         state=None,
         sub_state=state.partition(" ")[0],
-        tag=find_tag(command),
+        tag=b.find_tag(command),
         name=name if command else None,  # for some seconds a short job's row is a stub named "allocation"
         owner=owner,
         queue=queue,
-        slots=parse_count(cpus) or None,
-        submitted=parse_epoch(submitted),
+        slots=b.parse_count(cpus) or None,
+        submitted=b.parse_epoch(submitted),
         time_limit=parse_time_limit(limit),
     )
     if nodes not in NO_VALUE:
-        report.machines, report.started = machines_of(nodes, report.slots), parse_epoch(start)
-        report.wallclock_time, report.cpu_time = parse_clock(elapsed), parse_clock(cpu_time)
+        report.machines, report.started = machines_of(nodes, report.slots), b.parse_epoch(start)
+        report.wallclock_time, report.cpu_time = b.parse_clock(elapsed), b.parse_clock(cpu_time)
         report.max_memory, report.memory = peaks.get(job) or None, memory_of(resources)
     elif "[" not in job:  # the row of unstarted tasks may be stale
         report.ended_waiting = state.startswith(("CANCELLED", "DEADLINE"))
-    add_outcome(report, state.partition(" ")[0], code, reason, parse_epoch(end))
+    add_outcome(report, state.partition(" ")[0], code, reason, b.parse_epoch(end))
     # A person's cancel reads "CANCELLED by 1001", and the reason is the last for which the job waited.
     if state == "CANCELLED" and reason.startswith("Dependency") and not report.machines:
-        report.reason = TerminationReason.DEPENDENCY
+        report.reason = b.TerminationReason.DEPENDENCY
     return report

@@ -6,26 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
-from drmaa2py.backend import (
-    CapReached,
-    Client,
-    DeniedByDrmsException,
-    Drmaa2Exception,
-    DrmCommunicationException,
-    InvalidArgumentException,
-    InvalidStateException,
-    JobIds,
-    OutcomeUnknown,
-    Result,
-    TryLaterException,
-    UserCapReached,
-    Variables,
-    batches,
-    error_table,
-    explained,
-    parse_ranges,
-    runs,
-)
+import drmaa2py.backend as b
 
 FIELDS_AT_FAULT = {
     "Invalid partition name": "queue_name",
@@ -41,9 +22,9 @@ FIELDS_AT_FAULT = {
     "Invalid --nice value": "priority",
     "unrecognized option": "native_options",
 }
-ERRORS = error_table(
+ERRORS = b.error_table(
     {
-        OutcomeUnknown: (
+        b.OutcomeUnknown: (
             "Socket timed out",
             "(send failure)",
             "(receive failure)",
@@ -60,7 +41,7 @@ ERRORS = error_table(
             "Connection closed",
             "Broken pipe",
         ),
-        DrmCommunicationException: (
+        b.DrmCommunicationException: (
             "Unable to contact slurm controller",
             "Problem talking to",
             "Protocol authentication error",
@@ -70,9 +51,9 @@ ERRORS = error_table(
             "Communication connection failure",
             "Incompatible versions of client and server",
         ),
-        UserCapReached: ("AssocMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"),
-        CapReached: ("MaxSubmitJob", "GrpSubmitJobs"),
-        TryLaterException: (
+        b.UserCapReached: ("AssocMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"),
+        b.CapReached: ("MaxSubmitJob", "GrpSubmitJobs"),
+        b.TryLaterException: (
             "temporarily unable to accept job",
             "job queue full",
             "MaxJobCount limit reached",
@@ -83,7 +64,7 @@ ERRORS = error_table(
             "Required partition not available",
             "Requested reservation is in use",
         ),
-        DeniedByDrmsException: (
+        b.DeniedByDrmsException: (
             "Access/permission denied",
             "Invalid user id",
             "Access denied to requested reservation",
@@ -94,7 +75,7 @@ ERRORS = error_table(
             "Plugin stack",
             "couldn't identify configured TRES",  # under PrivateData, 22.05 does not tell a user what they are
         ),
-        InvalidStateException: (
+        b.InvalidStateException: (
             "Job is pending execution",
             "Job is not suspended",
             "Job has already finished",
@@ -102,7 +83,7 @@ ERRORS = error_table(
             "presently disabled",
             "Invalid job id specified",
         ),
-        InvalidArgumentException: (
+        b.InvalidArgumentException: (
             *FIELDS_AT_FAULT,
             "Invalid qos",
             "Invalid Trackable RESource",
@@ -133,7 +114,7 @@ NO_MATCH = "No active jobs match"
 
 TOKEN = "SLURM_JWT"
 """A credential. Slurm's commands need it where it is set, and no job gets it."""
-VARIABLES = Variables(
+VARIABLES = b.Variables(
     of_job=("SLURM_JOB_*", "SLURM_ARRAY_*", TOKEN),
     job_marker="SLURM_JOB_ID",
     # Slurm overwrites only some of a parent's variables, and srun obeys the rest.
@@ -147,7 +128,7 @@ VARIABLES = Variables(
 )
 _SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_TIME_FORMAT", "SLURM_MPI_TYPE")
 
-IDS = JobIds(job=r"[0-9]{1,10}(?:\+[0-9]{1,5})?", task="{}_{}")
+IDS = b.JobIds(job=r"[0-9]{1,10}(?:\+[0-9]{1,5})?", task="{}_{}")
 """A part of a heterogeneous job is `123+1`."""
 _LISTED_ID = rf"({IDS.job})(?:_([0-9]{{1,10}})|_\[([^%\]]*)(?:%[0-9]+)?\])?"
 _FIRST_FEDERATED_ID = 1 << 26  # the top 6 of 32 bits number the cluster that took the job
@@ -155,7 +136,7 @@ _ARGUMENT_BYTES = 120_000  # Linux takes 131,071
 _MAX_HOSTS = 1_000_000
 
 
-class SlurmClient(Client):
+class SlurmClient(b.Client):
     """The commands of the cluster that the site option names, or else of this machine's slurm.conf."""
 
     variables = VARIABLES
@@ -171,7 +152,7 @@ class SlurmClient(Client):
         cluster = self.site.options.get("cluster")
         return [argv[0], *([f"--clusters={cluster}"] if cluster else []), *argv[1:]]
 
-    def run(self, argv: Sequence[str], *, timeout: float | None = None, stdin: str | None = None) -> Result:
+    def run(self, argv: Sequence[str], *, timeout: float | None = None, stdin: str | None = None) -> b.Result:
         return self.host.run(self.aimed(argv), stdin=stdin, environment=self.environment(), timeout=timeout)
 
     def squeue(self, options: Sequence[str], fields: Sequence[str], *empty_if: str) -> list[list[str]]:
@@ -191,17 +172,19 @@ class SlurmClient(Client):
         if any(job_id.isdecimal() and int(job_id) >= _FIRST_FEDERATED_ID for job_id in job_ids):
             argv.append("--federation")
         size = _ARGUMENT_BYTES // (max(map(len, job_ids), default=0) + 1)
-        answers = (self.read([*argv, "--jobs=" + ",".join(some)]) for some in batches(sorted(job_ids), size))
+        answers = (
+            self.read([*argv, "--jobs=" + ",".join(some)]) for some in b.batches(sorted(job_ids), size)
+        )
         return [row for answer in answers for row in _rows(answer, separator, len(fields))]
 
     def show(self, kind: str, *, if_permitted: bool = False) -> str:
         """All nodes, partitions or reservations. With `if_permitted`, nothing if the site keeps them private."""
         try:
             result = self.read(["scontrol", "--all", "--oneliner", "show", kind])
-        except DeniedByDrmsException as denial:
+        except b.DeniedByDrmsException as denial:
             if if_permitted:
                 return ""
-            raise explained(
+            raise b.explained(
                 denial, f"this site shows its {kind}s only to administrators (PrivateData)"
             ) from None
         if not result.stdout.endswith("\n"):
@@ -209,9 +192,9 @@ class SlurmClient(Client):
         return result.stdout
 
 
-def partial_answer(result: Result) -> Drmaa2Exception:
-    error = result._replace(stdout="").error(default=DrmCommunicationException)
-    return explained(error, "the answer is empty or cut short")
+def partial_answer(result: b.Result) -> b.Drmaa2Exception:
+    error = result._replace(stdout="").error(default=b.DrmCommunicationException)
+    return b.explained(error, "the answer is empty or cut short")
 
 
 def _new_separator() -> str:
@@ -219,7 +202,7 @@ def _new_separator() -> str:
     return f"|{os.urandom(4).hex()}|"
 
 
-def _rows(result: Result, separator: str, width: int) -> list[list[str]]:
+def _rows(result: b.Result, separator: str, width: int) -> list[list[str]]:
     """The rows below the header, which proves that an empty list is an answer."""
     *cells, rest = result.stdout.split(separator)
     # A wrapper's banner before the header is part of its first cell; one after the rows is whole lines.
@@ -256,7 +239,7 @@ def _group(text: str) -> Sequence[range]:
         evenly = range(indices[0], indices[-1] + 1, max(indices[1] - indices[0], 1))
         if evenly[: len(indices) + 1] == evenly and indices == list(evenly):
             return (evenly,)
-    return tuple(parse_ranges(text))
+    return tuple(b.parse_ranges(text))
 
 
 def expand_hosts(text: str) -> list[str]:
@@ -274,7 +257,7 @@ def expand_hosts(text: str) -> list[str]:
 
 
 def _numbers(text: str) -> list[str]:
-    ranges = parse_ranges(text)
+    ranges = b.parse_ranges(text)
     if sum(map(len, ranges)) > _MAX_HOSTS:
         raise ValueError("the host list is too long")
     widths = [len(item.partition("-")[0]) for item in text.split(",")]
@@ -293,5 +276,5 @@ def compress_hosts(names: Collection[str]) -> str:
 def _host_range(stem: str, width: int, numbers: Sequence[int]) -> str:
     if len(numbers) == 1:
         return f"{stem}{numbers[0]:0{width}}" if width else stem
-    ends = ([run[0], run[-1]] if len(run) > 1 else run for run in runs(numbers))
+    ends = ([run[0], run[-1]] if len(run) > 1 else run for run in b.runs(numbers))
     return f"{stem}[{','.join('-'.join(f'{end:0{width}}' for end in pair) for pair in ends)}]"

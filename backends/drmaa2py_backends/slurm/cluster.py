@@ -7,24 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from drmaa2py.backend import (
-    Cache,
-    DrmCommunicationException,
-    Gpu,
-    Host,
-    MachineInfo,
-    OperatingSystem,
-    OutcomeUnknown,
-    QueueInfo,
-    Version,
-    cached,
-    parse_clock,
-    parse_count,
-    parse_processor,
-    parse_rows,
-    parse_system,
-    parse_version,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.slurm.client import SlurmClient, expand_hosts, partial_answer, split_id
 
 _CONFIG_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
@@ -56,20 +39,20 @@ class Config(NamedTuple):
 class Layout(NamedTuple):
     """The partitions and nodes. Either is empty if the site keeps it private."""
 
-    queues: Mapping[str, QueueInfo]
-    machines: Mapping[str, MachineInfo]
+    queues: Mapping[str, b.QueueInfo]
+    machines: Mapping[str, b.MachineInfo]
 
-    def queue(self, name: str | None) -> QueueInfo | None:
+    def queue(self, name: str | None) -> b.QueueInfo | None:
         """The partition of that name, or with none the default one."""
         if name:
             return self.queues.get(name)
         return next((queue for queue in self.queues.values() if queue.is_default), None)
 
-    def machines_in(self, partition: str | None) -> list[MachineInfo]:
+    def machines_in(self, partition: str | None) -> list[b.MachineInfo]:
         """Of a private one it is only known that it has no more slots than its whole partition."""
-        queue = self.queue(partition) or QueueInfo()
+        queue = self.queue(partition) or b.QueueInfo()
         return [
-            self.machines.get(name) or MachineInfo(name=name, total_slots=queue.total_slots)
+            self.machines.get(name) or b.MachineInfo(name=name, total_slots=queue.total_slots)
             for name in queue.machines or ()
         ]
 
@@ -86,9 +69,9 @@ class Cluster:
 
     def __init__(self, client: SlurmClient) -> None:
         self.client = client
-        self.layout = Cache(self._load_layout, _LAYOUT_LIFETIME)
+        self.layout = b.Cache(self._load_layout, _LAYOUT_LIFETIME)
 
-    @cached
+    @b.cached
     def config(self) -> Config:
         if config := parse_config((result := self.client.read(["scontrol", "show", "config"])).stdout):
             return config
@@ -99,10 +82,10 @@ class Cluster:
         queues = parse_queues(self.client.show("partition", if_permitted=True), machines)
         return Layout({q.name or "": q for q in queues}, {m.name or "": m for m in machines})
 
-    def machines(self, names: Collection[str] | None) -> list[MachineInfo]:
+    def machines(self, names: Collection[str] | None) -> list[b.MachineInfo]:
         return parse_machines(self.client.show("node"), None if names is None else set(names))
 
-    def queues(self, names: Collection[str] | None) -> list[QueueInfo]:
+    def queues(self, names: Collection[str] | None) -> list[b.QueueInfo]:
         partitions, nodes = self.client.show("partition"), self.client.show("node", if_permitted=True)
         queues = [
             q for q in parse_queues(partitions, parse_machines(nodes)) if names is None or q.name in names
@@ -120,7 +103,7 @@ class Cluster:
         return bool(result.status) or "PartitionTimeLimit" in result.stdout
 
 
-def is_configured(host: Host) -> bool:
+def is_configured(host: b.Host) -> bool:
     """Debian's packages may be installed with no cluster behind them."""
     sbatch = host.which("sbatch")
     if not sbatch or not host.which("squeue"):
@@ -137,9 +120,9 @@ def is_configured(host: Host) -> bool:
         return False
     try:
         return "Slurmctld" in host.run(["scontrol", "ping"]).stdout  # it names a controller that is down too
-    except OutcomeUnknown:
+    except b.OutcomeUnknown:
         return True
-    except DrmCommunicationException:
+    except b.DrmCommunicationException:
         return False
 
 
@@ -148,9 +131,9 @@ def parse_config(text: str) -> Config | None:
     settings = dict(re.findall(r"^(\w+) *= *(.*?) *$", text, re.MULTILINE))
     if not {"SLURM_VERSION", "ClusterName", "MaxArraySize"} <= settings.keys():
         return None
-    max_index = max((parse_count(settings["MaxArraySize"]) or 0) - 1, 0)
+    max_index = max((b.parse_count(settings["MaxArraySize"]) or 0) - 1, 0)
     tasks = re.search(r"max_array_tasks=([0-9]{1,9})", settings.get("SchedulerParameters", ""))
-    job_count = parse_count(settings.get("MaxJobCount"))
+    job_count = b.parse_count(settings.get("MaxJobCount"))
     caps = [max_index, int(tasks[1]) if tasks else max_index, job_count - 1 if job_count else max_index]
     return Config(
         name=settings["ClusterName"],
@@ -180,20 +163,20 @@ def listed(text: str) -> list[str]:
     return [] if text in ("", "(null)") else text.split(",")
 
 
-def parse_machines(text: str, names: Collection[str] | None = None) -> list[MachineInfo]:
+def parse_machines(text: str, names: Collection[str] | None = None) -> list[b.MachineInfo]:
     """From `scontrol --oneliner show node`."""
     nodes = records(text, "NodeName")
-    return parse_rows([n for n in nodes if names is None or n.partition(" ")[0] in names], _machine)
+    return b.parse_rows([n for n in nodes if names is None or n.partition(" ")[0] in names], _machine)
 
 
-def _machine(record: str) -> MachineInfo:
+def _machine(record: str) -> b.MachineInfo:
     state = value(record, " State=")
     available = _is_in_service(state)
     slots = int(value(record, " CPUEfctv=") or value(record, " CPUTot="))
     load = value(record, " CPULoad=")
     reason = re.search(_REASON, record) if " Reason=" in record else None
     system, version = _system(record.partition(" OS=")[2][:80].partition(" RealMemory=")[0])
-    return MachineInfo(
+    return b.MachineInfo(
         name=record.partition(" ")[0],
         available=available,
         sockets=int(value(record, " Sockets=") or 1) or 1,
@@ -203,7 +186,7 @@ def _machine(record: str) -> MachineInfo:
         phys_memory=int(value(record, " RealMemory=")) * 1024,
         machine_os=system,
         machine_os_version=version,
-        machine_arch=parse_processor(value(record, " Arch=")),
+        machine_arch=b.parse_processor(value(record, " Arch=")),
         state=state,
         reason=reason[1].strip() if reason else None,
         total_slots=slots,
@@ -220,39 +203,41 @@ def _is_in_service(state: str) -> bool:
 
 
 @lru_cache(256)
-def _system(text: str) -> tuple[OperatingSystem | None, Version | None]:
+def _system(text: str) -> tuple[b.OperatingSystem | None, b.Version | None]:
     name, release, *_ = [*text.split(), "", ""]
-    return parse_system(name), parse_version(release)
+    return b.parse_system(name), b.parse_version(release)
 
 
 @lru_cache(256)
-def _gpus(resources: str) -> tuple[Gpu, ...]:
+def _gpus(resources: str) -> tuple[b.Gpu, ...]:
     """From `gpu:a100:4(S:0-1),gpu:2,mps:200`."""
-    return tuple(gpu for kind, n in re.findall(_GPUS, resources) for gpu in [Gpu(type=kind or None)] * int(n))
+    return tuple(
+        gpu for kind, n in re.findall(_GPUS, resources) for gpu in [b.Gpu(type=kind or None)] * int(n)
+    )
 
 
-def parse_queues(text: str, machines: Iterable[MachineInfo]) -> list[QueueInfo]:
+def parse_queues(text: str, machines: Iterable[b.MachineInfo]) -> list[b.QueueInfo]:
     """From `scontrol --oneliner show partition`. The counts of jobs are left unknown."""
     members = defaultdict(list)
     for machine in machines:
         for queue in machine.queues or ():
             members[queue].append(machine)
-    return parse_rows(records(text, "PartitionName"), lambda r: _queue(r, members[r.partition(" ")[0]]))
+    return b.parse_rows(records(text, "PartitionName"), lambda r: _queue(r, members[r.partition(" ")[0]]))
 
 
-def _queue(record: str, machines: Sequence[MachineInfo]) -> QueueInfo:
+def _queue(record: str, machines: Sequence[b.MachineInfo]) -> b.QueueInfo:
     memory = max((machine.phys_memory or 0 for machine in machines), default=None)
-    if memory and (cap := parse_count(value(record, " MaxMemPerNode="))):
+    if memory and (cap := b.parse_count(value(record, " MaxMemPerNode="))):
         memory = min(memory, cap * 1024)
-    queue = QueueInfo(
+    queue = b.QueueInfo(
         name=record.partition(" ")[0],
         available=value(record, " State=") == "UP",
         is_default=value(record, " Default=") == "YES",
-        max_wallclock_time=parse_clock(value(record, " MaxTime=")),
+        max_wallclock_time=b.parse_clock(value(record, " MaxTime=")),
     )
     if not machines and (nodes := listed(value(record, " Nodes="))):  # the nodes are private
         names = expand_hosts(",".join(nodes))
-        return queue.replace(machines=names, total_slots=parse_count(value(record, " TotalCPUs=")))
+        return queue.replace(machines=names, total_slots=b.parse_count(value(record, " TotalCPUs=")))
     return queue.replace(
         machines=[machine.name or "" for machine in machines],
         total_slots=sum(machine.total_slots or 0 for machine in machines),
@@ -262,11 +247,11 @@ def _queue(record: str, machines: Sequence[MachineInfo]) -> QueueInfo:
     )
 
 
-def _with_load(queues: Iterable[QueueInfo], rows: Iterable[Sequence[str]]) -> list[QueueInfo]:
+def _with_load(queues: Iterable[b.QueueInfo], rows: Iterable[Sequence[str]]) -> list[b.QueueInfo]:
     """The queues with their counts of jobs and tasks."""
     queued: Counter[str] = Counter()
     running: Counter[str] = Counter()
-    for tasks, state, names in parse_rows(rows, lambda row: (split_id(row[0])[1], row[1], row[2])):
+    for tasks, state, names in b.parse_rows(rows, lambda row: (split_id(row[0])[1], row[1], row[2])):
         waits = state == "PENDING" or state.startswith(("REQUEUE", "RESV_DEL", "SPECIAL", "EXPEDIT"))
         for name in names.split(","):
             (queued if waits else running)[name] += sum(map(len, tasks)) or 1

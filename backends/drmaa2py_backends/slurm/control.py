@@ -9,16 +9,16 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from drmaa2py.backend import Action, OutcomeUnknown, Target, batches, find_tag, format_range, runs
+import drmaa2py.backend as b
 from drmaa2py_backends.slurm.client import GONE, IDS, NO_MATCH, SlurmClient
 from drmaa2py_backends.slurm.cluster import Cluster
 from drmaa2py_backends.slurm.script import SHELL
 
 _SCANCEL = ("scancel", "--verbose")
 COMMANDS = {
-    Action.HOLD: ("scontrol", "hold"),
-    Action.RELEASE: ("scontrol", "release"),
-    **dict.fromkeys((Action.SUSPEND, Action.RESUME, Action.TERMINATE), _SCANCEL),
+    b.Action.HOLD: ("scontrol", "hold"),
+    b.Action.RELEASE: ("scontrol", "release"),
+    **dict.fromkeys((b.Action.SUSPEND, b.Action.RESUME, b.Action.TERMINATE), _SCANCEL),
 }
 _TERMINATING = r"Terminating job ([0-9]+)"
 _QUESTION = r"Cancel job_id=([0-9]+)\S* name=(\S*) partition="
@@ -38,19 +38,19 @@ _Row = Sequence[str]
 """A job or task, its state, and its output file, which holds a tag if its script knows our signals."""
 
 
-def control(cluster: Cluster, action: Action, targets: Sequence[Target]) -> None:
+def control(cluster: Cluster, action: b.Action, targets: Sequence[b.Target]) -> None:
     client = cluster.client
-    if action is Action.TERMINATE:
+    if action is b.Action.TERMINATE:
         _cancel(client, [target for target in targets if not target.handle.name])
-        for some in batches([target for target in targets if target.handle.name]):
+        for some in b.batches([target for target in targets if target.handle.name]):
             _cancel_own(client, some)
-    elif action is Action.SUSPEND:
+    elif action is b.Action.SUSPEND:
         rows = _list_jobs(client)
-        ours = {_array(job) for job, _, output in rows if find_tag(output)}
+        ours = {_array(job) for job, _, output in rows if b.find_tag(output)}
         _signal(cluster, [t for t in targets if t.handle.job_id in ours], rows, _SUSPEND_OURS, "RUNNING")
         others = [target for target in targets if target.handle.job_id not in ours]
         _signal(cluster, others, rows, _SUSPEND_OTHERS, "RUNNING")
-    elif action is Action.RESUME:
+    elif action is b.Action.RESUME:
         rows = _list_jobs(client)
         # A signal does not wake a job that an administrator or a preemption has suspended.
         _scontrol(client, ("scontrol", "resume"), _in_state(rows, targets, "SUSPENDED"))
@@ -61,32 +61,32 @@ def control(cluster: Cluster, action: Action, targets: Sequence[Target]) -> None
         _scontrol(client, COMMANDS[action], _spell(t for t in targets if not _is_whole_array(t)))
 
 
-def _is_whole_array(target: Target) -> bool:
+def _is_whole_array(target: b.Target) -> bool:
     return target.indices is None and target.handle.indices is not None
 
 
-def _spell(targets: Iterable[Target]) -> list[str]:
+def _spell(targets: Iterable[b.Target]) -> list[str]:
     """In few words of a bounded length, such as `12_[1-5,7]`, since each word costs the controller a call."""
 
-    def words(target: Target) -> Iterator[str]:
+    def words(target: b.Target) -> Iterator[str]:
         job_id = IDS.checked(target.handle.job_id)
         if target.indices is None:
             yield job_id
-        for some in batches(runs(target.indices or ()), 40):
-            yield f"{job_id}_[{','.join(map(format_range, some))}]"
+        for some in b.batches(b.runs(target.indices or ()), 40):
+            yield f"{job_id}_[{','.join(map(b.format_range, some))}]"
 
     return [word for target in targets for word in words(target)]
 
 
 def _scontrol(client: SlurmClient, argv: Sequence[str], words: Sequence[str], *harmless: str) -> None:
-    client.change_each(argv, [",".join(some) for some in batches(words, 100)], *harmless, size=1)
+    client.change_each(argv, [",".join(some) for some in b.batches(words, 100)], *harmless, size=1)
 
 
-def _cancel(client: SlurmClient, targets: Iterable[Target]) -> None:
+def _cancel(client: SlurmClient, targets: Iterable[b.Target]) -> None:
     client.change_each(_SCANCEL, _spell(targets), *GONE)
 
 
-def _cancel_own(client: SlurmClient, targets: Sequence[Target]) -> None:
+def _cancel_own(client: SlurmClient, targets: Sequence[b.Target]) -> None:
     """Another job may have the id by now, so the owner and the name must be ours too.
 
     With a filter, scancel 22.05 takes one waiting task for all of its array's, and it takes only one name.
@@ -111,10 +111,10 @@ def _cancel_own(client: SlurmClient, targets: Sequence[Target]) -> None:
     _cancel_renamed(client, [target for target in targets if target.handle.job_id not in settled])
 
 
-def _cancel_renamed(client: SlurmClient, targets: Sequence[Target]) -> None:
+def _cancel_renamed(client: SlurmClient, targets: Sequence[b.Target]) -> None:
     """A native option, the site or the job itself may have changed its name. It still has its tag."""
     rows = client.squeue(["--me"], ["ArrayJobID", "StdOut", "Comment"]) if targets else []
-    tags = {(job, find_tag(text)) for job, *texts in rows for text in texts}
+    tags = {(job, b.find_tag(text)) for job, *texts in rows for text in texts}
     _cancel(client, [t for t in targets if t.handle.tag and (t.handle.job_id, t.handle.tag) in tags])
 
 
@@ -126,14 +126,14 @@ def _array(job: str) -> str:
     return job.partition("_")[0]
 
 
-def _in_state(rows: Sequence[_Row], targets: Sequence[Target], *states: str) -> list[str]:
+def _in_state(rows: Sequence[_Row], targets: Sequence[b.Target], *states: str) -> list[str]:
     """The jobs and tasks among the targets that have one of these states."""
     wanted = set(IDS.spell(targets, ranges=False))
     return [job for job, state, _ in rows if state in states and {job, _array(job)} & wanted]
 
 
 def _signal(
-    cluster: Cluster, targets: Sequence[Target], rows: Sequence[_Row], signals: _Signals, old_state: str
+    cluster: Cluster, targets: Sequence[b.Target], rows: Sequence[_Row], signals: _Signals, old_state: str
 ) -> None:
     waiting = {_array(job) for job, state, _ in rows if state == "PENDING" and "_" in job}
     words = _spell(target for target in targets if target.handle.job_id not in waiting)
@@ -146,7 +146,7 @@ def _signal(
         # A task that has started since was not meant.
         left = sorted({*tasks} & {*_in_state(_list_jobs(cluster.client), arrays, old_state)})
         if len(left) == len(tasks):
-            raise OutcomeUnknown(f"scancel did not get its signal to {', '.join(left[:10])} in time")
+            raise b.OutcomeUnknown(f"scancel did not get its signal to {', '.join(left[:10])} in time")
         tasks = left
 
 
@@ -157,7 +157,8 @@ def _signal_beside_waiting_tasks(cluster: Cluster, tasks: Sequence[str], signals
     """
     client, is_limited = cluster.client, cluster.config.limits_rate
     seconds = _UNDER_RATE_LIMIT if is_limited else _BEFORE_RESENDING
-    for some in batches(tasks, 1 if is_limited else _SCANCEL_THREADS):  # under a limit they starve each other
+    # Under a rate limit, scancel's threads starve each other.
+    for some in b.batches(tasks, 1 if is_limited else _SCANCEL_THREADS):
         for options in signals:
-            with contextlib.suppress(OutcomeUnknown):
+            with contextlib.suppress(b.OutcomeUnknown):
                 client.check(client.run([*_SCANCEL, *options, *some], timeout=seconds), *GONE)

@@ -8,49 +8,35 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from drmaa2py.backend import (
-    Dialect,
-    Directive,
-    Given,
-    LogName,
-    Rule,
-    Startup,
-    assigned,
-    clock_time,
-    memory_size,
-    prerequisites,
-    quoted_words,
-    sets,
-    whole_number,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.slurm import options
 from drmaa2py_backends.slurm.client import expand_hosts
 
 _OF_THE_SITE = {"qos", "prefer", "wckey", "comment"}
 
 
-def _split(text: str) -> Iterator[Directive]:
-    for name, value in options.read(quoted_words(text)):
+def _split(text: str) -> Iterator[b.Directive]:
+    for name, value in options.read(b.quoted_words(text)):
         # As one item, a value with blanks would be taken for several options.
         words = [f"--{name}"] if value is None else [f"--{name}", value]
-        yield Directive(f"--{name}", value or "", words if " " in (value or "") else ["=".join(words)])
+        yield b.Directive(f"--{name}", value or "", words if " " in (value or "") else ["=".join(words)])
 
 
 # Resources
 
 
 def _megabytes(text: str) -> int:
-    return math.ceil(memory_size(text, 1024) / 1024) * 1024
+    return math.ceil(b.memory_size(text, 1024) / 1024) * 1024
 
 
 def _least_nodes(text: str) -> int:
-    return whole_number(text.partition("-")[0])
+    return b.whole_number(text.partition("-")[0])
 
 
-def _shape(given: Given) -> dict[str, Any]:
+def _shape(given: b.Given) -> dict[str, Any]:
     """Tasks that may go anywhere share one machine."""
-    tasks, each = given.get("--ntasks", whole_number), given.get("--ntasks-per-node", whole_number)
-    nodes, threads = given.get("--nodes", _least_nodes), given.get("--cpus-per-task", whole_number, 1)
+    tasks, each = given.get("--ntasks", b.whole_number), given.get("--ntasks-per-node", b.whole_number)
+    nodes, threads = given.get("--nodes", _least_nodes), given.get("--cpus-per-task", b.whole_number, 1)
     if tasks or each or "-" in given.get("--nodes", default=""):
         given.keep(*[] if nodes else ["nodes", "tasks_per_node"])
     if "--ntasks-per-gpu" in given:  # as a native option on its own, it would replace --cpus-per-task
@@ -69,7 +55,7 @@ def _gpu_request(text: str) -> tuple[str | None, int]:
     return match[1] or match[3] or None, int(match[2] or 1)
 
 
-def _gres(given: Given) -> dict[str, Any]:
+def _gres(given: b.Given) -> dict[str, Any]:
     entries = given.get("--gres").removeprefix("gres:").split(",")
     gpus = [entry[4:] for entry in entries if entry.partition(":")[0] == "gpu"]
     if len(entries) > 1 or not gpus:
@@ -80,7 +66,7 @@ def _gres(given: Given) -> dict[str, Any]:
     return {"gpus": count, "gpu_type": kind if count else None}
 
 
-def _gpus(given: Given) -> dict[str, Any]:
+def _gpus(given: b.Given) -> dict[str, Any]:
     nodes, tasks = given.earlier.get("nodes", 1), given.earlier.get("tasks_per_node", 1)
     shares = {"--gpus": 1 / nodes, "--gpus-per-node": 1, "--gpus-per-task": tasks}
     name = given.last.name
@@ -89,14 +75,16 @@ def _gpus(given: Given) -> dict[str, Any]:
     return {"gpus": math.ceil(round(count * shares[name], 6)), "gpu_type": kind if count else None}
 
 
-def _cpus_per_gpu(given: Given) -> dict[str, Any]:
+def _cpus_per_gpu(given: b.Given) -> dict[str, Any]:
     gpus = given.earlier.get("gpus", 1) * given.earlier.get("nodes", 1)
     tasks = given.earlier.get("tasks_per_node", 1) * given.earlier.get("nodes", 1)
     given.keep()
-    return {"min_slots": math.ceil(given.get("--cpus-per-gpu", whole_number) * max(gpus, 1) / tasks) * tasks}
+    return {
+        "min_slots": math.ceil(given.get("--cpus-per-gpu", b.whole_number) * max(gpus, 1) / tasks) * tasks
+    }
 
 
-def _memory(given: Given) -> dict[str, Any]:
+def _memory(given: b.Given) -> dict[str, Any]:
     if len(given.directives) > 1:
         raise ValueError("give only one of --mem, --mem-per-cpu and --mem-per-gpu")
     name = given.directives[0].name
@@ -109,21 +97,21 @@ def _memory(given: Given) -> dict[str, Any]:
     return {"memory_per_slot" if name == "--mem-per-cpu" else "min_phys_memory": size}
 
 
-def _exclusive(given: Given) -> dict[str, Any]:
+def _exclusive(given: b.Given) -> dict[str, Any]:
     if given.get("--exclusive"):
         given.cannot_carry("--exclusive")
         return {"exclusive": None}
     return {"exclusive": True}
 
 
-def _constraint(given: Given) -> dict[str, Any]:
+def _constraint(given: b.Given) -> dict[str, Any]:
     if not re.fullmatch(r"[\w.-]+(&[\w.-]+)*", text := given.get("--constraint")):
         given.set_aside("--constraint")
         return {"features": None}
     return {"features": text.split("&")}
 
 
-def _nodelist(given: Given) -> dict[str, Any]:
+def _nodelist(given: b.Given) -> dict[str, Any]:
     """It asks for all of them."""
     given.keep("candidate_machines")
     return {"candidate_machines": given.get("--nodelist", expand_hosts)}
@@ -132,15 +120,15 @@ def _nodelist(given: Given) -> dict[str, Any]:
 # Times
 
 
-def _time_limit(given: Given) -> dict[str, Any]:
+def _time_limit(given: b.Given) -> dict[str, Any]:
     text, forms = given.get("--time"), ("M", "M:S", "H:M:S", "D-H", "D-H:M", "D-H:M:S")
-    if text.lower() in ("infinite", "unlimited", "-1") or not (seconds := clock_time(text, *forms)):
+    if text.lower() in ("infinite", "unlimited", "-1") or not (seconds := b.clock_time(text, *forms)):
         given.keep("time_limit")
         return {}
     return {"time_limit": math.ceil(seconds / 60) * 60}
 
 
-def _begin(given: Given) -> dict[str, Any]:
+def _begin(given: b.Given) -> dict[str, Any]:
     text, now = given.get("--begin").lower(), datetime.now().astimezone()
     if match := re.fullmatch(r"now(?:\+([0-9]{1,9})(?:(second|minute|hour|day|week)s?)?)?", text):
         return {"start_time": now + timedelta(**{f"{match[2] or 'second'}s": int(match[1] or 0)})}
@@ -150,7 +138,7 @@ def _begin(given: Given) -> dict[str, Any]:
     return {"start_time": None}
 
 
-def _signal(given: Given) -> dict[str, Any]:
+def _signal(given: b.Given) -> dict[str, Any]:
     if not (match := re.fullmatch(r"(?:([BR]+):)?(\w+)(?:@([0-9]{1,5}))?", given.get("--signal"))):
         raise ValueError("write [B:]SIGNAL[@SECONDS]")
     if "B" not in (match[1] or "") or "time_limit" not in given.earlier:
@@ -164,12 +152,12 @@ def _signal(given: Given) -> dict[str, Any]:
 # The rest
 
 _PATTERNS = {
-    **dict.fromkeys("jJ", LogName.NUMBER + LogName.UNDERSCORE_INDEX),
-    "A": LogName.NUMBER,
-    "a": LogName.INDEX,
-    "x": LogName.JOB_NAME,
-    "u": LogName.USER,
-    "N": LogName.MACHINE,
+    **dict.fromkeys("jJ", b.LogName.NUMBER + b.LogName.UNDERSCORE_INDEX),
+    "A": b.LogName.NUMBER,
+    "a": b.LogName.INDEX,
+    "x": b.LogName.JOB_NAME,
+    "u": b.LogName.USER,
+    "N": b.LogName.MACHINE,
     "n": "0",
     "t": "0",
     "s": "batch",
@@ -186,39 +174,39 @@ def _meaning(match: re.Match[str]) -> str:
     meaning, width = _PATTERNS.get(match[2], match[0]), min(int(match[1] or 0), 10)
     if width < 2 or meaning == "0":
         return meaning.zfill(width)
-    for number in (LogName.NUMBER, LogName.INDEX):
-        meaning = meaning.replace(number, LogName.padded(number, width))
+    for number in (b.LogName.NUMBER, b.LogName.INDEX):
+        meaning = meaning.replace(number, b.LogName.padded(number, width))
     return meaning
 
 
-def _open_mode(given: Given) -> dict[str, Any]:
+def _open_mode(given: b.Given) -> dict[str, Any]:
     if (mode := given.get("--open-mode").lower()[:1]) not in ("a", "t"):
         raise ValueError("write append or truncate")
     return dict.fromkeys(("truncate_output", "truncate_error"), mode == "t")
 
 
-def _export(given: Given) -> dict[str, Any]:
+def _export(given: b.Given) -> dict[str, Any]:
     text = given.get("--export")
     names = {item.upper() if item.upper() in ("ALL", "NONE", "NIL") else item for item in text.split(",")}
     inherited = [name for name in names - {"ALL", "NONE", "NIL"} if "=" not in name]
     # Without the caller's variables, Slurm reads the login files. Named ones can come only with all the others.
     is_clean = "ALL" not in names and not inherited
     return {
-        "job_environment": assigned(text) or None,
+        "job_environment": b.assigned(text) or None,
         "clean_environment": is_clean or None,
         "login": is_clean and "NIL" not in names,
     }
 
 
-def _dependency(given: Given) -> dict[str, Any]:
+def _dependency(given: b.Given) -> dict[str, Any]:
     if re.fullmatch(r"[a-z]+(:[0-9_]+|,[a-z]+)*", text := given.get("--dependency")):
         with contextlib.suppress(ValueError):
-            return prerequisites(text)
+            return b.prerequisites(text)
     given.cannot_carry("--dependency")
     return {}
 
 
-def _mail(given: Given) -> dict[str, Any]:
+def _mail(given: b.Given) -> dict[str, Any]:
     events = {*given.get("--mail-type", str.upper, "").split(",")}
     given.keep()
     on_start, on_end = bool(events & {"BEGIN", "ALL"}), bool(events & {"END", "FAIL", "ALL"})
@@ -226,40 +214,40 @@ def _mail(given: Given) -> dict[str, Any]:
 
 
 _RULES = [
-    sets("--job-name", "job_name"),
-    sets("--partition", "queue_name"),
-    sets("--account", "accounting_id"),
-    sets("--reservation", "reservation_id"),
-    sets("--array", "indices"),
-    sets("--chdir", "working_directory"),
-    sets("--input", "input_path", _pattern),
-    sets("--output", "output_path", _pattern),
-    sets("--error", "error_path", _pattern),
-    sets("--hold", "submit_as_hold", lambda _: True),
-    sets("--nice", "priority", lambda text: -int(text or 100)),
-    sets("--tmp", "disk", _megabytes),
-    sets("--exclude", "excluded_machines", expand_hosts),
-    sets("--get-user-env", "login", lambda _: True),
-    Rule(["--nodes", "--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "--cpus-per-task"], _shape),
-    Rule(["--gres"], _gres),
-    Rule(["--gpus", "--gpus-per-node", "--gpus-per-task"], _gpus),
-    Rule(["--cpus-per-gpu"], _cpus_per_gpu),
-    Rule(["--mem", "--mem-per-cpu", "--mem-per-gpu"], _memory),
-    Rule(["--exclusive"], _exclusive),
-    Rule(["--constraint"], _constraint),
-    Rule(["--nodelist"], _nodelist),
-    Rule(["--time"], _time_limit),
-    Rule(["--begin"], _begin),
-    Rule(["--signal"], _signal),
-    Rule(["--open-mode"], _open_mode),
-    Rule(["--export"], _export),
-    Rule(["--dependency"], _dependency),
-    Rule(["--mail-type", "--mail-user"], _mail),
-    Rule(["--requeue", "--no-requeue"], lambda given: {"rerunnable": given.last.name == "--requeue"}),
-    Rule(["--parsable", "--quiet", "--verbose", "--ignore-pbs"]),
+    b.sets("--job-name", "job_name"),
+    b.sets("--partition", "queue_name"),
+    b.sets("--account", "accounting_id"),
+    b.sets("--reservation", "reservation_id"),
+    b.sets("--array", "indices"),
+    b.sets("--chdir", "working_directory"),
+    b.sets("--input", "input_path", _pattern),
+    b.sets("--output", "output_path", _pattern),
+    b.sets("--error", "error_path", _pattern),
+    b.sets("--hold", "submit_as_hold", lambda _: True),
+    b.sets("--nice", "priority", lambda text: -int(text or 100)),
+    b.sets("--tmp", "disk", _megabytes),
+    b.sets("--exclude", "excluded_machines", expand_hosts),
+    b.sets("--get-user-env", "login", lambda _: True),
+    b.Rule(["--nodes", "--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "--cpus-per-task"], _shape),
+    b.Rule(["--gres"], _gres),
+    b.Rule(["--gpus", "--gpus-per-node", "--gpus-per-task"], _gpus),
+    b.Rule(["--cpus-per-gpu"], _cpus_per_gpu),
+    b.Rule(["--mem", "--mem-per-cpu", "--mem-per-gpu"], _memory),
+    b.Rule(["--exclusive"], _exclusive),
+    b.Rule(["--constraint"], _constraint),
+    b.Rule(["--nodelist"], _nodelist),
+    b.Rule(["--time"], _time_limit),
+    b.Rule(["--begin"], _begin),
+    b.Rule(["--signal"], _signal),
+    b.Rule(["--open-mode"], _open_mode),
+    b.Rule(["--export"], _export),
+    b.Rule(["--dependency"], _dependency),
+    b.Rule(["--mail-type", "--mail-user"], _mail),
+    b.Rule(["--requeue", "--no-requeue"], lambda given: {"rerunnable": given.last.name == "--requeue"}),
+    b.Rule(["--parsable", "--quiet", "--verbose", "--ignore-pbs"]),
 ]
 
-DIALECT = Dialect(
+DIALECT = b.Dialect(
     prefix="#SBATCH",
     split=_split,
     rules=_RULES,
@@ -284,6 +272,6 @@ DIALECT = Dialect(
     proof=("SLURM_JOB_ID", "SLURM_JOBID"),
     programs={"srun": Path(__file__).with_name("srun.sh").read_text("utf-8")},
     stops_at=r"\s*[^\s#]",
-    startup=Startup(truncate_output=True, truncate_error=True),
+    startup=b.Startup(truncate_output=True, truncate_error=True),
     output=f"slurm-{_PATTERNS['j']}.out",
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from drmaa2py.backend import not_an_option
+import drmaa2py.backend as b
 
 _LETTERS = dict(
     pair.split("=")
@@ -59,7 +59,7 @@ def _name_and_value(word: str) -> tuple[str, str | None]:
         return _LETTERS[word[1]], word[2:] or None
     if word in ("hetjob", "packjob", ":"):
         raise ValueError("a job of several different parts is not supported")
-    raise not_an_option(word)  # On the command line, sbatch would take it for the script.
+    raise b.not_an_option(word)  # On the command line, sbatch would take it for the script.
 
 
 def _full_name(typed: str) -> str:

@@ -1,31 +1,21 @@
 """Asking for reservations, and reading them back."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 
-from drmaa2py.backend import (
-    Booking,
-    DeniedByDrmsException,
-    InvalidArgumentException,
-    MachineInfo,
-    ReservationInfo,
-    SlotInfo,
-    explained,
-    parse_count,
-    parse_epoch,
-    parse_ranges,
-    parse_rows,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.slurm.client import GONE, NO_MATCH, SlurmClient, expand_hosts
 from drmaa2py_backends.slurm.cluster import Cluster, listed, records, value
 
 _CORES = r" NodeName=(\S+) CoreIDs=([0-9,-]+)"
 
 
-def reserve(cluster: Cluster, booking: Booking) -> str:
+def reserve(cluster: Cluster, booking: b.Booking) -> str:
     cores, host = None, cluster.client.host
     if booking.machines is not None:
         cores = choose_cores(
@@ -34,17 +24,17 @@ def reserve(cluster: Cluster, booking: Booking) -> str:
     words = specification(booking, cores, cluster.config.release)
     try:
         cluster.client.change(["scontrol", "create", "reservation", *words])
-    except DeniedByDrmsException as denial:
+    except b.DeniedByDrmsException as denial:
         for user in booking.users:  # Slurm has the same words for an unknown user as for a missing right
             if user != host.user and host.run(["id", "--", user]).status:
-                raise InvalidArgumentException(f"users_acl: there is no user {user!r}") from None
+                raise b.InvalidArgumentException(f"users_acl: there is no user {user!r}") from None
         grant = f"sacctmgr modify user {host.user} set AdminLevel=Operator"
         advice = f"only operators may reserve; ask an administrator for this reservation, or for `{grant}`"
-        raise explained(denial, advice) from None
+        raise b.explained(denial, advice) from None
     return booking.name
 
 
-def listing(cluster: Cluster) -> list[ReservationInfo]:
+def listing(cluster: Cluster) -> list[b.ReservationInfo]:
     text = cluster.client.show("reservation")
     return parse_reservations(text, cluster.layout().machines if "Nodes=" in text else {})
 
@@ -57,7 +47,7 @@ def delete(client: SlurmClient, name: str) -> None:
     client.check(result, "Requested reservation is invalid")
 
 
-def specification(booking: Booking, cores: Mapping[str, int] | None, release: tuple[int, ...]) -> list[str]:
+def specification(booking: b.Booking, cores: Mapping[str, int] | None, release: tuple[int, ...]) -> list[str]:
     """The words after `scontrol create reservation`. `cores` is what to take from each chosen machine."""
     words = [
         f"ReservationName={booking.name}",
@@ -74,7 +64,7 @@ def specification(booking: Booking, cores: Mapping[str, int] | None, release: tu
 
 
 def choose_cores(
-    booking: Booking, machines: Sequence[MachineInfo], others: Sequence[ReservationInfo], now: datetime
+    booking: b.Booking, machines: Sequence[b.MachineInfo], others: Sequence[b.ReservationInfo], now: datetime
 ) -> dict[str, int]:
     """Cores on as few candidates as possible, since Slurm takes from every node that is named."""
     booked: Counter[str] = Counter()
@@ -85,7 +75,7 @@ def choose_cores(
             even = math.ceil((other.reserved_slots or 0) / max(len(held), 1))
             booked.update({share.machine_name: share.slots or even for share in held})
 
-    def room(machine: MachineInfo) -> int:
+    def room(machine: b.MachineInfo) -> int:
         unbooked = (machine.total_slots or 0) - booked[machine.name or ""]
         return unbooked if booking.start else min(unbooked, machine.free_slots or 0)
 
@@ -100,37 +90,37 @@ def choose_cores(
                 left -= share
             # 22.05 gives the counts to the nodes in its own order.
             return {m.name or "": shares[m.name or ""] for m in machines if m.name in shares}
-    raise InvalidArgumentException(
+    raise b.InvalidArgumentException(
         f"candidate_machines: they have no room for {booking.min_slots} slots then"
     )
 
 
-def parse_reservations(text: str, machines: Mapping[str, MachineInfo]) -> list[ReservationInfo]:
+def parse_reservations(text: str, machines: Mapping[str, b.MachineInfo]) -> list[b.ReservationInfo]:
     """From `scontrol --oneliner show reservation`."""
-    return parse_rows(records(text, "ReservationName"), lambda record: _reservation(record, machines))
+    return b.parse_rows(records(text, "ReservationName"), lambda record: _reservation(record, machines))
 
 
-def _reservation(record: str, machines: Mapping[str, MachineInfo]) -> ReservationInfo:
+def _reservation(record: str, machines: Mapping[str, b.MachineInfo]) -> b.ReservationInfo:
     name, rest = record.split(" StartTime=", 1)  # the name may hold spaces
     cpus = re.search(r"(?:^|,)cpu=([0-9]+)", value(rest, " TRES="))
-    slots = parse_count(cpus[1] if cpus else value(rest, " CoreCnt="))
+    slots = b.parse_count(cpus[1] if cpus else value(rest, " CoreCnt="))
     nodes = expand_hosts(",".join(listed(value(rest, " Nodes="))))
-    return ReservationInfo(
+    return b.ReservationInfo(
         reservation_id=name,
         reservation_name=name,
-        reserved_start_time=parse_epoch(rest.partition(" ")[0]),
-        reserved_end_time=parse_epoch(value(rest, " EndTime=")),
+        reserved_start_time=b.parse_epoch(rest.partition(" ")[0]),
+        reserved_end_time=b.parse_epoch(value(rest, " EndTime=")),
         users_acl=listed(value(rest, " Users=")),
         reserved_slots=slots,
         reserved_machines=[
-            SlotInfo(machine_name=node, slots=share)
+            b.SlotInfo(machine_name=node, slots=share)
             for node, share in _shares(rest, nodes, slots, machines).items()
         ],
     )
 
 
 def _shares(
-    record: str, nodes: Sequence[str], slots: int | None, machines: Mapping[str, MachineInfo]
+    record: str, nodes: Sequence[str], slots: int | None, machines: Mapping[str, b.MachineInfo]
 ) -> Mapping[str, int | None]:
     """The slots on each node. 22.05 lists the cores only from some seconds after a reservation is made."""
     if len(nodes) == 1:
@@ -138,5 +128,5 @@ def _shares(
     shares = {node: (machines[node].total_slots or 0) if node in machines else 0 for node in nodes}
     for node, ids in re.findall(_CORES, record):
         threads = machines[node].threads_per_core if node in machines else 1
-        shares[node] = sum(map(len, parse_ranges(ids))) * threads
+        shares[node] = sum(map(len, b.parse_ranges(ids))) * threads
     return shares if sum(shares.values()) == slots else dict.fromkeys(nodes)

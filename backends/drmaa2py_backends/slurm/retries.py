@@ -1,11 +1,13 @@
 """What a job with retries is told of its own submission, so that `script.sh` can repeat it from inside."""
 
+from __future__ import annotations
+
 import posixpath
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from drmaa2py.backend import Request
+import drmaa2py.backend as b
 
 VARIABLE = "_d2_sbatch"
 """It holds shell text. The job's script has it, and the command does not."""
@@ -18,7 +20,7 @@ _FOR_HELPER = ("--account=", "--chdir=", "--partition=", "--qos=", "--reservatio
 
 
 def description(
-    request: Request, options: Sequence[str], variables: Mapping[str, str], directory: str
+    request: b.Request, options: Sequence[str], variables: Mapping[str, str], directory: str
 ) -> str:
     """The value of `VARIABLE`, from sbatch's options, variables and directory."""
 

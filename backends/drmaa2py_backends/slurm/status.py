@@ -6,21 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from drmaa2py.backend import (
-    DrmCommunicationException,
-    JobInfo,
-    JobState,
-    Report,
-    SlotInfo,
-    TerminationReason,
-    find_tag,
-    parse_clock,
-    parse_count,
-    parse_epoch,
-    parse_rows,
-    parse_size,
-    signal_name,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.slurm.client import IDS, SlurmClient, expand_hosts, split_id
 
 FIELDS = (
@@ -32,24 +18,24 @@ _SIBLINGS = FIELDS.index("SiblingsActive")
 
 # COMPLETING is missing, since it masks an outcome or a requeue.
 _LIVE_STATES = {
-    **dict.fromkeys(("PENDING", "CONFIGURING"), JobState.QUEUED),  # the second waits for its nodes to boot
-    **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING", "STAGE_OUT"), JobState.RUNNING),
-    **dict.fromkeys(("SUSPENDED", "STOPPED"), JobState.SUSPENDED),
-    **dict.fromkeys(("REQUEUED", "REQUEUE_FED", "EXPEDITING"), JobState.REQUEUED),
-    **dict.fromkeys(("SPECIAL_EXIT", "REQUEUE_HOLD"), JobState.REQUEUED_HELD),
-    "RESV_DEL_HOLD": JobState.QUEUED_HELD,
+    **dict.fromkeys(("PENDING", "CONFIGURING"), b.JobState.QUEUED),  # the second waits for its nodes to boot
+    **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING", "STAGE_OUT"), b.JobState.RUNNING),
+    **dict.fromkeys(("SUSPENDED", "STOPPED"), b.JobState.SUSPENDED),
+    **dict.fromkeys(("REQUEUED", "REQUEUE_FED", "EXPEDITING"), b.JobState.REQUEUED),
+    **dict.fromkeys(("SPECIAL_EXIT", "REQUEUE_HOLD"), b.JobState.REQUEUED_HELD),
+    "RESV_DEL_HOLD": b.JobState.QUEUED_HELD,
 }
 VERDICTS = {
-    "CANCELLED": TerminationReason.CANCELLED,
-    "TIMEOUT": TerminationReason.TIME_LIMIT,
-    "OUT_OF_MEMORY": TerminationReason.MEMORY_LIMIT,
-    "DEADLINE": TerminationReason.DEADLINE,
-    "NODE_FAIL": TerminationReason.NODE_FAILURE,
-    "BOOT_FAIL": TerminationReason.NODE_FAILURE,
-    "PREEMPTED": TerminationReason.PREEMPTED,
+    "CANCELLED": b.TerminationReason.CANCELLED,
+    "TIMEOUT": b.TerminationReason.TIME_LIMIT,
+    "OUT_OF_MEMORY": b.TerminationReason.MEMORY_LIMIT,
+    "DEADLINE": b.TerminationReason.DEADLINE,
+    "NODE_FAIL": b.TerminationReason.NODE_FAILURE,
+    "BOOT_FAIL": b.TerminationReason.NODE_FAILURE,
+    "PREEMPTED": b.TerminationReason.PREEMPTED,
 }
 ENDED_STATES = frozenset({"COMPLETED", "FAILED", *VERDICTS})
-_WAITING_STATES = (JobState.QUEUED, JobState.QUEUED_HELD, JobState.REQUEUED, JobState.REQUEUED_HELD)
+_WAITING_STATES = (b.JobState.QUEUED, b.JobState.QUEUED_HELD, b.JobState.REQUEUED, b.JobState.REQUEUED_HELD)
 # Only a person can lift these, but may well: they also come when a limit is lowered under a waiting job.
 # InvalidAccount and InvalidQOS are missing, since they also show while the accounting daemon is away.
 _BLOCKING = (
@@ -62,17 +48,17 @@ _LAUNCH_FAILURE = 53  # the "signal" in the error code 4021, for a script that w
 _UNLIMITED = timedelta(days=365)
 
 # A long list repeats most of its values.
-_instant = lru_cache(4096)(parse_epoch)
-_clock = lru_cache(4096)(parse_clock)
-_count = lru_cache(256)(parse_count)
+_instant = lru_cache(4096)(b.parse_epoch)
+_clock = lru_cache(4096)(b.parse_clock)
+_count = lru_cache(256)(b.parse_count)
 
 
-def own_jobs(client: SlurmClient, cluster: str) -> list[Report]:
+def own_jobs(client: SlurmClient, cluster: str) -> list[b.Report]:
     """The user's jobs on a `Handle.cluster`, the recently ended ones too."""
     return _listing(client, ["--me", "--states=all"], cluster)
 
 
-def matching(client: SlurmClient, filter: JobInfo) -> list[Report]:
+def matching(client: SlurmClient, filter: b.JobInfo) -> list[b.Report]:
     """All users' jobs, narrowed by as much of the filter as squeue takes."""
     target = IDS.parse(filter.job_id) if filter.job_id else None
     if filter.job_id and not target:
@@ -82,37 +68,38 @@ def matching(client: SlurmClient, filter: JobInfo) -> list[Report]:
         "--user": filter.job_owner,
         "--partition": filter.queue_name,
         # The default is the live jobs. Naming their states would miss those that a flag masks.
-        "--states": None if filter.job_state in (JobState.QUEUED, JobState.RUNNING) else "all",
+        "--states": None if filter.job_state in (b.JobState.QUEUED, b.JobState.RUNNING) else "all",
     }
     options = [f"{option}={wanted}" for option, wanted in narrowing.items() if wanted]
     return _listing(client, options, "", "Invalid job id", "Invalid user:")
 
 
-def _listing(client: SlurmClient, options: Sequence[str], cluster: str, *empty_if: str) -> list[Report]:
+def _listing(client: SlurmClient, options: Sequence[str], cluster: str, *empty_if: str) -> list[b.Report]:
     """A job that a federation has handed on shows as REVOKED, and its row comes from the cluster that has it."""
     rows = client.on(cluster).squeue(options, FIELDS, *empty_if)
     moved = {row[0]: row[_SIBLINGS].partition(",")[0] for row in rows if row[1] == "REVOKED"}
     for sibling in set(moved.values()) - {"", "NA"}:
-        with contextlib.suppress(DrmCommunicationException):  # one that is down leaves its jobs as they were
+        # A sibling that is down leaves its jobs as they were.
+        with contextlib.suppress(b.DrmCommunicationException):
             theirs = client.on(sibling).squeue(options, FIELDS, *empty_if)
             rows = [row for row in rows if moved.get(row[0]) != sibling]
             rows += [row for row in theirs if moved.get(row[0]) == sibling]
-    return parse_rows(rows, lambda row: _parse_row(row, cluster))
+    return b.parse_rows(rows, lambda row: _parse_row(row, cluster))
 
 
-def _parse_row(row: Sequence[str], cluster: str) -> Report | None:
+def _parse_row(row: Sequence[str], cluster: str) -> b.Report | None:
     (job, state, reason, code, restarts, priority, owner, queue, nodes, origin, cpus) = row[:11]
     submitted, start, end, used, limit, resources, _, output, comment, name = row[11:]
     if state == "STOPPED" and _clock_has_stopped(start, end, used):
         return None
     job_id, indices = split_id(job)
-    report = Report(
+    report = b.Report(
         job_id=job_id,
         indices=indices,
         cluster=cluster,
         state=_LIVE_STATES.get(state),
         sub_state=state,
-        tag=find_tag(comment) or find_tag(output),  # a site's filter may replace the comment
+        tag=b.find_tag(comment) or b.find_tag(output),  # a site's filter may replace the comment
         name=name,
         owner=owner,
         queue=queue,
@@ -135,7 +122,7 @@ def _parse_row(row: Sequence[str], cluster: str) -> Report | None:
         add_outcome(report, state, code, reason, _instant(end))
         report.ended_waiting = not report.machines and bool(_count(restarts))
         if state == "CANCELLED" and reason == "DependencyNeverSatisfied":
-            report.reason = TerminationReason.DEPENDENCY
+            report.reason = b.TerminationReason.DEPENDENCY
     return report
 
 
@@ -154,15 +141,15 @@ def _clock_has_stopped(start: str, end: str, used: str) -> bool:
     return bool(started and ended and ended - started == _clock(used))
 
 
-def _add_wait(report: Report, reason: str, *, held: bool, restarted: bool) -> None:
+def _add_wait(report: b.Report, reason: str, *, held: bool, restarted: bool) -> None:
     if report.sub_state == "PENDING":  # the reason for a hold may be free text, so the priority decides
         report.state = _WAITING_STATES[held + 2 * restarted]
     elif report.sub_state == "CONFIGURING" and restarted:
-        report.state = JobState.REQUEUED
+        report.state = b.JobState.REQUEUED
     if reason not in NO_VALUE:
         report.annotation = reason
     if reason == "DependencyNeverSatisfied":
-        report.reason = TerminationReason.DEPENDENCY
+        report.reason = b.TerminationReason.DEPENDENCY
     elif _is_blocking(reason) and "," not in (report.queue or ""):  # it speaks of one partition only
         report.blocked = True
         report.annotation = (
@@ -175,38 +162,38 @@ def _is_blocking(reason: str) -> bool:
     return bool(re.fullmatch(_BLOCKING, reason))
 
 
-def add_outcome(report: Report, state: str, code: str, reason: str, end: datetime | None) -> None:
+def add_outcome(report: b.Report, state: str, code: str, reason: str, end: datetime | None) -> None:
     """The state decides, never the code: a cancelled job may show 0."""
     status, signal = _exit_code(code)
-    report.state, report.finished = JobState.FAILED, end
+    report.state, report.finished = b.JobState.FAILED, end
     if state == "COMPLETED":
-        report.state, report.reason, report.exit_status = JobState.DONE, TerminationReason.EXITED, 0
+        report.state, report.reason, report.exit_status = b.JobState.DONE, b.TerminationReason.EXITED, 0
     elif state in VERDICTS:
         report.reason = VERDICTS[state]
         # Slurm also writes codes of its own here, which read as the signals 1 and 125.
-        report.signal = signal_name(signal) if 1 < signal < 32 else None
+        report.signal = b.signal_name(signal) if 1 < signal < 32 else None
     elif signal == _LAUNCH_FAILURE or not report.machines or (reason == "JobLaunchFailure" and not signal):
-        report.reason = TerminationReason.START_FAILURE
+        report.reason = b.TerminationReason.START_FAILURE
         report.annotation = "Slurm could not start the job" + ("" if reason in NO_VALUE else f": {reason}")
     elif signal:
-        report.reason, report.signal = TerminationReason.SIGNALED, signal_name(signal)
+        report.reason, report.signal = b.TerminationReason.SIGNALED, b.signal_name(signal)
     else:
-        report.reason, report.exit_status = TerminationReason.EXITED, status or None
+        report.reason, report.exit_status = b.TerminationReason.EXITED, status or None
 
 
 @lru_cache(256)
 def _exit_code(text: str) -> tuple[int, int]:
     """The status and the signal, from `3:0` or from the raw wait status that squeue prints before 23.02."""
     first, colon, second = text.partition(":")
-    number = parse_count(first) or 0
+    number = b.parse_count(first) or 0
     if colon:
-        return number, parse_count(second) or 0
+        return number, b.parse_count(second) or 0
     return (number >> 8) & 255, number & 127
 
 
 @lru_cache(256)
 def parse_time_limit(text: str) -> timedelta | None:
-    limit = parse_clock(text)
+    limit = b.parse_clock(text)
     return None if limit == _UNLIMITED else limit  # the backfill scheduler writes a year for no limit
 
 
@@ -214,16 +201,16 @@ def parse_time_limit(text: str) -> timedelta | None:
 def memory_of(resources: str) -> int | None:
     """Each machine's share of the sum in `cpu=2,mem=140M,node=1`."""
     amounts = dict(re.findall(r"(?:^|,)(mem|node)=([^,]+)", resources))
-    total, machines = parse_size(amounts.get("mem", ""), "M"), parse_count(amounts.get("node"))
+    total, machines = b.parse_size(amounts.get("mem", ""), "M"), b.parse_count(amounts.get("node"))
     return total // machines if total and machines else None
 
 
 @lru_cache(4096)
-def machines_of(nodes: str, slots: int | None) -> tuple[SlotInfo, ...]:
+def machines_of(nodes: str, slots: int | None) -> tuple[b.SlotInfo, ...]:
     """Slurm lists only the sum of the slots. It is taken to be spread evenly where it divides."""
     try:
         names = expand_hosts(nodes)
     except ValueError:
         names = [nodes]
     each = slots // len(names) if slots and names and slots % len(names) == 0 else None
-    return tuple(SlotInfo(machine_name=name, slots=each) for name in names)
+    return tuple(b.SlotInfo(machine_name=name, slots=each) for name in names)

@@ -1,36 +1,14 @@
 """From a request to sbatch's command, the dry run that judges it, and what sbatch's answers mean."""
 
+from __future__ import annotations
+
 import math
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 
-from drmaa2py.backend import (
-    Command,
-    DeniedByDrmsException,
-    Drmaa2Exception,
-    DrmCommunicationException,
-    InvalidArgumentException,
-    InvalidStateException,
-    JobTemplate,
-    NativeOptions,
-    Option,
-    OutcomeUnknown,
-    QueueInfo,
-    Request,
-    ResourceCheck,
-    Result,
-    TryLaterException,
-    explained,
-    flag,
-    format_range,
-    plain_word,
-    slots_per_machine,
-    suggest,
-    without,
-    words_of,
-)
+import drmaa2py.backend as b
 from drmaa2py_backends.slurm import retries
 from drmaa2py_backends.slurm.client import (
     ERRORS,
@@ -53,15 +31,17 @@ ROUTINE = r"(?i).*(retrying|rate limit).*|^sbatch: (lua: )?"
 """sbatch's remarks on its own tries, and its prefixes."""
 _EARLIEST_START = 1_000_000  # sbatch refuses a lower `uts` time
 OPTIONS_FOR = {
-    "submit_as_hold": flag("--hold"),
-    "time_limit": flag("--time={}", spell=lambda seconds: math.ceil(seconds / 60)),
-    "start_time": flag("--begin=uts{}", spell=lambda time: max(math.ceil(time.timestamp()), _EARLIEST_START)),
-    "queue_name": flag("--partition={}"),
-    "reservation_id": flag("--reservation={}"),
-    "accounting_id": flag("--account={}"),
-    "exclusive": flag("--exclusive"),
-    "memory_per_slot": flag("--mem-per-cpu={}M", spell=lambda kib: math.ceil(kib / 1024)),
-    "disk": flag("--tmp={}M", spell=lambda kib: math.ceil(kib / 1024)),
+    "submit_as_hold": b.flag("--hold"),
+    "time_limit": b.flag("--time={}", spell=lambda seconds: math.ceil(seconds / 60)),
+    "start_time": b.flag(
+        "--begin=uts{}", spell=lambda time: max(math.ceil(time.timestamp()), _EARLIEST_START)
+    ),
+    "queue_name": b.flag("--partition={}"),
+    "reservation_id": b.flag("--reservation={}"),
+    "accounting_id": b.flag("--account={}"),
+    "exclusive": b.flag("--exclusive"),
+    "memory_per_slot": b.flag("--mem-per-cpu={}M", spell=lambda kib: math.ceil(kib / 1024)),
+    "disk": b.flag("--tmp={}M", spell=lambda kib: math.ceil(kib / 1024)),
 }
 _NO_OPERATORS = r"[^\s&|,:*!()\[\]]+"
 
@@ -114,12 +94,12 @@ _ENTRIES = {"gpus": r"(gres[:/])?gpu\b", "min_slots": r"cpu\b"}
 
 _OWN_COMPLAINT = r"(?m)^sbatch: (error: |fatal: |invalid option|option )"
 _WAS_SENT = "Batch job submission failed: |allocation failure: "
-_SUBMIT_ERRORS = [(piece, kind) for piece, kind in ERRORS if kind is not InvalidStateException]
+_SUBMIT_ERRORS = [(piece, kind) for piece, kind in ERRORS if kind is not b.InvalidStateException]
 _NOT_FOR_DRY_RUN = ("--export-file=", "--dependency=", "--hold", "--array=")
 _PLAN = r"(?m)Job \d+ to start at (\S+) .*?(?: in partition (\S+))?$"
 
 
-def options(request: Request, machines: Collection[str]) -> Iterator[str]:
+def options(request: b.Request, machines: Collection[str]) -> Iterator[str]:
     """Those beyond `OPTIONS_FOR`. `machines` names the cluster's, if the request has candidates and they are known."""
     template = request.template
     yield from (f"--job-name={request.name}", f"--comment={request.tag}", f"--chdir={request.directory}")
@@ -129,7 +109,7 @@ def options(request: Request, machines: Collection[str]) -> Iterator[str]:
         yield "--requeue"
     if request.indices is not None:
         throttle = f"%{request.max_parallel}" if request.max_parallel else ""
-        yield f"--array={format_range(request.indices)}{throttle}"
+        yield f"--array={b.format_range(request.indices)}{throttle}"
     if template.clean_environment:  # NONE would load the login environment, and leave srun with none
         yield f"--export-file={request.notes}"
     if template.priority:
@@ -145,29 +125,29 @@ def _file_pattern(path: str) -> str:
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
-def _resources(template: JobTemplate, native: Sequence[Option]) -> Iterator[str]:
+def _resources(template: b.JobTemplate, native: Sequence[b.Option]) -> Iterator[str]:
     """Slurm's default is one task on each node, which then has all of a machine's slots."""
     if template.nodes or template.tasks_per_node:
         yield f"--nodes={template.nodes or 1}"
     if template.tasks_per_node:
         yield f"--ntasks-per-node={template.tasks_per_node}"
     if template.min_slots:
-        yield f"--cpus-per-task={slots_per_machine(template) // (template.tasks_per_node or 1)}"
+        yield f"--cpus-per-task={b.slots_per_machine(template) // (template.tasks_per_node or 1)}"
     if template.min_phys_memory:  # 0 would ask for all of it
         yield f"--mem={math.ceil(template.min_phys_memory / 1024)}M"
     # Any other native --gres is joined to ours.
     is_replaced = any(re.match(r"--gres=(.*,)?gpu", option[0]) for option in native)
     if (template.gpus or (template.gpu_type and template.gpus is None)) and not is_replaced:
-        kind = f"{plain_word('gpu_type', template.gpu_type, _NO_OPERATORS)}:" if template.gpu_type else ""
+        kind = f"{b.plain_word('gpu_type', template.gpu_type, _NO_OPERATORS)}:" if template.gpu_type else ""
         yield f"--gres=gpu:{kind}{template.gpus or 1}"
 
 
-def _machines(template: JobTemplate, machines: Collection[str]) -> Iterator[str]:
+def _machines(template: b.JobTemplate, machines: Collection[str]) -> Iterator[str]:
     if template.features:
-        features = (plain_word("features", name, _NO_OPERATORS) for name in template.features)
+        features = (b.plain_word("features", name, _NO_OPERATORS) for name in template.features)
         yield f"--constraint={'&'.join(features)}"
     # With a slash, sbatch would read the names from that file.
-    excluded = {plain_word("excluded_machines", name, "[^/]+") for name in template.excluded_machines or ()}
+    excluded = {b.plain_word("excluded_machines", name, "[^/]+") for name in template.excluded_machines or ()}
     if template.candidate_machines:
         candidates = _candidates(template, machines)
         if len(candidates) == (needed := template.nodes or 1) or not machines:
@@ -178,44 +158,44 @@ def _machines(template: JobTemplate, machines: Collection[str]) -> Iterator[str]
         yield f"--exclude={compress_hosts(excluded)}"
 
 
-def _candidates(template: JobTemplate, machines: Collection[str]) -> set[str]:
+def _candidates(template: b.JobTemplate, machines: Collection[str]) -> set[str]:
     for name in template.candidate_machines or ():
         if machines and name not in machines:
-            message = f"candidate_machines: there is no machine {name!r}{suggest(name, machines)}"
-            raise InvalidArgumentException(message)
+            message = f"candidate_machines: there is no machine {name!r}{b.suggest(name, machines)}"
+            raise b.InvalidArgumentException(message)
     candidates = set(template.candidate_machines or ()) - set(template.excluded_machines or ())
     if len(candidates) < (needed := template.nodes or 1):
-        raise InvalidArgumentException(
+        raise b.InvalidArgumentException(
             f"candidate_machines: the job needs {needed}, and {len(candidates)} may be used"
         )
     return candidates
 
 
-def _dependencies(request: Request) -> Iterator[str]:
+def _dependencies(request: b.Request) -> Iterator[str]:
     kinds = {"afterok": request.after_success, "afterany": request.after_any}
     if terms := [":".join([kind, *IDS.spell(jobs, ranges=False)]) for kind, jobs in kinds.items() if jobs]:
         yield f"--dependency={','.join(terms)}"
         yield "--kill-on-invalid-dep=yes"
 
 
-def _mail(template: JobTemplate) -> Iterator[str]:
+def _mail(template: b.JobTemplate) -> Iterator[str]:
     events = {"BEGIN": template.email_on_started, "END,FAIL": template.email_on_terminated}
     if template.email and any(events.values()):
         yield "--mail-type=" + ",".join(event for event, wanted in events.items() if wanted)
         yield "--mail-user=" + ",".join(template.email)
 
 
-def _name(option: Option) -> str:
+def _name(option: b.Option) -> str:
     return option[0].partition("=")[0].removeprefix("--")
 
 
-def _split(words: Sequence[str]) -> list[Option]:
+def _split(words: Sequence[str]) -> list[b.Option]:
     """One word for each option, under its full name."""
     spelled = (f"--{name}" if value is None else f"--{name}={value}" for name, value in read(words))
     return [[option] for option in spelled if option != "--export=ALL"]
 
 
-NATIVE = NativeOptions(
+NATIVE = b.NativeOptions(
     split=_split,
     key=_name,
     families=_FAMILIES,
@@ -225,10 +205,10 @@ NATIVE = NativeOptions(
 )
 
 
-def command(client: SlurmClient, request: Request, options: Sequence[Option]) -> Command:
+def command(client: SlurmClient, request: b.Request, options: Sequence[b.Option]) -> b.Command:
     """A clean job gets its variables from a file, while sbatch and any wrapper need the user's."""
     template, script, host = request.template, request.script, client.host
-    words, directory = words_of(options), client.directory()  # sbatch fails in a folder that is gone
+    words, directory = b.words_of(options), client.directory()  # sbatch fails in a folder that is gone
     inherited = inheritable(host.environment()) if template.clean_environment else request.environment
     variables, told, files = _for_sbatch(inherited, template), {}, {}
     if template.retry:
@@ -237,7 +217,7 @@ def command(client: SlurmClient, request: Request, options: Sequence[Option]) ->
         files[request.notes] = _export_file({**request.environment, **told}, host.which("srun"))
     if (token := host.variable(TOKEN)) is not None:  # before 26.05, sbatch passes it on
         variables[TOKEN], script = token, script.replace("\n", f"\nunset {TOKEN}\n", 1)
-    return Command(
+    return b.Command(
         client.aimed(["sbatch", "--parsable", "--ignore-pbs", "--export=ALL", *words]),
         stdin=script,
         environment=variables | told,
@@ -254,12 +234,12 @@ def inheritable(environment: dict[str, str]) -> dict[str, str]:
     return kept | settings_in(environment)
 
 
-def _for_sbatch(environment: Mapping[str, str], template: JobTemplate) -> dict[str, str]:
+def _for_sbatch(environment: Mapping[str, str], template: b.JobTemplate) -> dict[str, str]:
     """Defaults apply only where the template is silent."""
     given = {name for name in _OVERRULED_BY if getattr(template, name) is not None}
     given |= {"gpus"} if template.gpu_type else set()
     overruled = [name for field in given for name in _OVERRULED_BY[field]]
-    kept = without(dict(environment), {*_NOT_FOR_SBATCH, *overruled, *(_NEED_GPUS * (template.gpus == 0))})
+    kept = b.without(dict(environment), {*_NOT_FOR_SBATCH, *overruled, *(_NEED_GPUS * (template.gpus == 0))})
     replaced = [_ENTRIES[field] for field in given & _ENTRIES.keys()]
     for name in kept.keys() & _RESOURCE_LISTS:
         entries = kept.pop(name).split(",")
@@ -277,23 +257,23 @@ def _export_file(environment: Mapping[str, str], srun: str | None) -> bytes:
     return "".join(f"{name}={value}\0" for name, value in variables.items()).encode(errors="surrogateescape")
 
 
-def cluster_named(result: Result, job_id: str) -> str:
+def cluster_named(result: b.Result, job_id: str) -> str:
     """The cluster that the answer names, if any. A site's wrapper may send jobs elsewhere."""
     named: dict[str, str] = dict(re.findall(r"([0-9]+)(?:;| on cluster )([\w.-]+)", result.stdout))
     return named.get(job_id, "")
 
 
-def error_of(result: Result, otherwise: type[Drmaa2Exception] = OutcomeUnknown) -> Drmaa2Exception:
+def error_of(result: b.Result, otherwise: type[b.Drmaa2Exception] = b.OutcomeUnknown) -> b.Drmaa2Exception:
     """Why sbatch failed. A site's filter chooses any error number, and a wrapper any words."""
     is_own = re.search(_OWN_COMPLAINT, result.stderr) and result.status in (1, 255)
     if is_own and not re.search(_WAS_SENT, result.stderr):
-        otherwise = InvalidArgumentException
+        otherwise = b.InvalidArgumentException
     error = result.error(_SUBMIT_ERRORS, otherwise)
     field = next((field for piece, field in FIELDS_AT_FAULT.items() if piece in result.stderr), None)
-    return explained(error, field) if field else error
+    return b.explained(error, field) if field else error
 
 
-def _dry_run(client: SlurmClient, command: Command) -> tuple[str, ...]:
+def _dry_run(client: SlurmClient, command: b.Command) -> tuple[str, ...]:
     """When and in which partition the job would start; empty if a site's wrapper has swallowed the answer.
 
     It uses up a job id, and passes over a partition's state and its time limit (22.05).
@@ -303,20 +283,20 @@ def _dry_run(client: SlurmClient, command: Command) -> tuple[str, ...]:
     try:
         result = client.host.submit(command._replace(argv=argv, environment=variables, files={}))
         if result.status:
-            raise error_of(result, DeniedByDrmsException)
-    except OutcomeUnknown as error:  # a dry run makes no job
-        raise DrmCommunicationException(str(error)) from error
+            raise error_of(result, b.DeniedByDrmsException)
+    except b.OutcomeUnknown as error:  # a dry run makes no job
+        raise b.DrmCommunicationException(str(error)) from error
     plan = re.search(_PLAN, result.stderr)
     return plan.groups("") if plan else ("", "")
 
 
-def estimate(client: SlurmClient, command: Command, template: JobTemplate) -> datetime | None:
+def estimate(client: SlurmClient, command: b.Command, template: b.JobTemplate) -> datetime | None:
     start, chosen = _dry_run(client, command)
     queues = parse_queues(client.show("partition", if_permitted=True), ())
     if any(queue.name == chosen and not queue.available for queue in queues):
         if "," in _value(command, "--partition="):
             return None  # another of them may take the job
-        raise TryLaterException(f"queue_name: the queue {chosen!r} is closed")
+        raise b.TryLaterException(f"queue_name: the queue {chosen!r} is closed")
     now = datetime.now(timezone.utc)
     return forecast(start, max(now, template.start_time or now))
 
@@ -329,10 +309,10 @@ class LimitCheck:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._resources = ResourceCheck(lambda partition: cluster.layout().machines_in(partition))
+        self._resources = b.ResourceCheck(lambda partition: cluster.layout().machines_in(partition))
         self._false_alarms: set[tuple[str | None, ...]] = set()
 
-    def check(self, request: Request, command: Command) -> None:
+    def check(self, request: b.Request, command: b.Command) -> None:
         template = request.template
         is_wide = (template.min_slots or 1) > 1 or (template.nodes or 1) > 1
         if not (request.time_limit or is_wide or template.candidate_machines or template.excluded_machines):
@@ -346,24 +326,24 @@ class LimitCheck:
             return
         try:
             chosen = _dry_run(self._cluster.client, command)[1] or "?"
-        except InvalidArgumentException as error:
-            raise explained(error, problem) from None
+        except b.InvalidArgumentException as error:
+            raise b.explained(error, problem) from None
         too_long = no_time and _lack_of_time(command, self._cluster.layout(fresh=True).queue(chosen))
         if too_long and not self._cluster.qos_may_lift_time_limit():
-            raise InvalidArgumentException(too_long)
+            raise b.InvalidArgumentException(too_long)
         self._false_alarms.add(doubt)
 
-    def _lack_of_room(self, template: JobTemplate, queue: QueueInfo) -> str | None:
+    def _lack_of_room(self, template: b.JobTemplate, queue: b.QueueInfo) -> str | None:
         if template.candidate_machines and {*template.candidate_machines}.isdisjoint(queue.machines or ()):
             return f"candidate_machines: none of them is in partition {queue.name}"
         return self._resources.problem(template, queue.name)
 
 
-def _value(command: Command, prefix: str) -> str:
+def _value(command: b.Command, prefix: str) -> str:
     return next((word.removeprefix(prefix) for word in reversed(command.argv) if word.startswith(prefix)), "")
 
 
-def _lack_of_time(command: Command, queue: QueueInfo | None) -> str | None:
+def _lack_of_time(command: b.Command, queue: b.QueueInfo | None) -> str | None:
     """It reads the options, since native ones may replace the limit or let Slurm shorten it."""
     minutes = _value(command, "--time=")
     if not (queue and queue.max_wallclock_time and minutes.isdecimal()) or _value(command, "--time-min="):
