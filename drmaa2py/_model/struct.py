@@ -178,10 +178,9 @@ def set_fields(struct: Struct) -> dict[str, Any]:
     return vars(struct).copy()
 
 
-def known_fields(kind: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored fields, less those that a later release has added to the struct or named tuple `kind`."""
-    names = getattr(kind, "_fields", None) or [each.name for each in kind.__attrs_attrs__]
-    return {name: value for name, value in fields.items() if name in names}
+def known_fields(kind: type[Struct], fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored fields, less those that a later release has added to `kind`."""
+    return {name: value for name, value in fields.items() if name in kind._fields}
 
 
 def plain(value: Any) -> Any:

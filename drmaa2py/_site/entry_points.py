@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +11,8 @@ def of_packages() -> Iterator[tuple[str, dict[str, dict[str, str]]]]:
     """Each package that has one of our groups, with its entry points by group and name."""
     seen = set()
     for written, text in _files():
-        if (package := re.sub(r"[-_.]+", "-", written).lower()) not in seen and "[drmaa2py." in text:
+        package = written.lower().replace("_", "-").replace(".", "-")
+        if package not in seen and "[drmaa2py." in text:
             yield package, _parsed(text)
         seen.add(package)  # the first on the path hides other copies
 

@@ -3,7 +3,6 @@
 import functools
 import os
 
-from drmaa2py import backend as interface
 from drmaa2py._forks import cached
 from drmaa2py._model import values
 from drmaa2py._model.enums import Capability
@@ -17,6 +16,7 @@ from drmaa2py._site.settings import Resolved
 from drmaa2py._site.this_host import Pinned, ThisHost
 from drmaa2py.backend import (
     SCHEDULER_FIELDS,
+    Allocations,
     Backend,
     Dependencies,
     Estimates,
@@ -134,7 +134,7 @@ def features_of(backend: Backend, traits: Traits) -> frozenset[str]:
         features.update(_MONITORING_CALLS)
     if isinstance(backend, Estimates):
         features.add("estimate_start")
-    has_steps = isinstance(backend, interface.Allocations)
+    has_steps = isinstance(backend, Allocations)
     if has_steps or not traits.transfers_files:  # else steps are asked for through the job folder
         features.update(["allocate", "get_steps"], ["spawn"] * has_steps)
     if traits.reserves:
@@ -149,8 +149,7 @@ def scheduler_for(contact: Contact, settings: Resolved, config: Config) -> Sched
     name, destination, _ = parse_url(contact.url)
     backend = plugins.load_backend(name, config.contacts)
     pinned = {name: os.environ.get(name) for name in (() if destination else backend.cluster_variables)}
-    if not backend.is_fallback and issubclass(backend, interface.CommandBackend):  # which is loaded only now
-        # It keeps nothing there, so all state folders share its polls.
+    if not backend._keeps_state:  # so all state folders share its polls
         settings = settings._replace(state_dir="")
     key = repr((contact.url, pinned, contact.commands, contact.options, settings._replace(job_dir="")))
     return _schedulers.get(key) or _schedulers.setdefault(key, Scheduler(contact, settings, config, pinned))

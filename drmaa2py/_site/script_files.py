@@ -10,7 +10,7 @@ from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException
 from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
-from drmaa2py._site import directives, plugins
+from drmaa2py._site import plugins
 
 log = logging.getLogger("drmaa2py")
 
@@ -20,7 +20,11 @@ _MARKS = {codecs.BOM_UTF8: "UTF-8", codecs.BOM_UTF16_LE: "UTF-16", codecs.BOM_UT
 
 def script_dialects(path: values.Path) -> list[str]:
     """The schedulers that a file has directives for: none for a program, or a file that cannot be read."""
-    return directives.dialects_in(text_if_script(checked("path", values.path, path)))
+    if not (text := text_if_script(checked("path", values.path, path))):
+        return []
+    from drmaa2py._site import directives  # most commands are programs
+
+    return directives.dialects_in(text)
 
 
 def text_if_script(path: str) -> str:
@@ -79,9 +83,13 @@ def fields_of(path: str, dialect: str | None) -> dict[str, Any]:
 
 
 def _fields(data: bytes, path: str, dialect: str | None) -> dict[str, Any]:
+    from drmaa2py._site import directives
+
     if problem := _problem(data):
         raise InvalidArgumentException(f"{path}: {problem}")
     text = os.fsdecode(data)
+    if dialect is not None:
+        directives.dialect_named(dialect)
     name = _chosen(directives.dialects_in(text), dialect, path)
     for each in [name] if name else plugins.dialects() if directives.may_have_any(text) else ():
         if line := directives.unread_line(text, directives.dialect_named(each)):
@@ -102,7 +110,6 @@ def _chosen(found: list[str], wanted: str | None, path: str) -> str | None:
         )
     if wanted is None:
         return found[0] if found else None
-    directives.dialect_named(wanted)
     if found and wanted not in found:
         raise InvalidArgumentException(f"dialect: {path} has directives only for {' and '.join(found)}")
     return wanted

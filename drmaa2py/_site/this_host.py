@@ -61,10 +61,7 @@ class ThisHost(SiteHost):
         return os.path.abspath(paths.expanded("job_dir", os.path.expanduser(given), os.environ))
 
     def which(self, command: str) -> str | None:
-        program = self.replaced([command])[0]
-        folders = [""] if "/" in program else os.environ.get("PATH", os.defpath).split(":")
-        found = (f"{folder.rstrip('/')}/{program}" if folder else program for folder in folders)
-        return next((path for path in found if os.access(path, os.X_OK) and not os.path.isdir(path)), None)
+        return find_program(self.replaced([command])[0], os.environ.get("PATH", os.defpath))
 
     def spawn(self, argv: Sequence[str], folder: str, options: dict[str, Any]) -> "pexpect.spawn[Any]":
         return on_terminal(self.replaced(argv), options)
@@ -141,3 +138,10 @@ class ThisHost(SiteHost):
         for path in paths:
             with _files.storing(path):
                 _files.remove(path)
+
+
+def find_program(program: str, search_path: str) -> str | None:
+    """As `shutil.which` does, whose module takes longer to load than a command takes to run."""
+    folders = [""] if "/" in program else search_path.split(":")
+    found = (f"{folder.rstrip('/')}/{program}" if folder else program for folder in folders)
+    return next((path for path in found if os.access(path, os.X_OK) and not os.path.isdir(path)), None)
