@@ -114,9 +114,8 @@ class Prerequisites(NamedTuple):
         if (native := self._judging(native)) is Dependencies.ALL:
             return Prerequisites(success, failure, ended)
         judged = [each for each in success if native is Dependencies.SUCCESS and not each.may_be_retried()]
-        return Prerequisites(
-            judged, (), [*ended, *failure, *(each for each in success if each not in judged)]
-        )
+        others = [each for each in success if each not in judged]
+        return Prerequisites(judged, (), [*ended, *failure, *others])
 
     def for_script(self, native: Dependencies) -> tuple[list[JobEntry], list[JobEntry], list[JobEntry]]:
         """The jobs that the script checks, in the order of `KINDS`.

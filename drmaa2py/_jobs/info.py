@@ -144,11 +144,8 @@ def job_places(job: JobEntry) -> places.Places:
 
 
 def _places(job: JobEntry, status: JobStatus) -> places.Places:
-    intent, machine = job.submission.intent, status.record.machine if status.record else ""
-    where = places.places(job.template, intent.directory)
-    return places.fill(
-        where, home=intent.home, stem=job.path, index=job.index, job_id=job.job_id, machine=machine
-    )
+    where = places.places(job.template, job.submission.intent.directory)
+    return job.filled(where, status.record.machine if status.record else "")
 
 
 def template_fields(job: JobEntry) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from drmaa2py._forks import cached
-from drmaa2py._jobs.places import sends_back
+from drmaa2py._jobs.places import Places, fill, sends_back
 from drmaa2py._jobs.status import JobStatus
 from drmaa2py._model.struct import known_fields
 from drmaa2py._model.templates import JobTemplate
@@ -419,6 +419,11 @@ class JobEntry:
     @property
     def is_replaced(self) -> bool:
         return self.n in self.submission.replaced or self.replacement() is not None
+
+    def filled(self, where: Places, machine: str = "") -> Places:
+        """With its own values in place of the placeholders."""
+        home = self.submission.intent.home
+        return fill(where, home=home, stem=self.path, index=self.index, job_id=self.job_id, machine=machine)
 
     def replacement(self) -> "JobEntry | None":
         """The later job that has taken its place, by `resubmit` or by its key."""

@@ -34,20 +34,17 @@ def warn_of_notice(native: NativeJob) -> None:
 def warn_of_waiting(jobs: Iterable[JobEntry]) -> None:
     """Of jobs that may wait for ever: those that are blocked, and those that may be on another cluster."""
     for job in jobs:
-        if _has_long_been_missing(status := job.status):
+        status, native = job.status, job.native
+        if _has_long_been_missing(status):
             said = "it becomes UNDETERMINED if nothing turns up within the grace period"
             _warn_once(
-                job.native, "waiting for the exit record of the job %s, which has left the queue: %s", said
+                native, "waiting for the exit record of the job %s, which has left the queue: %s", said
             )
-        if status.phase is not Phase.ACTIVE:
-            continue
-        if doubt := job.native.identity.doubt:
-            _warn_once(job.native, "cannot tell what has become of the job %s: %s", doubt)
-        elif status.report and status.report.blocked and not status.cancel:
-            reason = status.report.annotation or status.report.sub_state or "the scheduler gives no reason"
-            _warn_once(
-                job.native, "the job %s keeps its place, but cannot start as things are: %s", str(reason)
-            )
+        elif status.phase is Phase.ACTIVE and (doubt := native.identity.doubt):
+            _warn_once(native, "cannot tell what has become of the job %s: %s", doubt)
+        elif status.phase is Phase.ACTIVE and status.report and status.report.blocked and not status.cancel:
+            said = str(status.report.annotation or status.report.sub_state or "the scheduler gives no reason")
+            _warn_once(native, "the job %s keeps its place, but cannot start as things are: %s", said)
 
 
 def _has_long_been_missing(status: JobStatus) -> bool:

@@ -82,18 +82,16 @@ def _changes(native: NativeJob, same_id: Sequence[Report], started: float) -> li
 
 def _identify(native: NativeJob, same_id: Sequence[Report], started: float) -> None:
     table, submission, before = native.table, native.submission, native.identity
-    table.identify(
-        native, identity := ownership.identify(native, same_id, started, clusters.doubt(submission))
-    )
-    is_news = identity.timed_by_scheduler and not before.timed_by_scheduler
+    identity = ownership.identify(native, same_id, started, clusters.doubt(submission))
+    table.identify(native, identity)
+    is_news = identity.timed_by_scheduler and not (before.timed_by_scheduler or native.original)
     # Without its tag, other processes have only the time to go by.
     if (
         is_news
+        and not same_id[0].tag
         and identity.accepted
         and submission
-        and not native.original
         and isinstance(table, SessionTable)
-        and not same_id[0].tag
     ):
         table.write([entries.seen(submission, native.first, identity.accepted[0])])
 

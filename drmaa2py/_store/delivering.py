@@ -64,11 +64,8 @@ def _deliver(job: JobEntry) -> str | None:
     }
     script = [assignments(settings), fragment(__package__, "delivering"), *lines, call("finish", _FINE, mark)]
     done = host.run_patiently("\n".join(script))
-    said = (
-        (done.stderr or "the job's files could not be put in their places")
-        if done.status
-        else _FINE + done.stdout
-    )
+    problem = done.stderr or "the job's files could not be put in their places"
+    said = problem if done.status else _FINE + done.stdout
     return host.claim(mark, " ".join(said.split())[:900])
 
 
@@ -110,14 +107,7 @@ def _steps(job: JobEntry, record: Record, mark: str) -> Iterator[str]:
     given = places.places(template, intent.directory)
 
     def filled(path: str) -> str:
-        return places.fill(
-            given._replace(output=path),
-            home=intent.home,
-            stem=job.path,
-            index=job.index,
-            job_id=job.job_id,
-            machine=record.machine,
-        ).output
+        return job.filled(given._replace(output=path), record.machine).output
 
     attempts = [transfer.streams(template, given, job.path, n + 1) for n in range(record.attempt)]
     for at, path in enumerate(dict.fromkeys((given.output, given.error))):

@@ -172,11 +172,8 @@ class JobFolder:
 
     def remove_reaped(self, submission: Submission, jobs: Sequence[JobEntry], *, last: bool) -> None:
         """These jobs' own files, and with the `last` of them those of the submission."""
-        endings = (
-            [".out", ".err"]
-            if submission.keeps_records
-            else [".out", ".err", ".rec", *[".pack"] * bool(submission.intent.packs)]
-        )
+        records = [".rec", ".pack"] if submission.intent.packs else [".rec"]
+        endings = [".out", ".err", *([] if submission.keeps_records else records)]
         endings += [".work.tar", ".back.tar"] * submission.intent.transfers
         is_whole = last and submission.intent.count > 1 and not submission.keeps_records  # one folder has all
         paths = [f"{job.path}{ending}" for job in jobs for ending in ([] if is_whole else endings)]
@@ -194,11 +191,7 @@ class JobFolder:
         jobs = [job for job in jobs if job.submission.intent.resubmittable and not job.native.shared]
         for job, data in zip(jobs, self.records(jobs), strict=True):
             for number in range(2, max(parse_run(data).number, job.native.run_number) + 2):
-                yield from (
-                    run_claim_path(job, number),
-                    run_notes_path(job, number),
-                    messages_path(job, number),
-                )
+                yield from (path(job, number) for path in (run_claim_path, run_notes_path, messages_path))
                 yield from (f"{job.path}{ending}.attempt{number - 1}" for ending in (".out", ".err"))
 
     def _remove(self, paths: Sequence[str]) -> None:

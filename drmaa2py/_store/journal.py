@@ -48,7 +48,6 @@ class Journal(ForkSafe):
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._own: str | None = None
-        self._size = 0
         self._offsets: dict[str, int] = {}
         self._exhausted: set[str] = set()
         self._listed: list[str] = []
@@ -66,11 +65,11 @@ class Journal(ForkSafe):
                 try:
                     self._own = None  # so that nothing is ever appended to a torn line
                     _files.write_all(fd, data)
-                    self._size = len(data) + (0 if fresh else self._size)
-                    self._own, self._offsets[own] = own, self._size
+                    # The size is not counted here, since a signal handler may append in between.
+                    self._own, self._offsets[own] = own, os.lseek(fd, 0, os.SEEK_CUR)
                     if fresh:
                         _files.sync_folder(self.folder)
-                    if self._size > _MAX_FILE_SIZE:
+                    if self._offsets[own] > _MAX_FILE_SIZE:
                         self.close()
                 except BaseException:
                     os.close(fd)

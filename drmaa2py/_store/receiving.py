@@ -31,10 +31,6 @@ _offsets: WeakKeyDictionary[NativeJob, dict[int, int]] = WeakKeyDictionary()
 _patterns: WeakKeyDictionary[Submission, str] = WeakKeyDictionary()
 
 
-def transfers(job: JobEntry) -> bool:
-    return job.transfers
-
-
 def follow(job: JobEntry) -> None:
     """Take in what a job, or the one that it shares, has added to its log."""
     job = job.carrier

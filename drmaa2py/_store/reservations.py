@@ -66,10 +66,7 @@ def _template(entry: Entry) -> ReservationTemplate:
 
 def _parse(entry: Entry) -> Reserved | None:
     try:
-        return Reserved(
-            _template(entry),
-            ReservationInfo(**known_fields(ReservationInfo, entry["info"])),
-        )
+        return Reserved(_template(entry), ReservationInfo(**known_fields(ReservationInfo, entry["info"])))
     except (LookupError, ValueError, AttributeError) as error:
         log.warning("skipped a damaged line of the journal: %r", error)
         return None

@@ -83,9 +83,7 @@ def _named_paths(job: JobEntry) -> Iterator[str]:
     words = (word.rpartition("=")[2] for word in template.args or () if "/" in word and " " not in word)
     named = [places.anchored(word) for word in itertools.islice(words, _MOST_ARGUMENTS)]
     named += [places.anchored(path, intent.directory) for path in (template.stage_out_files or {}).values()]
-    for path in named:
-        unfilled = where._replace(output=path)
-        yield places.fill(unfilled, home=intent.home, stem="", index=job.index, job_id=job.job_id).output
+    yield from (job.filled(where._replace(output=path)).output for path in named)
 
 
 def _refresh_path(path: str) -> None:

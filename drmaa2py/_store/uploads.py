@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from drmaa2py._jobs.rows import Submission
 from drmaa2py._script import copying
-from drmaa2py._shell import quote
 from drmaa2py._store import entries
+from drmaa2py._store.sending import call
 from drmaa2py._store.session_table import SessionTable
 
 _WORTH_A_ROUND_TRIP = 64 << 10
@@ -38,12 +38,8 @@ def link_known(submission: Submission, current: dict[str, str]) -> set[str]:
     table, calls = submission.table, dict[str, str]()
     for source, version in current.items():
         if earlier := table.submissions.get(table.uploads.get(version, "")):
-            paths = (
-                copying.inbox(earlier) + source,
-                copying.inbox(submission) + source,
-                f"{earlier.path}.sh",
-            )
-            calls[source] = " ".join(["link", version, *map(quote, paths)])
+            old, new = (copying.inbox(each) + source for each in (earlier, submission))
+            calls[source] = call("link", version, old, new, f"{earlier.path}.sh")
     if not calls:
         return set()
     script = "umask 077\n" + _LINK + "\n".join(calls.values())
