@@ -103,8 +103,10 @@ def _state_name(row: JobRow) -> str | None:
     return row.info.job_state.name if row.info.job_state else None
 
 
-def _detail(row: JobRow) -> str:
-    return "; ".join(filter(None, ("replaced" * row.job.is_replaced, detail(row.info))))
+def _detail(row: JobRow) -> str | None:
+    if row.info.job_state and row.info.job_state.is_final and row.job.is_replaced:
+        return "; ".join(filter(None, ("replaced", detail(row.info))))
+    return detail(row.info)
 
 
 def detail(info: JobInfo) -> str | None:
