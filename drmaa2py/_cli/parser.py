@@ -1,15 +1,11 @@
 """The verbs, and reading the command line. Only the chosen verb's module is loaded, and for --help none."""
 
 import argparse
-import functools
 import importlib
-import os
-import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from drmaa2py._cli.exits import UsageError
-from drmaa2py._cli.terminal import columns
 
 Arguments = argparse.Namespace
 
@@ -41,12 +37,6 @@ _VERBS = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # To find the width itself, argparse would load shutil and its archive formats, though it shows no help.
-        width = int(given) if (given := os.environ.get("COLUMNS", "")).isdecimal() else columns(sys.stdout)
-        formatter = functools.partial(argparse.HelpFormatter, width=(width or 80) - 2)
-        super().__init__(formatter_class=formatter, **options)
-
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ')} (see '{self.prog} --help')")
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from typing import Any
 
 from drmaa2py import InvalidArgumentException, JobTemplate, list_sessions, tools
@@ -109,8 +110,7 @@ def _script_path(found: Fields, dialect: str | None) -> str | None:
     command = found.get("remote_command", "")
     if "script" in found or found.get("script_dialect") == "none":
         return None
-    places = () if "/" in command else (os.path.join(folder, command) for folder in os.get_exec_path())
-    on_path = next((path for path in places if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+    on_path = None if "/" in command else shutil.which(command)
     for path in (
         [on_path] if on_path else [os.path.join(found.get("working_directory", ""), command), command]
     ):

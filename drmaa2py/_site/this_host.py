@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,7 @@ class ThisHost(SiteHost):
         return os.path.abspath(paths.expanded("job_dir", os.path.expanduser(given), os.environ))
 
     def which(self, command: str) -> str | None:
-        return find_program(self.replaced([command])[0], os.environ.get("PATH", os.defpath))
+        return shutil.which(self.replaced([command])[0])
 
     def spawn(self, argv: Sequence[str], folder: str, options: dict[str, Any]) -> "pexpect.spawn[Any]":
         return on_terminal(self.replaced(argv), options)
@@ -138,10 +139,3 @@ class ThisHost(SiteHost):
         for path in paths:
             with _files.storing(path):
                 _files.remove(path)
-
-
-def find_program(program: str, search_path: str) -> str | None:
-    """As `shutil.which` does, whose module takes longer to load than a command takes to run."""
-    folders = [""] if "/" in program else search_path.split(":")
-    found = (f"{folder.rstrip('/')}/{program}" if folder else program for folder in folders)
-    return next((path for path in found if os.access(path, os.X_OK) and not os.path.isdir(path)), None)
