@@ -141,7 +141,7 @@ class Report:
 
     def _replace(self, **changes: object) -> "Report":
         """A copy with some fields changed, as of the other messages."""
-        if unknown := changes.keys() - vars(self).keys():
+        if unknown := [name for name in changes if not hasattr(self, name)]:
             raise TypeError(f"a Report has no field {unknown.pop()!r}")
         copy = object.__new__(type(self))
         for name, value in (vars(self) | changes).items():
