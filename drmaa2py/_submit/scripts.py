@@ -11,7 +11,6 @@ from drmaa2py._model.enums import TerminationReason
 from drmaa2py._model.errors import Drmaa2Exception, InvalidArgumentException, UnsupportedAttributeException
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._script import job_id_variables
-from drmaa2py._site import directives
 from drmaa2py._site.directives import Reading
 from drmaa2py._site.host import SiteHost
 from drmaa2py.backend import Backend, Dialect, Directive, Given, LogName, Request, filled
@@ -29,30 +28,18 @@ def for_another_scheduler(
     template: JobTemplate, reading: Reading, fields: Mapping[str, Any], scheduler: str
 ) -> tuple[dict[str, Any], str]:
     """The fields less those of the script's own site, and a warning that lists them."""
-    kept = dict(fields)
-    aside: list[Directive] = []
-    for part in reading.parts:
-        for directive, why in part.obstacles:
-            raise _cannot_carry(template, reading, directive, scheduler, why)
-        own = [
-            name
-            for name in directives.OF_THE_SITE & part.fields.keys()
-            if kept.get(name) == part.fields[name]
-        ]
-        aside += part.directives if own else part.of_the_site
-        for name in own:
-            del kept[name]
     options = (template.native_options or {}).get(template.script_dialect or "", ())
-    for directive in reading.natives:
-        if not {*directive.words} <= {*options}:
-            continue
-        if not reading.dialect.of_the_site(directive):
-            raise _cannot_carry(template, reading, directive, scheduler, "")
-        aside.append(directive)
+    natives = [each for each in reading.natives if {*each.words} <= {*options}]
+    names, aside = reading._replace(natives=natives).set_aside(fields)
+    obstacles = [each for part in reading.parts for each in part.obstacles]
+    for directive, why in obstacles + [(each, "") for each in natives if each not in aside]:
+        raise _cannot_carry(template, reading, directive, scheduler, why)
     remarks = [f"these are set aside: {reading.cite(aside)}"] if aside else []
     remarks += _about_job_id(template, reading.dialect.proof, scheduler)
     start = f"{template.remote_command} was written for {template.script_dialect}, so on {scheduler} "
-    return kept, start + "; and ".join(remarks) if remarks else ""
+    return {name: fields[name] for name in fields if name not in names}, start + "; and ".join(
+        remarks
+    ) if remarks else ""
 
 
 def _about_job_id(template: JobTemplate, names: Collection[str], scheduler: str) -> list[str]:
