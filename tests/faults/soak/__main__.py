@@ -84,6 +84,8 @@ def main():
         started = time.monotonic()
         result = sessions.run(cluster, folders, options)
         print(f"{result}, in {time.monotonic() - started:.0f} s")
+        if result.problems and cluster:
+            (top / "daemons.log").write_text(cluster.logs(100_000))
         if result.problems and place:
             sys.exit("The sessions' files are gone with their hosts")
         if result.problems:

@@ -126,6 +126,7 @@ class Faults:
             finally:
                 lock.release()
 
+        self._controller.was_down.value |= stop == cluster.stop_daemon
         stop(name)
         self._for_a_while(name, repair)
 

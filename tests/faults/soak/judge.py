@@ -1,6 +1,7 @@
 """Comparing the library's answers with the plan, and with what the run log shows to have happened."""
 
 import collections
+from collections.abc import Callable
 from typing import NamedTuple
 
 from drmaa2py import JobState
@@ -17,10 +18,11 @@ class Answer(NamedTuple):
     attempt: int | None
     annotation: str | None
     output_path: str
+    native_id: str | None
 
     @classmethod
     def of(cls, info):
-        return cls(outcome(info), info.attempt, info.annotation, info.output_path)
+        return cls(outcome(info), info.attempt, info.annotation, info.output_path, info.native_id)
 
     def __repr__(self):
         state, reason, status = self.outcome
@@ -36,6 +38,8 @@ class Excuses(NamedTuple):
     """The scheduler keeps no history, so a job's record is all the evidence that lasts."""
     lost_records: set
     """Those that lost their exit line."""
+    was_lost_by_scheduler: Callable[[Answer], bool]
+    """See `mishaps.py`."""
 
 
 class Result(NamedTuple):
@@ -150,7 +154,9 @@ class Judge:
             record = answer.output_path.removesuffix(".out") + ".rec"
             has_no_end = record in self._excuses.lost_records or self._could_not_start(lines, planned)
             return None if has_no_end and self._excuses.is_forgetful else "is UNDETERMINED despite evidence"
-        if self._has_cause_to_stop(batch, reason, lines, planned):
+        if self._has_cause_to_stop(batch, reason, lines, planned) or self._excuses.was_lost_by_scheduler(
+            answer
+        ):
             return None
         if not self._is_allowed(batch):
             return "was ruled out, but has another outcome"
@@ -176,7 +182,13 @@ class Judge:
 
     def _fates(self, batch, task):
         reason = self._said(task)[-1].outcome[1]
-        if reason in (Reason.LOST, Reason.START_FAILURE, Reason.CANCELLED):
+        if reason in (
+            Reason.LOST,
+            Reason.START_FAILURE,
+            Reason.CANCELLED,
+            Reason.PREEMPTED,
+            Reason.NODE_FAILURE,
+        ):
             yield f"jobs rightly ended as {reason.name}"
         if batch.per_job > 1 and self._lines[task.name]:
             yield "packed commands ran"

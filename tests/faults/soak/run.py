@@ -23,6 +23,7 @@ from ...clusters import wait_until
 from ..callers import elsewhere, interrupted_at, killed_at
 from ..site import PATIENCE
 from ..wrappers import WORDS
+from . import mishaps
 from .faults import Faults
 from .judge import Answer, Excuses, Judge
 from .plan import HOST_LOG
@@ -54,6 +55,7 @@ class Controller:
 
     def __init__(self, sessions=1):
         self.sessions, self.lock = sessions, multiprocessing.get_context("fork").Lock()
+        self.was_down = multiprocessing.RawValue("b")
 
 
 class Soak:
@@ -208,7 +210,8 @@ class Soak:
         lost = self.records.lost()
         self.counts.update({"exit record is lost": len(lost), "exit record is late": self.records.late()})
         is_forgetful = self.site.cluster and "bare" in self.site.cluster.name
-        excuses = Excuses("job folder is read-only" in self.counts, bool(is_forgetful), set(lost))
+        mishap = mishaps.recognizer(self.site, was_down=self._controller.was_down.value)
+        excuses = Excuses("job folder is read-only" in self.counts, bool(is_forgetful), set(lost), mishap)
         run_log = self._read(self.site.run_log.name).split()
         result = Judge(self._ids, answers, run_log, excuses).result(batches, self.counts)
         result.sizes["scheduler jobs, with each array task as one"] = len(native_ids)
