@@ -36,7 +36,7 @@ def parse_arguments():
     parser.add_argument("--view", choices=views.CACHING, help="give callers a caching view (needs root)")
     parser.add_argument("--per-session", type=int, default=500, help="the jobs of one session")
     parser.add_argument("--sessions", type=int, default=4, help="how many run side by side")
-    parser.add_argument("--pipelines", type=int, default=8, help="how many each session submits at a time")
+    parser.add_argument("--pipelines", type=int, default=6, help="how many each session submits at a time")
     return parser.parse_args()
 
 

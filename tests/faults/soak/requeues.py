@@ -1,9 +1,14 @@
-"""Sparing requeued jobs most of the two minutes that Slurm makes them wait."""
+"""What an administrator does for requeued jobs.
+
+On Slurm they are spared most of their two minutes' wait. On Grid Engine one that is requeued twice (see
+`mishaps.py`) may put its queue in the error state, which is cleared.
+"""
 
 import contextlib
 import os
 import time
 
+from ...clusters import ClusterError
 from ..callers import Caller
 
 #: A job that starts again sooner may find its credential revoked.
@@ -12,11 +17,11 @@ _LEAST_SECONDS = 3
 
 @contextlib.contextmanager
 def hastened(site):
-    """By a process of its own, since Slurm's commands hang while the controller is frozen."""
-    if site.kind != "slurm":
+    """By a process of its own, since commands hang while the controller is frozen."""
+    if site.kind not in ("slurm", "sge"):
         yield
         return
-    caller = Caller(_hasten, site, os.getpid())
+    caller = Caller(_hasten if site.kind == "slurm" else _reopen_queues, site, os.getpid())
     try:
         yield
     finally:
@@ -31,6 +36,13 @@ def _hasten(site, parent):
         earlier, now = now, _waiting(site)
         if due := ",".join(job_id for job_id, _ in earlier & now):
             site.ask("scontrol", "update", f"JobId={due}", "StartTime=now", check=False)
+
+
+def _reopen_queues(site, parent):
+    while os.getppid() == parent:
+        time.sleep(5 * _LEAST_SECONDS)
+        with contextlib.suppress(ClusterError):
+            site.cluster.admin(["qmod", "-cq", "*"], check=False)
 
 
 def _waiting(site):
