@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from drmaa2py._jobs import retries
-from drmaa2py._jobs.record import NO_JOB_FOLDER, Record
+from drmaa2py._jobs.record import NO_JOB_FOLDER, NOT_TO_RUN, Record
 from drmaa2py._jobs.reports import OWN_ENDS, has_ended
 from drmaa2py._jobs.runs import FIRST_RUN, Run
 from drmaa2py._jobs.status import Cancel, JobStatus, Outcome
@@ -54,9 +54,8 @@ def gather(
 ) -> Evidence:
     run, record = status.current_run, status.ended_attempt
     report = status.report if has_ended(status.report) else run.judged
-    if run.requeued and (
-        not report or report.reason is Reason.CANCELLED or report.exit_status == NO_JOB_FOLDER
-    ):
+    unbegun = (NO_JOB_FOLDER, NOT_TO_RUN) if status.cancel else (NO_JOB_FOLDER,)
+    if run.requeued and (not report or report.reason is Reason.CANCELLED or report.exit_status in unbegun):
         record = None
     elif run.requeued and not (report and report.ended_waiting):  # the requeue did not take
         run = run._replace(requeued=False)

@@ -9,6 +9,8 @@ from drmaa2py._model.enums import TerminationReason
 
 NO_JOB_FOLDER = 97
 """The script's exit status when it cannot reach the job folder, and so leaves no record."""
+NOT_TO_RUN = 98
+"""Its exit status when it finds that it must not run, as after a cancel."""
 
 _TIME = r"(\d{1,11}(?:[.,]\d+)?)"
 _START = rf"start {_TIME} (\S*)"
@@ -16,7 +18,7 @@ _EXIT = rf"exit (\d{{1,3}}) (\S+) (\S+) {_TIME}"
 _CPU = r"(\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s (\d{1,9})m(\d{1,2}(?:[.,]\d+)?)s"
 _RUN = r"# run (\d{1,9}) "
 _GRANTED = r"# granted (\d{1,18}|-) (\d{1,12}|-) (\d{1,18}|-) (\d{1,12}|-) "
-_RETRY = r"# retry ([A-Z_]+) (\d{1,18}|-) (\d{1,12}|-)"
+_RETRY = r"# retry ([A-Z_]+) (\d{1,18}|-) (\d{1,12}|-)(?: (\d{1,9}))?"
 
 
 class NextAttempt(NamedTuple):
@@ -26,8 +28,9 @@ class NextAttempt(NamedTuple):
     memory: int | None
     seconds: int | None
 
-    def line(self) -> str:
-        return f"# retry {self.reason.name} {self.memory or '-'} {self.seconds or '-'}\n"
+    def line(self, attempt: int) -> str:
+        """It names the attempt that failed, since a slow caller's line may land after the whole next one."""
+        return f"# retry {self.reason.name} {self.memory or '-'} {self.seconds or '-'} {attempt}\n"
 
 
 class Record:
@@ -139,7 +142,9 @@ def _take_note(record: Record, line: str) -> None:
     elif line.startswith("# moved "):
         record.moved += (line[8:],)
     elif (match := re.fullmatch(_RETRY, line)) and match[1] in TerminationReason.__members__:
-        record.next = NextAttempt(TerminationReason[match[1]], _amount(match[2]), _amount(match[3]))
+        is_late = int(match[4] or record.attempt) != record.attempt
+        if not is_late:
+            record.next = NextAttempt(TerminationReason[match[1]], _amount(match[2]), _amount(match[3]))
 
 
 def _amount(text: str) -> int | None:

@@ -88,7 +88,7 @@ def _polled(status: JobStatus, event: Polled, context: Context) -> Step:
     if event.report is None or has_ended(event.report):
         return _left_queue(status, event, context)
     if not _is_outdated(status, event.report, event, context):
-        status = _as_users_see_it(_with_live_state(status, event.report, context), context)
+        status = _as_users_see_it(_with_live_state(status, event.report, context, event.pushed), context)
     status = status.replace(
         report=event.report, polled_at=event.started, accounting=Accounting.NOT_ASKED, awaits_run=None
     )
@@ -127,7 +127,7 @@ def _is_outdated(status: JobStatus, report: Report, event: Polled, context: Cont
     return event.started <= control.sent_at + delay
 
 
-def _with_live_state(status: JobStatus, report: Report, context: Context) -> JobStatus:
+def _with_live_state(status: JobStatus, report: Report, context: Context, is_pushed: bool) -> JobStatus:
     state = report.state or status.state or (JobState.RUNNING if report.started else JobState.QUEUED)
     if state not in QUEUED_STATES:
         status = status.replace(
@@ -138,7 +138,8 @@ def _with_live_state(status: JobStatus, report: Report, context: Context) -> Job
         if not _was_requeued(status, context):
             return status
         state = REQUEUED_STATES[QUEUED_STATES.index(state)]
-    if state in REQUEUED_STATES and status.record and status.record.finished:
+    # A pushed report may be older than the record, and so be about an earlier attempt.
+    if state in REQUEUED_STATES and status.record and status.record.finished and not is_pushed:
         status = status.replace(requeued_attempts=status.record.attempt)
     return status.replace(state=state, control=None)
 

@@ -22,7 +22,7 @@ function take_note() {
     else if ($2 == "undecided") undecided = 1
     else if ($2 == "requeued" || $3 == "requeued" && $2 == "not") requeued = $2 != "not"
     else if ($2 == "judged") judged = $3 " " $4
-    else if ($2 == "retry") { next_reason = $3; if ($4 != "-") memory = $4; if ($5 != "-") seconds = $5 }
+    else if ($2 == "retry" && (NF < 6 || $6 == starts)) { next_reason = $3; if ($4 != "-") memory = $4; if ($5 != "-") seconds = $5 }
     else if ($2 == "no") no_retry = 1
     else if ($2 == "caught") caught = 1
     else if ($2 == "watchdog") watchdog = 1

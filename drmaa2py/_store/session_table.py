@@ -39,6 +39,8 @@ def _is_evident(job: JobEntry) -> bool:
         job.n
     ):  # which may fail for one
         return False
+    if job.status.last_refusal is not None:  # one may know of a cancel, and another not yet
+        return False
     return record is None or bool(record.finished and not record.caught)
 
 

@@ -43,6 +43,7 @@ def resubmit(job: JobEntry, effect: Resubmit) -> list[Change]:
     if owner == claim.naming(1, [job.native.handle]):
         return [([job], RunClaimed(number))]
     if owner == claim.VOID:
+        job.table.refresh()  # the cause may be another process's cancel
         return [([job], RunRefused(""))]
     try:
         if owner:
@@ -115,7 +116,7 @@ def _next_template(job: JobEntry, failure: Outcome) -> JobTemplate:
     if not (decided := attempt and attempt.next):
         decided = _decide(job, failure)
         if attempt:
-            JobFolder(job.table.scheduler).note_in_record(job, decided.line())
+            JobFolder(job.table.scheduler).note_in_record(job, decided.line(attempt.attempt))
     latest = (record.next if record and not attempt else None) or decided
     memory = decided.memory or latest.memory or (record.memory if record else None)
     seconds = decided.seconds or latest.seconds or (record.seconds if record else None)

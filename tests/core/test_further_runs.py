@@ -9,6 +9,10 @@ import pytest
 
 from drmaa2py import InvalidArgumentException, JobState, JobTemplate, Retry
 from drmaa2py import TerminationReason as Reason
+from drmaa2py._jobs.events import CancelRequested
+from drmaa2py._jobs.status import Cancel
+from drmaa2py._store.job_folder import JobFolder
+from drmaa2py.backend import Action
 
 from ..clusters import wait_until
 
@@ -100,6 +104,56 @@ def test_a_rivals_late_word_on_one_attempt_says_nothing_of_the_next(session, scr
     scripted.note("1", "start 1 n1", *late, "start 3 n1", *late, "exit 0 - - 4")
     del scripted.queue["1"]
     assert ending(retried) == (JobState.DONE, Reason.EXITED)
+
+
+def test_a_rival_that_is_slower_than_the_next_attempt_does_not_have_it_repeated(
+    session, scripted, monkeypatch
+):
+    note = JobFolder.note_in_record
+
+    def overtaken(folder, entry, line):
+        monkeypatch.setattr(JobFolder, "note_in_record", note)
+        second = scripted.add(tag=scripted.requests["1"].tag.replace(".0.1", ".0.02"), state=JobState.DONE)
+        os.symlink(f"1:{second}", f"{scripted.stem('1')}.claim.2")
+        scripted.note("1", line.strip(), f"# run 2 {second}", "start 3 n1", "exit 0 - - 4")
+        note(folder, entry, line)
+
+    monkeypatch.setattr(JobFolder, "note_in_record", overtaken)
+    retried = session.run_job(job(time_limit="1h"))
+    scripted.end("1", 143, reason=Reason.TIME_LIMIT)
+    wait_until(lambda: retried.last_info.job_state.is_final or len(scripted.requests) > 3, "an outcome")
+    assert (retried.last_info.job_state, retried.last_info.attempt) == (JobState.DONE, 2)
+
+
+def test_a_requeued_job_that_starts_just_after_our_cancel_is_cancelled(open_session, scripted):
+    scripted.traits["retries"] = True
+    retried = open_session().run_job(job())
+    scripted.note("1", "start 1 n1", "exit 75 - - 2", "# retry EXITED - -", "# requeued")
+    scripted.show("1", state=JobState.RUNNING)
+    left = {"state": JobState.FAILED, "reason": Reason.EXITED, "exit_status": 98}
+    scripted.hooks[Action.TERMINATE.value].append(lambda: scripted.show("1", **left))
+    retried.terminate()
+    assert ending(retried) == (JobState.FAILED, Reason.CANCELLED)
+
+
+def test_a_run_that_a_rivals_cancel_has_ruled_out_ends_as_cancelled(
+    session, other_process, scripted, monkeypatch
+):
+    retried, rival = session.run_job(job()), other_process()
+    claim_run = JobFolder.claim_run
+
+    def after_a_cancel(folder, entry, number, text):
+        if entry is retried._entry:
+            monkeypatch.setattr(JobFolder, "claim_run", claim_run)
+            entries = [rival.get_job("1")._entry]
+            entries[0].table.store([(entries, CancelRequested(Cancel(time.time(), Reason.CANCELLED, None)))])
+            claim_run(folder, entry, number, "void")
+        return claim_run(folder, entry, number, text)
+
+    rival.get_job("1")
+    monkeypatch.setattr(JobFolder, "claim_run", after_a_cancel)
+    scripted.end("1", 75)
+    assert ending(retried) == (JobState.FAILED, Reason.CANCELLED)
 
 
 def test_the_last_attempts_failure_is_the_outcome(session, scripted):

@@ -192,3 +192,10 @@ def test_polls_back_off_for_a_cancelled_job_that_only_accounting_lists(new_job):
         (poll,) = job.apply(events.Accounted(Report(job_id="1", state=S.RUNNING), job.tick()))
         delays.append(poll.at - job.now)
     assert delays == [3, 6, 9]
+
+
+def test_a_requeue_that_is_pushed_late_does_not_void_the_attempt_after_it(new_job):
+    job = new_job()
+    job.apply(events.RecordRead(parse_record(START + b"exit 75 - - 101\n" + START + SUCCESS), job.tick()))
+    job.apply(events.Polled(Report(job_id="1", state=S.REQUEUED), job.tick(), pushed=True))
+    assert job.entry.status.last_attempt.status == 0

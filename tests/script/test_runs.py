@@ -85,6 +85,7 @@ def test_a_dependant_follows_all_the_evidence(record, said, ends, expected):
         ([*SAVED, "# retry EXITED - -", "# requeued"], "- FAILED CANCELLED", HAS_FAILED),
         ([*SAVED, "# retry EXITED - -", "# run 2 b", *CLEAN], "", SUCCEEDED),
         ([*SAVED, "# run 2 b", START, "# judged FAILED", "# retry EXITED - -", CLEAN[1]], "", SUCCEEDED),
+        ([*SAVED, "# run 2 b", *CLEAN, "# retry TIME_LIMIT - 9 1"], "", SUCCEEDED),
         ([*SAVED, "# retry EXITED - -", "# run 2 b", *SAVED[1:]], "", HAS_FAILED),
     ],
 )
