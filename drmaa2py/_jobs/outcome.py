@@ -55,7 +55,8 @@ def gather(
     run, record = status.current_run, status.ended_attempt
     report = status.report if has_ended(status.report) else run.judged
     unbegun = (NO_JOB_FOLDER, NOT_TO_RUN) if status.cancel else (NO_JOB_FOLDER,)
-    if run.requeued and (not report or report.reason is Reason.CANCELLED or report.exit_status in unbegun):
+    is_cancelled = report and report.reason is Reason.CANCELLED and not (record and record.by_watchdog)
+    if run.requeued and (not report or is_cancelled or report.exit_status in unbegun):
         record = None
     elif run.requeued and not (report and report.ended_waiting):  # the requeue did not take
         run = run._replace(requeued=False)

@@ -268,7 +268,11 @@ def _command_read(status: JobStatus, event: events.CommandRead, context: Context
         record_read_at=event.started,
         started=record.started if record else None,
     )
-    return (status, ()) if is_live else _decide(status, context, patient=False)
+    if is_live:
+        return status, ()
+    if further := further_runs.begun_elsewhere(status, context):  # its own record was read before the log
+        return status.replace(phase=Phase.RESUBMITTING), [further]
+    return _decide(status, context, patient=False)
 
 
 def _with_record(status: JobStatus, event: events.RecordRead) -> JobStatus:

@@ -56,7 +56,7 @@ _d2_end_command() {
 _d2_end_job() {
     ! { _d2_last_note caught && _d2_is_ending; } || return # A cancel came first.
     _d2_note "# watchdog $1"
-    _d2_note_failure "$1" "$2"
+    _d2_note_failure "$1" "$2" || _d2_insist _d2_flush # Without these lines it would read as someone's cancel.
     (_d2_cancel) || _d2_end_command
 }
 

@@ -108,7 +108,9 @@ class SessionTable(JobTable):
         self.write([entry for jobs, event in changes for entry in entries.of_event(jobs, event)])
 
     def finish(self, jobs: Sequence[JobEntry], outcome: Outcome) -> None:
-        jobs = [job for job in jobs if not job.status.finished]
+        # Another thread may read a rival's outcome meanwhile, which leaves a status without its evidence.
+        statuses = {job: status for job in jobs if not (status := job.status).finished}
+        jobs = list(statuses)
         unlinked = set()
         for submission, numbers in numbers_by_submission(jobs).items():
             if submission.complete and submission.unfinished == len(numbers):
@@ -124,7 +126,7 @@ class SessionTable(JobTable):
                     job in awaited or job.submission.keeps_records
                 )
                 first = self._agree_on(job, outcome, only_read=is_evident or is_open)
-            events[job] = Finished(first.state, summary(job, first))
+            events[job] = Finished(first.state, summary(job, first, statuses[job]))
         self._store_outcomes(events)
 
     def overrule(self, job: JobEntry, outcome: Outcome, evidence: JobStatus) -> None:

@@ -12,6 +12,7 @@ from drmaa2py import TerminationReason as Reason
 from drmaa2py._jobs.events import CancelRequested
 from drmaa2py._jobs.status import Cancel
 from drmaa2py._store.job_folder import JobFolder
+from drmaa2py._store.session_table import SessionTable
 from drmaa2py.backend import Action
 
 from ..clusters import wait_until
@@ -154,6 +155,37 @@ def test_a_run_that_a_rivals_cancel_has_ruled_out_ends_as_cancelled(
     monkeypatch.setattr(JobFolder, "claim_run", after_a_cancel)
     scripted.end("1", 75)
     assert ending(retried) == (JobState.FAILED, Reason.CANCELLED)
+
+
+def test_a_requeue_that_comes_after_the_watchdogs_cancel_leaves_the_retry_to_a_caller(session, scripted):
+    session.run_job(job(time_limit=5))
+    ended = ["# watchdog TIME_LIMIT", "fail TIME_LIMIT", "exit 143 TERM TERM 2"]
+    scripted.note("1", "start 1 n1", *ended, "# retry TIME_LIMIT - 10", "# requeued")
+    scripted.show("1", state=JobState.FAILED, reason=Reason.CANCELLED)
+    assert scripted.submitted(2).time_limit == 10
+
+
+def test_an_outcome_that_a_rival_stores_first_keeps_its_details(
+    session, other_process, scripted, monkeypatch
+):
+    retried, agree_on = session.run_job(job(1)), SessionTable._agree_on
+
+    def overtaken(table, *args, **options):
+        monkeypatch.setattr(SessionTable, "_agree_on", agree_on)
+        ending(other_process().get_job("1"))
+        table.refresh()
+        return agree_on(table, *args, **options)
+
+    monkeypatch.setattr(SessionTable, "_agree_on", overtaken)
+    scripted.end("1", 3)
+    ending(retried)
+
+    def outcomes():
+        files = Path(retried._entry.table.session.folder, "log").iterdir()
+        return [line for file in files for line in file.read_text().splitlines() if '"ended"' in line]
+
+    wait_until(lambda: len(outcomes()) == 2, "both to store it")
+    assert all("dispatch_time" in line for line in outcomes())
 
 
 def test_the_last_attempts_failure_is_the_outcome(session, scripted):

@@ -109,6 +109,12 @@ def test_the_watchdog_ends_the_whole_tree(job):
     )
 
 
+def test_the_watchdog_waits_for_a_record_that_is_read_only_for_a_moment(job):
+    made = job("chmod u-w 0/t.rec; (sleep 3; chmod u+w 0/t.rec) & sleep 60", time_limit=2)
+    assert made.run() != 0
+    assert made.record.failure is TerminationReason.TIME_LIMIT
+
+
 def test_a_job_that_starts_past_its_deadline_has_no_exit_status(job):
     """With one, reading its output would wait for files that were never opened."""
     late = {"deadline_time": "2020-01-01T00:00"}

@@ -11,6 +11,7 @@ from drmaa2py import JobState, TerminationReason
 from drmaa2py._jobs import events
 from drmaa2py._jobs.record import parse_record
 from drmaa2py._jobs.rows import Intent, Submission
+from drmaa2py._jobs.runs import parse_run
 from drmaa2py._jobs.status import Cancel, Phase
 from drmaa2py._jobs.table import JobTable
 from drmaa2py.backend import Action, Handle, Report, ShellWords, Traits
@@ -199,3 +200,13 @@ def test_a_requeue_that_is_pushed_late_does_not_void_the_attempt_after_it(new_jo
     job.apply(events.RecordRead(parse_record(START + b"exit 75 - - 101\n" + START + SUCCESS), job.tick()))
     job.apply(events.Polled(Report(job_id="1", state=S.REQUEUED), job.tick(), pushed=True))
     assert job.entry.status.last_attempt.status == 0
+
+
+def test_a_packed_command_whose_retry_has_begun_elsewhere_takes_no_outcome_from_its_shared_job(new_job):
+    job = new_job()
+    job.entry.submission.intent.resubmittable = True
+    first = START + b"fail TIME_LIMIT\nexit 143 TERM - 101\n"
+    both = first + b"# run 2 7\n" + START
+    job.apply(events.RecordRead(parse_record(both), job.tick(), run=parse_run(both)))
+    ended = events.CommandRead(record=parse_record(first), report=ENDED[1], started=job.tick())
+    assert job.apply(ended) == [events.Resubmit(2, None)]
