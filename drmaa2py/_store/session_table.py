@@ -35,9 +35,9 @@ def _link_text(outcome: Outcome) -> str:
 def _is_evident(job: JobEntry) -> bool:
     """Whether all processes will decide alike, so that a packed command needs no outcome link."""
     record = job.status.record
-    if not (job.native.shared and job.status.report) or job.submission.fetches_results(
-        job.n
-    ):  # which may fail for one
+    if not (job.native.shared and job.status.report):
+        return False
+    if job.submission.fetches_results(job.n):  # which may fail for one process alone
         return False
     if job.status.last_refusal is not None:  # one may know of a cancel, and another not yet
         return False
