@@ -205,8 +205,7 @@ class Soak:
         answers, (stored, native_ids) = self.watchers.answers, elsewhere(self._stored_answers)
         for job_id in answers.keys() | stored.keys():
             answers[job_id].append(stored.get(job_id))
-        if all(stored.values()):
-            self.drain()
+        is_drained = not all(stored.values()) or self._drains()
         lost = self.records.lost()
         self.counts.update({"exit record is lost": len(lost), "exit record is late": self.records.late()})
         is_forgetful = self.site.cluster and "bare" in self.site.cluster.name
@@ -215,9 +214,15 @@ class Soak:
         run_log = self._read(self.site.run_log.name).split()
         result = Judge(self._ids, answers, run_log, excuses).result(batches, self.counts)
         result.sizes["scheduler jobs, with each array task as one"] = len(native_ids)
+        result.wrong.extend(["a job is still in the queue, though all have ended"] * (not is_drained))
         if run_log:
             result.sizes.update(f"attempts began on the host {name}" for name in self._read(HOST_LOG).split())
         return result
+
+    def _drains(self):
+        with contextlib.suppress(AssertionError):
+            self.drain()
+            return True
 
     def drain(self):
         """Wait until the scheduler holds no more jobs."""
