@@ -5,6 +5,8 @@ import re
 
 from drmaa2py import TerminationReason as Reason
 
+from .requeues import RERUN_LOG
+
 _REQUEUE = r"\|job (\d+\.\d+) failed on host \S+ rescheduling because: (.*)"
 
 
@@ -15,6 +17,8 @@ def recognizer(site, *, was_down):
     ):  # It evicts a job that ended as its schedd and shadow were killed.
         return lambda answer: answer.outcome[1] is Reason.PREEMPTED
     twice = _requeued_twice(site.cluster) if site.kind == "sge" else set()
+    if (rerun := site.folder / RERUN_LOG).exists():  # The machine may then start both copies.
+        twice = set(rerun.read_text().split())
     return lambda answer: answer.outcome[1] is Reason.NODE_FAILURE and answer.native_id in twice
 
 

@@ -14,6 +14,8 @@ from ..callers import Caller
 
 #: A job that starts again sooner may find its credential revoked.
 _LEAST_SECONDS = 3
+#: The ids of the PBS jobs that were queued again.
+RERUN_LOG = "rerun"
 _PBS_IS_SENDING = "substate = 41\n"
 
 
@@ -55,9 +57,15 @@ def _rerun_unsent(site, parent):
             listing = site.cluster.admin(["qstat", "-t", "-f"], check=False).stdout
             earlier, now = (
                 now,
-                {job.split()[0] for job in listing.split("Job Id: ") if _PBS_IS_SENDING in job},
+                {
+                    job.split()[0]
+                    for job in listing.split("Job Id: ")
+                    if _PBS_IS_SENDING in job and site.job_name in job
+                },
             )
             if due := earlier & now:
+                with open(site.folder / RERUN_LOG, "a") as log:
+                    print(*due, file=log)
                 site.cluster.admin(["qrerun", "-W", "force", *due], check=False)
 
 

@@ -239,3 +239,5 @@ class Soak:
         if self.site.commands and (left := set(self.site.queued())):
             verb = ["release"] * (self.site.kind == "slurm")
             self.site.ask(self.site.commands.release, *verb, *left, check=False)
+            if self.site.kind == "pbs":  # It holds for ever one whose prerequisite was deleted.
+                self.site.cluster.admin(["qrls", "-h", "s", *left], check=False)
