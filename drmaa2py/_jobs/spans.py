@@ -29,6 +29,10 @@ class Span:
         self.stop = stop
         """Where other text may begin."""
 
+    def __eq__(self, other: object) -> bool:
+        """A reader goes on only once two looks at the record give equal spans."""
+        return isinstance(other, Span) and vars(self) == vars(other)
+
 
 def parse_spans(record: bytes | None, path: str, streams: Sequence[str]) -> list[Span]:
     """One for each attempt. `streams` says whether the file takes the "output", the "error" or both."""
