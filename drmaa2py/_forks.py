@@ -1,7 +1,9 @@
 """Keeping objects usable in a forked child, which inherits their locks but none of their threads."""
 
+import contextlib
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -38,6 +40,13 @@ class ForkSafe:
         raise NotImplementedError
 
 
+def _await_imports() -> None:
+    """A child would wait for ever for a module that another thread was loading. Importing it waits for that thread."""
+    for name in [name for name in list(sys.modules) if name.startswith("drmaa2py")]:
+        with contextlib.suppress(ImportError):
+            __import__(name)
+
+
 @functools.cache
 def _instances() -> "weakref.WeakSet[ForkSafe]":
     instances: weakref.WeakSet[ForkSafe] = weakref.WeakSet()
@@ -46,5 +55,5 @@ def _instances() -> "weakref.WeakSet[ForkSafe]":
         for instance in list(instances):
             instance._reset()
 
-    os.register_at_fork(after_in_child=reset_all)
+    os.register_at_fork(before=_await_imports, after_in_child=reset_all)
     return instances

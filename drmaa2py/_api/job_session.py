@@ -1,4 +1,8 @@
-"""Submitting, finding and waiting for jobs. What not every program needs is loaded when it is first used."""
+"""Submitting, finding and waiting for jobs.
+
+All that a submission or a cancel needs is loaded with this module, since neither a signal handler nor a forked child
+can use a module that was half loaded at that moment.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -9,9 +13,7 @@ from drmaa2py._api.public_errors import public_call, public_calls
 from drmaa2py._api.session import Session
 from drmaa2py._forks import cached
 from drmaa2py._jobs import ids, info
-from drmaa2py._jobs.events import Resubmit
-from drmaa2py._jobs.rows import JobEntry, Submission
-from drmaa2py._jobs.table import Change
+from drmaa2py._jobs.rows import JobEntry
 from drmaa2py._model import indices as array_indices
 from drmaa2py._model import values
 from drmaa2py._model.errors import InvalidArgumentException
@@ -27,7 +29,11 @@ from drmaa2py._site.config import Config, Contact
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._store.sessions import StoredSession
+from drmaa2py._submit import further_runs, recover, withheld
 from drmaa2py._submit.call import Call, Packing, Rendering, check_template, room_until
+from drmaa2py._submit.keys import Found
+from drmaa2py._submit.submitter import Submitter
+from drmaa2py._submit.validate import Planner
 from drmaa2py.backend import Action
 
 if TYPE_CHECKING:
@@ -35,10 +41,7 @@ if TYPE_CHECKING:
 
     from drmaa2py._api.allocation import Allocation
     from drmaa2py._api.subscription import Subscription
-    from drmaa2py._submit.keys import Found
     from drmaa2py._submit.soon import Sender
-    from drmaa2py._submit.submitter import Submitter
-    from drmaa2py._submit.validate import Planner
 
 Jobs = Iterable[Job] | JobArray
 Room = bool | values.Duration
@@ -52,7 +55,8 @@ class JobSession(Session):
         super().__init__(scheduler, stored.contact)
         self._stored, self._defaults, self._categories = stored, contact.template, config.categories
         self._table = table_for(scheduler, stored)
-        self._table.resubmit, self._table.release_due = _resubmit, _release_due
+        self._table.resubmit, self._table.release_due = further_runs.resubmit, withheld.release_due
+        self._submitter = Submitter(self._table, contact.template, config.categories)
         self._subscriptions: list[Subscription] = []
         self._poller = poller_for(scheduler)
         self._refreshed()
@@ -117,12 +121,6 @@ class JobSession(Session):
         key = None if key is None else checked("key", values.text, key)
         retry_failed = checked("retry_failed", values.flag, retry_failed)
         return self._sender.add(template, key, retry_failed, room_until(wait_for_room))
-
-    @cached
-    def _submitter(self) -> "Submitter":
-        from drmaa2py._submit.submitter import Submitter
-
-        return Submitter(self._table, self._defaults, self._categories)
 
     @cached
     def _sender(self) -> "Sender[Job]":
@@ -244,7 +242,7 @@ class JobSession(Session):
             chosen = resubmit.failed_among(chosen)
         return [Job(entry=entry) for entry in resubmit.resubmit(table, self._planner(), chosen, more)]
 
-    def _submit(self, call: Call, planner: "Planner | None" = None) -> "list[Found]":
+    def _submit(self, call: Call, planner: Planner | None = None) -> list[Found]:
         Session._check(self)
         return self._submitter.submit(call, planner)
 
@@ -349,17 +347,14 @@ class JobSession(Session):
                 )
         return listed
 
-    def _planner(self) -> "Planner":
+    def _planner(self) -> Planner:
         return self._submitter.planner()
 
     def _refreshed(self) -> SessionTable:
         """Take in other processes' jobs, and settle what dead ones left half submitted."""
         self._check()
         self._table.refresh()
-        if self._table.pending:
-            from drmaa2py._submit import recover
-
-            recover.recover_all(self._table)
+        recover.recover_all(self._table)
         if self._poller.is_used(self._table):
             self._poller.watch(self._table)
         return self._table
@@ -379,15 +374,3 @@ class JobSession(Session):
 
     def __repr__(self) -> str:
         return f"<JobSession {self.session_name!r} on {self.contact}>"
-
-
-def _resubmit(job: JobEntry, effect: Resubmit) -> list[Change]:
-    from drmaa2py._submit import further_runs
-
-    return further_runs.resubmit(job, effect)
-
-
-def _release_due(submission: Submission) -> None:
-    from drmaa2py._submit import withheld
-
-    withheld.release_due(submission)

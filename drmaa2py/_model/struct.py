@@ -86,9 +86,7 @@ class Struct:
         self._check()
 
     def _completed(self, args: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
-        names = (
-            [name for name, field in self._fields.items() if not field.kw_only][: len(args)] if args else []
-        )
+        names = self.__match_args__[: len(args)]  # type: ignore[attr-defined]
         if len(args) > len(names) or given.keys() & names:
             raise TypeError(f"{type(self).__name__}() got too many positional arguments")
         given = {**self._preset, **dict(zip(names, args, strict=True)), **given}
@@ -122,7 +120,7 @@ class Struct:
             raise InvalidArgumentException(str(error)) from None
 
     def _compared(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if self._fields[name].eq}
+        return {name: value for name, value in set_fields(self).items() if self._fields[name].eq}
 
     def __eq__(self, other: Any) -> bool:
         if type(other) is not type(self):
@@ -131,6 +129,9 @@ class Struct:
 
     def __hash__(self) -> int:
         return hash(tuple(each for each in self._compared().values() if not isinstance(each, list | dict)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update((name, value) for name, value in state.items() if value is not None)
 
     def _refuse(self, name: str, value: object = None) -> None:
         raise AttributeError(f"a {type(self).__name__} is frozen; `replace` makes a copy with another {name}")
@@ -152,6 +153,7 @@ def _declare(kind: Any, kw_only: bool) -> Any:
         setattr(kind, name, None)
     kind._positions = {name: position for position, name in enumerate(fields)}
     kind._preset = {name: each.default for name, each in fields.items() if each.default is not None}
+    kind.__match_args__ = tuple(name for name, each in fields.items() if not each.kw_only)  # type: ignore[misc]
     kind.__init__ = kind._initialise
     kind.__setattr__ = kind.__delattr__ = kind._refuse
     return kind
@@ -175,7 +177,8 @@ else:
 
 def set_fields(struct: Struct) -> dict[str, Any]:
     """The fields that are not `None`."""
-    return vars(struct).copy()
+    held = vars(struct)  # a subclass may keep more there
+    return held.copy() if held.keys() <= struct._fields.keys() else known_fields(type(struct), held)
 
 
 def known_fields(kind: type[Struct], fields: Mapping[str, Any]) -> dict[str, Any]:

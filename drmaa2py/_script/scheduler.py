@@ -22,7 +22,8 @@ def functions(words: ShellWords) -> str:
         f'_d2_messages="{words.messages}" _d2_messages_file="{words.messages_file}"',
     ]
     parts = [
-        assignments({name: getattr(words, name) for name in ("tracking", "suspend_signal", "announces_end")}),
+        assignments({name: getattr(words, name) for name in ("tracking", "suspend_signal")}),
+        assignments({"announces_end": words.announces_end and bool(words.suspend_signal)}),
         function("_d2_identify", identify),
         function("_d2_is_ending", ["(", fill(words.is_ending, signal='"$_d2_first_caught"'), ")"]),
     ]

@@ -39,7 +39,7 @@ encode: Callable[[Entry], str] = to_json
 
 
 class Journal(ForkSafe):
-    """Files are named `<time>.<writer>.<random>`, and end in `.open` while their writer may append."""
+    """Files are named `<time>.<writer>.<number>`, and end in `.open` while their writer may append."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder

@@ -1,4 +1,4 @@
-"""What a user asks for in one call. A process that submits nothing loads only this part of the package."""
+"""What a user asks for in one call."""
 
 import math
 import shlex

@@ -1,4 +1,4 @@
-"""Everything that submits for one open session. It is loaded with the session's first such call."""
+"""Everything that submits for one open session."""
 
 import contextlib
 import time

@@ -36,7 +36,8 @@ class ShellWords(NamedTuple):
     announces_end: bool = False
     """Before it signals any process of a job that it ends, it writes to `Request.messages` or signals the script.
 
-    A command that succeeds without either sign then spares the job the wait of `Traits.signal_lag`.
+    A command that succeeds without either sign then spares the job the wait of `Traits.signal_lag`. It takes
+    effect only with `suspend_signal`, without which the script does not notice a CONT.
     """
     suspend_signal: str = ""
     """A signal that programs ignore. On it the script stops the command's processes, until it is sent CONT."""

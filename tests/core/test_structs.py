@@ -1,3 +1,4 @@
+import functools
 import json
 import pickle
 import subprocess
@@ -158,3 +159,21 @@ def test_exceptions_are_also_the_fitting_builtins():
     assert all(str(pickle.loads(pickle.dumps(kind("words")))) == "words" for kind in kinds)
     assert issubclass(drmaa2.TimeoutException, TimeoutError)
     assert issubclass(InvalidArgumentException, ValueError)
+
+
+def test_what_is_no_field_does_not_count():
+    class Mine(JobTemplate):
+        @functools.cached_property
+        def label(self):
+            return "mine"
+
+    used, new = Mine(remote_command="true"), Mine(remote_command="true")
+    assert used.label
+    assert (used, hash(used), used.replace()) == (new, hash(new), new)
+
+
+def test_a_pickle_may_hold_the_unset_fields():
+    """As those of release 0.1.0 do."""
+    template = JobTemplate.__new__(JobTemplate)
+    template.__setstate__({"remote_command": "true", "nodes": None})
+    assert template == JobTemplate(remote_command="true")

@@ -10,15 +10,13 @@ def loaded():
     print(*(name.split(".")[2] for name in sys.modules if name.startswith("drmaa2py._script.")))
 
 with drmaa2py.create_job_session(contact="local") as session:
-    loaded()
     templates = [drmaa2py.JobTemplate(remote_command="echo", args=[n], time_limit=600) for n in "ab"]
     session.wait_all_terminated(session.run_jobs(templates), 100)
     loaded()
 """
 
 
-def test_a_session_loads_none_and_ordinary_jobs_no_special_one(here):
-    opened, submitted = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).splitlines()
-    assert opened == ""
+def test_ordinary_jobs_load_no_special_part(here):
+    submitted = subprocess.check_output([sys.executable, "-c", PROGRAM], text=True)
     assert "generate" in submitted.split()
     assert not {"container", "pack", "runs", "user_script"} & {*submitted.split()}

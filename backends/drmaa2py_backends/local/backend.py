@@ -32,6 +32,7 @@ from drmaa2py.backend import (
 )
 
 from . import gpus, machine, status, steps, submit
+from .client import Client
 from .environment import DEVICES, as_utf8, inheritable
 from .errors import ERRORS
 from .options import parse_options, socket_address
@@ -42,7 +43,6 @@ from .supervisor import attributes, protocol
 if TYPE_CHECKING:
     from drmaa2py.backend import Booking, Request, StartedStep, StepRequest
 
-    from .client import Client
 
 MAX_ARRAY_SIZE = 1_000_000
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from supervisor.main import main; main(*sys.argv[2:])"
@@ -69,8 +69,6 @@ class LocalBackend(Backend):
 
     @cached
     def _client(self) -> Client:
-        from .client import Client  # It loads `socket`, which a process with no job to follow never needs.
-
         return Client(self._address, self._start_supervisor)
 
     def _start_supervisor(self) -> None:
