@@ -259,6 +259,8 @@ def _command_read(status: JobStatus, event: events.CommandRead, context: Context
     record, report = event.record, event.report
     if status.is_with_worker or event.started < status.record_read_at:
         return status, ()
+    if status.run_number > 1:  # it has moved to a job of its own since the log was read
+        return status, ()
     is_live = report is not None and not has_ended(report)
     status = status.replace(
         phase=status.phase if is_live else Phase.LEFT_QUEUE,

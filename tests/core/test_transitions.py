@@ -210,3 +210,11 @@ def test_a_packed_command_whose_retry_has_begun_elsewhere_takes_no_outcome_from_
     job.apply(events.RecordRead(parse_record(both), job.tick(), run=parse_run(both)))
     ended = events.CommandRead(record=parse_record(first), report=ENDED[1], started=job.tick())
     assert job.apply(ended) == [events.Resubmit(2, None)]
+
+
+def test_nor_does_one_that_has_just_moved_to_its_retry(new_job):
+    job = new_job()
+    read_at = job.tick()
+    job.apply(events.RunClaimed(2))
+    job.apply(events.CommandRead(parse_record(START + b"exit 75 - - 101\n"), ENDED[1], read_at))
+    assert job.entry.status.state is S.QUEUED
