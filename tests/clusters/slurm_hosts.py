@@ -137,15 +137,20 @@ class SlurmOnHosts(Slurm):
         return []
 
 
+def _go_on_in_child():
+    if child := os.fork():
+        sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
 def go_to_login(cluster):
     """For root. The call returns in a new process on the login node, and this one exits when that has."""
     service = os.open(os.path.dirname(cluster.service), os.O_RDONLY)  # Its path is not there on that host.
+    _go_on_in_child()  # This process stays where it can reach the service, to end it.
     host = os.pidfd_open(cluster.traits["login_pid"])
     if ctypes.CDLL(None, use_errno=True).setns(host, _NAMESPACES):
         raise ClusterError(f"cannot enter the login node: {os.strerror(ctypes.get_errno())}")
     os.chdir(REPOSITORY)
-    if child := os.fork():
-        sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    _go_on_in_child()  # Only a child gets the host's process ids.
     return dataclasses.replace(
         cluster, service=f"/proc/self/fd/{service}/{os.path.basename(cluster.service)}"
     )
