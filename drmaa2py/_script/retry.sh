@@ -9,16 +9,22 @@ _d2_allow_attempt() {
         _d2_look_back
         [ "$_d2_last_reason" != - ] || [ "$_d2_this_run" = "$1" ] || _d2_note_restart
         if [ "$_d2_last_verdict" = due ]; then
-            _d2_decide_retry || exit 1
+            _d2_decide_retry || _d2_give_up_attempt
             _d2_leave_failed_machine
         elif [ "$_d2_last_reason" = - ]; then
             : # Whoever submitted this job knew more than the record shows.
         elif [ -z "$_d2_rerunnable" ] || [ "$_d2_last_starts" -ge "$_d2_attempts" ]; then
             _d2_note '# no retry'
-            exit 1
+            _d2_give_up_attempt
         fi
     fi
     [ "$_d2_last_starts" -lt "$_d2_attempts" ] || exit 98
+}
+
+# If the record cannot say so, the status must not pass for the command's.
+_d2_give_up_attempt() {
+    [ -z "$_d2_unwritten" ] || exit "$_d2_no_folder"
+    exit 1
 }
 
 _d2_note_restart() {

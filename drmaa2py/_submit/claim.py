@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from drmaa2py._backoff import attempts
 from drmaa2py._jobs.ownership import CERTAIN_SECONDS
-from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission
+from drmaa2py._jobs.rows import JobEntry, NativeJob, Submission, run_in
 from drmaa2py._jobs.table import JobTable
 from drmaa2py._model.errors import (
     DrmCommunicationException,
@@ -65,10 +65,16 @@ def submit_native_job(
 
 
 def submit_run(job: JobEntry, number: int, request: Request, *, awaits_prerequisites: bool) -> None:
-    """Submit the native job of a further run. If it fails the claim stays open, since anyone may try again."""
+    """Submit the native job of a further run. If it fails the claim stays open, since anyone may try again.
+
+    Only the claim can choose among the jobs of rivals, so none is submitted or adopted while it cannot be made.
+    """
+    host, path = job.table.scheduler.host, run_claim_path(job, number)
+    host.claim(trial := f"{path}.trial", VOID)
+    host.remove([trial])
     if request.transfer:
         sending.prepare_run(job, number)
-    claim = Claim(run_claim_path(job, number), "1:", {})
+    claim = Claim(path, "1:", {})
     owner, handles, between = _submit_and_claim(job.table, request, claim, None)
     if owner and owner not in (VOID, naming(1, [job.native.handle])):
         store_run(job, number, owner, handles, between, awaits_prerequisites=awaits_prerequisites)
@@ -121,7 +127,7 @@ def _submit_and_claim(
     try:
         return claim.owner or host.claim(claim.path, naming(count, handles)), handles, between
     except (OutOfResourceException, DrmCommunicationException) as error:
-        if not handles or request.transfer:
+        if not handles or request.transfer or run_in(request.tag):
             raise
         table.warn_once(error)  # the job exists, and will make the claim itself if it can
         return naming(count, handles), handles, between

@@ -1,6 +1,7 @@
 """Retries that a caller submits, and dependants whose scripts left too early. On a scheduler that the test scripts."""
 
 import os
+import subprocess
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -404,3 +405,44 @@ def test_reaping_leaves_no_file_of_any_attempt(session, scripted):
 def test_a_bad_retry_is_refused(fields, message):
     with pytest.raises(InvalidArgumentException, match=message):
         JobTemplate(retry=fields)
+
+
+def test_no_retry_is_submitted_while_the_job_folder_is_read_only(session, scripted, caplog):
+    retried, folder = session.run_job(job(2)), Path(scripted.stem("1")).parent
+    scripted.note("1", f"start {time.time()} n1", f"exit 75 - - {time.time()}")
+    folder.chmod(0o500)
+    scripted.show("1", state=JobState.FAILED, reason=Reason.EXITED, exit_status=75)
+    wait_until(lambda: "Permission denied" in caplog.text, "a warning")
+    assert scripted.calls["submit"] == 1
+    folder.chmod(0o700)
+    scripted.submitted(2)
+    scripted.end("2")
+    assert ending(retried) == (JobState.DONE, Reason.EXITED)
+
+
+def test_a_retry_whose_claim_could_not_be_made_gives_way_to_the_next(session, scripted, caplog):
+    """Rivals that each took their own for the rightful one would remove each other's."""
+    retried, folder = session.run_job(job(2)), Path(scripted.stem("1")).parent
+    scripted.hooks["submit"].append(lambda: scripted.calls["submit"] == 2 and folder.chmod(0o500))
+    scripted.end("1", 75)
+    wait_until(lambda: "Permission denied" in caplog.text, "a warning")
+    assert retried.last_info.native_id == "1"
+    folder.chmod(0o700)
+    wait_until(lambda: retried.last_info.native_id == "3", "another job to get the claim")
+    wait_until(lambda: scripted.cancelled == ["2"], "the other to be removed")
+    scripted.end("3")
+    assert ending(retried) == (JobState.DONE, Reason.EXITED)
+
+
+def test_an_attempt_that_cannot_note_its_retry_leaves_as_one_with_no_job_folder(session, scripted):
+    session.run_job(job(2).replace(remote_command="sh", args=["-c", "exit 75"]))
+
+    def start():
+        return subprocess.run(
+            ["sh", "-c", scripted.submitted(1).script], env={**os.environ, "JOB": "1"}
+        ).returncode
+
+    with scripted.hanging("status"):
+        assert start() == 75
+        Path(f"{scripted.stem('1')}.rec").chmod(0o400)
+        assert start() == 97
