@@ -35,7 +35,10 @@ class JobLookup:
         """The session of each id. Schedulers reuse ids, so the newest job has it."""
         found: list[tuple[datetime, str, str]] = []
         stored = drmaa2py.list_sessions(self._session.contact)
-        for name in (each.session_name for each in stored if each.kind == "job"):
+        here = ("", self._session.cluster_name)
+        for name in (
+            each.session_name for each in stored if each.kind == "job" and each.cluster_name in here
+        ):
             with contextlib.suppress(drmaa2py.Drmaa2Exception):
                 for job in stored_jobs(name):
                     if submitted := job.last_info.submission_time:

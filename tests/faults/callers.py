@@ -12,7 +12,7 @@ import traceback
 from .site import PATIENCE
 
 # Between two of these a process does nothing that outlasts it, so dying after each covers every point.
-_EFFECTS = frozenset({"write", "symlink", "replace", "rename", "unlink", "fork_exec", "socket.sendall"})
+_EFFECTS = frozenset({"write", "symlink", "replace", "rename", "unlink", "fork_exec", "socket.send"})
 
 
 class Caller:
