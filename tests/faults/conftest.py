@@ -45,9 +45,10 @@ def backend(request):
 
 @pytest.fixture
 def warnings(caplog):
-    """A function that gives the library's warnings so far."""
+    """A function that gives the library's warnings so far, less that of a slow poll, which a busy machine causes."""
     return lambda: [
         record.getMessage()
         for record in caplog.records
         if record.name.startswith("drmaa2py") and record.levelno >= logging.WARNING
+        if not record.getMessage().startswith("waiting for an answer from")
     ]

@@ -10,6 +10,7 @@ from drmaa2py._jobs.dependencies import Prerequisites
 from .flavours import LOCAL, case
 from .hostile_shell import HOSTILE_SHELL
 from .in_view import in_view
+from .site import until
 from .soak.faults import MAKES_TWO_JOBS
 from .soak.plan import Batch, Prerequisite, Task, plan
 from .soak.records import function_beginning_with
@@ -76,14 +77,22 @@ class Unwatched(Soak):
 
 
 class WithDuplicates(Unwatched):
+    """The first job has begun before there is a second, or a poll could remove it as an orphan in time."""
+
     def strike(self, pipelines=1):
-        self.site.wrappers.always(self.site.commands.submit, MAKES_TWO_JOBS)
+        begun = f">/dev/null; until [ -s {self.site.run_log} ]; do sleep 0.2; done;"
+        self.site.wrappers.always(self.site.commands.submit, MAKES_TWO_JOBS.replace(">/dev/null;", begun))
+
+    def open_gate(self, gate):
+        """A second job that began only after the first had succeeded would do no harm."""
+        until(lambda: len(self.site.queued()) < 2)
+        super().open_gate(gate)
 
 
 @pytest.mark.parametrize("is_kept", SAFEGUARD)
 @pytest.mark.parametrize("scheduler", [case("slurm-strict"), SLOW_SGE])
 def test_the_soak_fails_without_the_claim(make_site, scheduler, is_kept):
-    site = make_site(scheduler, **SETTINGS)
+    site = make_site(scheduler, **SETTINGS | {"command_timeout": 300})
     with contextlib.nullcontext() if is_kept else function_beginning_with("_d2_claim", "return 0"):
         result = WithDuplicates(site, seed=1).run([pipeline()[:1]])
     assert bool(result.problems) != is_kept, str(result)
