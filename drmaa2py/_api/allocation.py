@@ -29,8 +29,8 @@ from drmaa2py._model.struct import checked
 from drmaa2py._model.templates import JobTemplate
 from drmaa2py._poll import wait
 from drmaa2py._poll.wait import Timeout
-from drmaa2py._submit.keys import Call
-from drmaa2py._submit.validate import Planner, check_template
+from drmaa2py._submit.call import Call, check_template
+from drmaa2py._submit.validate import Planner
 from drmaa2py.backend import Action, Allocations, Target
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ def allocate(session: "JobSession", template: JobTemplate, timeout: Timeout) -> 
     heartbeat = Heartbeat(scheduler, session._table.job_folder)
     categories = {name: for_holder(fields) for name, fields in session._categories.items()}
     planner = Planner(scheduler, for_holder(session._defaults), categories)
-    (found,) = session._submit(Call([heartbeat.holder(template)], [None], None, None, False, 0), planner)
+    (found,) = session._submit(Call([heartbeat.holder(template)], [None]), planner)
     job = Job(entry=found.jobs()[0])
     try:
         heartbeat.start()

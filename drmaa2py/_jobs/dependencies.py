@@ -108,7 +108,7 @@ class Prerequisites(NamedTuple):
 
     def for_scheduler(self, native: Dependencies) -> "Prerequisites":
         """Of those that it cannot judge, it only waits for the end."""
-        if native is Dependencies.NONE:
+        if native is Dependencies.NONE or not any(self):
             return Prerequisites()
         success, failure, ended = self._remaining()
         if (native := self._judging(native)) is Dependencies.ALL:
@@ -123,7 +123,7 @@ class Prerequisites(NamedTuple):
         The check backs up even a native `after_success`: Slurm 22.05 and OpenPBS start the dependant of a job
         that they have forgotten.
         """
-        if (native := self._judging(native)) in (Dependencies.NONE, Dependencies.ALL):
+        if not any(self) or (native := self._judging(native)) in (Dependencies.NONE, Dependencies.ALL):
             return [], [], []
         remaining = self._remaining()
         success, failure = map(_unfinished, remaining[:2])

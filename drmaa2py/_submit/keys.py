@@ -13,7 +13,7 @@ from drmaa2py._poll import late_evidence, wait
 from drmaa2py._store import bulk_keys, entries, keys
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import recover, same_work, submit
-from drmaa2py._submit.call import Call as Call
+from drmaa2py._submit.call import Call
 from drmaa2py._submit.claim import Overtaken
 from drmaa2py._submit.requests import Order
 from drmaa2py._submit.validate import Plan, Planner

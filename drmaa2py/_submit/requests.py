@@ -122,11 +122,7 @@ class Requests:
     ) -> None:
         self.scheduler, self.submission = submission.table.scheduler, submission
         self.prerequisites, self._environment = prerequisites, environment
-        self.checked_by_script = (
-            prerequisites.for_script(self.scheduler.traits.dependencies)
-            if any(prerequisites)
-            else ([], [], [])
-        )
+        self.checked_by_script = prerequisites.for_script(self.scheduler.traits.dependencies)
         self.commands: Requests | None = None
         """For shared jobs, that of the commands that they run."""
 
@@ -166,7 +162,9 @@ class Requests:
         if direct:
             standard = {"DRMAA_JOB_ID": "DRMAA2PY_JOB_ID", "DRMAA2PY_ATTEMPT": "1", "PWD": direct.directory}
             environment = environment | standard | (template.job_environment or {})
-        (success, failure, ended), tag = self._awaited(), submission.tag(first, count)
+        awaited = self.prerequisites.for_scheduler(scheduler.traits.dependencies)
+        success, failure, ended = (dependencies.as_targets(kind) if kind else [] for kind in awaited)
+        tag = submission.tag(first, count)
         throttled = intent.max_parallel is not None and intent.max_parallel < count and not intent.withheld
         return Request(
             template=template,
@@ -189,12 +187,6 @@ class Requests:
             direct=direct,
             transfer=self._transfer(first, 1),
         )
-
-    def _awaited(self) -> list[list[Target]]:
-        if not any(self.prerequisites):
-            return [[], [], []]
-        native = self.prerequisites.for_scheduler(self.scheduler.traits.dependencies)
-        return [dependencies.as_targets(kind) for kind in native]
 
     def further_run(self, job: JobEntry, number: int, template: JobTemplate) -> Request:
         """A plain native job for one task. `template` has the resources that it is to get."""

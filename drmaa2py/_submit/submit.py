@@ -21,7 +21,7 @@ from drmaa2py._store import bulk_keys, clusters, entries, keys
 from drmaa2py._store.keys import Holder
 from drmaa2py._store.session_table import SessionTable
 from drmaa2py._submit import claim, packing, prerequisites, recover
-from drmaa2py._submit.call import Rendering as Rendering
+from drmaa2py._submit.call import Rendering
 from drmaa2py._submit.requests import Order, Requests, intend
 from drmaa2py._submit.room import Room
 from drmaa2py._submit.validate import Plan, inherited_environment

@@ -27,7 +27,6 @@ from drmaa2py._shell import is_exportable
 from drmaa2py._site import directives, paths, plugins
 from drmaa2py._site.scheduler import Scheduler
 from drmaa2py._submit import unread
-from drmaa2py._submit.call import check_template as check_template
 from drmaa2py.backend import Monitoring, without
 
 log = logging.getLogger("drmaa2py")
